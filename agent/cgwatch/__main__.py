@@ -1,0 +1,3 @@
+from cgwatch.cli.main import main
+
+raise SystemExit(main())

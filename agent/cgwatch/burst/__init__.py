@@ -1,0 +1,1 @@
+"""Grants CPU burst: a pure plan and an apply."""

@@ -1,0 +1,1 @@
+"""One stateless module per question. `catalog` lists them."""

@@ -1,0 +1,5 @@
+"""Memory."""
+
+from cgwatch.checks.base import Check
+
+CHECKS: tuple[Check, ...] = ()

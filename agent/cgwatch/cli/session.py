@@ -1,0 +1,88 @@
+"""What every command that looks at a node shares: its inputs, and a source run through the engine."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cgwatch.checks.base import Check
+from cgwatch.checks.catalog import CHECKS
+from cgwatch.cli.options import add_settings, load_config
+from cgwatch.engine.step import Engine
+from cgwatch.model.errors import UserError
+from cgwatch.model.frame import Focus
+from cgwatch.model.view import NodeView, PodView
+from cgwatch.sources.base import Source
+from cgwatch.sources.session import Session
+
+NODE_INPUTS = ("root", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval")
+CHECK_SETTINGS = ("cpu", "memory", "resize", "node")
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, *NODE_INPUTS, title="the node to look at")
+    elsewhere = parser.add_argument_group("or instead").add_mutually_exclusive_group()
+    elsewhere.add_argument("--from", dest="recording", metavar="FILE", help="replay a file made by `cgwatch record`")
+    elsewhere.add_argument("--agent", metavar="URL", help="look through a running agent's API")
+    add_settings(parser, *CHECK_SETTINGS, title="thresholds")
+
+
+@contextmanager
+def open_session(
+    args: argparse.Namespace,
+    focus: Focus | None = None,
+    since_s: float | None = None,
+    checks: Sequence[Check] = CHECKS,
+) -> Iterator[Session]:
+    """The source that the options name, behind an engine.
+
+    With `since_s` the frames are those of the past: the end of a recording, or the history of the agent (the one on
+    this machine, unless `--agent` names another).
+    """
+    settings = load_config(args).settings
+    source: Source
+    if args.recording:
+        from cgwatch.sources.recording import RecordingSource
+
+        source = RecordingSource(args.recording, since_s)
+    elif args.agent or since_s is not None:
+        from cgwatch.sources.agent import AgentSource
+
+        source = AgentSource(args.agent or settings.api_listen, focus, since_s)
+    else:
+        from cgwatch.sources.node import open_node
+
+        source = open_node(settings)
+    try:
+        yield Session(source, Engine(settings, checks, [focus] if focus else []))
+    finally:
+        source.close()
+
+
+def add_pod(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pod", metavar="POD", help="NAME or NAMESPACE/NAME; without Kubernetes, a cgroup's path")
+    parser.add_argument("-n", "--namespace", help="the pod's namespace; needed only where the name is not unique")
+    parser.add_argument("-c", "--container", help="only this container")
+
+
+def focus_of(args: argparse.Namespace, capture_s: float = 0.0) -> Focus:
+    """From the options of `add_pod`."""
+    namespace, name = args.namespace, args.pod
+    if not name.startswith("/"):
+        prefix, _, name = name.rpartition("/")
+        namespace = namespace if prefix in ("", "pod", "pods", "po") else prefix
+    return Focus(namespace, name, args.container, capture_s)
+
+
+def find_pod(node: NodeView, focus: Focus) -> PodView:
+    """The one pod that was asked for, or a UserError that says why there is none."""
+    found = [pod for pod in node.pods.values() if pod.is_in(focus)]
+    if len(found) > 1:
+        namespaces = ", ".join(sorted(str(pod.subject.namespace) for pod in found))
+        raise UserError(f"there is a pod {focus.pod} in each of {namespaces}: choose one with -n")
+    if not found:
+        hint = ": no pods are known; give --pods or --kubeconfig" if node.pod_feed.state == "none" else ""
+        raise UserError(f"no pod {'/'.join(filter(None, (focus.namespace, focus.pod)))} on this node{hint}")
+    names = [str(each.subject.container) for each in found[0].containers]
+    if focus.container and focus.container not in names:
+        raise UserError(f"{found[0].subject} has no container {focus.container}; it has {', '.join(names)}")
+    return found[0]

@@ -1,0 +1,152 @@
+"""Requests to the API server. lightkube supplies configuration and credentials; bodies are decoded by our callers."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Literal, TypeVar
+
+import httpx2 as httpx
+import msgspec
+from lightkube.config.client_adapter import ConnectionParams
+from lightkube.config.kubeconfig import SERVICE_ACCOUNT, KubeConfig, SingleConfig
+from lightkube.core.exceptions import ConfigError
+
+from cgwatch import __version__
+from cgwatch.model.errors import UserError
+from cgwatch.model.text import printable
+
+T = TypeVar("T")
+Params = Mapping[str, str | int] | None
+_PATCH_TYPES = {"merge": "merge-patch", "strategic": "strategic-merge-patch", "json": "json-patch"}
+_TIMEOUT_S = 10.0
+
+
+class ApiError(UserError):
+    """The server refused (`status` is the HTTP status) or did not answer (`status` is None)."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after_s: float = 0.0) -> None:
+        super().__init__(printable(message))
+        self.status = status
+        self.retry_after_s = retry_after_s
+
+
+class Status(msgspec.Struct):
+    """The body of a refusal."""
+
+    code: int | None = None
+    message: str = ""
+
+
+def in_cluster() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(f"{SERVICE_ACCOUNT}/token")
+
+
+class Api:
+    """Safe to share between threads. Every failure is an ApiError."""
+
+    def __init__(self, kubeconfig: str | None = None) -> None:
+        """Without a path: the pod's service account, else $KUBECONFIG, else ~/.kube/config."""
+        try:
+            config = (KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()).get()
+            assert config is not None
+            self._http = _http_client(config)
+        except Exception as error:  # lightkube lets through whatever a malformed file provokes
+            cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+            raise UserError(f"cannot use the kubeconfig {kubeconfig or 'of this environment'}: {cause}") from error
+        self.server = config.cluster.server
+        self.namespace = config.namespace.strip()
+
+    def get(self, path: str, shape: type[T], params: Params = None) -> T:
+        return self.request("GET", path, shape, params=params)
+
+    def patch(self, path: str, body: object, shape: type[T], kind: Literal["merge", "strategic", "json"]) -> T:
+        return self.request("PATCH", path, shape, body, content_type=f"application/{_PATCH_TYPES[kind]}+json")
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        shape: type[T],
+        body: object = None,
+        params: Params = None,
+        content_type: str = "application/json",
+        timeout_s: float = _TIMEOUT_S,
+    ) -> T:
+        """Send `body` as JSON and decode the answer as `shape`. Pass `msgspec.Raw` to leave it undecoded."""
+        content = None if body is None else msgspec.json.encode(body)
+        with self._translated(method, path):
+            headers = {"Content-Type": content_type}
+            response = self._http.request(
+                method, path, content=content, params=params, headers=headers, timeout=timeout_s
+            )
+            _raise_if_refused(response, method, path)
+            return msgspec.json.decode(response.content, type=shape)
+
+    @contextmanager
+    def stream(self, path: str, params: Params, silence_s: float) -> Iterator[Iterator[bytes]]:
+        """The lines of a long answer. Fails when the server says nothing for `silence_s`."""
+        timeout = httpx.Timeout(_TIMEOUT_S, read=silence_s)
+        with self._translated("GET", path), self._http.stream("GET", path, params=params, timeout=timeout) as response:
+            _raise_if_refused(response, "GET", path)
+            yield _lines(response.iter_bytes())
+
+    def close(self) -> None:
+        self._http.close()
+
+    @contextmanager
+    def _translated(self, method: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.HTTPError, httpx.InvalidURL, ConfigError, OSError) as error:
+            cause = str(error) or type(error).__name__
+            raise ApiError(f"no answer from the API server at {self.server}: {cause}") from error
+        except msgspec.DecodeError as error:
+            raise ApiError(f"the API server's answer to {method} {path} is unreadable: {error}") from error
+
+
+def _http_client(config: SingleConfig) -> httpx.Client:
+    if config.user is None:
+        raise ConfigError("its context names no user")
+    if config.user.token_file:
+        config = config._replace(
+            user=msgspec.structs.replace(config.user, token_file=str(config.abs_file(config.user.token_file)))
+        )
+    options = ConnectionParams().httpx_params(config)
+    if config.user and config.user.token_file:
+        options["auth"] = _TokenFile(config.user.token_file)
+    return httpx.Client(**options, headers={"User-Agent": f"cgwatch/{__version__}", "Accept": "application/json"})
+
+
+class _TokenFile:
+    """Reads the token for each request. Waiting for a 401 would go on using a rotated token until it is refused."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __call__(self, request: httpx.Request) -> httpx.Request:
+        with open(self._path) as file:
+            request.headers["Authorization"] = f"Bearer {file.read().strip()}"
+        return request
+
+
+def _raise_if_refused(response: httpx.Response, method: str, path: str) -> None:
+    if response.is_success:
+        return
+    try:
+        message = msgspec.json.decode(response.read(), type=Status).message
+    except msgspec.DecodeError:
+        message = ""
+    retry_after = response.headers.get("Retry-After", "")
+    raise ApiError(
+        f"the API server refused {method} {path} ({response.status_code}): {message or response.reason_phrase}",
+        response.status_code,
+        float(retry_after) if retry_after.isdecimal() else 0.0,
+    )
+
+
+def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Split on newlines alone: httpx also splits on separators that may stand inside a JSON string."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from filter(None, lines)

@@ -1,0 +1,282 @@
+"""The API's Pod, as JSON, into ours. Only the fields named here are ever decoded, so no environment is."""
+
+import re
+import sys
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from cgwatch.model.pod import Container, Pod, ResizeCondition, Resources, Termination, Workload
+from cgwatch.model.quantity import to_bytes, to_millicores
+
+_KEPT_ANNOTATIONS = re.compile(
+    r"cgwatch/.*|vpa(ObservedContainers|Updates|InPlaceUpdated)|(koordinator\.sh|alibabacloud\.com)/cpuBurst"
+    r"|cpu-quota\.crio\.io.*"
+)
+_Amounts = dict[str, str | int | float] | None
+
+
+class _Json(msgspec.Struct, rename="camel"):
+    pass
+
+
+class _Resources(_Json):
+    requests: _Amounts = None
+    limits: _Amounts = None
+
+
+class _ResizePolicy(_Json):
+    resource_name: str = ""
+    restart_policy: str = ""
+
+
+class _Container(_Json):
+    name: str
+    image: str = ""
+    resources: _Resources | None = None
+    resize_policy: list[_ResizePolicy] | None = None
+    restart_policy: str | None = None
+
+
+class _Phase(_Json):
+    reason: str | None = None
+    exit_code: int | None = None
+    container_id: str | None = msgspec.field(default=None, name="containerID")
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class _State(_Json):
+    waiting: _Phase | None = None
+    running: _Phase | None = None
+    terminated: _Phase | None = None
+
+
+class _ContainerStatus(_Json):
+    name: str
+    container_id: str | None = msgspec.field(default=None, name="containerID")
+    state: _State = msgspec.field(default_factory=_State)
+    last_state: _State = msgspec.field(default_factory=_State)
+    started: bool | None = None
+    ready: bool = False
+    restart_count: int = 0
+    allocated_resources: _Amounts = None
+    resources: _Resources | None = None
+
+
+class _Condition(_Json):
+    type: str
+    status: str | bool = ""  # YAML reads an unquoted True as a boolean
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+    observed_generation: int | None = None
+
+
+class _Owner(_Json):
+    kind: str
+    name: str
+    controller: bool = False
+
+
+class _Metadata(_Json):
+    name: str
+    uid: str
+    namespace: str = "default"
+    resource_version: str | int = ""
+    generation: int | None = None
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: list[_Owner] | None = None
+
+
+class _Spec(_Json):
+    containers: list[_Container]
+    init_containers: list[_Container] | None = None
+    ephemeral_containers: list[_Container] | None = None
+    node_name: str | None = None
+    restart_policy: str = "Always"
+    runtime_class_name: str | None = None
+    overhead: _Amounts = None
+    resources: _Resources | None = None
+
+
+class _Status(_Json):
+    phase: str = ""
+    qos_class: str | None = None
+    observed_generation: int | None = None
+    conditions: list[_Condition] | None = None
+    resize: str = ""
+    container_statuses: list[_ContainerStatus] | None = None
+    init_container_statuses: list[_ContainerStatus] | None = None
+    ephemeral_container_statuses: list[_ContainerStatus] | None = None
+    allocated_resources: _Amounts = None
+    resources: _Resources | None = None
+    node_allocatable_resource_claim_statuses: list[object] | None = None
+
+
+class _Pod(_Json):
+    metadata: _Metadata
+    spec: _Spec
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def decode_pod(json: bytes | msgspec.Raw) -> Pod:
+    """Raises ValueError, which names the field."""
+    return _pod(msgspec.json.decode(json, type=_Pod))
+
+
+def convert_pod(document: object) -> Pod:
+    """The same, from JSON or YAML that is already parsed."""
+    return _pod(msgspec.convert(document, _Pod))
+
+
+def _pod(raw: _Pod) -> Pod:
+    meta, spec, status = raw.metadata, raw.spec, raw.status
+    annotations = meta.annotations or {}
+    return Pod(
+        uid=meta.uid,
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        containers=_containers(spec, status),
+        node_name=spec.node_name and sys.intern(spec.node_name),
+        config_hash=_config_hash(meta),
+        resource_version=str(meta.resource_version),
+        generation=meta.generation,
+        observed_generation=status.observed_generation,
+        workload=_workload(meta),
+        labels={sys.intern(key): value for key, value in (meta.labels or {}).items()},
+        annotations={key: value for key, value in annotations.items() if _KEPT_ANNOTATIONS.fullmatch(key)},
+        phase=status.phase,
+        qos_class=status.qos_class,
+        restart_policy=spec.restart_policy,
+        runtime_class=spec.runtime_class_name,
+        created_wall_s=_wall_s(meta.creation_timestamp),
+        deleting=meta.deletion_timestamp is not None,
+        overhead=_resources(_Resources(spec.overhead, spec.overhead)),
+        spec=_resources(spec.resources),
+        allocated=_resources(_Resources(status.allocated_resources)),
+        status=_resources(status.resources),
+        resize=_resize(status),
+        has_claimed_resources=bool(status.node_allocatable_resource_claim_statuses),
+    )
+
+
+def _config_hash(meta: _Metadata) -> str | None:
+    """Only a mirror pod's counts: anyone can put `config.hash` on a pod, but admission guards `config.mirror`."""
+    return (meta.annotations or {}).get("kubernetes.io/config.mirror")
+
+
+def _workload(meta: _Metadata) -> Workload:
+    """Told from the owner's name, which saves the right to read ReplicaSets and Jobs."""
+    owner = next((owner for owner in meta.owner_references or () if owner.controller), None)
+    if owner is None or owner.kind == "Node":
+        return Workload("Pod", meta.name)
+    stem, _, suffix = owner.name.rpartition("-")
+    if owner.kind == "ReplicaSet" and suffix == (meta.labels or {}).get("pod-template-hash"):
+        return Workload("Deployment", stem)
+    if owner.kind == "Job" and _is_schedule_stamp(suffix, meta.creation_timestamp):
+        return Workload("CronJob", stem)
+    return Workload(owner.kind, owner.name)
+
+
+def _is_schedule_stamp(suffix: str, created: datetime | None) -> bool:
+    """A CronJob names its Jobs after the minute for which they were scheduled."""
+    created_wall_s = _wall_s(created)
+    if created_wall_s is None or not re.fullmatch("[0-9]{8}", suffix):
+        return False
+    return -3600 <= created_wall_s - int(suffix) * 60 <= 30 * 86400
+
+
+def _containers(spec: _Spec, status: _Status) -> tuple[Container, ...]:
+    lists = (status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses)
+    statuses = {each.name: each for statuses in lists for each in statuses or ()}
+    return (
+        *(
+            _container(each, "sidecar" if each.restart_policy == "Always" else "init", statuses)
+            for each in spec.init_containers or ()
+        ),
+        *(_container(each, "app", statuses) for each in spec.containers),
+        *(_container(each, "ephemeral", statuses) for each in spec.ephemeral_containers or ()),
+    )
+
+
+def _container(
+    spec: _Container, role: Literal["app", "sidecar", "init", "ephemeral"], statuses: dict[str, _ContainerStatus]
+) -> Container:
+    status = statuses.get(spec.name) or _ContainerStatus(spec.name)
+    state = status.state
+    ended = state.terminated or status.last_state.terminated
+    return Container(
+        name=sys.intern(spec.name),
+        role=role,
+        image=sys.intern(spec.image),
+        spec=_resources(spec.resources) or Resources(),
+        allocated=_resources(_Resources(status.allocated_resources)),
+        status=_resources(status.resources),
+        restart_on_resize=tuple(
+            policy.resource_name for policy in spec.resize_policy or () if policy.restart_policy == "RestartContainer"
+        ),
+        id=_bare_id(status.container_id),
+        state="running" if state.running else "terminated" if state.terminated else "waiting",
+        waiting_reason=state.waiting.reason if state.waiting else None,
+        started_wall_s=_wall_s(state.running.started_at) if state.running else None,
+        started=status.started is not False,
+        ready=status.ready,
+        restart_count=status.restart_count,
+        termination=_termination(ended) if ended else None,
+    )
+
+
+def _termination(ended: _Phase) -> Termination:
+    return Termination(ended.reason, ended.exit_code, _bare_id(ended.container_id), _wall_s(ended.finished_at))
+
+
+def _resources(raw: _Resources | None) -> Resources | None:
+    if raw is None:
+        return None
+    requests, limits = raw.requests or {}, raw.limits or {}
+    cpu = [to_millicores(str(amounts["cpu"])) if "cpu" in amounts else None for amounts in (requests, limits)]
+    memory = [to_bytes(str(amounts["memory"])) if "memory" in amounts else None for amounts in (requests, limits)]
+    # The kubelet takes a limit of zero for none.
+    resources = Resources(cpu[0], cpu[1] or None, memory[0], memory[1] or None)
+    return None if resources == Resources() else resources
+
+
+_ResizeState = Literal["proposed", "deferred", "infeasible", "in-progress", "error"]
+_OLD_DIALECT: dict[str, _ResizeState] = {
+    "Proposed": "proposed",
+    "Deferred": "deferred",
+    "Infeasible": "infeasible",
+    "InProgress": "in-progress",
+}
+
+
+def _resize(status: _Status) -> tuple[ResizeCondition, ...]:
+    found = []
+    for condition in status.conditions or ():
+        state: _ResizeState
+        if str(condition.status) != "True":
+            continue
+        if condition.type == "PodResizePending":
+            state = "infeasible" if condition.reason == "Infeasible" else "deferred"
+        elif condition.type == "PodResizeInProgress":
+            state = "error" if condition.reason == "Error" else "in-progress"
+        else:
+            continue
+        since_wall_s = _wall_s(condition.last_transition_time)
+        found.append(ResizeCondition(state, condition.message, since_wall_s, condition.observed_generation))
+    if not found and status.resize in _OLD_DIALECT:
+        found.append(ResizeCondition(_OLD_DIALECT[status.resize]))
+    return tuple(found)
+
+
+def _bare_id(container_id: str | None) -> str | None:
+    return container_id.rpartition("://")[2] if container_id else None
+
+
+def _wall_s(moment: datetime | None) -> float | None:
+    return None if moment is None else moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,1 @@
+"""Turns node conditions and DaemonSet gaps into taints: a pure plan and an apply."""

@@ -1,0 +1,1 @@
+"""The long-running agent: its loop, threads and HTTP servers."""

@@ -1,0 +1,128 @@
+"""Settings from a file, the environment and flags, each overriding the one before."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from cgwatch.files.documents import read_documents
+from cgwatch.files.schema import settings_named, unwrap
+from cgwatch.model.errors import UserError
+from cgwatch.model.settings import Settings
+from cgwatch.model.settings.base import Duration
+
+
+class Config:
+    def __init__(self, path: str | None, environment: Mapping[str, str], flags: Mapping[str, object]) -> None:
+        self._path = path
+        self._overrides: dict[tuple[str, ...], tuple[str, object]] = {}
+        # Only our own names are looked up, so what a Service named cgwatch injects (CGWATCH_PORT) is never seen.
+        for setting in settings_named():
+            if setting.key in flags:
+                self._overrides[setting.path] = (f"--{setting.path[-1]}", flags[setting.key])
+            elif setting.kind != "nested" and (text := environment.get(setting.variable)):
+                value = [item.strip() for item in text.split(",")] if setting.kind == "list" else text
+                self._overrides[setting.path] = (setting.variable, value)
+        self._stamp = file_stamp(path)
+        self.settings = self._load()
+
+    def reload(self) -> bool:
+        """Read the file again if it changed. On a UserError, raised once per edit, the old settings stay."""
+        stamp = file_stamp(self._path)
+        if stamp == self._stamp:
+            return False
+        self._stamp = stamp
+        previous, self.settings = self.settings, self._load()
+        return self.settings != previous
+
+    def _load(self) -> Settings:
+        document = self._read_file()
+        tree = _checked(document, inspect.type_info(Settings), self._path or "", ())
+        for path, (_, value) in self._overrides.items():
+            section = tree
+            for key in path[:-1]:
+                section = section.setdefault(key, {})
+            section[path[-1]] = value
+        try:
+            return msgspec.convert(tree, Settings, strict=False, dec_hook=_decode_custom)
+        except msgspec.ValidationError as error:
+            raise UserError(self._explain(str(error), document)) from error
+
+    def _read_file(self) -> dict[str, Any]:
+        documents = read_documents(self._path) if self._path else []
+        if len(documents) > 1:
+            raise UserError(f"{self._path}: holds {len(documents)} documents; a configuration is one")
+        document: dict[str, Any] = documents[0] if documents else {}
+        return document
+
+    def _explain(self, message: str, document: object) -> str:
+        """Turn msgspec's `problem - at $.a.b[0]` into where the user wrote that value."""
+        problem, _, place = message.partition(" - at `$")
+        problem = problem[:1].lower() + problem[1:].replace("`", "")
+        path = tuple(re.findall(r"[\w-]+", place))
+        for known, (origin, _) in self._overrides.items():
+            if path[: len(known)] == known:
+                return f"{origin}: {problem}"
+        if not path or not self._path:
+            return problem
+        return f"{_place(self._path, document, path)}: {'.'.join(path)}: {problem}"
+
+
+def file_stamp(path: str | None) -> tuple[int, int, int] | None:
+    """Changes when the file does, also when a ConfigMap swaps its link."""
+    try:
+        status = os.stat(path) if path else None
+    except OSError:
+        return None
+    return status and (status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+def _decode_custom(shape: type, value: object) -> object:
+    if shape is Duration:
+        return Duration.parse(value)
+    raise NotImplementedError(shape)
+
+
+def _checked(value: Any, shape: inspect.Type, where: str, path: tuple[str, ...]) -> Any:
+    """A copy without empty keys. Refuses unknown keys and words here, where the nearest known one can be named."""
+    shape = unwrap(shape)
+    if isinstance(shape, inspect.LiteralType) and value not in shape.values:
+        raise UserError(f"{where}: {'.'.join(path)}: unknown value {value!r}{_nearest(value, shape.values)}")
+    if isinstance(shape, inspect.CollectionType):
+        items = value if isinstance(value, list) else [value]
+        return [_checked(item, shape.item_type, where, path) for item in items]
+    if not isinstance(shape, inspect.StructType):
+        return value
+    if not isinstance(value, dict):
+        raise UserError(f"{where}: {'.'.join(path) or 'the file'} must hold `key: value` lines")
+    fields = {field.encode_name: field.type for field in shape.fields}
+    copy = {}
+    for key, item in value.items():
+        here = _place(re.sub(r":\d+$", "", where), value, (key,))
+        if key not in fields:
+            raise UserError(f"{here}: unknown key {'.'.join((*path, str(key)))!r}{_nearest(key, tuple(fields))}")
+        if item is not None:
+            copy[key] = _checked(item, fields[key], here, (*path, key))
+    return copy
+
+
+def _nearest(word: object, known: tuple[object, ...]) -> str:
+    names = {str(name).lower(): name for name in known}
+    close = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.5)
+    return f"; did you mean {names[close[0]]!r}?" if close else f"; known: {', '.join(map(str, known))}"
+
+
+def _place(file: str, value: Any, path: tuple[str, ...]) -> str:
+    """`file:line` of the deepest key on the path that has a line. JSON has none."""
+    line = None
+    for key in path:
+        if isinstance(value, list) and key.isdecimal():
+            value = value[int(key)]
+        elif isinstance(value, dict):
+            line = getattr(value, "lines", {}).get(key, line)
+            value = value.get(key)
+    return f"{file}:{line}" if line else file

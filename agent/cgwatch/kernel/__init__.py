@@ -1,0 +1,1 @@
+"""Reads the node: cgroups, /proc and configuration files."""

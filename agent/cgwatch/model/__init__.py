@@ -1,0 +1,1 @@
+"""Our own types. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,80 @@
+"""What cgwatch tells people."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from cgwatch.model.pod import Workload
+
+Severity = Literal["info", "warning", "critical"]
+SEVERITY_RANK: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
+
+Reason = Literal[
+    "ResizeNotLanded",
+    "LimitDrift",
+    "ResizeDeferred",
+    "ResizeInfeasible",
+    "ResizeBlocked",
+    "ResizeStuck",
+    "RuntimeUnawareOfResize",
+    "VolumeResizeNotLanded",
+    "CPUThrottled",
+    "CPUContended",
+    "GILBound",
+    "OOMKilled",
+    "MemoryNearLimit",
+    "CgroupDriverMismatch",
+    "CgroupControllerMissing",
+    "LimitsNotEnforced",
+    "CgroupLeak",
+    "RequiredLinkDown",
+    "CgroupV1",
+    "RequiredDaemonSetMissing",
+]
+
+
+class Subject(Struct, frozen=True, gc=False, cache_hash=True):
+    """A container, a pod (no container), a cgroup that has no pod (only the path), or the node (nothing)."""
+
+    namespace: str | None = None
+    pod: str | None = None
+    container: str | None = None
+    pod_uid: str | None = None
+    workload: Workload | None = None
+    cgroup: str | None = None
+
+    def __str__(self) -> str:
+        return "/".join(part for part in (self.namespace, self.pod, self.container) if part) or self.cgroup or "node"
+
+
+NODE = Subject()
+FindingKey = tuple[Reason, str | None, Subject]
+
+
+class Fix(Struct, frozen=True):
+    text: str
+    command: str | None = None
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    reason: Reason
+    subject: Subject = NODE
+    resource: str | None = None
+    cause: str | None = None  # one of a fixed few words: it becomes a metric label
+    severity: Severity
+    message: str
+    evidence: dict[str, object] = {}  # plain JSON values; names carry units
+    fix: Fix | None = None
+    since_wall_s: float | None = None  # the engine sets it, unless the check knows better
+    muted: bool = False  # the engine sets it
+
+    @property
+    def key(self) -> FindingKey:
+        return (self.reason, self.resource, self.subject)
+
+
+class Undecided(Struct, frozen=True):
+    """These reasons could not be judged, for the node or for one pod. That is neither a fault nor an all-clear."""
+
+    reasons: tuple[Reason, ...]
+    why: str

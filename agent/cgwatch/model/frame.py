@@ -1,0 +1,108 @@
+"""Frames flow from a source into the engine; wants flow back, and later frames carry their answers.
+
+Recordings store these types by field name. Add fields with defaults; never rename or remove one.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from cgwatch.model.cgroup import Cgroup
+from cgwatch.model.host import Host, HostLoad, NodeInfo
+from cgwatch.model.pod import Pod
+from cgwatch.model.process import Inspection
+from cgwatch.model.sample import Sample
+from cgwatch.model.survey import Survey
+
+
+class FetchPod(Struct, frozen=True):
+    """GET this pod past the watch. Its answer comes with a full read of the pod's cgroups, made after the GET."""
+
+    uid: str
+
+
+class Reread(Struct, frozen=True):
+    """Read every file of this cgroup on the next tick; most are otherwise read every few seconds, or less if idle."""
+
+    cgroup_id: int
+
+
+class Inspect(Struct, frozen=True):
+    """Look at the processes in this cgroup and below it."""
+
+    cgroup_id: int
+
+
+class CaptureFast(Struct, frozen=True):
+    """Sample these cgroups' CPU counters several times per CFS period."""
+
+    cgroup_ids: tuple[int, ...]
+    duration_s: float
+
+
+Want = FetchPod | Reread | Inspect | CaptureFast
+
+
+class PodFetched(Struct, frozen=True, tag="pod-fetched"):
+    """The GET succeeded, and this frame or an earlier one holds what it returned."""
+
+    uid: str
+    asked_s: float
+
+
+class Trace(Struct, frozen=True):
+    """One cgroup's counters at each instant of a capture."""
+
+    cgroup_id: int
+    cpu_usage_us: list[int | None]
+    nr_periods: list[int | None]
+    nr_throttled: list[int | None]
+    throttled_us: list[int | None]
+    throttled_local_us: list[int | None]
+    cpu_pressure_full_us: list[int | None]
+
+
+class Capture(Struct, frozen=True, tag="capture"):
+    """The answer to a CaptureFast."""
+
+    offsets_us: list[int]  # when each sample was really taken
+    traces: tuple[Trace, ...]
+
+
+Answer = PodFetched | Inspection | Capture
+
+
+class PodFeed(Struct, frozen=True, omit_defaults=True):
+    """Where pods come from, and whether to believe them."""
+
+    state: Literal["none", "file", "live", "stale"]
+    error: str | None = None
+    heard_s: float | None = None  # when the API server last answered
+
+
+class Frame(Struct, omit_defaults=True):
+    """What changed since the last frame. A source's first frame holds everything."""
+
+    monotonic_s: float
+    wall_s: float
+    host: Host | None = None
+    still: bool = False  # the only frame of a plain copy
+    node_info: NodeInfo | None = None
+    survey: Survey | None = None
+    load: HostLoad | None = None
+    pod_feed: PodFeed | None = None
+    cgroups: list[Cgroup] = []
+    gone_cgroup_ids: list[int] = []
+    samples: dict[int, Sample] = {}
+    pods: list[Pod] = []
+    gone_pod_uids: list[str] = []
+    answers: list[Answer] = []
+
+
+class Focus(Struct, frozen=True):
+    """A container that a person asked about: it is inspected and read in full, finding or no finding."""
+
+    namespace: str | None = None  # None matches any
+    pod: str | None = None  # a pod's name, or the path of a cgroup that has no pod
+    container: str | None = None
+    capture_s: float = 0.0  # also sample it fast, once, for this long

@@ -1,0 +1,94 @@
+"""What the API server says of a pod, cut down to what cgwatch compares with the kernel."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Resources(Struct, frozen=True, gc=False, omit_defaults=True):
+    """None is not declared. In a status, a missing value does not mean unlimited."""
+
+    cpu_request_millicores: int | None = None
+    cpu_limit_millicores: int | None = None
+    memory_request_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+
+
+class Workload(Struct, frozen=True, gc=False):
+    kind: str
+    name: str
+
+
+class Termination(Struct, frozen=True, gc=False, omit_defaults=True):
+    reason: str | None = None
+    exit_code: int | None = None
+    container_id: str | None = None
+    finished_wall_s: float | None = None
+
+
+class Container(Struct, frozen=True, gc=False, omit_defaults=True):
+    name: str
+    role: Literal["app", "sidecar", "init", "ephemeral"] = "app"
+    image: str = ""
+    spec: Resources = Resources()
+    allocated: Resources | None = None  # requests only
+    status: Resources | None = None
+    restart_on_resize: tuple[str, ...] = ()  # the resources whose resizePolicy is RestartContainer
+    id: str | None = None  # without the runtime's prefix
+    state: Literal["waiting", "running", "terminated"] = "waiting"
+    waiting_reason: str | None = None
+    started_wall_s: float | None = None
+    started: bool = True  # false until its startup probe has passed
+    ready: bool = False
+    restart_count: int = 0
+    termination: Termination | None = None  # the latest: the present state, else the last
+
+
+class ResizeCondition(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One form for both dialects: `status.resize` up to 1.32, conditions from 1.33."""
+
+    state: Literal["proposed", "deferred", "infeasible", "in-progress", "error"]
+    message: str = ""
+    since_wall_s: float | None = None
+    observed_generation: int | None = None
+
+
+class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
+    uid: str
+    namespace: str
+    name: str
+    containers: tuple[Container, ...] = ()  # init containers and sidecars first, in their order
+    node_name: str | None = None
+    config_hash: str | None = None  # static pods only
+    resource_version: str = ""
+    generation: int | None = None
+    observed_generation: int | None = None
+    workload: Workload | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}  # only those that cgwatch reads: others may hold secrets
+    phase: str = ""
+    qos_class: str | None = None
+    restart_policy: str = "Always"
+    runtime_class: str | None = None
+    created_wall_s: float | None = None
+    deleting: bool = False
+    overhead: Resources | None = None
+    spec: Resources | None = None  # this and the next two are the pod-level resources
+    allocated: Resources | None = None
+    status: Resources | None = None
+    resize: tuple[ResizeCondition, ...] = ()
+    has_claimed_resources: bool = False  # DRA claims add to its limits
+
+    @property
+    def cgroup_uid(self) -> str:
+        """The UID in its cgroup's name."""
+        return self.config_hash or self.uid
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def vpa_managed(self) -> bool:
+        """The VPA's admission controller marks every pod that a VerticalPodAutoscaler selects."""
+        return any(key.startswith("vpa") for key in self.annotations)

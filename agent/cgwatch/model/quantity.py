@@ -1,0 +1,32 @@
+"""Kubernetes resource quantities."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+_SUFFIXES = {
+    **{suffix: Fraction(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], start=-3)},
+    **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", start=1)},
+}
+_QUANTITY = re.compile(r"([+-]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,2})|([A-Za-z]{0,2}))")
+
+
+@lru_cache(maxsize=512)
+def parse_quantity(text: str) -> Fraction:
+    """The exact value. Raises ValueError for anything that the API server would refuse."""
+    match = _QUANTITY.fullmatch(text.strip())
+    if match is None or (match[2] is None and match[3] not in _SUFFIXES):
+        raise ValueError(f"{text!r} is not a quantity such as 500m, 2, 129M or 1.5Gi")
+    scale = _SUFFIXES[match[3]] if match[2] is None else Fraction(10) ** int(match[2])
+    return Fraction(match[1]) * scale
+
+
+def to_millicores(text: str) -> int:
+    """Rounded up, as the kubelet does."""
+    return math.ceil(parse_quantity(text) * 1000)
+
+
+def to_bytes(text: str) -> int:
+    """Rounded up, as the kubelet does."""
+    return math.ceil(parse_quantity(text))

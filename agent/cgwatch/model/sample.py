@@ -1,0 +1,115 @@
+"""What the files of one cgroup held, in the same units on cgroup v1 and v2."""
+
+import math
+from functools import lru_cache
+from typing import Final, Literal
+
+from msgspec import Struct
+
+UNLIMITED: Final = "max"
+Limit = int | Literal["max"] | None
+"""Known, unlimited or unknown."""
+
+
+class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
+    """None is unknown: the file or key is missing, unreadable or malformed. The order is that of native/cgwatch.h."""
+
+    cpu_quota_us: Limit = None
+    cpu_period_us: int | None = None
+    cpu_burst_us: int | None = None
+    cpu_weight: int | None = None  # v2 only; 0 under cpu.idle
+    cpu_shares: int | None = None  # v1 only
+    memory_max_bytes: Limit = None
+    memory_high_bytes: Limit = None
+    memory_swap_max_bytes: Limit = None  # on v1, memory and swap together
+
+    cpu_usage_us: int | None = None
+    cpu_user_us: int | None = None
+    cpu_system_us: int | None = None
+    nr_periods: int | None = None
+    nr_throttled: int | None = None
+    throttled_us: int | None = None  # by this cgroup's own quota, summed over CPUs
+    throttled_local_us: int | None = None  # by the quota of any level, summed over CPUs
+    nr_bursts: int | None = None
+    burst_used_us: int | None = None
+    cpu_pressure_some_us: int | None = None
+    cpu_pressure_full_us: int | None = None
+
+    memory_current_bytes: int | None = None
+    memory_peak_bytes: int | None = None
+    memory_anon_bytes: int | None = None
+    memory_file_bytes: int | None = None
+    memory_shmem_bytes: int | None = None
+    memory_inactive_file_bytes: int | None = None
+    memory_pressure_some_us: int | None = None
+    memory_pressure_full_us: int | None = None
+    memory_high_events: int | None = None
+    memory_max_events: int | None = None  # on v1, failcnt
+    oom_events: int | None = None  # v2: the limit of this cgroup or of one below it was hit
+    oom_local_events: int | None = None  # v2: this cgroup's own limit was hit
+    oom_kills: int | None = None  # v2 counts descendants too; v1 does not
+
+    pids_current: int | None = None
+    populated: int | None = None
+    cpuset: str | None = None  # the effective CPUs, as the kernel lists them
+
+    @property
+    def limits(self) -> tuple[Limit | str, ...]:
+        """The values that a writer sets, as opposed to those that the workload moves."""
+        return (
+            self.cpu_quota_us,
+            self.cpu_period_us,
+            self.cpu_burst_us,
+            self.cpu_weight,
+            self.cpu_shares,
+            self.memory_max_bytes,
+            self.cpuset,
+        )
+
+    @property
+    def cpu_limit_cores(self) -> float | None:
+        """This cgroup's own quota; infinite when there is none."""
+        if self.cpu_quota_us == UNLIMITED:
+            return math.inf
+        if self.cpu_quota_us is None or not self.cpu_period_us:
+            return None
+        return self.cpu_quota_us / self.cpu_period_us
+
+    @property
+    def memory_limit_bytes(self) -> float | None:
+        """This cgroup's own limit; infinite when there is none."""
+        return math.inf if self.memory_max_bytes == UNLIMITED else self.memory_max_bytes
+
+    @property
+    def working_set_bytes(self) -> int | None:
+        """As the kubelet counts it: usage less the inactive page cache."""
+        if self.memory_current_bytes is None or self.memory_inactive_file_bytes is None:
+            return None
+        return max(0, self.memory_current_bytes - self.memory_inactive_file_bytes)
+
+    @property
+    def cpus(self) -> frozenset[int] | None:
+        return None if self.cpuset is None else parse_cpu_list(self.cpuset)
+
+
+_MAX_CPUS = 1 << 16
+
+
+@lru_cache(maxsize=256)
+def parse_cpu_list(text: str) -> frozenset[int] | None:
+    """The CPUs in a kernel list such as `0-3,8`; None if it is empty or malformed."""
+    cpus: set[int] = set()
+    try:
+        for part in text.strip().split(","):
+            first, _, last = part.partition("-")
+            cpus.update(range(int(first), min(int(last or first), _MAX_CPUS) + 1))
+    except ValueError:
+        return None
+    return frozenset(cpus) or None
+
+
+def increase(before: int | None, after: int | None) -> int | None:
+    """How far a counter moved. Unknown if either end is, or if it went backwards: it was reset, or wrapped."""
+    if before is None or after is None or after < before:
+        return None
+    return after - before

@@ -1,0 +1,17 @@
+"""Settings of the node checks, and of what the agent writes to the cluster."""
+
+from typing import Annotated
+
+from cgwatch.model.settings.base import Section, doc
+
+
+class NodeSettings(Section, frozen=True):
+    pass
+
+
+class ConditionSettings(Section, frozen=True):
+    enabled: Annotated[bool, doc("write the node's faults as conditions on its Node object")] = False
+
+
+class EventSettings(Section, frozen=True):
+    enabled: Annotated[bool, doc("write Kubernetes Events")] = False

@@ -1,0 +1,74 @@
+"""Text for people: foreign strings made harmless, and values in the units that Kubernetes users read."""
+
+import shlex
+from datetime import UTC, datetime
+
+from cgwatch.model.sample import UNLIMITED, Limit
+
+
+def printable(text: str) -> str:
+    """Spell out newlines, terminal escapes and undecodable bytes, so that the text stays one harmless line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escaped(char) for char in text)
+
+
+def _escaped(char: str) -> str:
+    if "\udc80" <= char <= "\udcff":  # how Python carries a byte that is not UTF-8
+        return f"\\x{ord(char) - 0xDC00:02x}"
+    return char.encode("unicode_escape").decode("ascii")
+
+
+def shell(*words: str) -> str:
+    """A command that is safe to paste, whatever the words hold."""
+    return shlex.join(printable(word) for word in words)
+
+
+def format_bytes(size_bytes: Limit) -> str:
+    """Whole units where the value is exact (400Mi), else one decimal (95.4Mi)."""
+    if size_bytes is None:
+        return "unknown"
+    if size_bytes == UNLIMITED:
+        return "unlimited"
+    for suffix, shift in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
+        unit = 1 << shift
+        if abs(size_bytes) < unit:
+            continue
+        if size_bytes % unit == 0:
+            return f"{size_bytes // unit}{suffix}"
+        if shift > 20 and size_bytes % (1 << 20) == 0 and abs(size_bytes) < 10 * unit:
+            continue  # 1536Mi is how people wrote it
+        return f"{size_bytes / unit:.1f}{suffix}"
+    return str(size_bytes)
+
+
+def format_cores(cores: float | None) -> str:
+    """A CPU quantity: 250m, 2, 1500m."""
+    if cores is None:
+        return "unknown"
+    if cores == float("inf"):
+        return "unlimited"
+    millicores = round(cores * 1000)
+    return str(millicores // 1000) if millicores and millicores % 1000 == 0 else f"{millicores}m"
+
+
+def format_duration(duration_s: float) -> str:
+    """The two largest units: 250ms, 45s, 5m10s, 2h."""
+    if 0 < duration_s < 1:
+        return f"{duration_s * 1000:.0f}ms"
+    seconds = max(0, round(duration_s))
+    for large_s, large, small_s, small in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
+        if seconds >= large_s:
+            rest = seconds % large_s // small_s
+            return f"{seconds // large_s}{large}" + (f"{rest}{small}" if rest else "")
+    return f"{seconds}s"
+
+
+def format_time(wall_s: float) -> str:
+    """RFC 3339 in UTC, as the Kubernetes API writes it."""
+    return datetime.fromtimestamp(wall_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def counted(count: int, noun: str) -> str:
+    """1 pod, 2 pods, 3 processes."""
+    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")

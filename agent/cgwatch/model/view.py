@@ -1,0 +1,106 @@
+"""The node as the engine knows it. The engine writes these; checks and commands only read them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from cgwatch.model.cgroup import Cgroup
+from cgwatch.model.cpu import CpuMeter
+from cgwatch.model.finding import Finding, FindingKey, Subject
+from cgwatch.model.frame import Capture, Focus, PodFeed
+from cgwatch.model.host import Host, HostLoad, NodeInfo
+from cgwatch.model.memory import MemoryMeter, OomLog
+from cgwatch.model.pod import Container, Pod
+from cgwatch.model.process import Inspection
+from cgwatch.model.receipt import ResizeHistory
+from cgwatch.model.sample import Sample
+from cgwatch.model.settings import Settings
+from cgwatch.model.survey import Survey, SurveyTrend
+
+
+@dataclass(slots=True, eq=False)
+class Track:
+    """One cgroup and its latest sample."""
+
+    cgroup: Cgroup
+    first_seen_s: float
+    sample: Sample = field(default_factory=Sample)  # all unknown until it is read; a sandbox never is
+    sampled_s: float | None = None  # the last frame in which the sample changed
+    parent: "Track | None" = None
+    inner: "Track | None" = None
+
+    def lineage(self) -> Iterator["Track"]:
+        """Every level whose limits bind this cgroup's processes, innermost first."""
+        track: Track | None = self.inner or self
+        while track is not None:
+            yield track
+            track = track.parent
+
+    @property
+    def cpu_limit_cores(self) -> float | None:
+        """The effective limit: the tightest of all levels. Infinite when there is none."""
+        return _tightest(self.sample.cpu_limit_cores, (level.sample.cpu_limit_cores for level in self.lineage()))
+
+    @property
+    def memory_limit_bytes(self) -> float | None:
+        """The effective limit. What kubepods caps is the node's allocatable memory, and no container's limit."""
+        levels = (level for level in self.lineage() if level.cgroup.kind not in ("kubepods", "qos"))
+        return _tightest(self.sample.memory_limit_bytes, (level.sample.memory_limit_bytes for level in levels))
+
+
+def _tightest(own: float | None, levels: Iterable[float | None]) -> float | None:
+    return None if own is None else min((limit for limit in levels if limit is not None), default=own)
+
+
+@dataclass(slots=True, eq=False)
+class ContainerView:
+    """One run of a container: a restart brings a new view, with new meters."""
+
+    subject: Subject
+    spec: Container | None  # None for a cgroup that has no pod
+    track: Track | None  # None unless it is running and its cgroup was found
+    cpu: CpuMeter = field(default_factory=CpuMeter)
+    memory: MemoryMeter = field(default_factory=MemoryMeter)
+    inspection: Inspection | None = None
+    inspected_s: float | None = None
+    capture: Capture | None = None
+
+
+@dataclass(slots=True, eq=False)
+class PodView:
+    """A pod and its cgroups. Without a Pod object it is a pod's cgroup, or just one unit, known by path."""
+
+    subject: Subject
+    pod: Pod | None = None
+    track: Track | None = None  # the pod's cgroup
+    containers: list[ContainerView] = field(default_factory=list)  # in the order of Pod.containers
+    container_tracks: list[Track] = field(default_factory=list)  # all that name this pod: sandboxes and strays too
+    fetched_s: float | None = None  # when the last successful GET was asked for
+    resizes: ResizeHistory = field(default_factory=ResizeHistory)
+    ooms: OomLog = field(default_factory=OomLog)
+
+    def is_in(self, focus: Focus) -> bool:
+        subject = self.subject
+        return focus.namespace in (None, subject.namespace) and focus.pod in (None, subject.pod or subject.cgroup)
+
+
+@dataclass(slots=True, eq=False)
+class NodeView:
+    settings: Settings
+    host: Host = field(default_factory=lambda: Host(cgroup_version=2))
+    still: bool = False  # a plain copy: there is no next frame, so nothing waits and rates are unknown
+    started_s: float = 0.0
+    previous_s: float = 0.0  # the frame before this one: a sample that did not change then was still true then
+    now_s: float = 0.0  # monotonic, like every time not named wall
+    wall_s: float = 0.0
+    info: NodeInfo | None = None
+    survey: Survey | None = None
+    trend: SurveyTrend = field(default_factory=SurveyTrend)
+    loads: list[tuple[float, HostLoad]] = field(default_factory=list)  # the last minute's, with their times
+    pod_feed: PodFeed = field(default_factory=lambda: PodFeed("none"))
+    tracks: dict[int, Track] = field(default_factory=dict)
+    pods: dict[str, PodView] = field(default_factory=dict)  # by the UID in the cgroup's name, or by a unit's path
+    open: dict[FindingKey, Finding] = field(default_factory=dict)  # lets a check close lower than it opens
+
+    def running(self) -> Iterator[tuple[PodView, ContainerView]]:
+        """Every container that was matched to a cgroup."""
+        return ((pod, each) for pod in self.pods.values() for each in pod.containers if each.track is not None)

@@ -1,0 +1,50 @@
+"""Tables and JSON on standard output."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from cgwatch.model.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+SEVERITY_STYLES = {"info": "cyan", "warning": "yellow", "critical": "bold red"}
+_PIPED_WIDTH = 10_000
+
+
+def open_console(stderr: bool = False) -> "Console":
+    """A console that takes no string for markup, and does not wrap when piped."""
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _PIPED_WIDTH
+    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+
+
+def text(value: str, style: str = "") -> "Text":
+    """Any string, shown as it is."""
+    from rich.text import Text
+
+    return Text(printable(value), style=style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence["str | Text"]], right: Iterable[str] = ()) -> "Table":
+    """Columns without rules, as kubectl prints them. Those named in `right` hold numbers."""
+    from rich.table import Table
+
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    numeric = set(right)
+    for heading in headings:
+        result.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(text(cell) if isinstance(cell, str) else cell for cell in row))
+    return result
+
+
+def print_json(document: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(document), indent=2).decode())

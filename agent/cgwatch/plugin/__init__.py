@@ -1,0 +1,1 @@
+"""kubectl cgwatch: the commands that only look, from a laptop."""

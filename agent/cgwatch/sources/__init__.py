@@ -1,0 +1,1 @@
+"""Where frames come from: a live node, a plain copy, a recording or an agent."""
