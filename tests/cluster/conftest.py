@@ -1,0 +1,99 @@
+"""Fixtures for tests on real Kubernetes. See docs/testing.md."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from .lab.agent import Agent
+from .lab.cluster import Cluster
+from .lab.control_plane import standalone
+from .lab.kube import unique
+from .lab.lab import Lab
+from .lab.prometheus import Prometheus
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "reconfigures: restarts or taints the node, so it runs last")
+
+
+def pytest_collection_modifyitems(items):
+    """Modules that need no node come first, and tests that disturb the node last."""
+    with_node = {item.path for item in items if "cluster" in item.fixturenames}
+    items.sort(key=lambda item: (bool(item.get_closest_marker("reconfigures")), item.path in with_node))
+
+
+@pytest.fixture(scope="module")
+def control_plane(tmp_path_factory):
+    """etcd and kube-apiserver alone, on loopback ports, shared by one module's tests."""
+    plane = standalone(tmp_path_factory.mktemp("control-plane"))
+    yield plane
+    plane.stop()
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """The cluster of LAB_KUBECONFIG, else the lab. A lab that was up already stays up."""
+    if kubeconfig := os.environ.get("LAB_KUBECONFIG"):
+        yield Cluster(kubeconfig, tmp_path_factory.mktemp("cluster"))
+        return
+    lab = Lab()
+    started = lab.up()
+    yield lab
+    if started:
+        lab.down()
+
+
+@pytest.fixture
+def namespace(cluster):
+    """A fresh namespace for one test."""
+    namespace = cluster.create_namespace(unique("test"))
+    yield namespace
+    namespace.delete()
+
+
+@pytest.fixture(scope="module")
+def module_namespace(cluster):
+    """A fresh namespace for pods that a module's tests share: starting one is slow."""
+    namespace = cluster.create_namespace(unique("test"))
+    yield namespace
+    namespace.delete()
+
+
+@pytest.fixture
+def prometheus(tmp_path_factory):
+    """Starts a Prometheus: takes that class's arguments, after the directory."""
+    with ExitStack() as stack:
+
+        def start(*arguments, **options):
+            directory = tmp_path_factory.mktemp("prometheus")
+            server = stack.enter_context(Prometheus(directory, *arguments, **options))
+            server.wait_ready()
+            return server
+
+        yield start
+
+
+@pytest.fixture(scope="module")
+def agent(cluster):
+    """Installs the chart with the given values, until the module's tests are over."""
+    with ExitStack() as stack:
+
+        def install(values=None):
+            release = Agent(cluster)
+            stack.callback(release.remove)
+            release.upgrade(values)
+            return release
+
+        yield install
+
+
+@pytest.fixture(scope="session")
+def default_agent(cluster):
+    """One install with the default values, for every test that needs no more."""
+    release = Agent(cluster)
+    try:
+        release.upgrade()
+        yield release
+    finally:
+        release.remove()

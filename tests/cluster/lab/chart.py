@@ -1,0 +1,20 @@
+"""The project's Helm chart."""
+
+import json
+
+import yaml
+
+from .host import REPO, run
+from .tools import KUBERNETES_VERSION, client
+
+CHART = REPO / "daemonset/chart"
+
+
+def render(values=None, *, release="cgwatch", namespace="cgwatch", hooks=False):
+    """The objects that installing with these values would create."""
+    manifest = run(
+        *(client("helm"), "template", release, CHART, f"--namespace={namespace}", "--values=-"),
+        *(f"--kube-version={KUBERNETES_VERSION}", f"--no-hooks={not hooks}"),
+        stdin=json.dumps(values or {}),
+    )
+    return [resource for resource in yaml.safe_load_all(manifest.stdout) if resource]

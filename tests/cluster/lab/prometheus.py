@@ -1,0 +1,51 @@
+"""A real Prometheus that scrapes every two seconds."""
+
+import json
+from urllib.parse import urlencode
+
+import yaml
+
+from .daemon import Daemon
+from .host import free_port, wait_for
+from .network import http_get
+from .tools import require
+
+
+class Prometheus(Daemon):
+    """`targets` are host:port, with the job name cgwatch. `jobs` are further scrape_configs."""
+
+    def __init__(self, directory, targets=(), *, netns=None, labels=None, jobs=(), rule_files=()):
+        require("prometheus")
+        self.address = f"127.0.0.1:{free_port()}"
+        static = {"targets": list(targets), "labels": labels or {}}
+        agents = {"job_name": "cgwatch", "honor_labels": True, "static_configs": [static]}
+        config = {
+            "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
+            "scrape_configs": [agents, *jobs],
+            "rule_files": [str(path) for path in rule_files],
+        }
+        (directory / "prometheus.yaml").write_text(yaml.safe_dump(config))
+        command = [
+            "prometheus",
+            f"--config.file={directory / 'prometheus.yaml'}",
+            f"--storage.tsdb.path={directory / 'data'}",
+            f"--web.listen-address={self.address}",
+        ]
+        super().__init__(command, directory / "prometheus.log", netns)
+
+    def wait_ready(self):
+        wait_for(lambda: http_get(f"http://{self.address}/-/ready", self.netns), "Prometheus")
+
+    def query(self, expression):
+        """The result of an instant query, as Prometheus gives it."""
+        url = f"http://{self.address}/api/v1/query?{urlencode({'query': expression})}"
+        return json.loads(http_get(url, self.netns))["data"]["result"]
+
+    def value(self, expression):
+        """The value of the one series that matches, or None."""
+        series = self.query(expression)
+        assert len(series) <= 1, series
+        return float(series[0]["value"][1]) if series else None
+
+    def wait_for(self, expression, timeout=300):
+        return wait_for(lambda: self.query(expression), expression, timeout)
