@@ -1,0 +1,139 @@
+"""The burst that each cgroup should have. Pure."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from cgwatch.model.burst import Amount, Request, read_request
+from cgwatch.model.cgroup import Cgroup
+from cgwatch.model.finding import Subject
+from cgwatch.model.pod import Container, Pod
+from cgwatch.model.settings.burst import BurstSettings
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+
+Access = Literal["free", "taken", "missing"]
+"""A burst file reads 0 or our own value, holds someone else's, or is not there."""
+
+_MIN_QUOTA_US = 1000
+_NO_ACCESS: dict[Access, str] = {
+    "taken": "someone else has set its burst",
+    "missing": "the kernel has no CPU burst, which needs Linux 5.14",
+}
+
+
+class Grant(Struct, frozen=True):
+    subject: Subject
+    cgroup: Cgroup
+    burst_us: int
+
+
+class Refusal(Struct, frozen=True):
+    """Why something that asked gets nothing."""
+
+    subject: Subject
+    why: str
+
+
+def plan(node: NodeView, settings: BurstSettings, access: Callable[[Cgroup], Access]) -> Iterator[Grant | Refusal]:
+    """Whatever has no grant should have no burst of ours. A pod's grant comes before its containers'."""
+    for view in node.pods.values():
+        if view.pod is None or not view.pod.annotations or view.pod.finished:
+            continue
+        try:
+            request = read_request(view.pod, settings)
+        except ValueError as error:
+            yield Refusal(view.subject, str(error))
+            continue
+        if request is None:
+            continue
+        if why := _why_not(view.pod, settings):
+            yield Refusal(view.subject, why)
+        else:
+            yield from _plan_pod(view, view.pod, request, settings, access)
+
+
+def _why_not(pod: Pod, settings: BurstSettings) -> str | None:
+    if not {"*", pod.namespace} & set(settings.allow_namespace):
+        return "its namespace may not ask (see --allow-namespace)"
+    if pod.vpa_managed and not settings.allow_vpa:
+        return "the VPA manages it, and evicts a pod whose resize is delayed by burst (see --allow-vpa)"
+    # In both cases the kubelet may be about to write a quota that is not the one in the spec.
+    states = {condition.state for condition in pod.resize}
+    if "error" in states:
+        return "its resize has failed, and burst must not block the retry"
+    if "in-progress" in states and len(states) > 1:
+        return "an earlier resize is still under way"
+    return None
+
+
+def _plan_pod(
+    view: PodView, pod: Pod, request: Request, settings: BurstSettings, access: Callable[[Cgroup], Access]
+) -> Iterator[Grant | Refusal]:
+    grants: list[Grant] = []
+    total_us = total_millicores = 0
+    for container in view.containers:
+        if container.spec is None or container.track is None or container.spec.role == "ephemeral":
+            continue
+        amount = request.of(container.spec.name)
+        if amount is None or not amount.value:
+            continue
+        limit_millicores = _limit_millicores(container.spec, pod)
+        levels = [track for track in (container.track, container.track.inner) if track and _quota_us(track)]
+        if why := _why_not_container(container, limit_millicores, levels, access):
+            yield Refusal(container.subject, why)
+        elif burst_us := _burst_us(amount, min(_room_us(track, limit_millicores) for track in levels), settings):
+            grants += [Grant(container.subject, track.cgroup, burst_us) for track in levels]
+            total_us += burst_us
+            total_millicores += limit_millicores
+
+    # Without the pod's share a container's counter falls silent, while the pod's quota goes on stalling it.
+    if grants and view.track is not None and _quota_us(view.track):
+        if (state := access(view.track.cgroup)) == "free":
+            # Other containers and the overhead only add to the pod's limit, so its quota cannot fall below this.
+            least_millicores = min(total_millicores, _pod_limit_millicores(pod) or total_millicores)
+            yield Grant(view.subject, view.track.cgroup, min(total_us, _room_us(view.track, least_millicores)))
+        else:
+            yield Refusal(view.subject, _NO_ACCESS[state])
+    yield from grants
+
+
+def _why_not_container(
+    container: ContainerView, limit_millicores: int, levels: list[Track], access: Callable[[Cgroup], Access]
+) -> str | None:
+    if not limit_millicores:
+        return "it has no CPU limit"
+    if container.track is None or not any(level.cgroup.kind == "kubepods" for level in container.track.lineage()):
+        return "its cgroup is outside kubepods"
+    if not levels:
+        return "its cgroup has no CPU quota"
+    return next((_NO_ACCESS[state] for track in levels if (state := access(track.cgroup)) != "free"), None)
+
+
+def _burst_us(amount: Amount, quota_us: int, settings: BurstSettings) -> int:
+    return min(amount.burst_us(quota_us), quota_us * settings.max_percent // 100)
+
+
+def _limit_millicores(container: Container, pod: Pod) -> int:
+    """A container without a limit of its own is given the pod's. 0 if there is neither."""
+    return container.spec.cpu_limit_millicores or _pod_limit_millicores(pod)
+
+
+def _pod_limit_millicores(pod: Pod) -> int:
+    return (pod.spec and pod.spec.cpu_limit_millicores) or 0
+
+
+def _quota_us(track: Track) -> int:
+    """0 unless there is a quota, and both it and its period are known."""
+    quota_us = track.sample.cpu_quota_us
+    return quota_us if isinstance(quota_us, int) and track.sample.cpu_period_us else 0
+
+
+def _room_us(track: Track, limit_millicores: int) -> int:
+    """The lower of the kernel's quota and the spec's.
+
+    The kernel refuses a quota below the burst. So the spec lowers a burst before the kubelet comes to write, and only
+    the kernel's own quota raises it. This also stays under both of the roundings that systemd alternates between.
+    """
+    declared_us = max(_MIN_QUOTA_US, limit_millicores * (track.sample.cpu_period_us or 0) // 1000)
+    return min(_quota_us(track), declared_us)
