@@ -1,5 +1,10 @@
 """Why is a container stalled?"""
 
-from cgwatch.checks.base import Check
+from cgwatch.checks.base import Check, PodCheck
+from cgwatch.checks.cpu.check import EVERY_S, REASONS, check_stalls
+from cgwatch.checks.cpu.diagnosis import diagnose
+from cgwatch.checks.cpu.verdict import Advice, Diagnosis, format_share
 
-CHECKS: tuple[Check, ...] = ()
+__all__ = ["CHECKS", "Advice", "Diagnosis", "diagnose", "format_share"]
+
+CHECKS: tuple[Check, ...] = (PodCheck("cpu-stall", REASONS, check_stalls, wakes_on="activity", every_s=EVERY_S),)

@@ -1,0 +1,76 @@
+"""Turns diagnoses into findings, and asks for the inspections that they need."""
+
+import math
+from collections.abc import Iterator
+
+from cgwatch.checks.base import Claim, Outcome, Revisit
+from cgwatch.checks.cpu import contention
+from cgwatch.checks.cpu.diagnosis import diagnose, is_suspect, window_of
+from cgwatch.checks.cpu.verdict import Case, Diagnosis
+from cgwatch.model.finding import Finding, Reason, Undecided
+from cgwatch.model.frame import Inspect
+from cgwatch.model.view import ContainerView, NodeView, PodView
+
+REASONS: tuple[Reason, ...] = ("CPUThrottled", "CPUContended", "GILBound")
+EVERY_S = 2.0
+_SHORTEST_WINDOW_S = 3.5  # time for an inspection, so that a finding opens with its cause
+# Minor findings linger, or a container that is scraped once a minute would open and close one each time.
+_CLOSE_AFTER_S = {"info": 45.0, "warning": 15.0, "critical": 15.0}
+_REINSPECT_UNDECIDED_S = 20.0
+_REINSPECT_S = 60.0
+_REINSPECT_MINOR_S = 300.0
+
+
+def check_stalls(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+    if node.still:
+        if any(each.track for each in pod.containers):
+            yield Undecided(REASONS, "a plain copy holds one moment, and a stall is a rate")
+        return
+    quiet_since_s = node.now_s - node.settings.cpu.window_s
+    for container in pod.containers:
+        meter = container.cpu
+        if container.track is None or meter.sample is None:
+            continue
+        if meter.stalled_s is None:
+            yield Undecided(REASONS, "CPU counters cannot be read")
+        elif meter.notable_s >= quiet_since_s or (
+            meter.sample.cpu_pressure_full_us is None and contention.is_node_full(node, quiet_since_s)
+        ):
+            yield from _check_container(pod, container, node)
+
+
+def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> Iterator[Outcome]:
+    track, window = container.track, window_of(container, node)
+    if track is None or window is None:
+        return
+    case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
+    suspect = is_suspect(case)
+    if not suspect and window.throttled_periods < 1:
+        return
+    diagnosis = diagnose(pod, container, node)
+    inspected_s = -math.inf if container.inspected_s is None else container.inspected_s
+    if suspect and node.now_s - inspected_s >= _inspection_lasts_s(diagnosis, container):
+        yield Inspect(track.cgroup.id)
+    if diagnosis.reason is None or diagnosis.severity is None:
+        return
+    if window.span_s < _SHORTEST_WINDOW_S:
+        yield Revisit(EVERY_S)
+        return
+    finding = Finding(
+        reason=diagnosis.reason,
+        subject=container.subject,
+        resource="cpu",
+        cause=diagnosis.cause,
+        severity=diagnosis.severity,
+        message=diagnosis.message,
+        evidence=diagnosis.evidence,
+        fix=diagnosis.fix,
+    )
+    yield Claim(finding, close_after_s=_CLOSE_AFTER_S[diagnosis.severity])
+
+
+def _inspection_lasts_s(diagnosis: Diagnosis, container: ContainerView) -> float:
+    if diagnosis.needs_inspection and container.inspection and container.inspection.processes:
+        return _REINSPECT_UNDECIDED_S
+    harmed = diagnosis.severity in ("warning", "critical") or diagnosis.reason == "CPUContended"
+    return _REINSPECT_S if harmed else _REINSPECT_MINOR_S

@@ -1,0 +1,114 @@
+"""Is it waiting for a CPU, and who has it?"""
+
+import heapq
+import math
+
+from cgwatch.checks import change
+from cgwatch.checks.cpu.pools import busy_thread_count
+from cgwatch.checks.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores, with_remark
+from cgwatch.model.finding import Subject
+from cgwatch.model.text import format_cores
+from cgwatch.model.view import NodeView
+
+LEAST_WAITING_SHARE = 0.1
+_FULL_NODE_SHARE = 0.9
+_LEAST_USE_CORES = 0.02  # without pressure files, smaller containers are not worth an inspection
+_NEIGHBOUR_CORES = 0.1
+_NEIGHBOURS_NAMED = 3
+_RUN_DELAY_LASTS_S = 90.0
+
+
+def node_shares(node: NodeView, start_s: float) -> tuple[float, float] | None:
+    """The busy and the stolen share of the node's CPUs since then."""
+    first = next((load for at_s, load in node.loads if at_s >= start_s - 0.5), None)
+    if first is None:
+        return None
+    last = node.loads[-1][1]
+    busy_s, steal_s = last.busy_s - first.busy_s, last.steal_s - first.steal_s
+    total_s = busy_s + steal_s + last.idle_s - first.idle_s
+    return (busy_s / total_s, steal_s / total_s) if total_s > 0 else None
+
+
+def is_node_full(node: NodeView, start_s: float) -> bool:
+    return sum(node_shares(node, start_s) or ()) >= _FULL_NODE_SHARE
+
+
+def may_be_waiting(case: Case) -> bool:
+    if case.window.waiting_share is not None:
+        return case.window.waiting_share >= LEAST_WAITING_SHARE / 2
+    return case.window.use_cores >= _LEAST_USE_CORES and is_node_full(case.node, case.window.start_s)
+
+
+def waiting_share(case: Case) -> float | None:
+    """Pressure is an average over CPUs, so it reads low for threads that move. Their own run delay does not."""
+    window, container = case.window, case.container
+    if not may_be_waiting(case) or container.inspection is None or container.inspected_s is None:
+        return window.waiting_share
+    thread_count = busy_thread_count(container)
+    delays = [each.run_delay_cores for each in container.inspection.processes if each.run_delay_cores is not None]
+    if not thread_count or not delays or case.node.now_s - container.inspected_s > _RUN_DELAY_LASTS_S:
+        return window.waiting_share
+    # Run delay also counts throttling, and waiting behind a sibling, during which the container does run.
+    by_delay = min(sum(delays) / thread_count, 1 - window.use_cores) - window.throttled_share
+    if window.waiting_share is None:
+        return max(0.0, by_delay)
+    # One second's look must not outweigh the window: pressure is at worst diluted by the number of CPUs.
+    cpu_count = len(case.track.sample.cpus or ()) or case.node.host.cpu_count or 1
+    return max(window.waiting_share, min(by_delay, window.waiting_share * cpu_count))
+
+
+def judge_contention(case: Case, share: float) -> Verdict:
+    window = case.window
+    neighbours = _neighbours(case)
+    busy_share, steal_share = node_shares(case.node, window.start_s) or (None, None)
+    if neighbours:
+        who = "The CPUs went to " + ", ".join(f"{name} ({format_cores(cores)})" for cores, name in neighbours) + "."
+    else:
+        who = "No other container took much: look at the node's own processes."
+    if steal_share and steal_share >= LEAST_WAITING_SHARE:
+        who += f" The hypervisor took {format_share(steal_share)} of the node."
+    return Verdict(
+        reason="CPUContended",
+        message=f"It waits for a CPU, not for quota, and gets {format_cores(window.use_cores)}. {who}",
+        evidence={
+            "neighbours": [{"name": str(name), "use_cores": round(cores, 3)} for cores, name in neighbours],
+            "node_busy_share": None if busy_share is None else round(busy_share, 3),
+            "node_steal_share": None if steal_share is None else round(steal_share, 3),
+        },
+        advice=_request(case, share),
+    )
+
+
+def _neighbours(case: Case) -> list[tuple[float, Subject]]:
+    """The busiest other containers that may run on its CPUs."""
+    cpus, found = case.track.sample.cpus, []
+    for _, other in case.node.running():
+        if other.track is None or (other.track.sampled_s or -math.inf) < case.window.start_s:
+            continue
+        theirs = other.track.sample.cpus
+        if (cpus and theirs and cpus.isdisjoint(theirs)) or _is_related(case, other.track.cgroup.path):
+            continue
+        window = other.cpu.window(case.window.start_s, case.window.end_s)
+        if window and window.use_cores >= _NEIGHBOUR_CORES:
+            found.append((window.use_cores, other.subject))
+    return heapq.nlargest(_NEIGHBOURS_NAMED, found, key=lambda pair: pair[0])
+
+
+def _is_related(case: Case, path: str) -> bool:
+    """Itself, or, outside Kubernetes, a unit above or below it, whose use includes its own or is part of it."""
+    ours, theirs = case.track.cgroup.path + "/", path + "/"
+    return ours.startswith(theirs) or theirs.startswith(ours)
+
+
+def _request(case: Case, share: float) -> Advice:
+    spec = case.container.spec
+    present_cores = (spec.spec.cpu_request_millicores or 0) / 1000 if spec else 0.0
+    wanted_cores = max(case.window.use_cores + share, 1.5 * present_cores)
+    millicores = round_up_millicores(wanted_cores)
+    if math.isfinite(case.limit_cores):
+        millicores = min(millicores, round(case.limit_cores * 1000))
+    if millicores <= present_cores * 1000:  # its request is already its limit, and the two can only rise together
+        millicores = round_up_millicores(1.5 * present_cores)
+    remark = "The request is its weight against its neighbours; a higher limit alone would not help."
+    remedy = with_remark(change.cpu_request(case.pod, case.container, millicores), remark)
+    return Advice("request", f"request {format_cores(millicores / 1000)}", remedy, millicores)

@@ -1,0 +1,140 @@
+"""One container's CPU, judged: the figures, the cause and the change, whether or not it makes a finding."""
+
+import math
+
+from cgwatch.checks.cpu import contention, pools
+from cgwatch.checks.cpu.grade import PARTS, SHORTEST_LOOK_S, grade
+from cgwatch.checks.cpu.throttling import judge_throttling
+from cgwatch.checks.cpu.verdict import Case, Diagnosis, Verdict, format_share
+from cgwatch.model.cpu import CpuWindow
+from cgwatch.model.finding import SEVERITY_RANK, Severity
+from cgwatch.model.text import format_cores, format_duration
+from cgwatch.model.view import ContainerView, NodeView, PodView
+
+MINOR_SHARE = 0.01
+_FEWEST_THROTTLED_PERIODS = 2.5
+_HARMLESS_AT_ONE_CORE_SHARE = 0.05
+
+
+def window_of(container: ContainerView, node: NodeView) -> CpuWindow | None:
+    """What the container is judged by: the configured time, or three frames where those are far apart."""
+    span_s = max(node.settings.cpu.window_s, 3 * container.cpu.step_s)
+    return container.cpu.window(node.now_s - span_s, node.now_s)
+
+
+def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:
+    """As of the node's latest frame. It takes any container, and changes nothing."""
+    track = container.track
+    if track is None:
+        return Diagnosis(subject=container.subject, message="It is not running, or its cgroup was not found.")
+    window = window_of(container, node)
+    if window is None or container.cpu.stalled_s is None:
+        return Diagnosis(
+            subject=container.subject, message=_why_unknown(container, node), limit_cores=track.cpu_limit_cores
+        )
+
+    case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
+    waiting_share = contention.waiting_share(case)
+    stall_share = min(1.0, window.throttled_share + (waiting_share or 0.0))
+    verdict, severity, excuse = _judge(case, waiting_share or 0.0)
+    evidence = _evidence(case, stall_share, waiting_share)
+    message = _headline(case, verdict, stall_share)
+    if verdict:
+        evidence |= verdict.evidence
+        message = f"{message} {verdict.message}".lstrip()
+    if excuse:
+        message += f" Only info, since {excuse}."
+    return Diagnosis(
+        subject=container.subject,
+        message=message,
+        window=window,
+        limit_cores=track.cpu_limit_cores,
+        stall_share=stall_share,
+        reason=verdict.reason if verdict else None,
+        cause=verdict.cause if verdict else None,
+        severity=severity,
+        evidence=evidence,
+        advice=verdict.advice if verdict else None,
+        needs_inspection=verdict.needs_inspection if verdict else False,
+    )
+
+
+def is_suspect(case: Case) -> bool:
+    """Whether a look at its processes could make or explain a finding."""
+    if case.window.throttled_share >= MINOR_SHARE or contention.may_be_waiting(case):
+        return True
+    return _has_room_beyond_one_core(case) and pools.is_flat_at_one_core(case, PARTS)
+
+
+def _why_unknown(container: ContainerView, node: NodeView) -> str:
+    if node.still:
+        return "A plain copy holds one moment, and a stall is a rate."
+    if container.cpu.sample is not None and container.cpu.stalled_s is None:
+        return "Its CPU counters cannot be read."
+    return "It has not been watched for long enough."
+
+
+def _has_room_beyond_one_core(case: Case) -> bool:
+    cpu_count = len(case.track.sample.cpus or ()) or case.node.host.cpu_count or 2
+    return cpu_count > 1 and pools.ONE_CORE[1] < case.limit_cores < math.inf
+
+
+def _judge(case: Case, waiting_share: float) -> tuple[Verdict | None, Severity | None, str | None]:
+    """The worse of throttling and contention; failing both, the GIL."""
+    window = case.window
+    throttled = grade(case, "CPUThrottled", window.throttled_share)
+    if waiting_share >= contention.LEAST_WAITING_SHARE:
+        contended = grade(case, "CPUContended", waiting_share)
+        if (SEVERITY_RANK[contended[0]], waiting_share) > (SEVERITY_RANK[throttled[0]], window.throttled_share):
+            return contention.judge_contention(case, waiting_share), *contended
+
+    interpreter = pools.lone_interpreter(case.container)
+    if interpreter and window.throttled_share < _HARMLESS_AT_ONE_CORE_SHARE and pools.is_flat_at_one_core(case, PARTS):
+        if _has_room_beyond_one_core(case):
+            return pools.gil_bound(case, interpreter), "info" if window.span_s >= SHORTEST_LOOK_S else None, None
+        if case.track.sample.cpus is None or len(case.track.sample.cpus) > 1:
+            return None, None, None  # it brushes its limit in every period, and loses nothing
+
+    if window.throttled_share <= 0:
+        return None, None, None
+    verdict = judge_throttling(case)
+    repeated = window.throttled_periods >= _FEWEST_THROTTLED_PERIODS or not window.throttled_periods
+    if repeated and (window.throttled_share >= MINOR_SHARE or verdict.cause == "redundant-quota"):
+        return verdict, *throttled
+    # Too little for a finding. Spikes keep their cause, since each delays somebody; a brush with the limit has none.
+    return (verdict if verdict.cause in ("spikes", "redundant-quota") else None), None, None
+
+
+def _headline(case: Case, verdict: Verdict | None, stall_share: float) -> str:
+    window = case.window
+    if verdict and verdict.reason == "GILBound":
+        return ""
+    span = format_duration(window.span_s)
+    if verdict:
+        return f"Stalled {format_share(stall_share)} of the last {span}."
+    limit = "no limit" if math.isinf(case.limit_cores) else f"a limit of {format_cores(case.limit_cores)}"
+    text = (
+        f"Stalled {format_share(stall_share)} of the last {span}, using {format_cores(window.use_cores)} with {limit}."
+    )
+    if window.throttled_ratio:
+        text += f" It was throttled in {format_share(window.throttled_ratio)} of its periods, too briefly to matter."
+    return text
+
+
+def _evidence(case: Case, stall_share: float, waiting_share: float | None) -> dict[str, object]:
+    window = case.window
+
+    def rounded(value: float | None) -> float | None:
+        return None if value is None or math.isinf(value) else round(value, 4)
+
+    return {
+        "window_s": round(window.span_s, 1),
+        "stall_share": rounded(stall_share),
+        "throttled_share": rounded(window.throttled_share),
+        "waiting_share": rounded(waiting_share),
+        "throttled_periods_ratio": rounded(window.throttled_ratio),
+        "use_cores": rounded(window.use_cores),
+        "limit_cores": rounded(case.limit_cores),
+        "parallelism_cpus": window.parallelism and round(window.parallelism, 2),
+        **pools.describe_processes(case.container),
+    }

@@ -1,0 +1,144 @@
+"""What a container's processes add to the counters: whose parallelism it is, and whether the GIL caps it."""
+
+from cgwatch.checks import change
+from cgwatch.checks.change import Remedy
+from cgwatch.checks.cpu.verdict import Advice, Case, Cause, Verdict, round_up_millicores, with_remark
+from cgwatch.model import runtimes
+from cgwatch.model.finding import Fix
+from cgwatch.model.process import Inspection, Process
+from cgwatch.model.text import counted, format_cores
+from cgwatch.model.view import ContainerView
+
+ONE_CORE = (0.85, 1.15)
+_LEAST_OF_USUAL_USE = 0.5
+_THREADS_OVER_WORKERS = 1.5
+
+
+def busy_thread_count(container: ContainerView) -> int | None:
+    """None unless an inspection saw the container at its usual work."""
+    inspection, at_s = container.inspection, container.inspected_s
+    if inspection is None or at_s is None or inspection.truncated:
+        return None
+    # Processes too short-lived to be seen, such as a build's, leave most of the use unaccounted for.
+    seen_cores = sum(each.cpu_cores or 0.0 for each in inspection.processes)
+    latest = container.cpu.window(container.cpu.notable_s - 5, container.cpu.notable_s)
+    if latest is None or seen_cores < _LEAST_OF_USUAL_USE * latest.use_cores:
+        return None
+    return sum(each.busy_threads or 0 for each in runtimes.busy_processes(inspection)) or None
+
+
+def oversized_pool(case: Case, cpus: float, fitting: int) -> Verdict:
+    """It runs on more CPUs at once than its limit pays for. Are those processes or threads?"""
+    period_ms = (case.track.sample.cpu_period_us or 100_000) / 1000
+    effect = (
+        f"on {cpus:.1f} CPUs at once, which spends its limit of {format_cores(case.limit_cores)} "
+        f"in the first {case.limit_cores / cpus * period_ms:.0f} ms of each {period_ms:g}"
+    )
+    inspection, thread_count = case.container.inspection, busy_thread_count(case.container)
+    if inspection is None or thread_count is None:
+        why = "its processes have not been seen at work" if inspection else "its processes have not been inspected yet"
+        return Verdict(
+            reason="CPUThrottled",
+            message=f"It runs {effect}. Whether those are workers or threads is undecided: {why}.",
+            evidence={"level": "container"},
+            advice=_pool_advice(case, None, "workers or threads", fitting, cpus),
+            needs_inspection=True,
+        )
+    busy = runtimes.busy_processes(inspection)
+    main = runtimes.main_process(inspection) or busy[0]
+    cause: Cause
+    if len(busy) > fitting and cpus < _THREADS_OVER_WORKERS * len(busy):
+        cause, noun = "too-many-workers", "workers"
+        knob, size = runtimes.worker_setting(inspection, case.limit_cores), fitting
+        who = f"{counted(len(busy), 'busy process')}{_of(main)} run"
+        remark = " Each has a GIL of its own." if main.runtime == "python" and not main.free_threaded else ""
+    else:
+        cause, noun = "too-many-threads", "threads"
+        # Every worker has a pool of its own, so they share the limit.
+        knob, size = runtimes.thread_setting(main, case.limit_cores / len(busy)), max(1, fitting // len(busy))
+        who = f"{thread_count} busy threads{_of(main)} run"
+        remark = _beyond_the_gil(main, inspection)
+    return Verdict(
+        reason="CPUThrottled",
+        cause=cause,
+        message=f"{who} {effect}.{remark}",
+        evidence={"level": "container"},
+        advice=_pool_advice(case, knob, noun, size, cpus),
+    )
+
+
+def _of(process: Process) -> str:
+    return f" of {runtimes.describe(process)}" if process.runtime else ""
+
+
+def _beyond_the_gil(process: Process, inspection: Inspection) -> str:
+    if process.runtime != "python":
+        return ""
+    if process.free_threaded:
+        return " This is a free-threaded build, so no GIL holds them to one core."
+    if process.pools:
+        return f" The GIL does not hold a native pool ({', '.join(process.pools)})."
+    missing = runtimes.inspection_would_add(inspection)
+    return " The GIL would hold Python code to one core, so this is native code, such as OpenBLAS or OpenMP." + (
+        f" {missing}" if missing else ""
+    )
+
+
+def _pool_advice(case: Case, knob: runtimes.Knob | None, noun: str, size: int, cpus: float) -> Advice:
+    other_way = f"If it needs all of them, raise the limit to {format_cores(round_up_millicores(round(cpus)) / 1000)}."
+    if knob is None:
+        text = f"Cut its busy {noun} to {size}. {other_way}"
+        return Advice("pool", f"cut {noun} to {size}", Remedy(Fix(text)), pool_size=size)
+    if knob.env and not knob.append:
+        remedy = change.environment(case.pod, case.container, knob.env)
+    else:  # no command: the variable's present value is not ours to know, and a patch would replace it
+        remedy = Remedy(Fix(f"{'Add' if knob.append else 'Set'} {knob.text} and restart it."))
+    return Advice("pool", knob.text, with_remark(remedy, other_way), pool_size=knob.count, env=knob.env)
+
+
+def lone_interpreter(container: ContainerView) -> Process | None:
+    """The one Python process with a GIL that does the container's work, if that is what runs there."""
+    if container.inspection is None:
+        return None
+    busy = runtimes.busy_processes(container.inspection)
+    if len(busy) == 1 and busy[0].runtime == "python" and not busy[0].free_threaded:
+        return busy[0]
+    return None
+
+
+def python_remark(case: Case) -> str:
+    if case.limit_cores < 1 and lone_interpreter(case.container):
+        return " One Python interpreter can use a whole core and, with the GIL, no more."
+    return ""
+
+
+def is_flat_at_one_core(case: Case, parts: int) -> bool:
+    low, high = ONE_CORE
+    return low <= case.window.use_cores <= high and all(
+        low <= part.use_cores <= high for part in case.container.cpu.parts(case.window, parts)
+    )
+
+
+def gil_bound(case: Case, interpreter: Process) -> Verdict:
+    threads = interpreter.busy_threads or 1
+    who = f"Its {threads} busy threads take turns at the GIL" if threads > 1 else "One thread does all its work"
+    text = "Run more worker processes or replicas. With one interpreter, a limit of 1 is enough."
+    return Verdict(
+        reason="GILBound",
+        message=f"{runtimes.describe(interpreter)} is flat at one core under a limit of "
+        f"{format_cores(case.limit_cores)}. {who}, so more CPU will not help.",
+        advice=Advice("pool", "more processes, not more CPU", Remedy(Fix(text))),
+    )
+
+
+def describe_processes(container: ContainerView) -> dict[str, object]:
+    """Evidence."""
+    inspection = container.inspection
+    if inspection is None or not (busy := runtimes.busy_processes(inspection)):
+        return {}
+    main = runtimes.main_process(inspection)
+    return {
+        "runtime": runtimes.describe(main) if main and main.runtime else None,
+        "busy_processes": len(busy),
+        "busy_threads": sum(each.busy_threads or 0 for each in busy),
+    }

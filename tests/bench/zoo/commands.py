@@ -1,0 +1,90 @@
+"""Command lines for the zoo's programs, and a client for its servers. Each program needs ZOO_LEDGER."""
+
+import http.client
+import random
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+
+from .ledger import WANTED
+
+HERE = Path(__file__).parent
+
+
+def python(kind, *numbers):
+    """One of the functions in programs.py."""
+    return [sys.executable, str(HERE / "programs.py"), kind, *map(str, numbers)]
+
+
+def gunicorn(port):
+    """WEB_CONCURRENCY sets its workers."""
+    program = str(Path(sys.executable).with_name("gunicorn"))
+    return [program, "--pythonpath", str(HERE), "--bind", f"127.0.0.1:{port}", "programs:application"]
+
+
+def java():
+    """JAVA_TOOL_OPTIONS=-XX:ActiveProcessorCount=N sets its threads. It compiles first: start it without a limit."""
+    return ["java", "-XX:-UsePerfData", str(HERE / "Spinner.java")]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Client:
+    """Asks a server on loopback for `cpu_ms` of work, from threads of this process, until the `with` block ends.
+
+    With `every_ms` requests fall due on a schedule and latency counts from then, so a slow server cannot slow the load.
+    Without it each connection asks again at once.
+    """
+
+    def __init__(self, port, ledger, cpu_ms, every_ms=None, connections=1):
+        self._port, self._ledger, self._path, self._every_ms = port, ledger, f"/?ms={cpu_ms}", every_ms
+        self._stop = threading.Event()
+        self._threads = [threading.Thread(target=self._run, args=(seed,), daemon=True) for seed in range(connections)]
+        self._answered = []
+
+    def __enter__(self):
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+
+    def latencies_s(self, start_s, end_s):
+        """Of the requests that fell due in that time, shortest first."""
+        return sorted(done_s - due_s for due_s, done_s in self._answered if start_s <= due_s < end_s)
+
+    def _run(self, seed):
+        jitter, next_s = random.Random(seed), time.monotonic()
+        while not self._stop.is_set():
+            due_s = time.monotonic()
+            if self._every_ms:
+                due_s = next_s + jitter.uniform(0, min(100, self._every_ms / 2)) / 1000
+                next_s += self._every_ms / 1000
+                self._stop.wait(due_s - time.monotonic())
+            sent_s = time.monotonic()
+            if not self._ask():  # not listening yet
+                self._stop.wait(0.05)
+                next_s = time.monotonic()
+                continue
+            self._answered.append((due_s, time.monotonic()))
+            if self._every_ms:
+                self._ledger.mark(WANTED, sent_s, time.monotonic())
+
+    def _ask(self):
+        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=30)
+        try:
+            connection.request("GET", self._path)
+            return bool(connection.getresponse().read())
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
