@@ -1,10 +1,17 @@
 """What runs in a container. Of environments and command lines, only sizing settings get this far."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 Runtime = Literal["python", "jvm", "go", "node", "dotnet", "nginx"]
+Role = Literal["master", "worker"]
+ThreadKind = Literal["gc", "compiler", "pool", "other"]
+
+_IDLE_CORES = 0.001
+_BULK_SHARE = 0.9
+_LEAST_SHARE_OF_BUSIEST = 0.02
 
 
 class Process(Struct, frozen=True, omit_defaults=True):
@@ -16,11 +23,16 @@ class Process(Struct, frozen=True, omit_defaults=True):
     busy_threads: int | None = None  # those that did a real share of that work
     run_delay_cores: float | None = None  # runnable but not running, throttled time included, summed over threads
     runtime: Runtime | None = None
-    version: str | None = None
+    version: str | None = None  # dotted numbers, as many as are known; Java 8u372 is 8.0.372
     server: str | None = None  # gunicorn, uvicorn, celery and the like
     free_threaded: bool | None = None
     pools: tuple[str, ...] | None = None  # openblas, openmp, mkl; None without the right to read its maps
     sizing: dict[str, str] = {}  # allow-listed variables and flags
+    parent_pid: int | None = None
+    role: Role | None = None
+    busy_thread_kinds: dict[ThreadKind, int] = {}  # by their names; unnamed threads are "other"
+    heap_cap_bytes: int | None = None  # as a JVM itself reports it
+    privileged: bool = False  # whether its environment was readable, so that a setting which is absent is unset
 
 
 class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):
@@ -28,6 +40,30 @@ class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):
 
     cgroup_id: int
     span_s: float
-    processes: tuple[Process, ...] = ()
+    processes: tuple[Process, ...] = ()  # busiest first
     privileged: bool = False  # whether exe, maps and environ were readable
-    truncated: bool = False
+    truncated: bool = False  # there were more cgroups, processes or threads than are looked at
+    process_count: int = 0  # those that were left out too
+
+
+class BlindScan(Struct, frozen=True, omit_defaults=True):
+    """The JVMs and Node processes of a machine that would not see their limits on cgroup v2."""
+
+    processes: tuple[Process, ...] = ()
+    unknown_count: int = 0  # those whose version could not be told
+
+
+def least_busy_cores(cores: Sequence[float]) -> float:
+    """The use from which a thread or process did a real share of the work; infinite if there was none.
+
+    A fixed share would miss a pool of 200 equal threads. So take those that did the bulk, and any that are like them.
+    """
+    total = sum(cores)
+    if total < _IDLE_CORES:
+        return float("inf")
+    done = last = 0.0
+    for last in sorted(cores, reverse=True):
+        done += last
+        if done >= _BULK_SHARE * total:
+            break
+    return max(last / 2, _LEAST_SHARE_OF_BUSIEST * max(cores))

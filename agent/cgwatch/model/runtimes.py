@@ -1,0 +1,273 @@
+"""What each language runtime makes of a container's limits, and the settings that size it."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from cgwatch.model.process import Inspection, Process, least_busy_cores
+
+MIB = 1 << 20
+NAMES = {"python": "CPython", "jvm": "JVM", "go": "Go", "node": "Node.js", "dotnet": ".NET", "nginx": "nginx"}
+POOL_NAMES = {"openblas": "OpenBLAS", "openmp": "OpenMP", "mkl": "MKL"}
+_POOL_VARIABLES = {"openblas": "OPENBLAS_NUM_THREADS", "mkl": "MKL_NUM_THREADS", "openmp": "OMP_NUM_THREADS"}
+_WORKER_FLAGS = {
+    **dict.fromkeys(("gunicorn", "uvicorn", "hypercorn", "granian"), "--workers"),
+    "celery": "--concurrency",
+    "uwsgi": "--processes",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Knob:
+    """A setting that sizes a pool, with the value to give it."""
+
+    name: str
+    value: str
+    env: dict[str, str]  # empty if it is a flag or a line of configuration
+    text: str  # as people write it
+    count: int
+    current: int | None = None  # what it is set to, or the workers that run
+    append: bool = False  # the variable may hold other options, which must stay
+
+
+def main_process(inspection: Inspection) -> Process | None:
+    """The busiest process of a known runtime, unless others do the work; then the busiest of all."""
+    candidates = busy_processes(inspection) or inspection.processes
+    return max(candidates, key=lambda each: (each.runtime is not None, each.cpu_cores or 0.0), default=None)
+
+
+def busy_processes(inspection: Inspection) -> list[Process]:
+    """Those that did a real share of the container's work."""
+    least_cores = least_busy_cores([process.cpu_cores or 0.0 for process in inspection.processes])
+    return [process for process in inspection.processes if (process.cpu_cores or 0.0) >= least_cores]
+
+
+def workers(inspection: Inspection) -> list[Process]:
+    return [process for process in inspection.processes if process.role == "worker"]
+
+
+def describe(process: Process) -> str:
+    """CPython 3.11 (gunicorn), JVM 8u372; the process's name if its runtime is unknown."""
+    if process.runtime is None:
+        return process.name
+    version = process.version or ""
+    if process.runtime == "jvm":
+        version = re.sub(r"^([5-8])\.0\.", r"\1u", version)
+    notes = ["free-threaded" if process.free_threaded else None, None if process.server == "nginx" else process.server]
+    note = ", ".join(filter(None, notes))
+    return " ".join(filter(None, (NAMES[process.runtime], version, note and f"({note})")))
+
+
+def version_at_least(process: Process, *least: int) -> bool | None:
+    """None if the version is unknown, or known too roughly to tell."""
+    if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4})*", process.version or ""):
+        return None
+    known = tuple(int(part) for part in (process.version or "").split("."))
+    if len(known) < len(least) and known == least[: len(known)]:
+        return None
+    return known >= least
+
+
+def sees_v2_limits(process: Process) -> bool | None:
+    """Whether this version sizes itself from the limits of cgroup v2."""
+    match process.runtime:
+        case "python" | "nginx":
+            return False
+        case "jvm":
+            major = (process.version or "").partition(".")[0]
+            first_update = 345 if "OpenJ9" in process.sizing else 372
+            return version_at_least(process, *{"8": (8, 0, first_update), "11": (11, 0, 16)}.get(major, (15,)))
+        case "go":
+            return False if process.sizing.get("containermaxprocs") == "0" else version_at_least(process, 1, 25)
+        case "node":
+            return version_at_least(process, 20, 3)
+        case "dotnet":
+            return version_at_least(process, 5)
+    return None
+
+
+def follows_cpu_changes(process: Process) -> bool | None:
+    """Whether its parallelism follows a CPU limit that changes while it runs. Only Go's can."""
+    if process.runtime != "go":
+        return None if process.runtime is None else False
+    sizing = process.sizing
+    if "GOMAXPROCS" in sizing or "automaxprocs" in sizing or sizing.get("updatemaxprocs") == "0":
+        return False
+    sees = sees_v2_limits(process)
+    return None if sees and not process.privileged else sees
+
+
+def holds_gil(process: Process) -> bool | None:
+    """A free-threaded build counts as without, though importing an unprepared extension brings the lock back."""
+    if process.runtime != "python":
+        return None if process.runtime is None else False
+    if process.sizing.get("-X gil", process.sizing.get("PYTHON_GIL")) == "1":
+        return True
+    return None if process.free_threaded is None else not process.free_threaded
+
+
+def pool_size(cores: float) -> int:
+    """The threads or workers that can use all of a limit."""
+    return max(1, math.ceil(round(cores, 3)))
+
+
+def thread_setting(process: Process, cores: float) -> Knob | None:
+    """The setting that fits this process's threads to so many cores."""
+    count = pool_size(cores)
+    match process.runtime:
+        case "jvm":
+            name = "-XX:ActiveProcessorCount"
+            flag = f"{name}={count}"
+            return Knob(name, str(count), {"JAVA_TOOL_OPTIONS": flag}, flag, count, _number(process, name), append=True)
+        case "go":
+            return _variables(process, count, "GOMAXPROCS")
+        case "node":
+            return _variables(process, count, "UV_THREADPOOL_SIZE")
+        case "dotnet":
+            return _variables(process, count, "DOTNET_PROCESSOR_COUNT")
+    if process.pools or (process.runtime == "python" and process.pools is None and not process.free_threaded):
+        # All three libraries obey OpenMP's variable, unless their own is set. They spin, so round down.
+        own = [name for name in _POOL_VARIABLES.values() if name in process.sizing or not process.privileged]
+        return _variables(process, max(1, math.floor(round(cores, 3))), *dict.fromkeys(["OMP_NUM_THREADS", *own]))
+    if process.runtime == "python" and version_at_least(process, 3, 13):
+        return _variables(process, count, "PYTHON_CPU_COUNT")
+    return None
+
+
+def worker_setting(inspection: Inspection, cores: float) -> Knob | None:
+    """The setting that fits the number of worker processes to so many cores."""
+    running = workers(inspection)
+    if not running:
+        return None
+    count, worker = pool_size(cores), running[0]
+    master = next((process for process in inspection.processes if process.pid == worker.parent_pid), worker)
+    current = sum(each.parent_pid == worker.parent_pid for each in running)
+    flag = _WORKER_FLAGS.get(master.server or "")
+    if worker.runtime == "nginx":
+        return Knob("worker_processes", str(count), {}, f"worker_processes {count};", count, current)
+    # The variable is only a default: it does nothing against a flag or a configuration file.
+    if "WEB_CONCURRENCY" in master.sizing and flag not in master.sizing and flag in ("--workers", None):
+        return replace(_variables(master, count, "WEB_CONCURRENCY"), current=current)
+    if flag:
+        return Knob(flag, str(count), {}, f"{flag} {count}", count, current)
+    if worker.runtime == "python" and version_at_least(worker, 3, 13):
+        return replace(_variables(master, count, "PYTHON_CPU_COUNT"), current=current)
+    return None
+
+
+def _variables(process: Process, count: int, *names: str) -> Knob:
+    env = dict.fromkeys(names, str(count))
+    current = next((number for name in reversed(names) if (number := _number(process, name))), None)
+    return Knob(names[0], str(count), env, " ".join(f"{name}={count}" for name in names), count, current)
+
+
+def _number(process: Process, name: str) -> int | None:
+    value = process.sizing.get(name, "")
+    return (int(value) or None) if value.isdecimal() else None
+
+
+def node_sized_pools(inspection: Inspection) -> list[str]:
+    """The pools that take their size from the whole node when the container has no CPU limit."""
+    pools: list[str] = []
+    for process in inspection.processes:
+        sizing = process.sizing
+        if process.runtime == "jvm" and "-XX:ActiveProcessorCount" not in sizing:
+            pools.append("the JVM's collector, compiler and fork-join threads")
+        elif process.runtime == "go" and "GOMAXPROCS" not in sizing:
+            pools.append("Go's GOMAXPROCS")
+        elif process.runtime == "dotnet" and "DOTNET_PROCESSOR_COUNT" not in sizing:
+            pools.append(".NET's thread pool and server GC heaps")
+        elif process.runtime == "nginx":
+            pools.append("nginx's workers, under `worker_processes auto`")
+        elif process.server == "celery" and process.role == "master" and "--concurrency" not in sizing:
+            pools.append("Celery's workers")
+        for pool in process.pools or ():
+            if pool in POOL_NAMES and _POOL_VARIABLES[pool] not in sizing and "OMP_NUM_THREADS" not in sizing:
+                pools.append(f"{POOL_NAMES[pool]}'s threads")
+    return list(dict.fromkeys(pools))
+
+
+def inspection_would_add(inspection: Inspection) -> str | None:
+    """One sentence on what the default privilege cannot read."""
+    process = main_process(inspection)
+    if inspection.privileged or process is None:
+        return None
+    hidden = {
+        "python": "the Python version, its native thread pools and the variables that size them",
+        "jvm": "the JVM's version, its real heap cap and the flags in JAVA_TOOL_OPTIONS",
+        "go": "the Go version, and whether GOMAXPROCS is set",
+        "node": "the Node.js version and the flags in NODE_OPTIONS",
+        "dotnet": "the .NET version and its DOTNET_ variables",
+        "nginx": "the nginx version",
+    }.get(process.runtime or "", "the program's native thread pools and the variables that size them")
+    return f"With inspection.enabled, or as root, cgwatch would also read {hidden}."
+
+
+class HeapCap(NamedTuple):
+    size_bytes: int
+    basis: Literal["measured", "set", "derived"]  # derived: worked out from the limit that it started under
+    setting: str | None  # the one that fixes it whatever the limit, as people write it
+
+
+def heap_cap(process: Process, start_limit_bytes: float | None) -> HeapCap | None:
+    """The most that its heap may grow to; None if it has no cap, or the cap cannot be told."""
+    fixed = _fixed_heap(process)
+    if process.heap_cap_bytes:
+        return HeapCap(process.heap_cap_bytes, "measured", fixed.setting if fixed else None)
+    if fixed or start_limit_bytes is None:
+        return fixed
+    size_bytes = heap_for_limit(process, start_limit_bytes)
+    return None if size_bytes is None else HeapCap(size_bytes, "derived", None)
+
+
+def _fixed_heap(process: Process) -> HeapCap | None:
+    sizing = process.sizing
+    if value := sizing.get("-Xmx"):
+        return HeapCap(_scaled(value), "set", f"-Xmx{value}")
+    if (value := sizing.get("--max-old-space-size")) and int(value):
+        return HeapCap(int(value) * MIB, "set", f"--max-old-space-size={value}")
+    if value := sizing.get("GOMEMLIMIT"):
+        return HeapCap(_scaled(value.removesuffix("B").removesuffix("i")), "set", f"GOMEMLIMIT={value}")
+    if (value := sizing.get("DOTNET_GCHeapHardLimit")) and int(value, 16):
+        return HeapCap(int(value, 16), "set", f"DOTNET_GCHeapHardLimit={value}")
+    return None
+
+
+def _scaled(size: str) -> int:
+    power = "kmgt".find(size[-1].lower()) + 1
+    return int(size[:-1] if power else size) << (10 * power)
+
+
+_JVM_SMALL_HEAP_BYTES = 96 * MIB * 13 // 10
+_JVM_COMPRESSED_HEAP_BYTES = 30 << 30
+_JVM_OTHER_RULES = frozenset(
+    {"-Xmx", "-Xmn", "-XX:MaxRAM", "-XX:MaxRAMFraction", "-XX:ErgoHeapSizeLimit", "-XX:AggressiveHeap", "OpenJ9"}
+)
+
+
+def heap_for_limit(process: Process, limit_bytes: float) -> int | None:
+    """The heap cap that it would choose if it started under this memory limit.
+
+    None where that cannot be told, as when the environment is unreadable and might hold any flag.
+    """
+    if math.isinf(limit_bytes) or sees_v2_limits(process) is False:
+        return None
+    if process.runtime == "jvm":
+        return _jvm_heap(process, limit_bytes)
+    if process.runtime == "node" and process.privileged and limit_bytes <= 4 << 30:
+        return int(max(limit_bytes / 2, 256 * MIB))  # above that, it depends on the version of V8
+    return None  # .NET's share may be set in a file of the application's
+
+
+def _jvm_heap(process: Process, limit_bytes: float) -> int | None:
+    sizing = process.sizing
+    percent = sizing.get("-XX:MaxRAMPercentage")
+    if not _JVM_OTHER_RULES.isdisjoint(sizing) or sizing.get("-XX:UseContainerSupport") == "0":
+        return None
+    if percent is None and (not process.privileged or limit_bytes / 4 > _JVM_COMPRESSED_HEAP_BYTES):
+        return None
+    size_bytes = limit_bytes * float(sizing.get("-XX:MinRAMPercentage", 50)) / 100
+    if size_bytes >= _JVM_SMALL_HEAP_BYTES:
+        size_bytes = max(limit_bytes * float(percent or 25) / 100, _JVM_SMALL_HEAP_BYTES)
+    return int(max(size_bytes, _scaled(sizing.get("-Xms", "0"))))
