@@ -1,5 +1,6 @@
 """The lab by hand: python -m tests.cluster.lab COMMAND
 
+build                   make the guest's disk and the agent's image; tests do so when needed
 up | down               start the lab and leave it up, or stop it
 run COMMAND...          a command of this machine, with kubectl, helm and KUBECONFIG at hand
 ssh SCRIPT...           a script on the node
@@ -10,6 +11,7 @@ configure [KUBELET_DRIVER RUNTIME_DRIVER runc|runc-new|crun]     reboot the node
 import subprocess
 import sys
 
+from . import disk, image
 from .lab import Lab
 from .node_setup import NodeSetup
 
@@ -22,6 +24,9 @@ def main(arguments):
             return subprocess.call(command, env=lab.environment())
 
     match arguments:
+        case ["build"]:
+            disk.build()
+            image.build()
         case ["up"]:
             lab.up()
         case ["down"]:

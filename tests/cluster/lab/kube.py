@@ -70,12 +70,14 @@ class Kube:
         self.kubectl("apply", "--server-side", *_scope(name), "-f", "-", stdin=json.dumps(account))
         return Namespace(self, name)
 
-    def token_kubeconfig(self, namespace, account, pod=None):
-        """A kubeconfig for a service account. Bound to a pod, its token names that pod's node."""
+    def token(self, namespace, account, pod=None):
+        """A service account's token. Bound to a pod, it names that pod's node."""
         binding = ("--bound-object-kind=Pod", f"--bound-object-name={pod}") if pod else ()
-        token = self.kubectl("create", "token", account, *_scope(namespace), "--duration=6h", *binding)
+        return self.kubectl("create", "token", account, *_scope(namespace), "--duration=6h", *binding).strip()
+
+    def token_kubeconfig(self, namespace, account, pod=None):
         config = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "-o", "json"))
-        config["users"][0]["user"] = {"token": token.strip()}
+        config["users"][0]["user"] = {"token": self.token(namespace, account, pod)}
         path = self.directory / f"{unique(account)}.kubeconfig"
         path.write_text(json.dumps(config))
         return path

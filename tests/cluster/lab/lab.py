@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from . import disk, oci, pods
+from . import disk, oci, pods, tree
 from .cluster import Cluster
 from .control_plane import ControlPlane
 from .daemon import Daemon
@@ -82,6 +82,7 @@ class Lab(Cluster):
 
     def _start(self):
         shutil.rmtree(STATE, ignore_errors=True)
+        tree.forget_sources()
         STATE.mkdir(mode=0o700)
         _make_network()
         _start_guest()

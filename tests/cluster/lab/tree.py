@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import tomllib
+from functools import cache
 from pathlib import Path
 
 from .disk import ROOT
@@ -15,6 +16,7 @@ from .host import CACHE, REPO, digest, locked, run
 
 PYTHON_VERSION = "3.13"
 PACKAGE = REPO / "agent/cgwatch"
+STAGED = CACHE / "staged"
 HOME = Path("/opt/cgwatch")
 
 
@@ -22,14 +24,16 @@ def project():
     return tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
 
 
+@cache
 def source_digest():
+    """Taken once, so that a test run sees one version however the files are edited meanwhile."""
     files = sorted(p for p in PACKAGE.rglob("*") if p.is_file() and "__pycache__" not in p.parts)
     return digest(*(str(path.relative_to(PACKAGE)) for path in files), *files)
 
 
 def _stage(name, fill):
     """The directory called `name`, filled and compiled if this is the first time."""
-    staged = CACHE / "staged" / name
+    staged = STAGED / name
     with locked("staged"):
         if not staged.exists():
             with tempfile.TemporaryDirectory(dir=ROOT / "tmp") as scratch:
@@ -56,6 +60,7 @@ def stage_dependencies():
     return _stage(f"dependencies-{digest(*requirements)}", fill)
 
 
+@cache
 def stage_source():
     """A directory that holds the package, with the extension of the editable install."""
     dependencies = HOME / stage_dependencies().name
@@ -70,7 +75,12 @@ def stage_source():
         )
         launcher.chmod(0o755)
 
-    return _stage(f"source-{digest(source_digest(), dependencies)}", fill)
+    return _stage(f"source-{digest(source_digest(), dependencies.name)}", fill)
+
+
+def forget_sources():
+    for source in STAGED.glob("source-*"):
+        shutil.rmtree(source)
 
 
 def install(node):

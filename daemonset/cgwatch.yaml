@@ -1,0 +1,165 @@
+---
+# Source: cgwatch/templates/agent-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: "cgwatch"
+  name: cgwatch
+  labels:
+    app.kubernetes.io/name: cgwatch
+    app.kubernetes.io/instance: "cgwatch"
+    app.kubernetes.io/component: agent
+---
+# Source: cgwatch/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  namespace: "cgwatch"
+  name: cgwatch
+  labels:
+    app.kubernetes.io/name: cgwatch
+    app.kubernetes.io/instance: "cgwatch"
+    app.kubernetes.io/component: agent
+data:
+  config.yaml: |
+    {}
+
+---
+# Source: cgwatch/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cgwatch
+  labels:
+    app.kubernetes.io/name: cgwatch
+    app.kubernetes.io/instance: "cgwatch"
+    app.kubernetes.io/component: agent
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+# Source: cgwatch/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cgwatch
+  labels:
+    app.kubernetes.io/name: cgwatch
+    app.kubernetes.io/instance: "cgwatch"
+    app.kubernetes.io/component: agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cgwatch
+subjects:
+  - kind: ServiceAccount
+    name: cgwatch
+    namespace: "cgwatch"
+
+---
+# Source: cgwatch/templates/user-role.yaml
+# Bind this to those who use `kubectl cgwatch`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: "cgwatch"
+  name: cgwatch-user
+  labels:
+    app.kubernetes.io/name: cgwatch
+    app.kubernetes.io/instance: "cgwatch"
+    app.kubernetes.io/component: user
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  # kubectl asks with get over WebSockets, and with create over SPDY.
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+
+---
+# Source: cgwatch/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  namespace: "cgwatch"
+  name: cgwatch
+  labels:
+    app.kubernetes.io/name: cgwatch
+    app.kubernetes.io/instance: "cgwatch"
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: cgwatch
+      app.kubernetes.io/instance: "cgwatch"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: cgwatch
+        app.kubernetes.io/instance: "cgwatch"
+        app.kubernetes.io/component: agent
+      annotations:
+        kubectl.kubernetes.io/default-container: agent
+    spec:
+      serviceAccountName: cgwatch
+      enableServiceLinks: false
+      priorityClassName: "system-node-critical"
+      hostPID: true
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      tolerations: [{"operator":"Exists"}]
+      containers:
+        - name: agent
+          image: "cgwatch:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          args:
+            - run
+            - --config=/etc/cgwatch/config.yaml
+            - --root=/host
+            - --proc-root=/proc
+            - --node-name=$(NODE_NAME)
+            - --listen=:19780
+            - --api-listen=127.0.0.1:19781
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: metrics, containerPort: 19780}
+            - {name: api, containerPort: 19781}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics, scheme: HTTP}
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 100
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics, scheme: HTTP}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics, scheme: HTTP}
+            periodSeconds: 10
+            timeoutSeconds: 10
+          resources:
+            limits:
+              memory: 192Mi
+            requests:
+              cpu: 15m
+              memory: 64Mi
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65534
+            runAsGroup: 65534
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /etc/cgwatch, readOnly: true}
+            - {name: cgroup, mountPath: /host/sys/fs/cgroup, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: cgwatch}
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}

@@ -1,0 +1,111 @@
+{{- define "cgwatch.name" -}}
+{{ ternary .Release.Name (printf "%s-cgwatch" .Release.Name) (contains "cgwatch" .Release.Name) | trunc 50 | trimSuffix "-" }}
+{{- end }}
+
+{{/* These three take (list $ COMPONENT). */}}
+{{- define "cgwatch.selector" -}}
+app.kubernetes.io/name: cgwatch
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "cgwatch.clusterMetadata" -}}
+name: {{ include "cgwatch.name" (first .) }}{{ if ne (last .) "agent" }}-{{ last . }}{{ end }}
+labels:
+  {{- include "cgwatch.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "cgwatch.metadata" -}}
+namespace: {{ (first .).Release.Namespace | quote }}
+{{ include "cgwatch.clusterMetadata" . }}
+{{- end }}
+
+{{/* The body of a binding of the role NAME to the account NAME. Takes (list $ KIND SUFFIX). */}}
+{{- define "cgwatch.binding" -}}
+{{- $name := print (include "cgwatch.name" (first .)) (last .) -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 1 }}
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}
+
+{{- define "cgwatch.writesEvents" -}}
+{{ if or .Values.events.enabled .Values.isolation.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "cgwatch.writesConditions" -}}
+{{ if or .Values.conditions.enabled .Values.isolation.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "cgwatch.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* Takes (dict "root" BOOL "capabilities" LIST). */}}
+{{- define "cgwatch.securityContext" -}}
+securityContext:
+  runAsNonRoot: {{ not .root }}
+  runAsUser: {{ if .root }}0{{ else }}65534{{ end }}
+  runAsGroup: 65534
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  seccompProfile: {type: RuntimeDefault}
+  capabilities:
+    drop: [ALL]
+    {{- with .capabilities }}
+    add: {{ toJson . }}
+    {{- end }}
+{{- end }}
+
+{{- define "cgwatch.podBasics" -}}
+enableServiceLinks: false
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/*
+Takes (dict "port" NAME "scheme" SCHEME).
+The timeouts are long because a node in trouble is slow, and that is when we are needed.
+*/}}
+{{- define "cgwatch.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: {{ .port }}, scheme: {{ .scheme }}}
+  periodSeconds: 3
+  timeoutSeconds: 3
+  failureThreshold: 100
+livenessProbe:
+  httpGet: {path: /healthz, port: {{ .port }}, scheme: {{ .scheme }}}
+  periodSeconds: 30
+  timeoutSeconds: 10
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ .port }}, scheme: {{ .scheme }}}
+  periodSeconds: 10
+  timeoutSeconds: 10
+{{- end }}
+
+{{/*
+Where the controller and the uninstall job run. They must reach nodes that cgwatch tainted, but
+tolerating everything would let them be sent to a dead one.
+*/}}
+{{- define "cgwatch.placement" -}}
+{{- $keys := list "cgwatch/starting" "cgwatch/unhealthy" "cgwatch/daemonset-missing" -}}
+{{- $controller := .Values.config.controller | default dict -}}
+{{- range concat ($controller.rules | default list) (get $controller "daemon-sets" | default list) (list ($controller.startup | default dict)) -}}
+{{- with .key }}{{ $keys = append $keys . }}{{ end -}}
+{{- end -}}
+nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.isolation.nodeSelector | toJson }}
+tolerations:
+  {{- range uniq $keys }}
+  - {key: {{ quote . }}, operator: Exists}
+  {{- end }}
+  {{- range .Values.isolation.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
