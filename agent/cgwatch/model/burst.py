@@ -57,11 +57,11 @@ def read_request(pod: Pod, settings: BurstSettings) -> Request | None:
 def _parse(text: str) -> Request:
     amounts: dict[str | None, Amount] = {}
     for item in text.split(","):
-        before, has_name, amount = item.rpartition("=")
-        name = before.strip() if has_name else None
+        before, has_name, after = item.rpartition("=")
+        name, amount = before.strip() if has_name else None, _parse_amount(after.strip())
         if name in amounts:
             raise ValueError("give each container one amount, and at most one amount without a name")
-        amounts[name] = _parse_amount(amount.strip())
+        amounts[name] = amount
     return Request(amounts.get(None), {name: amount for name, amount in amounts.items() if name is not None})
 
 
