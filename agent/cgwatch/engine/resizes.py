@@ -1,17 +1,136 @@
-"""Follows each resize from the patch to its receipt."""
+"""Follows each resize from the patch to its receipt, and remembers when a right value was overwritten."""
 
-from cgwatch.model.receipt import Receipt
+from msgspec.structs import replace
+
+from cgwatch.checks.resize import vpa
+from cgwatch.checks.resize.layers import Comparison, compare
+from cgwatch.checks.resize.phase import age_s, phase_of
+from cgwatch.checks.resize.verdict import judge
+from cgwatch.checks.resize.words import describe_change
+from cgwatch.model.pod import Container, Pod, Resources
+from cgwatch.model.receipt import Attempt, Lapse, Outcome, Receipt, ResizeHistory, ValueLog
 from cgwatch.model.view import NodeView, PodView
 
+_LAPSES_KEPT = 5
 
-def advance_resizes(pod: PodView, node: NodeView) -> tuple[list[Receipt], bool]:
+
+def advance_resizes(view: PodView, node: NodeView) -> tuple[list[Receipt], bool]:
     """The receipts now due, and whether to be called again on the next tick.
 
     Also called, before the checks, in each frame that changed the Pod or its cgroups' limits, or answered a GET.
     """
-    return [], False
+    pod, history = view.pod, view.resizes
+    if pod is None:
+        return [], False
+    if pod.deleting:
+        return end_resizes(view, node), False
+    receipts = note_pod(view, pod, node)
+    attempt = history.attempt
+    if pod.finished:
+        history.unfinished = None
+        return receipts + _close(view, node, "failed", "The pod ended first."), False
+    if node.pod_feed.state == "stale":
+        return receipts, attempt is not None and attempt.outcome is None
+
+    comparisons = compare(view, node)
+    _log_values(history, comparisons, node)
+    is_open = attempt is not None and attempt.outcome is None
+    if not is_open and not pod.resize:
+        history.unfinished = None
+        return receipts, False
+    verdict = judge(view, node, comparisons)
+    history.unfinished = verdict.message
+    if verdict.outcome == "landed" or verdict.outcome == "failed":
+        receipts += _close(view, node, verdict.outcome, verdict.message)
+        if not pod.resize:
+            history.unfinished = None
+    elif attempt and not pod.resize and age_s(view, node, None) >= node.settings.resize.stuck_after_s:
+        receipts += _close(view, node, "failed", f"It could not be verified. {verdict.message}")
+    return receipts, history.unfinished is not None
 
 
-def end_resizes(pod: PodView, node: NodeView) -> list[Receipt]:
-    """The pod was deleted; the view still holds its last state."""
-    return []
+def note_pod(view: PodView, pod: Pod, node: NodeView) -> list[Receipt]:
+    """Take in one version of the pod. A frame may hold several, and each change of resources is a resize."""
+    history = view.resizes
+    before = history.pod
+    if pod is before or pod.deleting:
+        return []
+    history.pod = pod
+    receipts = []
+    if before is not None and before.uid == pod.uid and (change := describe_change(before, pod)):
+        receipts = _close(view, node, "superseded", "A newer resize came first.")
+        history.attempt = Attempt(pod.generation, node.now_s, change)
+        history.unfinished = "The kubelet had not seen the change yet."
+        history.phase_since_wall_s = None
+        for log in history.values.values():
+            log.lapses, log.is_right = (), False
+    phase = phase_of(pod)
+    if phase != history.phase or history.phase_since_wall_s is None:
+        history.phase, history.phase_since_wall_s = phase, node.wall_s
+    history.first_resources = {
+        each.id: history.first_resources.get(each.id) or _in_force(pod, each)
+        for each in pod.containers
+        if each.id and each.state == "running"
+    }
+    return receipts
+
+
+def end_resizes(view: PodView, node: NodeView) -> list[Receipt]:
+    """The pod is being deleted, or is gone.
+
+    This receipt comes even after a `failed` one, since a failure is just what makes the VPA evict.
+    """
+    history = view.resizes
+    why, history.unfinished = history.unfinished, None
+    pod, attempt = history.pod, history.attempt
+    if why is None or pod is None:
+        return []
+    message = f"Pod {pod.name} was deleted in mid-resize{f' ({attempt.change})' if attempt else ''}. {why}"
+    deadline_wall_s = vpa.eviction_wall_s(PodView(view.subject, pod, resizes=history))
+    if deadline_wall_s is not None and deadline_wall_s <= node.wall_s:
+        message += " The VPA probably evicted it."
+    if attempt is not None:
+        attempt.outcome = "deleted"
+    latency_s = node.now_s - attempt.seen_s if attempt else age_s(view, node, pod.resize[0] if pod.resize else None)
+    return [Receipt(view.subject, pod.generation, "deleted", latency_s, message)]
+
+
+def _close(view: PodView, node: NodeView, outcome: Outcome, why: str) -> list[Receipt]:
+    attempt = view.resizes.attempt
+    if attempt is None or attempt.outcome is not None:
+        return []
+    attempt.outcome = outcome
+    return [Receipt(view.subject, attempt.generation, outcome, node.now_s - attempt.seen_s, f"{attempt.change}. {why}")]
+
+
+def _in_force(pod: Pod, container: Container) -> Resources:
+    own = container.status or container.spec
+    if pod.spec is None:
+        return own
+    return replace(
+        own,
+        cpu_limit_millicores=own.cpu_limit_millicores or pod.spec.cpu_limit_millicores,
+        memory_limit_bytes=own.memory_limit_bytes or pod.spec.memory_limit_bytes,
+    )
+
+
+def _log_values(history: ResizeHistory, comparisons: list[Comparison], node: NodeView) -> None:
+    logs = {}
+    for each in comparisons:
+        if each.reading is None or each.cgroup_id is None:
+            continue
+        key, value = (each.cgroup_id, each.field), each.reading.value
+        log = history.values.get(key)
+        if each.state == "matches":
+            log = log or ValueLog(value, node.wall_s)
+            if not log.is_right:
+                log.is_right, log.right_since_wall_s = True, node.wall_s
+            log.right = value
+        elif log is not None:
+            if log.is_right and each.is_fault:
+                lapse = Lapse(node.now_s, node.wall_s, log.right, log.right_since_wall_s, value)
+                log.lapses = (*log.lapses, lapse)[-_LAPSES_KEPT:]
+            log.is_right = False
+        if log is not None:
+            logs[key] = log
+    history.values = logs

@@ -1,0 +1,83 @@
+"""Why a cgroup may rightly differ from its pod: the kubelet's policy, a sandboxed runtime, another agent."""
+
+import re
+
+from cgwatch.model.pod import Pod
+from cgwatch.model.sample import UNLIMITED
+from cgwatch.model.selector import matches, parse_selector
+from cgwatch.model.settings.resize import ALL_NODES
+from cgwatch.model.survey import KubeletPolicy
+from cgwatch.model.view import ContainerView, NodeView, PodView
+
+_SANDBOX_CLASS = re.compile("gvisor|runsc|kata|firecracker")
+
+
+def kubelet_policy(node: NodeView) -> KubeletPolicy:
+    return node.survey.kubelet_policy if node.survey else KubeletPolicy()
+
+
+def runs_koordlet(node: NodeView) -> bool:
+    return bool(node.survey and node.survey.koordlet_running)
+
+
+def has_quota_tuner(node: NodeView) -> bool:
+    selector = node.settings.resize.quota_tuner_nodes
+    if runs_koordlet(node) or selector == ALL_NODES:
+        return True
+    return bool(selector and node.info and matches(parse_selector(selector), node.info.labels))
+
+
+def is_sandboxed(view: PodView, pod: Pod) -> bool:
+    """Its containers live in a guest. A class may have any name, so the empty cgroups on the host count too."""
+    if any(track.cgroup.runtime == "kata" for track in view.container_tracks):
+        return True
+    if pod.runtime_class is None:
+        return False
+    if _SANDBOX_CLASS.search(pod.runtime_class):
+        return True
+    running = [each for each in view.containers if each.spec and each.spec.state == "running"]
+    busy = view.track is not None and bool(view.track.sample.cpu_usage_us)
+    return busy and bool(running) and all(not each.track or each.track.sample.cpu_usage_us == 0 for each in running)
+
+
+def why_no_quota(view: PodView, pod: Pod, container: ContainerView | None, node: NodeView) -> str | None:
+    """Why this container's cgroup, or the pod's, may have no quota despite a limit. None if it should have one."""
+    if any(key.startswith("cpu-quota.crio.io") and value != "enable" for key, value in pod.annotations.items()):
+        return "CRI-O was told to set no quota"
+    if any(is_pinned(pod, each, node) is not False for each in ([container] if container else view.containers)):
+        return "exclusive CPUs need no quota"
+    enforced = kubelet_policy(node).cfs_quota
+    if enforced is None:
+        enforced = _any_quota(node)
+    return None if enforced else "CFS quota is off on this node"
+
+
+def is_pinned(pod: Pod, container: ContainerView, node: NodeView) -> bool | None:
+    """None where neither the kubelet's configuration nor a cpuset tells."""
+    spec, track = container.spec, container.track
+    if spec is None:
+        return False
+    millicores = (spec.allocated or spec.spec).cpu_request_millicores
+    if pod.qos_class != "Guaranteed" or not millicores or millicores % 1000:
+        return False
+    if (policy := kubelet_policy(node).cpu_manager_policy) is not None:
+        return policy == "static"
+    if track is None or (cpus := (track.inner or track).sample.cpus) is None:
+        return None
+    # Neighbours would be a poor witness: the kubelet narrows their cpusets only later.
+    offered = track.parent.sample.cpus if track.parent else None
+    offered_count = len(offered) if offered else node.host.cpu_count
+    is_subset = offered_count is None or len(cpus) < offered_count
+    return is_subset and len(cpus) * 1000 == millicores
+
+
+def _any_quota(node: NodeView) -> bool:
+    """A kubelet with quota off writes none at all, so one quota on a limited container or its pod proves it on."""
+    for view in node.pods.values():
+        limited = [each for each in view.containers if each.spec and each.spec.spec.cpu_limit_millicores]
+        if not limited and not (view.pod and view.pod.spec and view.pod.spec.cpu_limit_millicores):
+            continue
+        tracks = (view.track, *(each.track for each in limited))
+        if any(track and track.sample.cpu_quota_us not in (None, UNLIMITED) for track in tracks):
+            return True
+    return False

@@ -1,0 +1,77 @@
+"""Pieces that the messages about resizes share."""
+
+from cgwatch.model.expected import FIELDS, Field, amount, resource_of
+from cgwatch.model.finding import Fix, Subject
+from cgwatch.model.pod import Pod, Resources
+from cgwatch.model.sample import UNLIMITED, Limit
+from cgwatch.model.text import format_bytes, format_cores, printable, shell
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+
+_QUOTE_LENGTH = 400
+
+
+def name_of(field: Field) -> str:
+    return field.replace("-", " ").replace("cpu", "CPU")
+
+
+def show_amount(field: Field, value: Limit) -> str:
+    if value is None:
+        return "unknown"
+    if value == UNLIMITED:
+        return "none"
+    return format_cores(value / 1000) if resource_of(field) == "cpu" else format_bytes(value)
+
+
+def quantity(field: Field, value: int) -> str:
+    """As Kubernetes reads it, with nothing rounded away."""
+    shown = show_amount(field, value)
+    return str(value) if "." in shown else shown
+
+
+def quoted(message: str) -> str:
+    """The kubelet's words. A runtime's error ends with its cause, so it is the middle that goes."""
+    line = " ".join(message.split())
+    half = _QUOTE_LENGTH // 2
+    return printable(line if len(line) <= _QUOTE_LENGTH else f"{line[:half]} ... {line[-half:]}")
+
+
+def describe_change(before: Pod, after: Pod) -> str:
+    """`app: CPU limit 300m to 600m`; empty if no resource changed."""
+    old = {each.name: each.spec for each in before.containers}
+    levels = [("pod", before.spec, after.spec)]
+    levels += [(each.name, old[each.name], each.spec) for each in after.containers if each.name in old]
+    return "; ".join(f"{name}: {_changed(was, now)}" for name, was, now in levels if was != now)
+
+
+def _changed(was: Resources | None, now: Resources | None) -> str:
+    values = [(field, amount(was, field), amount(now, field)) for field in FIELDS]
+    return ", ".join(
+        f"{name_of(field)} {'none' if old is None else show_amount(field, old)}"
+        f" to {'none' if new is None else show_amount(field, new)}"
+        for field, old, new in values
+        if old != new
+    )
+
+
+def subject_of(view: PodView, container: ContainerView | None) -> Subject:
+    """A fault of the pod's cgroup is its container's, if it has just one."""
+    lasting = [each for each in view.containers if each.spec and each.spec.role in ("app", "sidecar")]
+    if container is None and len(lasting) == 1:
+        container = lasting[0]
+    return container.subject if container else view.subject
+
+
+def path_on_node(track: Track, file: str, node: NodeView) -> str:
+    controller = "/" + file.partition(".")[0] if node.host.cgroup_version == 1 else ""
+    return f"/sys/fs/cgroup{controller}/{track.cgroup.path.lstrip('/')}/{file}"
+
+
+def recreate(pod: Pod) -> Fix:
+    if pod.config_hash:
+        return Fix("Recreate the static pod: move its manifest away and back.")
+    command = shell("kubectl", "-n", pod.namespace, "delete", "pod", pod.name)
+    if pod.workload is None or pod.workload.kind == "Pod":
+        return Fix("Recreate the pod. No controller owns it, so have its manifest at hand.", command)
+    if pod.generation == 1:
+        return Fix("Recreate the pod.", command)
+    return Fix(f"Recreate the pod. The new one takes its resources from the {pod.workload.kind}'s template.", command)
