@@ -53,6 +53,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
         reason=verdict.reason if verdict else None,
         cause=verdict.cause if verdict else None,
         severity=severity,
+        excuse=excuse,
         evidence=evidence,
         advice=verdict.advice if verdict else None,
         needs_inspection=verdict.needs_inspection if verdict else False,

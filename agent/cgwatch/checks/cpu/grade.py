@@ -5,6 +5,7 @@ from cgwatch.model.cpu import CpuWindow
 from cgwatch.model.finding import SEVERITY_RANK, Severity
 
 PARTS = 5
+STARTING = "it is starting"
 SHORTEST_LOOK_S = 7.0
 _UNREADY_STARTUPS = 5  # a container that never turns ready has this many start-up times before it counts
 _CLOSING_FACTOR = 0.6
@@ -40,7 +41,7 @@ def _excuse(case: Case) -> str | None:
     if pod and (pod.restart_policy != "Always" or (pod.workload and pod.workload.kind in ("Job", "CronJob"))):
         return "it runs to completion"
     if _is_starting(case):
-        return "it is starting"
+        return STARTING
     return None
 
 

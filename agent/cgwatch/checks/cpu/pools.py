@@ -51,7 +51,7 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Verdict:
         cause, noun = "too-many-workers", "workers"
         knob, size = runtimes.worker_setting(inspection, case.limit_cores), fitting
         who = f"{counted(len(busy), 'busy process')}{_of(main)} run"
-        remark = " Each has a GIL of its own." if main.runtime == "python" and not main.free_threaded else ""
+        remark = " Each has a GIL of its own." if _has_gil(main) else ""
     else:
         cause, noun = "too-many-threads", "threads"
         # Every worker has a pool of its own, so they share the limit.
@@ -67,6 +67,11 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Verdict:
     )
 
 
+def _has_gil(process: Process) -> bool:
+    """An interpreter whose build cannot be read is taken for the usual one."""
+    return process.runtime == "python" and runtimes.holds_gil(process) is not False
+
+
 def _of(process: Process) -> str:
     return f" of {runtimes.describe(process)}" if process.runtime else ""
 
@@ -74,10 +79,11 @@ def _of(process: Process) -> str:
 def _beyond_the_gil(process: Process, inspection: Inspection) -> str:
     if process.runtime != "python":
         return ""
-    if process.free_threaded:
+    if not _has_gil(process):
         return " This is a free-threaded build, so no GIL holds them to one core."
     if process.pools:
-        return f" The GIL does not hold a native pool ({', '.join(process.pools)})."
+        names = " or ".join(runtimes.POOL_NAMES.get(pool, pool) for pool in process.pools)
+        return f" The GIL does not hold the threads of {names}."
     missing = runtimes.inspection_would_add(inspection)
     return " The GIL would hold Python code to one core, so this is native code, such as OpenBLAS or OpenMP." + (
         f" {missing}" if missing else ""
@@ -91,8 +97,10 @@ def _pool_advice(case: Case, knob: runtimes.Knob | None, noun: str, size: int, c
         return Advice("pool", f"cut {noun} to {size}", Remedy(Fix(text)), pool_size=size)
     if knob.env and not knob.append:
         remedy = change.environment(case.pod, case.container, knob.env)
-    else:  # no command: the variable's present value is not ours to know, and a patch would replace it
-        remedy = Remedy(Fix(f"{'Add' if knob.append else 'Set'} {knob.text} and restart it."))
+    elif knob.env:  # no command: a patch would replace whatever else the variable holds
+        remedy = Remedy(Fix(f"Add {knob.text} to {', '.join(knob.env)} and restart it."))
+    else:
+        remedy = Remedy(Fix(f"Start it with `{knob.text}`."))
     return Advice("pool", knob.text, with_remark(remedy, other_way), pool_size=knob.count, env=knob.env)
 
 
@@ -101,7 +109,7 @@ def lone_interpreter(container: ContainerView) -> Process | None:
     if container.inspection is None:
         return None
     busy = runtimes.busy_processes(container.inspection)
-    if len(busy) == 1 and busy[0].runtime == "python" and not busy[0].free_threaded:
+    if len(busy) == 1 and _has_gil(busy[0]):
         return busy[0]
     return None
 

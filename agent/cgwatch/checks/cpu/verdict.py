@@ -56,6 +56,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     reason: CpuReason | None = None
     cause: Cause | None = None  # only for CPUThrottled, and None where the evidence does not decide
     severity: Severity | None = None  # None: too little to be a finding
+    excuse: str | None = None  # why a stall this large is only `info`
     evidence: dict[str, object] = {}
     advice: Advice | None = None
     needs_inspection: bool = False
