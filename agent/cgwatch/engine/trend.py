@@ -1,7 +1,18 @@
 """Keeps what the node checks need of earlier surveys."""
 
+from cgwatch.checks.node.leaks import GROWTH_WINDOW_S
 from cgwatch.model.view import NodeView
 
 
 def advance_trend(node: NodeView) -> None:
     """Called in each frame that brought a survey, before the checks run."""
+    survey, trend = node.survey, node.trend
+    if survey is None:
+        return
+    trend.empty_since_s = {each: trend.empty_since_s.get(each, node.now_s) for each in survey.empty_ids}
+    if survey.dying_cgroups is None:
+        trend.dying.clear()
+    elif not trend.dying or trend.dying[-1][1] != survey.dying_cgroups:
+        trend.dying.append((node.now_s, survey.dying_cgroups))
+    while len(trend.dying) > 1 and trend.dying[1][0] <= node.now_s - GROWTH_WINDOW_S:
+        trend.dying.popleft()

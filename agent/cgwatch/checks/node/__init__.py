@@ -1,5 +1,15 @@
 """Is the node broken?"""
 
 from cgwatch.checks.base import Check
+from cgwatch.checks.node import controllers, enforcement, leaks, links, mismatch, version
 
-CHECKS: tuple[Check, ...] = ()
+CHECKS: tuple[Check, ...] = (
+    mismatch.CHECK,
+    controllers.CHECK,
+    enforcement.CHECK,
+    *leaks.CHECKS,
+    links.CHECK,
+    version.CHECK,
+)
+GATE_CHECKS: tuple[Check, ...] = (version.GATE_CHECK,)
+"""Added for `check --scope node` alone."""
