@@ -113,11 +113,11 @@ def _describe(spec: Container | None, edit: Edit, wanted: Amounts) -> str:
 
 
 def _in_place(pod: Pod, spec: Container | None, edit: Edit, patch: _Json) -> Fix | None:
-    if pod.config_hash or not edit.keeps_qos or (spec and spec.role == "init"):
+    if pod.config_hash or not edit.in_place or (spec and spec.role == "init"):
         return None
+    if pod.spec and not (pod.status or pod.allocated):
+        return None  # a cluster that can resize pods with pod-level resources also reports those in the status
     text = "Until then, resize the running pod"
-    if pod.spec is not None:
-        text += " (with pod-level resources, that needs Kubernetes 1.36)"
     if spec and edit.resource in spec.restart_on_resize:
         text += "; its resizePolicy restarts the container"
     return Fix(f"{text}.", _kubectl(pod, "patch", "pod", pod.name, "--subresource=resize", "-p", _compact(patch)))

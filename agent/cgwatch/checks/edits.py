@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
+from cgwatch.model.expected import qos_class
 from cgwatch.model.pod import Container, Pod, Resources
 
 Resource = Literal["cpu", "memory"]
@@ -29,27 +30,38 @@ class Edit(Struct, frozen=True):
     container: Amounts | None
     pod: Amounts | None  # the pod-level values, if they change
     moves_other: bool  # the half that was not asked for changes too
-    keeps_qos: bool  # false only where no edit could: the pod was BestEffort, or gains its first pod-level value
+    in_place: bool  # a running pod may take it: it is not BestEffort, and gains no first pod-level value
 
 
 def plan_edit(pod: Pod, container: Container | None, resource: Resource, wanted: Amounts) -> Edit:
     """`wanted` holds a request or a limit. With no container it is the pod-level one."""
-    qos_class = _qos_class(pod)
+    before = qos_class(pod)
     old = _amounts(container.spec if container else pod.spec, resource)
-    tied = qos_class == "Guaranteed" and (container is None or pod.spec is None)
+    tied = before == "Guaranteed" and (container is None or pod.spec is None)
+    if container is None:
+        wanted = _covering(pod, resource, wanted)
     new = _with(old, wanted, tied)
     after, pod_amounts = _applied(pod, container, resource, new)
-    if qos_class == "Burstable" and _qos_class(after) == "Guaranteed" and new.limit is not None:
+    if before == "Burstable" and qos_class(after) == "Guaranteed" and new.limit is not None:
         new = Amounts(new.request, new.limit + _LEAST_STEP[resource])
         after, pod_amounts = _applied(pod, container, resource, new)
     moves_other = new.request != old.request if wanted.limit is not None else new.limit != old.limit
-    return Edit(resource, new if container else None, pod_amounts, moves_other, _qos_class(after) == qos_class)
+    in_place = qos_class(after) == before and (container is not None or pod.spec is not None)
+    return Edit(resource, new if container else None, pod_amounts, moves_other, in_place)
+
+
+def _covering(pod: Pod, resource: Resource, wanted: Amounts) -> Amounts:
+    """Pod-level values may not be below the containers'."""
+    request = _containers_request(pod, resource)
+    if wanted.limit is None:
+        return Amounts(request=max(wanted.request or 0, request))
+    return Amounts(limit=max(wanted.limit, request, *(_amounts(c.spec, resource).limit or 0 for c in pod.containers)))
 
 
 def _with(old: Amounts, wanted: Amounts, tied: bool) -> Amounts:
     if wanted.limit is not None:
-        request = None if old.request is None else min(old.request, wanted.limit)
-        return Amounts(wanted.limit if tied else request, wanted.limit)
+        # The API server gives a limit without a request an equal one.
+        return Amounts(wanted.limit if tied or old.request is None else min(old.request, wanted.limit), wanted.limit)
     limit = None if old.limit is None else max(old.limit, wanted.request or 0)
     return Amounts(wanted.request, wanted.request if tied else limit)
 
@@ -63,7 +75,7 @@ def _applied(pod: Pod, container: Container | None, resource: Resource, new: Amo
     old = _amounts(pod.spec, resource)
     request = None if old.request is None else max(old.request, _containers_request(after, resource))
     limit = None if old.limit is None else max(old.limit, new.limit or 0, request or 0)
-    if _qos_class(pod) == "Guaranteed":
+    if qos_class(pod) == "Guaranteed":
         request = limit
     elif limit is not None and request == limit and old.request != old.limit:
         limit += _LEAST_STEP[resource]
@@ -80,15 +92,6 @@ def _containers_request(pod: Pod, resource: Resource) -> int:
         peak = max(peak, running + request)
         running += 0 if each.role == "init" else request
     return peak
-
-
-def _qos_class(pod: Pod) -> str:
-    """From the spec, as the API server works it out to judge a resize. Pod-level values, if any, decide alone."""
-    specs = [pod.spec] if pod.spec else [each.spec for each in pod.containers if each.role != "ephemeral"]
-    amounts = [_amounts(spec, resource) for spec in specs for resource in _RESOURCES]
-    if not any(each.request or each.limit for each in amounts):
-        return "BestEffort"
-    return "Guaranteed" if all(each.limit and each.request in (None, each.limit) for each in amounts) else "Burstable"
 
 
 def _amounts(resources: Resources | None, resource: Resource) -> Amounts:

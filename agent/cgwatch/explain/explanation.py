@@ -1,0 +1,163 @@
+"""All that `cgwatch explain` says of one container. The field names are those of its JSON."""
+
+import math
+import statistics
+
+from msgspec import Struct, structs
+
+from cgwatch.checks.cpu.verdict import format_share
+from cgwatch.explain.advice import Change, Choice, choose, other_cures
+from cgwatch.explain.bursting import Bursting, judge_burst, obstacle
+from cgwatch.explain.inquiry import Followed, Moment
+from cgwatch.explain.measurement import Measurement
+from cgwatch.explain.what_if import HARMLESS_SHARE, WhatIf, what_if
+from cgwatch.model import runtimes
+from cgwatch.model.finding import Severity
+from cgwatch.model.pod import Workload
+from cgwatch.model.text import counted, format_cores, format_time
+from cgwatch.model.view import NodeView, PodView
+
+_FEW_SPIKES = 5
+
+
+class Sampled(Struct, frozen=True):
+    """What the fast capture saw."""
+
+    level: str
+    duration_s: float
+    interval_s: float
+    use_cores: float
+    throttled_share: float
+    running_cores: float | None  # how many it used while it could run
+    spikes: int  # spells of work that were stalled, and ended
+    median_spike_cpu_s: float | None
+    largest_spike_cpu_s: float | None
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    namespace: str | None
+    pod: str | None
+    container: str | None
+    pod_uid: str | None
+    workload: Workload | None
+    cgroup: str | None
+    running: bool
+    at: str  # the end of the time that was judged
+    reason: str | None
+    cause: str | None
+    severity: Severity | None
+    stall_share: float | None
+    message: str
+    evidence: dict[str, object]
+    sampled: Sampled | None
+    what_if: WhatIf | None
+    burst: Bursting | None
+    change: Change | None
+    alternative: Change | None
+    notes: list[str]
+
+
+def explain(followed: Followed, node: NodeView, target_share: float | None, past: bool) -> Explanation:
+    """Of the past, it is the worst moment that is explained, or the one that was sampled fast."""
+    moment = (followed.measured_at if followed.measured else None) or followed.worst if past else followed.latest
+    pod, container, diagnosis, measured = followed.pod, followed.container, moment.diagnosis, followed.measured
+    table = burst = None
+    if measured and any(measured.timeline.used_us) and diagnosis.reason != "CPUContended":
+        table = what_if(measured, target_share, _containers_millicores(pod) if measured.of_pod else None)
+        burst = judge_burst(measured, followed.first_sample, followed.last_sample)
+    choice = choose(pod, container, diagnosis, table, burst)
+    notes = [
+        *_since_then(followed, moment),
+        *_caveats(followed, table),
+        *filter(None, [obstacle(pod, container, node.settings.burst) if followed.running else None]),
+        *(other_cures(pod, container, diagnosis, table, node.host.cpu_count) if choice.change else ()),
+        *_unseen(followed, moment),
+    ]
+    if not followed.running:
+        choice = Choice(*(change and structs.replace(change, stopgap=None) for change in choice))
+    subject = container.subject
+    return Explanation(
+        namespace=subject.namespace,
+        pod=subject.pod,
+        container=subject.container,
+        pod_uid=subject.pod_uid,
+        workload=subject.workload,
+        cgroup=container.track.cgroup.path if container.track else subject.cgroup,
+        running=followed.running,
+        at=format_time(moment.wall_s),
+        reason=diagnosis.reason,
+        cause=diagnosis.cause,
+        severity=diagnosis.severity,
+        stall_share=None if diagnosis.stall_share is None else round(diagnosis.stall_share, 4),
+        message=diagnosis.message,
+        evidence=diagnosis.evidence,
+        sampled=_sampled(measured) if measured else None,
+        what_if=table,
+        burst=burst,
+        change=choice.change,
+        alternative=choice.alternative,
+        notes=notes,
+    )
+
+
+def _containers_millicores(pod: PodView) -> int | None:
+    """The sum of the running containers' declared limits, if each has one."""
+    limits = [each.spec.spec.cpu_limit_millicores if each.spec else None for each in pod.containers if each.track]
+    return sum(filter(None, limits)) if all(limits) else None
+
+
+def _sampled(measured: Measurement) -> Sampled:
+    timeline, demand = measured.timeline, measured.replay.demand
+    spikes_s = [spell.work_us / 1e6 for spell in demand.spells if spell.stalled_us and spell not in demand.endless]
+    return Sampled(
+        level="pod" if measured.of_pod else "container",
+        duration_s=round(timeline.span_us / 1e6, 2),
+        interval_s=round(timeline.step_us / 1e6, 4),
+        use_cores=round(timeline.use_cores, 4),
+        throttled_share=round(timeline.stall, 4),
+        running_cores=round(demand.cores, 2) if demand.spells else None,
+        spikes=len(spikes_s),
+        median_spike_cpu_s=round(statistics.median(spikes_s), 4) if spikes_s else None,
+        largest_spike_cpu_s=round(max(spikes_s), 4) if spikes_s else None,
+    )
+
+
+def _since_then(followed: Followed, moment: Moment) -> list[str]:
+    then, now = moment.diagnosis, followed.latest.diagnosis
+    if not followed.running:
+        return [f"It is no longer running: it was last seen at {format_time(followed.latest.wall_s)}."]
+    if moment is followed.latest or now.stall_share is None or then.reason is None:
+        return []
+    if None not in (then.limit_cores, now.limit_cores) and then.limit_cores != now.limit_cores:
+        limit = "been removed" if now.limit_cores == math.inf else f"changed to {format_cores(now.limit_cores)}"
+        return [f"Its limit has since {limit}, and the stall at the end is {format_share(now.stall_share)}."]
+    if now.stall_share < (then.stall_share or 0.0) / 2:
+        return [f"That has passed: the stall at the end is {format_share(now.stall_share)}."]
+    return []
+
+
+def _caveats(followed: Followed, table: WhatIf | None) -> list[str]:
+    measured = followed.measured
+    if measured is None or table is None:
+        return [f"There is no what-if table: {followed.unusable}."] if followed.unusable else []
+    demand, notes = measured.replay.demand, []
+    spikes = sum(bool(spell.stalled_us) for spell in demand.spells)
+    if demand.hidden:
+        notes.append(
+            f"Throttling hides its demand: it is at least the {format_cores(measured.timeline.use_cores)} that it got, "
+            f"and at most the {format_cores(demand.cores)} that it uses while it runs. The table takes the most."
+        )
+    elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= HARMLESS_SHARE:
+        notes.append(f"The table rests on {counted(spikes, 'spike')}; a longer --duration would see more.")
+    if measured.of_pod and (most := _containers_millicores(followed.pod)):
+        notes.append(
+            f"The table counts only the pod's limit. The others, {format_cores(most / 1000)} in all, bind next."
+        )
+    return notes
+
+
+def _unseen(followed: Followed, moment: Moment) -> list[str]:
+    inspection, diagnosis = followed.container.inspection, moment.diagnosis
+    about_pools = diagnosis.advice is not None and diagnosis.advice.kind == "pool"
+    missing = runtimes.inspection_would_add(inspection) if inspection and about_pools else None
+    return [missing] if missing and missing not in diagnosis.message else []
