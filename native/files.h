@@ -1,0 +1,51 @@
+/* Which files are read, how often, and what is in them. */
+#ifndef CGWATCH_FILES_H
+#define CGWATCH_FILES_H
+#include "cgwatch.h"
+
+enum cgw_pace {
+    PACE_TICK = 1,    /* every sweep */
+    PACE_ACTIVE = 2,  /* every sweep in which the cgroup has used CPU */
+    PACE_FULL = 4,    /* only in a full read */
+    PACE_CAPTURE = 8, /* also at each step of a capture */
+};
+
+enum cgw_format {
+    FORMAT_WORDS,    /* "20000 100000": fields by position */
+    FORMAT_KEYED,    /* "nr_periods 12", one a line */
+    FORMAT_PRESSURE, /* "some avg10=0.00 avg60=0.00 avg300=0.00 total=12" */
+    FORMAT_CPU_LIST, /* "0-3,8" */
+};
+
+enum cgw_number {
+    NUMBER_PLAIN,
+    NUMBER_NANOSECONDS,
+    NUMBER_USER_HZ,  /* hundredths of a second */
+    NUMBER_SIGNED32, /* a counter that the kernel prints as an int, so that it turns negative */
+    NUMBER_LIMIT,    /* "max", -1 and v1's huge stand-in all mean unlimited */
+};
+
+struct cgw_field {
+    const char *key; /* empty for a field by position; NULL ends the list */
+    enum cgw_value value;
+    enum cgw_number number;
+};
+
+enum { CGW_MAX_FIELDS = 9, CGW_MAX_FILES = 24 };
+
+struct cgw_file {
+    const char *name; /* NULL ends the list */
+    enum cgw_hierarchy hierarchy;
+    unsigned pace;
+    enum cgw_format format;
+    struct cgw_field fields[CGW_MAX_FIELDS];
+};
+
+const struct cgw_file *cgw_files(int version);
+void cgw_blank(struct cgw_sample *sample);
+
+/* Both touch only this file's values. The second returns how many were malformed. */
+void cgw_forget_file(const struct cgw_file *file, struct cgw_sample *sample);
+int cgw_parse_file(const struct cgw_file *file, const char *text, size_t length, struct cgw_sample *sample);
+
+#endif

@@ -1,0 +1,330 @@
+/* Reads a set of cgroups, each file at its own pace, and says which cgroups changed. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "files.h"
+
+enum { CLOSED = -1 };
+
+struct entry {
+    int kept[CGW_MAX_FILES];
+    uint32_t absent; /* a bit per file; tried again only in a full read */
+    bool summary, full_due, was_active, reported, gone;
+    uint64_t inode;
+    char *path; /* NULL in a free slot */
+    struct cgw_sample sample;
+};
+
+struct cgw_reader {
+    struct cgw_options options;
+    const struct cgw_file *files;
+    uint32_t files_at[PACE_CAPTURE * 2]; /* a bit per file, for each set of paces */
+    int roots[CGW_HIERARCHY_COUNT];
+    struct entry *entries;
+    int slot_count, capacity, first_free;
+    unsigned sweeps;
+    struct cgw_totals totals;
+    char text[CGW_MAX_FILE_BYTES];
+};
+
+/* One pass over one cgroup. */
+struct visit {
+    struct cgw_reader *reader;
+    struct entry *entry;
+    int directories[CGW_HIERARCHY_COUNT];
+    bool used_path;
+};
+
+static void drop(struct cgw_reader *reader, int *kept)
+{
+    if (*kept == CLOSED)
+        return;
+    close(*kept);
+    *kept = CLOSED;
+    reader->totals.kept_descriptors--;
+}
+
+static void drop_files(struct cgw_reader *reader, struct entry *entry, unsigned paces)
+{
+    for (uint32_t files = reader->files_at[paces]; files; files &= files - 1)
+        drop(reader, &entry->kept[__builtin_ctz(files)]);
+}
+
+static int open_file(struct visit *visit, const struct cgw_file *file)
+{
+    int *directory = &visit->directories[file->hierarchy];
+    visit->used_path = true;
+    if (*directory == CLOSED)
+        *directory = openat(visit->reader->roots[file->hierarchy], visit->entry->path, O_PATH | O_CLOEXEC);
+    /* O_NONBLOCK: a plain copy may hold anything, a FIFO included. */
+    return *directory == CLOSED ? CLOSED : openat(*directory, file->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+static ssize_t read_text(struct visit *visit, int index, bool keep)
+{
+    struct cgw_reader *reader = visit->reader;
+    int *kept = &visit->entry->kept[index];
+    if (*kept != CLOSED) {
+        ssize_t length = pread(*kept, reader->text, sizeof reader->text, 0);
+        if (length >= 0)
+            return length;
+        drop(reader, kept); /* the cgroup is gone, or only its controller, which may be back already */
+    }
+    int descriptor = open_file(visit, &reader->files[index]);
+    if (descriptor == CLOSED)
+        return -1;
+    ssize_t length = pread(descriptor, reader->text, sizeof reader->text, 0);
+    if (length >= 0 && keep && reader->totals.kept_descriptors < reader->options.max_kept_descriptors) {
+        *kept = descriptor;
+        reader->totals.kept_descriptors++;
+    } else {
+        int read_errno = errno;
+        close(descriptor);
+        errno = read_errno;
+    }
+    return length;
+}
+
+static void read_files(struct visit *visit, unsigned paces, bool keep)
+{
+    struct cgw_reader *reader = visit->reader;
+    struct entry *entry = visit->entry;
+    for (uint32_t files = reader->files_at[paces] & ~entry->absent; files; files &= files - 1) {
+        int index = __builtin_ctz(files);
+        const struct cgw_file *file = &reader->files[index];
+        ssize_t length = read_text(visit, index, keep);
+        if (length >= 0) {
+            reader->totals.reads++;
+            reader->totals.errors += cgw_parse_file(file, reader->text, (size_t)length, &entry->sample) > 0;
+            continue;
+        }
+        cgw_forget_file(file, &entry->sample);
+        if (errno == ENOENT || errno == ENODEV || errno == EOPNOTSUPP) {
+            entry->absent |= UINT32_C(1) << index;
+            continue;
+        }
+        reader->totals.errors++;
+        entry->full_due |= errno == EMFILE || errno == ENFILE || errno == ENOMEM; /* these pass */
+    }
+}
+
+static struct visit begin_visit(struct cgw_reader *reader, struct entry *entry)
+{
+    struct visit visit = {.reader = reader, .entry = entry};
+    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
+        visit.directories[i] = CLOSED;
+    return visit;
+}
+
+/* What was opened by path may belong to a new cgroup of the same name, so the inode has the last word. */
+static void end_visit(struct visit *visit)
+{
+    if (!visit->used_path)
+        return;
+    struct cgw_reader *reader = visit->reader;
+    struct entry *entry = visit->entry;
+    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
+        if (visit->directories[i] != CLOSED)
+            close(visit->directories[i]);
+    struct stat status;
+    if (fstatat(reader->roots[reader->options.main], entry->path, &status, 0) == 0)
+        entry->gone = status.st_ino != entry->inode;
+    else
+        entry->gone = errno == ENOENT || errno == ENODEV;
+    if (entry->gone)
+        drop_files(reader, entry, PACE_TICK | PACE_ACTIVE);
+}
+
+/* A new limit seldom comes alone, and an OOM kill is explained by the files that are read rarely. */
+static bool calls_for_full_read(const int64_t *before, const int64_t *after)
+{
+    static const enum cgw_value triggers[] = {CGW_CPU_QUOTA_US, CGW_MEMORY_MAX_BYTES, CGW_OOM_EVENTS, CGW_OOM_KILLS};
+    for (size_t i = 0; i < sizeof triggers / sizeof *triggers; i++)
+        if (before[triggers[i]] != after[triggers[i]])
+            return true;
+    return false;
+}
+
+/* Returns whether the sample changed. */
+static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned turn)
+{
+    const struct cgw_options *options = &reader->options;
+    bool lively = entry->was_active || entry->summary;
+    bool full = entry->full_due || turn % (lively ? options->active_full_sweeps : options->idle_full_sweeps) == 0;
+    if (entry->summary && !full)
+        return false;
+
+    struct visit visit = begin_visit(reader, entry);
+    int64_t before[CGW_VALUE_COUNT], *values = entry->sample.values;
+    memcpy(before, values, sizeof before);
+    if (full) {
+        entry->full_due = false;
+        entry->absent = 0;
+    }
+    read_files(&visit, PACE_TICK, !entry->summary);
+    bool active = values[CGW_CPU_USAGE_US] != before[CGW_CPU_USAGE_US] || values[CGW_CPU_USAGE_US] == CGW_UNKNOWN;
+    if (active || full)
+        read_files(&visit, PACE_ACTIVE, active && entry->reported && !entry->summary);
+
+    bool changed = !entry->reported || memcmp(before, values, sizeof before) != 0;
+    if (full || (changed && calls_for_full_read(before, values))) {
+        char cpuset[CGW_CPUSET_BYTES];
+        strcpy(cpuset, entry->sample.cpuset);
+        read_files(&visit, PACE_FULL, false);
+        changed |= memcmp(before, values, sizeof before) != 0 || strcmp(cpuset, entry->sample.cpuset) != 0;
+        if (!active && !entry->was_active)
+            drop_files(reader, entry, PACE_ACTIVE); /* each costs a page of kernel memory */
+        entry->was_active = false;
+    }
+    /* A new cgroup counts as active too: on v1 it may not yet exist under every controller. */
+    entry->was_active |= active;
+    entry->reported = true;
+    end_visit(&visit);
+    return changed && !entry->gone;
+}
+
+int cgw_sweep(struct cgw_reader *reader, int *changed_slots)
+{
+    int count = 0;
+    reader->sweeps++;
+    for (int slot = 0; slot < reader->slot_count; slot++) {
+        struct entry *entry = &reader->entries[slot];
+        /* Adding the slot spreads the full reads evenly over the sweeps. */
+        if (entry->path && !entry->gone && sweep_entry(reader, entry, reader->sweeps + (unsigned)slot))
+            changed_slots[count++] = slot;
+    }
+    return count;
+}
+
+static int64_t monotonic_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+static void sleep_until(int64_t time_us)
+{
+    struct timespec until = {.tv_sec = time_us / 1000000, .tv_nsec = time_us % 1000000 * 1000};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR)
+        continue;
+}
+
+int cgw_capture(struct cgw_reader *reader, int steps, int64_t interval_us, int64_t *rows)
+{
+    static const enum cgw_value traced[CGW_TRACE_VALUES] = {
+        CGW_CPU_USAGE_US, CGW_NR_PERIODS,         CGW_NR_THROTTLED,
+        CGW_THROTTLED_US, CGW_THROTTLED_LOCAL_US, CGW_CPU_PRESSURE_FULL_US,
+    };
+    int count = 0;
+    int64_t start_us = monotonic_us();
+    for (int64_t step = 0; step < steps; step = (monotonic_us() - start_us) / interval_us + 1, count++) {
+        sleep_until(start_us + step * interval_us);
+        *rows++ = monotonic_us() - start_us;
+        for (int slot = 0; slot < reader->slot_count; slot++) {
+            struct entry *entry = &reader->entries[slot];
+            if (entry->path && !entry->gone) {
+                struct visit visit = begin_visit(reader, entry);
+                read_files(&visit, PACE_CAPTURE, true);
+                end_visit(&visit);
+            }
+            for (int i = 0; i < CGW_TRACE_VALUES; i++)
+                *rows++ = entry->gone ? CGW_UNKNOWN : entry->sample.values[traced[i]];
+        }
+    }
+    return count;
+}
+
+int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, int summary)
+{
+    int slot = reader->first_free;
+    while (slot < reader->slot_count && reader->entries[slot].path)
+        slot++;
+    if (slot == reader->capacity) {
+        int capacity = reader->capacity * 2 + 16;
+        struct entry *entries = realloc(reader->entries, (size_t)capacity * sizeof *entries);
+        if (!entries)
+            return -1;
+        reader->entries = entries;
+        reader->capacity = capacity;
+    }
+    struct entry *entry = &reader->entries[slot];
+    *entry = (struct entry){.path = strdup(path), .inode = inode, .summary = summary, .full_due = true};
+    if (!entry->path)
+        return -1;
+    for (int i = 0; i < CGW_MAX_FILES; i++)
+        entry->kept[i] = CLOSED;
+    cgw_blank(&entry->sample);
+    reader->slot_count += slot == reader->slot_count;
+    reader->first_free = slot + 1;
+    return slot;
+}
+
+void cgw_remove(struct cgw_reader *reader, int slot)
+{
+    struct entry *entry = &reader->entries[slot];
+    drop_files(reader, entry, PACE_TICK | PACE_ACTIVE);
+    free(entry->path);
+    entry->path = NULL;
+    if (slot < reader->first_free)
+        reader->first_free = slot;
+    while (reader->slot_count > 0 && !reader->entries[reader->slot_count - 1].path)
+        reader->slot_count--;
+}
+
+void cgw_read_fully(struct cgw_reader *reader, int slot)
+{
+    reader->entries[slot].full_due = true;
+}
+
+const struct cgw_sample *cgw_sample(const struct cgw_reader *reader, int slot)
+{
+    return &reader->entries[slot].sample;
+}
+
+const struct cgw_totals *cgw_totals(const struct cgw_reader *reader)
+{
+    return &reader->totals;
+}
+
+struct cgw_reader *cgw_open(const struct cgw_options *options)
+{
+    struct cgw_reader *reader = calloc(1, sizeof *reader);
+    if (!reader)
+        return NULL;
+    reader->options = *options;
+    reader->files = cgw_files(options->version);
+    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
+        reader->roots[i] = CLOSED;
+    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++) {
+        if (options->roots[i] && (reader->roots[i] = open(options->roots[i], O_PATH | O_CLOEXEC)) == CLOSED) {
+            int open_errno = errno;
+            cgw_close(reader);
+            errno = open_errno;
+            return NULL;
+        }
+    }
+    for (unsigned paces = 0; paces < sizeof reader->files_at / sizeof *reader->files_at; paces++)
+        for (int i = 0; reader->files[i].name; i++)
+            if (reader->files[i].pace & paces && reader->roots[reader->files[i].hierarchy] != CLOSED)
+                reader->files_at[paces] |= UINT32_C(1) << i;
+    return reader;
+}
+
+void cgw_close(struct cgw_reader *reader)
+{
+    while (reader->slot_count > 0)
+        cgw_remove(reader, reader->slot_count - 1);
+    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
+        if (reader->roots[i] != CLOSED)
+            close(reader->roots[i]);
+    free(reader->entries);
+    free(reader);
+}
