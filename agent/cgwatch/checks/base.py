@@ -43,7 +43,7 @@ class PodCheck:
     name: str
     reasons: tuple[Reason, ...]
     run: Callable[[PodView, NodeView], Iterable[Outcome]]
-    wakes_on: Literal["limits", "activity"]  # a change of Sample.limits, or of any value
+    wakes_on: Literal["limits", "kills", "activity"]  # a change of Sample.limits, of the OOM kills, or of any value
     every_s: float = 0.0  # the least time between two runs on one pod
 
 

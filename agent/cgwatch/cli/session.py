@@ -32,11 +32,12 @@ def open_session(
     focus: Focus | None = None,
     since_s: float | None = None,
     checks: Sequence[Check] = CHECKS,
+    patient: bool = False,
 ) -> Iterator[Session]:
     """The source that the options name, behind an engine.
 
     With `since_s` the frames are those of the past: the end of a recording, or the history of the agent (the one on
-    this machine, unless `--agent` names another).
+    this machine, unless `--agent` names another). `patient`: go on when the API server does not answer.
     """
     settings = load_config(args).settings
     source: Source
@@ -51,7 +52,7 @@ def open_session(
     else:
         from cgwatch.sources.node import open_node
 
-        source = open_node(settings)
+        source = open_node(settings, patient=patient)
     try:
         yield Session(source, Engine(settings, checks, [focus] if focus else []))
     finally:

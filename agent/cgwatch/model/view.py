@@ -1,5 +1,6 @@
 """The node as the engine knows it. The engine writes these; checks and commands only read them."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -8,13 +9,15 @@ from cgwatch.model.cpu import CpuMeter
 from cgwatch.model.finding import Finding, FindingKey, Subject
 from cgwatch.model.frame import Capture, Focus, PodFeed
 from cgwatch.model.host import Host, HostLoad, NodeInfo
-from cgwatch.model.memory import MemoryMeter, OomLog
+from cgwatch.model.memory import MemoryPoint, OomLog
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.process import Inspection
 from cgwatch.model.receipt import ResizeHistory
 from cgwatch.model.sample import Sample
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import Survey, SurveyTrend
+
+_LARGEST_PAGE_BYTES = 65536  # the kernel rounds limits down to whole pages
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +30,7 @@ class Track:
     sampled_s: float | None = None  # the last frame in which the sample changed
     parent: "Track | None" = None
     inner: "Track | None" = None
+    memory_points: list[MemoryPoint] | None = None  # only while it holds over half its limit, so most cost nothing
 
     def lineage(self) -> Iterator["Track"]:
         """Every level whose limits bind this cgroup's processes, innermost first."""
@@ -59,7 +63,6 @@ class ContainerView:
     spec: Container | None  # None for a cgroup that has no pod
     track: Track | None  # None unless it is running and its cgroup was found
     cpu: CpuMeter = field(default_factory=CpuMeter)
-    memory: MemoryMeter = field(default_factory=MemoryMeter)
     inspection: Inspection | None = None
     inspected_s: float | None = None
     capture: Capture | None = None
@@ -77,6 +80,20 @@ class PodView:
     fetched_s: float | None = None  # when the last successful GET was asked for
     resizes: ResizeHistory = field(default_factory=ResizeHistory)
     ooms: OomLog = field(default_factory=OomLog)
+
+    @property
+    def caps_memory(self) -> bool:
+        """Whether the pod's cgroup allows less memory than its containers may use together."""
+        limit = self.track.sample.memory_max_bytes if self.track else None
+        if not isinstance(limit, int):
+            return False
+        total = 0.0
+        for each in self.containers:
+            if each.spec is None:
+                total += (each.track and each.track.sample.memory_limit_bytes) or math.inf
+            elif each.spec.role in ("app", "sidecar"):
+                total += (each.spec.status or each.spec.spec).memory_limit_bytes or math.inf
+        return limit + _LARGEST_PAGE_BYTES <= total
 
     def is_in(self, focus: Focus) -> bool:
         subject = self.subject

@@ -1,0 +1,27 @@
+"""Is there anything that we should see and do not?"""
+
+from collections.abc import Iterator
+
+from cgwatch.checks.base import Check, NodeCheck, Outcome
+from cgwatch.model.finding import Reason, Undecided
+from cgwatch.model.text import counted
+from cgwatch.model.view import NodeView
+
+_REASONS: tuple[Reason, ...] = ("CPUThrottled", "MemoryNearLimit", "LimitDrift", "ResizeNotLanded")
+
+
+def unmatched(node: NodeView) -> Iterator[Outcome]:
+    """Silence about a container that was never read must not pass for health."""
+    missing = [
+        container.subject
+        for pod in node.pods.values()
+        for container in pod.containers
+        if container.track is None and container.spec and container.spec.state == "running"
+    ]
+    if missing:
+        yield Undecided(
+            _REASONS, f"no cgroup was found for {counted(len(missing), 'running container')}, such as {missing[0]}"
+        )
+
+
+CHECKS: tuple[Check, ...] = (NodeCheck("coverage", _REASONS, unmatched, every_s=10),)

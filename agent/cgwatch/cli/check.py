@@ -1,0 +1,73 @@
+"""cgwatch check"""
+
+import argparse
+from typing import get_args
+
+from cgwatch.checks.base import Check
+from cgwatch.checks.catalog import CHECKS, NODE_CHECKS, WORKLOAD_CHECKS
+from cgwatch.checks.node import GATE_CHECKS
+from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from cgwatch.cli.options import add_output, duration
+from cgwatch.cli.session import add_inputs, open_session
+from cgwatch.model.finding import Reason
+from cgwatch.output.capabilities import capabilities
+from cgwatch.output.document import Document, to_document
+from cgwatch.output.findings import one_line, print_document
+from cgwatch.output.terminal import open_console, print_json
+
+_SCOPES = {"node": (*NODE_CHECKS, *GATE_CHECKS), "workload": WORKLOAD_CHECKS, "all": CHECKS}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--duration", type=duration, default=10.0, metavar="TIME", help="how long to look (default: 10s)"
+    )
+    add_verdict_options(parser)
+    add_output(parser, "line")
+    add_inputs(parser)
+
+
+def add_verdict_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scope", choices=_SCOPES, default="all", help="what to check (default: all)")
+    parser.add_argument(
+        "--only", action="append", choices=get_args(Reason), metavar="REASON", help="report only this (repeatable)"
+    )
+    parser.add_argument(
+        "--fail-on", choices=("warning", "critical"), default="warning", help="exit 1 from here up (default: warning)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    for_node = args.scope == "node"
+    with open_session(args, checks=_checks_for(args), patient=for_node) as session:
+        report = session.last_report(args.duration)
+        document = narrowed(to_document(report, capabilities(session.node) if for_node else None), args)
+    if args.output == "json":
+        print_json(document)
+    elif args.output == "line":
+        print(one_line(document, args.fail_on))
+    else:
+        print_document(open_console(), document)
+    return exit_status(document, args)
+
+
+def _checks_for(args: argparse.Namespace) -> list[Check]:
+    return [check for check in _SCOPES[args.scope] if not args.only or set(args.only) & set(check.reasons)]
+
+
+def narrowed(document: Document, args: argparse.Namespace) -> Document:
+    """Only what the options of `add_verdict_options` ask for."""
+    reasons = {
+        reason for check in _checks_for(args) for reason in check.reasons if not args.only or reason in args.only
+    }
+    document.findings = [finding for finding in document.findings if finding.reason in reasons]
+    document.skipped = [each for each in document.skipped if not each.reasons or reasons.intersection(each.reasons)]
+    document.pending = [reason for reason in document.pending if reason in reasons]
+    return document
+
+
+def exit_status(document: Document, args: argparse.Namespace) -> int:
+    if document.failing(args.fail_on):
+        return EXIT_FINDING
+    is_blind = document.node.pod_data == "stale" and args.scope != "node"
+    return EXIT_UNKNOWN if is_blind or any(each.failed for each in document.skipped) else EXIT_CLEAR

@@ -1,0 +1,74 @@
+"""cgwatch record"""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import IO
+
+from cgwatch.cli.main import EXIT_CLEAR
+from cgwatch.cli.options import duration
+from cgwatch.cli.session import add_inputs, focus_of, open_session
+from cgwatch.model.errors import UserError
+from cgwatch.model.text import counted, format_duration, printable, shell
+from cgwatch.sources.recording import Recorder
+
+_CAPTURE_S = 5.0
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_recording_options(parser)
+    parser.add_argument("--pod", help="also inspect this pod and sample it fast, so that `explain` can replay it")
+    parser.add_argument("-n", "--namespace", help="that pod's namespace")
+    add_inputs(parser)
+
+
+def add_recording_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="where to write; - for standard output")
+    when = parser.add_mutually_exclusive_group()
+    when.add_argument(
+        "--duration", type=duration, default=30.0, metavar="TIME", help="how long; Ctrl-C ends it early (default: 30s)"
+    )
+    when.add_argument("--since", type=duration, metavar="TIME", help="save the agent's past instead, up to 1h")
+    parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    parser.set_defaults(container=None)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.recording and os.path.exists(args.file) and os.path.samefile(args.recording, args.file):
+        raise UserError(f"{args.file}: cannot be both read and written")
+    focus = focus_of(args, min(_CAPTURE_S, args.duration / 2)) if args.pod else None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with open_session(args, focus, args.since) as session:
+        steps = session.steps(args.duration)
+        first = next(steps)  # before the file is made, so that bad input leaves none
+        with _created(args.file, args.force) as file:
+            recorder = Recorder(file)
+            with suppress(KeyboardInterrupt):
+                for frame, _ in chain([first], steps):
+                    recorder.write(frame)
+            recorder.close()
+        span = format_duration(session.node.now_s - session.node.started_s)
+    replay = (
+        ""
+        if args.file == "-"
+        else f" to {printable(args.file)}. Replay: {shell('cgwatch', 'check', '--from', args.file)}"
+    )
+    print(f"Wrote {counted(recorder.frame_count, 'frame')} ({span}){replay}", file=sys.stderr)
+    return EXIT_CLEAR
+
+
+@contextmanager
+def _created(path: str, force: bool) -> Iterator[IO[bytes]]:
+    if path == "-":
+        if sys.stdout.isatty():
+            raise UserError("a recording is compressed; send it to a file or a pipe")
+        yield sys.stdout.buffer
+        return
+    if not force and os.path.isfile(path) and os.path.getsize(path):
+        raise UserError(f"{path}: exists already; --force replaces it")
+    with open(path, "wb") as file:
+        yield file

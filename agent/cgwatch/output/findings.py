@@ -1,0 +1,94 @@
+"""Findings for a person at a terminal."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from cgwatch.model.finding import Severity
+from cgwatch.model.text import counted, printable
+from cgwatch.output.document import Document, FindingEntry
+from cgwatch.output.terminal import SEVERITY_STYLES, text
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_LINE_BYTES = 80  # what node-problem-detector keeps of a plugin's output
+
+
+def print_document(console: "Console", document: Document) -> None:
+    console.print(text(_heading(document), "bold"))
+    for name, value in (document.node.capabilities or {}).items():
+        console.print(text(f"  {name.replace('_', ' ')}: {_plain(value)}"))
+    for finding in document.findings:
+        console.print()
+        print_finding(console, finding)
+    if notes := _notes(document):
+        console.print()
+        console.print(text("Not checked:", "bold"))
+        for note in notes:
+            _print_indented(console, note, "dim")
+    console.print()
+    console.print(text(_summary(document)))
+
+
+def print_finding(console: "Console", finding: FindingEntry) -> None:
+    title = text(finding.severity.upper(), "dim" if finding.muted else SEVERITY_STYLES[finding.severity])
+    details = [each for each in (finding.resource, finding.cause, "muted" if finding.muted else None) if each]
+    title.append(text(f" {finding.reason} {finding.where}", "bold"))
+    title.append(text(f" ({', '.join(details)})" if details else "", "dim"))
+    console.print(title)
+    _print_indented(console, finding.message)
+    if finding.fix:
+        _print_indented(console, f"Fix: {finding.fix.text}")
+        if finding.fix.command:
+            # Left for the terminal to wrap, so that it can be pasted.
+            console.print(text(f"    {finding.fix.command}", "green"), soft_wrap=True)
+
+
+def one_line(document: Document, fail_on: Severity) -> str:
+    """The worst finding, or OK."""
+    failing = document.failing(fail_on)
+    if not failing:
+        return "OK"
+    first = failing[0]
+    where = "" if first.where == "node" else f" {first.where}"
+    more = f" (+{len(failing) - 1})" if len(failing) > 1 else ""
+    line = printable(f"{first.reason}{where}{more}: {first.message}").encode()
+    return (line if len(line) <= _LINE_BYTES else line[: _LINE_BYTES - 3] + b"...").decode(errors="ignore")
+
+
+def _print_indented(console: "Console", line: str, style: str = "") -> None:
+    for part in text(line, style).wrap(console, console.width - 2):
+        part.rstrip()
+        console.print(text("  ").append(part))
+
+
+def _heading(document: Document) -> str:
+    node = document.node
+    facts = [f"cgroup v{node.cgroup_version}"]
+    if node.kubelet_driver or node.runtime_driver:
+        facts.append(f"kubelet driver {node.kubelet_driver or 'unknown'}, runtime {node.runtime_driver or 'unknown'}")
+    if node.capabilities is None:
+        facts.append(counted(len(document.containers), "limited cgroup" if node.pod_data == "none" else "container"))
+    return f"{node.name or 'This node'}: {', '.join(facts)}"
+
+
+def _notes(document: Document) -> list[str]:
+    notes = [f"{', '.join(each.reasons) or each.check}: {each.why}" for each in document.skipped]
+    if document.node.pod_data == "stale":
+        notes.insert(0, f"Pod data is stale: {document.node.pod_data_error}")
+    if document.pending:
+        notes.append(f"{', '.join(document.pending)}: suspected, but not yet for long enough; try a longer --duration")
+    return notes
+
+
+def _summary(document: Document) -> str:
+    counts = Counter("muted" if finding.muted else finding.severity for finding in document.findings)
+    return f"Findings: {', '.join(f'{count} {name}' for name, count in counts.items())}." if counts else "No findings."
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, list):
+        return "; ".join(map(_plain, value)) or "none"
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_plain(item)}" for name, item in value.items())
+    return "unknown" if value is None else "yes" if value is True else "no" if value is False else str(value)

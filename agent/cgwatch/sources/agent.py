@@ -1,0 +1,73 @@
+"""A running agent's API as a source: its frames as they come, or its history."""
+
+import http.client
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import cast
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+
+from cgwatch.model.errors import UserError
+from cgwatch.model.frame import Focus, Frame, Want
+from cgwatch.sources.recording import DamageError, read_frames, starting_at
+
+START_HEADER = "Cgwatch-Start"
+_SILENCE_S = 75.0  # more than the longest interval
+
+
+class AgentSource:
+    """Wants are ignored: the agent runs the same checks and serves its own, and those of our focus."""
+
+    def __init__(self, address: str, focus: Focus | None = None, since_s: float | None = None) -> None:
+        self.endless = since_s is None
+        self._address = address
+        if since_s is None:
+            self._response = _get(address, "frames", msgspec.structs.asdict(focus) if focus else {}, _SILENCE_S)
+        else:
+            self._response = _get(address, "history", {"since_s": since_s}, _SILENCE_S)
+        self._frames = read_frames(cast(io.BufferedReader, self._response), f"the agent at {address}")
+        if start_s := self._response.getheader(START_HEADER):
+            self._frames = starting_at(self._frames, float(start_s))
+
+    def next_frame(self, wants: Sequence[Want]) -> Frame | None:
+        with _translated(self._address):
+            frame = next(self._frames, None)
+        if frame is None and self.endless:
+            raise UserError(f"the agent at {self._address} stopped sending")
+        return frame
+
+    def close(self) -> None:
+        self._response.close()
+
+
+def get_from_agent(address: str, route: str, timeout_s: float = 20.0) -> bytes:
+    """The body of /api/v1/ROUTE."""
+    with _get(address, route, {}, timeout_s) as response, _translated(address):
+        return response.read()
+
+
+def _get(address: str, route: str, query: Mapping[str, object], timeout_s: float) -> http.client.HTTPResponse:
+    with _translated(address):
+        url = urlsplit(address if "://" in address else f"http://{address}")
+        if url.scheme != "http" or not url.port:
+            raise UserError(f"{address!r} is not an agent's address, such as http://127.0.0.1:19781")
+        connection = http.client.HTTPConnection(url.hostname or "127.0.0.1", url.port, timeout=timeout_s)
+        given = {key: value for key, value in query.items() if value is not None}
+        connection.request("GET", f"/api/v1/{route}?{urlencode(given)}")
+        response = connection.getresponse()
+        if response.status != 200:
+            cause = response.read(500).decode(errors="replace").strip()
+            response.close()
+            raise UserError(f"the agent at {address} refused ({response.status}): {cause}")
+    return response
+
+
+@contextmanager
+def _translated(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, http.client.HTTPException, DamageError) as error:
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise UserError(f"no answer from an agent at {address}: {cause}") from error

@@ -1,0 +1,125 @@
+"""A live node: a frame each interval, with wants served on threads beside the loop."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from cgwatch.kernel.host import read_host, read_load
+from cgwatch.kernel.native import Reader
+from cgwatch.kernel.survey import SURVEY_INTERVAL_S, Surveyor
+from cgwatch.model.errors import UserError
+from cgwatch.model.frame import Answer, CaptureFast, FetchPod, Frame, Inspect, Reread, Want
+from cgwatch.model.settings import Settings
+from cgwatch.model.survey import Survey
+from cgwatch.sources.pods import PodSupply
+from cgwatch.sources.sampler import Sampler
+from cgwatch.sources.worker import Worker
+
+MAX_CAPTURE_S = 60.0
+_LOAD_INTERVAL_S = 1.9
+_PROMPT_GAP_S = 0.02  # so that a storm of pod events cannot make us spin
+
+
+class LiveSource:
+    endless = True
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        pods: PodSupply,
+        settings: Settings,
+        wake: threading.Event | None,
+        on_error: Callable[[str], None],
+    ) -> None:
+        """Setting `wake` brings the next frame forward."""
+        self.sampler = sampler
+        self.settings = settings  # the daemon replaces these when its configuration changes
+        self._pods = pods
+        self._wake = wake
+        self._on_error = on_error
+        self._stat_path = str(sampler.layout.proc / "stat")
+        self._surveyor = Surveyor(sampler.layout)
+        self._results: deque[Answer | Survey] = deque()
+        self._surveys: Worker[bool] = Worker("survey", lambda _: self._results.append(self._survey()), on_error)
+        self._inspections: Worker[int] = Worker("inspection", self._inspect, on_error)
+        self._captures: Worker[CaptureFast] = Worker("capture", self._capture, on_error, max_jobs=4)
+        self._due_s: float | None = None
+        self._survey_due_s = self._load_due_s = 0.0
+
+    def next_frame(self, wants: Sequence[Want]) -> Frame:
+        first = self._due_s is None
+        reread_ids = self._serve(wants) if wants else ()
+        self._wait()
+        news = self._pods.poll()
+        try:
+            self.sampler.discovery.refresh(time.monotonic())
+        except (OSError, UserError) as error:
+            self._on_error(f"cannot follow the cgroup tree: {error}")
+        frame = self.sampler.sample(news, reread_ids)
+        if first:
+            frame.host = read_host(self.sampler.layout, self._pods.node_name or self.settings.node_name)
+            frame.survey = self._survey()
+        self._add_slow_parts(frame, first)
+        return frame
+
+    def close(self) -> None:
+        for part in (self._surveys, self._inspections, self._captures, self._pods, self.sampler):
+            part.close()
+
+    def _wait(self) -> None:
+        now_s = time.monotonic()
+        if self._due_s is None:
+            self._due_s = now_s
+        elif self._wake is None:
+            time.sleep(max(0.0, self._due_s - now_s))
+        else:
+            time.sleep(_PROMPT_GAP_S)
+            self._wake.wait(self._due_s - now_s - _PROMPT_GAP_S)
+            self._wake.clear()
+        now_s, interval_s = time.monotonic(), self.settings.interval_s
+        if now_s >= self._due_s:
+            # Keep the beat, but after a pause do not hurry through the ticks that were missed.
+            self._due_s = max(self._due_s + interval_s, now_s + interval_s / 2)
+
+    def _serve(self, wants: Sequence[Want]) -> list[int]:
+        for want in wants:
+            if isinstance(want, FetchPod):
+                self._pods.fetch(want.uid)
+            elif isinstance(want, CaptureFast):
+                self._captures.submit(want)
+        self._inspections.submit(*(want.cgroup_id for want in wants if isinstance(want, Inspect)))
+        return [want.cgroup_id for want in wants if isinstance(want, Reread)]
+
+    def _add_slow_parts(self, frame: Frame, first: bool) -> None:
+        now_s = frame.monotonic_s
+        if now_s >= self._load_due_s:
+            frame.load, self._load_due_s = read_load(self._stat_path), now_s + _LOAD_INTERVAL_S
+        while self._results:
+            result = self._results.popleft()
+            if isinstance(result, Survey):
+                frame.survey = result
+            else:
+                frame.answers.append(result)
+        if now_s >= self._survey_due_s:
+            self._survey_due_s = now_s + SURVEY_INTERVAL_S
+            if not first:
+                self._surveys.submit(True)
+
+    def _survey(self) -> Survey:
+        return self._surveyor.survey(list(self.sampler.cgroups.values()), self.settings)
+
+    def _inspect(self, cgroup_ids: list[int]) -> None:
+        from cgwatch.kernel.processes import inspect_cgroups  # on a healthy node it is never needed
+
+        self._results.extend(inspect_cgroups(self.sampler.layout, self.sampler.directories(cgroup_ids)))
+
+    def _capture(self, wants: list[CaptureFast]) -> None:
+        for want in wants:
+            followed = self.sampler.followed
+            reader = Reader(self.sampler.layout, max_kept_descriptors=128)
+            try:
+                reader.follow({each: followed[each] for each in want.cgroup_ids if each in followed})
+                self._results.append(reader.capture(min(want.duration_s, MAX_CAPTURE_S)))
+            finally:
+                reader.close()

@@ -1,0 +1,97 @@
+"""Where pods come from: nowhere, a file, or (in api_pods.py) the API server."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from cgwatch.cluster.pod_json import convert_pod
+from cgwatch.files.config import file_stamp
+from cgwatch.files.pods import read_pod_documents
+from cgwatch.model.errors import UserError
+from cgwatch.model.frame import PodFeed, PodFetched
+from cgwatch.model.host import NodeInfo
+from cgwatch.model.pod import Pod
+
+
+@dataclass(slots=True)
+class PodNews:
+    feed: PodFeed
+    pods: dict[str, Pod] | None = None  # all of them, by UID; None when nothing changed
+    fetched: list[PodFetched] = field(default_factory=list)
+    node_info: NodeInfo | None = None
+
+
+class PodSupply:
+    """Supplies no pods, so that cgroups are reported by path. The others build on it."""
+
+    node_name: str | None = None
+
+    def poll(self) -> PodNews:
+        """What has arrived since the last call. Never waits."""
+        return PodNews(PodFeed("none"))
+
+    def fetch(self, uid: str) -> None:
+        """Look at this pod afresh; a later poll has the answer."""
+
+    def close(self) -> None:
+        pass
+
+
+class FilePods(PodSupply):
+    """Follows the file as it changes. While it is unreadable the last pods stand, marked stale."""
+
+    def __init__(self, path: str, node_name: str | None, cgroup_uids: Collection[str | None]) -> None:
+        self._path = path
+        self._stamp = file_stamp(path)
+        self._feed = PodFeed("file")
+        self._asked: dict[str, PodFetched] = {}
+        pods = _read_pods(path)
+        self.node_name = _choose_node(path, pods, node_name, cgroup_uids)
+        self._unsent: list[Pod] | None = pods
+
+    def poll(self) -> PodNews:
+        # A pipe can be read only once, and has no size.
+        if self._stamp and self._stamp[2] and (stamp := file_stamp(self._path)) != self._stamp:
+            try:
+                self._unsent, self._feed, self._stamp = _read_pods(self._path), PodFeed("file"), stamp
+            except UserError as error:
+                self._feed = PodFeed("stale", str(error))
+        news = PodNews(self._feed)
+        if self._unsent is not None:
+            names = (None, self.node_name)
+            news.pods = {pod.uid: pod for pod in self._unsent if self.node_name is None or pod.node_name in names}
+            self._unsent = None
+        if self._feed.state == "file":
+            news.fetched = list(self._asked.values())
+        self._asked.clear()
+        return news
+
+    def fetch(self, uid: str) -> None:
+        self._asked[uid] = PodFetched(uid, time.monotonic())
+
+
+def _read_pods(path: str) -> list[Pod]:
+    pods: dict[str, Pod] = {}
+    for number, document in enumerate(read_pod_documents(path), start=1):
+        try:
+            pod = convert_pod(document)
+        except ValueError as error:
+            line = min(getattr(document, "lines", {}).values(), default=None)
+            problem = str(error).replace("`", "").replace(" - at $.", " at ")
+            raise UserError(f"{path}{f':{line}' if line else ''}: pod {number}: {problem}") from error
+        if pods.setdefault(pod.uid, pod) != pod:
+            raise UserError(f"{path}: holds two different copies of the pod {pod.namespace}/{pod.name}; keep one")
+    return list(pods.values())
+
+
+def _choose_node(path: str, pods: list[Pod], given: str | None, cgroup_uids: Collection[str | None]) -> str | None:
+    """The file may hold a whole cluster's pods. Ours is the node whose pods have cgroups here."""
+    names = {pod.node_name for pod in pods if pod.node_name}
+    if given and names and given not in names:
+        raise UserError(f"{path}: no pod in it runs on the node {given}")
+    if given or len(names) <= 1:
+        return given or next(iter(names), None)
+    here = {pod.node_name for pod in pods if pod.node_name and pod.cgroup_uid in cgroup_uids}
+    if len(here) != 1:
+        raise UserError(f"{path}: holds pods of {len(names)} nodes; say which this is with --node-name")
+    return here.pop()
