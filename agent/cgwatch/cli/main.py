@@ -30,6 +30,7 @@ COMMANDS = {
     "controller": "taint broken nodes",
     "nodes": "list every node's agent, drivers, conditions and taints",
     "undo": "remove every taint, condition and burst that cgwatch set",
+    "completion": "print a script that completes these commands in a shell",
 }
 
 

@@ -19,10 +19,13 @@ CHECK_SETTINGS = ("cpu", "memory", "resize", "node")
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser, *NODE_INPUTS, title="the node to look at")
-    elsewhere = parser.add_argument_group("or instead").add_mutually_exclusive_group()
-    elsewhere.add_argument("--from", dest="recording", metavar="FILE", help="replay a file made by `cgwatch record`")
-    elsewhere.add_argument("--agent", metavar="URL", help="look through a running agent's API")
+    if parser.get_default("in_plugin"):  # which finds the agent itself
+        parser.set_defaults(recording=None, agent=None)
+    else:
+        add_settings(parser, *NODE_INPUTS, title="the node to look at")
+        instead = parser.add_argument_group("or instead").add_mutually_exclusive_group()
+        instead.add_argument("--from", dest="recording", metavar="FILE", help="replay a file made by `cgwatch record`")
+        instead.add_argument("--agent", metavar="URL", help="look through a running agent's API")
     add_settings(parser, *CHECK_SETTINGS, title="thresholds")
 
 
@@ -60,8 +63,9 @@ def open_session(
 
 
 def add_pod(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pod", metavar="POD", help="NAME or NAMESPACE/NAME; without Kubernetes, a cgroup's path")
-    parser.add_argument("-n", "--namespace", help="the pod's namespace; needed only where the name is not unique")
+    if not parser.get_default("in_plugin"):  # which selects pods as kubectl does
+        parser.add_argument("pod", metavar="POD", help="NAME or NAMESPACE/NAME; without Kubernetes, a cgroup's path")
+        parser.add_argument("-n", "--namespace", help="the pod's namespace; needed only where the name is not unique")
     parser.add_argument("-c", "--container", help="only this container")
 
 
