@@ -55,6 +55,20 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
+def list_all(api: Api, path: str, params: Mapping[str, str], decode: Callable[[msgspec.Raw], T]) -> tuple[list[T], str]:
+    """A whole collection, read page by page, and its version."""
+    items: list[T] = []
+    token = ""
+    while True:
+        page = api.get(path, _Page, {**params, "limit": _PAGE_SIZE, "continue": token})
+        try:
+            items += [decode(raw) for raw in page.items or ()]
+        except ValueError as error:
+            raise ApiError(f"the API server's list of {path} is unreadable: {error}") from error
+        if not (token := page.metadata.continue_):
+            return items, page.metadata.resource_version
+
+
 class Watch(Generic[T]):
     """Follows one collection. `decode` turns an object's JSON into the caller's narrow type."""
 
@@ -78,17 +92,7 @@ class Watch(Generic[T]):
 
     def list(self) -> None:
         """List once, on this thread. Raises ApiError. `start` does it too, where it has not been done."""
-        items: list[T] = []
-        token = ""
-        while True:
-            page = self._api.get(self._path, _Page, {**self._params, "limit": _PAGE_SIZE, "continue": token})
-            try:
-                items += [self._decode(raw) for raw in page.items or ()]
-            except ValueError as error:
-                raise ApiError(f"the API server's list of {self._path} is unreadable: {error}") from error
-            if not (token := page.metadata.continue_):
-                break
-        self._version = page.metadata.resource_version
+        items, self._version = list_all(self._api, self._path, self._params, self._decode)
         self._listener.listed(items)
         self._listener.heard()
 
