@@ -29,6 +29,7 @@ class Config:
                 self._overrides[setting.path] = (setting.variable, value)
         self._stamp = file_stamp(path)
         self.settings = self._load()
+        self.error: UserError | None = None  # why the file, as it is now, was refused
 
     def reload(self) -> bool:
         """Read the file again if it changed. On a UserError, raised once per edit, the old settings stay."""
@@ -36,7 +37,11 @@ class Config:
         if stamp == self._stamp:
             return False
         self._stamp = stamp
-        previous, self.settings = self.settings, self._load()
+        try:
+            previous, self.settings, self.error = self.settings, self._load(), None
+        except UserError as error:
+            self.error = error
+            raise
         return self.settings != previous
 
     def _load(self) -> Settings:
