@@ -60,9 +60,9 @@ def module_namespace(cluster):
     namespace.delete()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
-    """Starts a Prometheus: takes that class's arguments, after the directory."""
+    """Starts a Prometheus, until the module's tests are over. Takes that class's arguments, after the directory."""
     with ExitStack() as stack:
 
         def start(*arguments, **options):

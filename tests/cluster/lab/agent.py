@@ -3,9 +3,11 @@
 import json
 import re
 
+import yaml
+
 from . import image
 from .chart import CHART
-from .host import wait_for
+from .host import REPO, wait_for
 from .kube import unique
 
 AGENT_PODS = "--selector=app.kubernetes.io/component=agent"
@@ -65,6 +67,16 @@ class Agent:
         """Where Prometheus scrapes."""
         pod = self.pod()
         return f"{pod['status']['podIP']}:{_port(pod, 'metrics')}"
+
+    def scrape_job(self):
+        """The Prometheus job that the manual gives, pointed at this release."""
+        manual = (REPO / "docs/install.md").read_text()
+        job = yaml.safe_load(re.search(r"job_name:[^`]*", manual)[0])
+        job["kubernetes_sd_configs"][0] |= {
+            "kubeconfig_file": str(self.cluster.kubeconfig),
+            "namespaces": {"names": [self.namespace.name]},
+        }
+        return job
 
     def metrics(self):
         return self.cluster.http_get(f"http://{self.address}/metrics")

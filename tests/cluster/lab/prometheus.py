@@ -21,7 +21,7 @@ class Prometheus(Daemon):
         agents = {"job_name": "cgwatch", "honor_labels": True, "static_configs": [static]}
         config = {
             "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
-            "scrape_configs": [agents, *jobs],
+            "scrape_configs": [agents, *jobs] if targets else list(jobs),
             "rule_files": [str(path) for path in rule_files],
         }
         (directory / "prometheus.yaml").write_text(yaml.safe_dump(config))

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+HELM ?= helm
+BIN := $(VENV)/bin
+NATIVE := $(wildcard native/*.c native/*.h native/*.py)
+
+.PHONY: help demo test test-cluster test-outside test-full lint bench manifest
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
+
+demo: $(VENV)/.installed ## show the main job, with no cluster
+	$(BIN)/cgwatch demo
+
+test: $(VENV)/.installed-dev ## unit tests, and as root those on this machine's cgroups
+	$(BIN)/pytest tests/unit tests/kernel -m 'not slow' $(PYTEST_FLAGS)
+
+test-cluster: $(VENV)/.installed-dev ## tests on real Kubernetes; see docs/testing.md
+	$(BIN)/pytest tests/cluster -m 'not slow' $(PYTEST_FLAGS)
+
+test-outside: $(VENV)/.installed-dev ## the installed package, and the report in a browser
+	$(BIN)/pytest tests/install tests/browser $(PYTEST_FLAGS)
+
+test-full: $(VENV)/.installed-dev ## every test, the long ones too
+	$(BIN)/pytest tests $(PYTEST_FLAGS)
+
+lint: $(VENV)/.installed-dev ## style, types, layers and C warnings
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	for source in native/*.c; do $(CC) -O2 -Wall -Wextra -Werror -c $$source -o /dev/null || exit; done
+
+BENCH ?= $(basename $(notdir $(shell grep -l __main__ tests/bench/*.py)))
+bench: $(VENV)/.installed-dev ## the benchmarks, as root; BENCH=name picks one
+	for name in $(BENCH); do $(BIN)/python -m tests.bench.$$name || exit; done
+
+manifest: ## render daemonset/cgwatch.yaml from the chart
+	$(HELM) template cgwatch daemonset/chart --namespace cgwatch >daemonset/cgwatch.yaml
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $(VENV)/.installed $@
