@@ -75,6 +75,16 @@ def environment(pod: PodView, container: ContainerView, variables: Mapping[str, 
     )
 
 
+def restart_on_resize(pod: PodView, container: ContainerView, resource: Resource) -> Remedy:
+    """There is no stopgap: a pod's resizePolicy cannot change."""
+    spec, action = container.spec, f"Give {_NOUNS[resource]} the resizePolicy RestartContainer"
+    if pod.pod is None or spec is None:
+        return Remedy(Fix(f"{action}."))
+    names = sorted({*spec.restart_on_resize, resource})  # a patch replaces the whole list
+    policy = [{"resourceName": name, "restartPolicy": "RestartContainer"} for name in names]
+    return Remedy(_lasting(pod.pod, f"{action} for container {spec.name}", _pod_patch(spec, {"resizePolicy": policy})))
+
+
 def annotation(pod: PodView, key: str, value: str) -> Remedy:
     action = f"Set the pod annotation {key}={value}"
     if pod.pod is None:
