@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from cgwatch.model.burst import Amount, Request, read_request
 from cgwatch.model.cgroup import Cgroup
+from cgwatch.model.expected import quota_us
 from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.settings.burst import BurstSettings
@@ -15,7 +16,6 @@ from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 Access = Literal["free", "taken", "missing"]
 """A burst file reads 0 or our own value, holds someone else's, or is not there."""
 
-_MIN_QUOTA_US = 1000
 _NO_ACCESS: dict[Access, str] = {
     "taken": "someone else has set its burst",
     "missing": "the kernel has no CPU burst, which needs Linux 5.14",
@@ -79,7 +79,7 @@ def _plan_pod(
         if amount is None or not amount.value:
             continue
         limit_millicores = _limit_millicores(container.spec, pod)
-        levels = [track for track in (container.track, container.track.inner) if track and _quota_us(track)]
+        levels = [track for track in (container.track, container.track.inner) if track and _kernel_quota_us(track)]
         if why := _why_not_container(container, limit_millicores, levels, access):
             yield Refusal(container.subject, why)
         elif burst_us := _burst_us(amount, min(_room_us(track, limit_millicores) for track in levels), settings):
@@ -88,7 +88,7 @@ def _plan_pod(
             total_millicores += limit_millicores
 
     # Without the pod's share a container's counter falls silent, while the pod's quota goes on stalling it.
-    if grants and view.track is not None and _quota_us(view.track):
+    if grants and view.track is not None and _kernel_quota_us(view.track):
         if (state := access(view.track.cgroup)) == "free":
             # Other containers and the overhead only add to the pod's limit, so its quota cannot fall below this.
             least_millicores = min(total_millicores, _pod_limit_millicores(pod) or total_millicores)
@@ -110,8 +110,8 @@ def _why_not_container(
     return next((_NO_ACCESS[state] for track in levels if (state := access(track.cgroup)) != "free"), None)
 
 
-def _burst_us(amount: Amount, quota_us: int, settings: BurstSettings) -> int:
-    return min(amount.burst_us(quota_us), quota_us * settings.max_percent // 100)
+def _burst_us(amount: Amount, room_us: int, settings: BurstSettings) -> int:
+    return min(amount.burst_us(room_us), room_us * settings.max_percent // 100)
 
 
 def _limit_millicores(container: Container, pod: Pod) -> int:
@@ -123,10 +123,10 @@ def _pod_limit_millicores(pod: Pod) -> int:
     return (pod.spec and pod.spec.cpu_limit_millicores) or 0
 
 
-def _quota_us(track: Track) -> int:
+def _kernel_quota_us(track: Track) -> int:
     """0 unless there is a quota, and both it and its period are known."""
-    quota_us = track.sample.cpu_quota_us
-    return quota_us if isinstance(quota_us, int) and track.sample.cpu_period_us else 0
+    found_us = track.sample.cpu_quota_us
+    return found_us if isinstance(found_us, int) and track.sample.cpu_period_us else 0
 
 
 def _room_us(track: Track, limit_millicores: int) -> int:
@@ -135,5 +135,4 @@ def _room_us(track: Track, limit_millicores: int) -> int:
     The kernel refuses a quota below the burst. So the spec lowers a burst before the kubelet comes to write, and only
     the kernel's own quota raises it. This also stays under both of the roundings that systemd alternates between.
     """
-    declared_us = max(_MIN_QUOTA_US, limit_millicores * (track.sample.cpu_period_us or 0) // 1000)
-    return min(_quota_us(track), declared_us)
+    return min(_kernel_quota_us(track), quota_us(limit_millicores, track.sample.cpu_period_us or 0))

@@ -57,7 +57,8 @@ def _serve(config: Config, layout: Layout, log: Logger) -> bool:
         _wait_for_lock(journal, log)
     applier = Applier(files, journal, dry_run)
     try:
-        with closing(open_node(settings, prompt=True)) as source:
+        source = open_node(settings, prompt=True, patient=True, on_error=narrator.tell_trouble, layout=layout)
+        with closing(source):
             session, tick = Session(source, Engine(settings, checks=())), _Tick(applier, narrator)
             log.info("started", namespaces=list(settings.burst.allow_namespace), dry_run=dry_run)
             for _ in session.reports():
@@ -105,8 +106,6 @@ class _Tick:
     def run(self, node: NodeView, settings: BurstSettings) -> None:
         if node.pod_feed.state == "none":
             raise UserError("burst needs to see pods: run it in a cluster, or give --kubeconfig or --pods")
-        if node.survey is None and not node.still:
-            return  # koordlet may be here
         if node.now_s >= self._reread_s:
             self._applier.forget_readings()
             self._reread_s = node.now_s + _REREAD_S

@@ -1,0 +1,1 @@
+"""One module a command. Each finds its agents, and leaves the rest to the `cgwatch` command of the same name."""
