@@ -1,7 +1,13 @@
+import functools
 import os
+import tarfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from cgwatch.cli.main import main
 
 # Seeded, and with no clock in the verdict.
 settings.register_profile("steady", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -16,3 +22,29 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def capture(tmp_path_factory):
+    """`capture("resize-faults")` is a directory with that node's `root/`, `pods.json` and `node.json`. Do not edit it."""
+
+    @functools.cache
+    def unpack(name):
+        directory = tmp_path_factory.mktemp(name)
+        with tarfile.open(Path(__file__).parent / "fixtures/captures" / f"{name}.tar.xz") as archive:
+            archive.extractall(directory, filter="data")
+        return directory
+
+    return unpack
+
+
+@pytest.fixture
+def cgwatch(capsys):
+    """`cgwatch("check", ...)` runs a command in this process, and gives its `status`, `out` and `err`."""
+
+    def run(*args):
+        status = main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run
