@@ -79,7 +79,7 @@ def test_a_fault_that_was_mended_while_no_agent_ran_clears():
 
 @pytest.mark.parametrize("doubt", [{"pending": [KIND]}, {"skipped": [Skipped("c", (KIND,), "unreadable")]}])
 def test_doubt_is_never_an_all_clear(doubt):
-    assert [Node().at(0, **doubt).status] == ["Unknown"]
+    assert Node().at(0, **doubt).status == "Unknown"
     node = Node(INHERITED)
     assert [node.at(age_s, **doubt).status for age_s in (60, 179, 180, 9000)] == ["True", "True", "Unknown", "Unknown"]
     assert not node.sound
@@ -122,6 +122,12 @@ def told(*reports, resize_success=False):
 def test_a_fault_is_told_once_and_so_is_its_end():
     notes = told(report(0, MISMATCH), report(1, replace(MISMATCH, message="other")), report(2), report(3))
     assert [(each.kind, each.reason) for each in notes] == [("Warning", KIND), ("Normal", "CgroupDriversMatch")]
+
+
+def test_losing_sight_of_a_fault_is_not_its_end():
+    blind = report(1, skipped=[Skipped("c", (KIND,), "unreadable")])
+    assert [each.reason for each in told(report(0, MISMATCH), blind, report(2, MISMATCH))] == [KIND]
+    assert [each.reason for each in told(report(0, MISMATCH), blind, report(2))] == [KIND, "CgroupDriversMatch"]
 
 
 def test_muted_findings_and_throttling_are_not_told():

@@ -80,6 +80,10 @@ def is_node_fault(finding: Finding) -> bool:
     return finding.subject == NODE and finding.reason in CONDITION_TYPES and finding.severity != "info"
 
 
+def is_in_doubt(report: Report, kind: Reason) -> bool:
+    return kind in report.pending or any(kind in each.reasons for each in report.skipped)
+
+
 def with_fix(finding: Finding) -> str:
     return f"{finding.message} {finding.fix.text}" if finding.fix else finding.message
 
@@ -121,8 +125,9 @@ class ConditionPlanner:
             if milder and report.age_s < RESTART_HOLD_S:
                 return None
         # A warning would lift a taint, so it is no answer while the proof may just be out of sight.
-        in_doubt = kind in report.pending or any(kind in each.reasons for each in report.skipped)
-        lifts = before is not None and is_proven(before.status, before.reason) and not proven and in_doubt
+        lifts = (
+            before is not None and is_proven(before.status, before.reason) and not proven and is_in_doubt(report, kind)
+        )
         if verdict.status == "Unknown" or lifts:
             since_s = self._doubt_since_s.setdefault(kind, report.monotonic_s)
             if before and before.status != "Unknown" and report.monotonic_s - since_s < DOUBT_HOLD_S:

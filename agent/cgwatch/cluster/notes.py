@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from cgwatch.cluster.node_conditions import is_node_fault, with_fix
+from cgwatch.cluster.node_conditions import is_in_doubt, is_node_fault, with_fix
 from cgwatch.model.conditions import HEALTHY_REASONS
 from cgwatch.model.finding import Finding, FindingKey, Reason, Subject
 from cgwatch.model.receipt import Receipt
@@ -50,14 +50,12 @@ class Narrator:
     def __init__(self, node_name: str, resize_success: bool) -> None:
         self._node = node_target(node_name)
         self._resize_success = resize_success
-        self._findings: tuple[Finding, ...] = ()
         self._told: dict[FindingKey, Finding] = {}
 
     def notes(self, report: Report, maybe_told: bool) -> list[Note]:
         """Needs every report, since receipts are in one only."""
         notes = [note for receipt in report.receipts if (note := self._of_receipt(receipt, report))]
-        if report.findings is not self._findings:
-            self._findings = report.findings
+        if report.findings or self._told:
             notes += self._of_findings(report, maybe_told)
         return notes
 
@@ -73,7 +71,11 @@ class Narrator:
                 identity = f"{finding.resource}/{finding.cause}/{finding.severity}"
                 yield Note(target, "Warning", finding.reason, with_fix(finding), identity, maybe_told)
         for key, finding in before.items():
-            if key not in worthy and is_node_fault(finding) and not finding.muted:
+            if key in worthy or finding.muted or not is_node_fault(finding):
+                continue
+            if is_in_doubt(report, finding.reason):
+                self._told[key] = finding
+            else:
                 message = f"No longer seen: {finding.message}"
                 yield Note(self._node, "Normal", HEALTHY_REASONS[finding.reason], message, finding.resource or "")
 

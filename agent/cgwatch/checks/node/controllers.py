@@ -97,4 +97,4 @@ def _finding(
     )
 
 
-CHECK = NodeCheck("cgroup-controllers", ("CgroupControllerMissing",), run, every_s=10.0)
+CHECK = NodeCheck("cgroup-controllers", ("CgroupControllerMissing",), run)

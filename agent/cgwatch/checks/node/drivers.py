@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from cgwatch.checks.node.tree import Tree, find_tree, is_populated, knows_pods, pod_of
 from cgwatch.model.cgroup import Driver
+from cgwatch.model.finding import NODE, Finding
 from cgwatch.model.survey import Survey
 from cgwatch.model.view import NodeView, Track
 
@@ -22,7 +23,7 @@ def drivers(node: NodeView) -> tuple[Driver | None, Driver | None]:
     tree = find_tree(node)
     placement = find_placement(node, tree)
     kubelet = kubelet_driver(node, tree)
-    if placement.misplaced and not placement.mended:
+    if (placement.misplaced and not placement.mended) or standing_proof(node, placement):
         return kubelet, "cgroupfs"
     runtime = (node.survey or Survey()).runtime
     configured = runtime.setting.driver if runtime and runtime.setting else None
@@ -53,11 +54,25 @@ def find_placement(node: NodeView, tree: Tree) -> Placement:
     by_default = [track for track in proper if not _has_runtime_class(node, track)]
     others = [track for track in misplaced if by_default and _has_other_handler(node, track)]
     misplaced = [track for track in misplaced if track not in others]
-    mended = bool(misplaced) and started_after(node, by_default, max(track.cgroup.id for track in misplaced))
+    mended = bool(misplaced) and _started_after(node, by_default, max(track.cgroup.id for track in misplaced))
     return Placement(proper, misplaced, others, mended)
 
 
-def started_after(node: NodeView, tracks: list[Track], cgroup_id: int) -> bool:
+def standing_proof(node: NodeView, placement: Placement) -> Finding | None:
+    """The kubelet kills misplaced pods and a taint keeps new ones away, so a proof must outlive its containers."""
+    proof = node.open.get(("CgroupDriverMismatch", None, NODE))
+    runtime = (node.survey or Survey()).runtime
+    if proof is None or proof.cause != "misplaced" or runtime is None:
+        return None
+    newest_id = proof.evidence["newest_cgroup_id"]
+    assert isinstance(newest_id, int)
+    if _started_after(node, placement.proper, newest_id):
+        return None
+    same_process = runtime.pid is not None and runtime.pid == proof.evidence["runtime_pid"]
+    return proof if same_process or (runtime.setting and runtime.setting.driver == "cgroupfs") else None
+
+
+def _started_after(node: NodeView, tracks: list[Track], cgroup_id: int) -> bool:
     """The kernel numbers cgroups in the order in which they are made. A copy has lost that order."""
     return not node.still and any(track.cgroup.id > cgroup_id for track in tracks)
 

@@ -164,4 +164,4 @@ def _undecided(why: str) -> Undecided:
     return Undecided(("LimitsNotEnforced",), why)
 
 
-CHECK = NodeCheck("limits-enforced", ("LimitsNotEnforced",), run, every_s=10.0)
+CHECK = NodeCheck("limits-enforced", ("LimitsNotEnforced",), run)

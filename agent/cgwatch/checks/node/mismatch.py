@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from cgwatch.checks.base import NodeCheck, Outcome
 from cgwatch.checks.node.driver_fix import RUNTIME_TITLES, kubelet_fix, runtime_fix
-from cgwatch.checks.node.drivers import Placement, find_placement, kubelet_driver, started_after
+from cgwatch.checks.node.drivers import Placement, find_placement, kubelet_driver, standing_proof
 from cgwatch.checks.node.tree import Tree, examples, find_tree, is_empty, is_populated, lasting, pod_of
 from cgwatch.model.cgroup import Driver
-from cgwatch.model.finding import NODE, Finding, Fix, Severity, Undecided
+from cgwatch.model.finding import Finding, Fix, Severity, Undecided
 from cgwatch.model.survey import ContainerRuntime, DriverSetting, Kubelet, RuntimeName
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
@@ -40,7 +40,7 @@ def run(node: NodeView) -> Iterator[Outcome]:
     runtime = node.survey.runtime or ContainerRuntime(_runtime_by_paths(tree))
     kubelet = node.survey.kubelet or Kubelet()
     scene = _Scene(node, tree, find_placement(node, tree), kubelet, runtime, kubelet_driver(node, tree))
-    finding = _misplaced(scene) or _still_proven(scene) or _nothing_starts(scene) or _partly(scene)
+    finding = _misplaced(scene) or standing_proof(node, scene.placement) or _nothing_starts(scene) or _partly(scene)
     if finding := finding or _runtime_configuration(scene) or _kubelet_configuration(scene) or _unused_handler(scene):
         yield lasting(node, finding)
     elif any(not is_empty(node, stray) and not is_populated(node, stray) for stray in tree.strays):
@@ -61,23 +61,11 @@ def _misplaced(scene: _Scene) -> Finding | None:
         if any(track.cgroup.stray for track in tracks)
         else "in cgroups that systemd does not know of"
     )
-    message = f"The kubelet uses the systemd driver and {scene.title} uses cgroupfs: {_whose(tracks)} run {effect}."
+    message = f"The kubelet's driver is systemd, {scene.title}'s cgroupfs: {_whose(tracks)} run {effect}."
     fix = runtime_fix(scene.runtime, scene.misconfigured, "systemd", recreate=True)
     newest_id = max(track.cgroup.id for track in tracks)
     facts = {"runtime_pid": scene.runtime.pid, "newest_cgroup_id": newest_id}
     return _finding(scene, "critical", "misplaced", message, fix, "cgroupfs", scene.misconfigured, tracks, facts)
-
-
-def _still_proven(scene: _Scene) -> Finding | None:
-    """The kubelet kills misplaced pods and a taint keeps new ones away, so a proof must outlive its containers."""
-    proof = scene.node.open.get(("CgroupDriverMismatch", None, NODE))
-    if proof is None or proof.cause != "misplaced":
-        return None
-    newest_id, pid = proof.evidence["newest_cgroup_id"], proof.evidence["runtime_pid"]
-    assert isinstance(newest_id, int)
-    if started_after(scene.node, scene.placement.proper, newest_id):
-        return None
-    return proof if scene.misconfigured or (pid is not None and pid == scene.runtime.pid) else None
 
 
 def _nothing_starts(scene: _Scene) -> Finding | None:
@@ -89,7 +77,7 @@ def _nothing_starts(scene: _Scene) -> Finding | None:
     if not refused or not pods or not all(is_empty(node, pod) for pod in pods):
         return None
     message = (
-        f"The kubelet uses the {scene.driver} driver and {scene.title} uses {setting.driver}: no pod can start "
+        f"The kubelet's driver is {scene.driver}, {scene.title}'s {setting.driver}: no pod can start "
         f"({counted(len(pods), 'pod cgroup')}, all empty)."
     )
     return _finding(scene, "critical", "nothing-starts", message, _align(scene, setting), setting.driver, setting, pods)
