@@ -26,7 +26,7 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def capture(tmp_path_factory):
-    """`capture("resize-faults")` is a directory with that node's `root/`, `pods.json` and `node.json`. Do not edit it."""
+    """`capture("resize-faults")` is a directory with that node's `root/`, `pods.json` and `node.json`."""
 
     @functools.cache
     def unpack(name):

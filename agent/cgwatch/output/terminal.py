@@ -1,8 +1,9 @@
 """Tables and JSON on standard output."""
 
+import io
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 
@@ -22,8 +23,23 @@ def open_console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
-    width = None if stream.isatty() else _PIPED_WIDTH
-    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+    if stream.isatty():
+        return Console(file=stream, markup=False, emoji=False, highlight=False)
+    return Console(file=_Unpadded(stream), width=_PIPED_WIDTH, markup=False, emoji=False, highlight=False)
+
+
+class _Unpadded(io.StringIO):
+    """Passes text on without the spaces with which rich fills the last column."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__()
+        self._stream = stream
+
+    def write(self, chunk: str) -> int:
+        return self._stream.write("\n".join(line.rstrip(" ") for line in chunk.split("\n")))
+
+    def flush(self) -> None:
+        self._stream.flush()
 
 
 def text(value: str, style: str = "") -> "Text":

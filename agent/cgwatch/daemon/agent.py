@@ -1,0 +1,53 @@
+"""Puts the agent together, and takes it apart on SIGTERM."""
+
+import signal
+from contextlib import ExitStack, closing, suppress
+
+from cgwatch import __version__
+from cgwatch.checks.catalog import CHECKS
+from cgwatch.daemon.journal import Journal
+from cgwatch.daemon.loop import Loop
+from cgwatch.daemon.routes import api_routes, metrics_routes
+from cgwatch.engine.step import Engine
+from cgwatch.files.config import Config
+from cgwatch.model.errors import UserError
+from cgwatch.output.http import serve
+from cgwatch.output.log import open_log
+from cgwatch.sources.base import Source
+from cgwatch.sources.node import open_node, uses_api
+from cgwatch.sources.recording import RecordingSource
+from cgwatch.sources.session import Session
+
+
+def run_agent(config: Config, recording: str | None) -> None:
+    """Returns when told to stop."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as parts:
+        settings = config.settings
+        publishes = settings.conditions.enabled or settings.events.enabled
+        if publishes and (recording or not uses_api(settings)):
+            raise UserError(
+                "conditions and Events need the API server: run in a pod, or give --kubeconfig, and no --pods"
+            )
+        log = open_log(settings.log_level)
+        journal = Journal(log)
+        source: Source
+        source = (
+            RecordingSource(recording) if recording else open_node(settings, patient=True, on_error=journal.trouble)
+        )
+        parts.enter_context(closing(source))
+        loop = Loop(config, log, journal, Session(source, Engine(settings, CHECKS)))
+
+        tls = (settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+        ports = {"metrics_port": parts.enter_context(closing(serve(settings.listen, metrics_routes(loop), tls))).port}
+        if settings.api_listen:
+            ports["api_port"] = parts.enter_context(closing(serve(settings.api_listen, api_routes(loop)))).port
+        publisher = None
+        if publishes:
+            from cgwatch.cluster.client import Api
+            from cgwatch.cluster.publisher import Publisher
+
+            publisher = parts.enter_context(closing(Publisher(Api(settings.kubeconfig), settings, journal.trouble)))
+        log.info("started", version=__version__, node=settings.node_name, **ports)
+        parts.callback(log.info, "stopped")
+        loop.run(publisher)

@@ -1,0 +1,80 @@
+"""The agent's loop. It alone owns the engine and the reader; other threads see only what it publishes."""
+
+import gc
+import time
+from typing import TYPE_CHECKING, NoReturn
+
+from cgwatch.daemon.history import History
+from cgwatch.daemon.journal import Journal
+from cgwatch.daemon.taps import Taps
+from cgwatch.files.config import Config
+from cgwatch.model.errors import UserError
+from cgwatch.model.frame import Frame
+from cgwatch.model.report import Report
+from cgwatch.output.log import Logger
+from cgwatch.output.metrics import Health, Metrics
+from cgwatch.sources.live import LiveSource
+from cgwatch.sources.session import Session
+
+if TYPE_CHECKING:
+    from cgwatch.cluster.publisher import Publisher
+
+_HUNG_AFTER_S = 15.0  # beyond the interval
+
+
+class Loop:
+    def __init__(self, config: Config, log: Logger, journal: Journal, session: Session) -> None:
+        self._config = config
+        self._log = log
+        self._journal = journal
+        self._session = session
+        self._live = session.source if isinstance(session.source, LiveSource) else None
+        self._history = History(session.engine.snapshot)
+        self._ticked_s = time.monotonic()
+        self.metrics = Metrics(config.settings.metrics)
+        self.taps = Taps(session.engine, self._history)
+        self.report: Report | None = None
+        self.health = Health()
+
+    def hung_for_s(self) -> float | None:
+        silence_s = time.monotonic() - self._ticked_s
+        return silence_s if silence_s > _HUNG_AFTER_S + self._config.settings.interval_s else None
+
+    def run(self, publisher: "Publisher | None") -> NoReturn:
+        for frame, report in self._session.steps():
+            if self.report is None:
+                gc.freeze()  # what start-up made is here to stay, and need not be looked through again
+            self._tick(frame, report)
+            if publisher:
+                publisher.settings = self._config.settings
+                publisher.offer(report)
+        while True:  # a plain copy or a recording has ended: go on serving its last report
+            self._ticked_s = time.monotonic()
+            self.taps.feed(None)
+            time.sleep(1)
+
+    def _tick(self, frame: Frame, report: Report) -> None:
+        self._reload()
+        for receipt in report.receipts:
+            self.metrics.count(receipt)
+        if self._live:
+            sampler, before = self._live.sampler, self.health
+            totals = sampler.reader.totals
+            sweeps = before.sweeps + 1, before.sweep_s + sampler.sweep_s
+            self.health = Health(*sweeps, totals.reads, totals.errors, self._config.error is None)
+        self.report, self._ticked_s = report, time.monotonic()
+        self._journal.write(report)
+        self._history.add(frame)
+        self.taps.feed(frame)
+
+    def _reload(self) -> None:
+        try:
+            if not self._config.reload():
+                return
+        except UserError as error:
+            self._log.error("configuration refused", error=str(error))
+            return
+        self._session.engine.reconfigure(self._config.settings)
+        if self._live:
+            self._live.settings = self._config.settings
+        self._log.info("configuration reloaded")

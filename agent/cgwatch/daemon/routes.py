@@ -1,0 +1,90 @@
+"""The agent's two ports: metrics and health for the cluster, and the API for whoever can reach its loopback."""
+
+import time
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+from prometheus_client.exposition import gzip_accepted
+
+from cgwatch.daemon.loop import Loop
+from cgwatch.daemon.taps import Tap
+from cgwatch.model.errors import UserError
+from cgwatch.model.frame import Focus
+from cgwatch.model.report import Report
+from cgwatch.model.text import format_duration, format_time
+from cgwatch.output.document import finding_entry, to_document
+from cgwatch.output.http import Request, Response, Route
+from cgwatch.sources.agent import START_HEADER
+from cgwatch.sources.live import MAX_CAPTURE_S
+
+_ReportRoute = Callable[[Loop, Report, Request], Response]
+
+
+def metrics_routes(loop: Loop) -> dict[str, Route]:
+    return {
+        "/metrics": partial(_once_ready, _metrics, loop),
+        "/healthz": partial(_health, loop),
+        "/readyz": partial(_once_ready, lambda loop, _, request: _health(loop, request), loop),
+    }
+
+
+def api_routes(loop: Loop) -> dict[str, Route]:
+    routes: dict[str, _ReportRoute] = {"report": _report, "closed": _closed, "frames": _frames, "history": _history}
+    return {f"/api/v1/{name}": partial(_once_ready, route, loop) for name, route in routes.items()}
+
+
+def _once_ready(route: _ReportRoute, loop: Loop, request: Request) -> Response:
+    return Response(b"no sample yet\n", 503) if loop.report is None else route(loop, loop.report, request)
+
+
+def _health(loop: Loop, _request: Request) -> Response:
+    """Not about the API server: restarting the agent would not bring that back."""
+    if hung_s := loop.hung_for_s():
+        return Response(f"no sample for {format_duration(hung_s)}\n".encode(), 503)
+    return Response(b"ok\n")
+
+
+def _metrics(loop: Loop, report: Report, request: Request) -> Response:
+    body, content_type = loop.metrics.render(report, loop.health, time.monotonic(), request.headers.get("accept", ""))
+    if gzip_accepted(request.headers.get("accept-encoding", "")):
+        return Response(zlib.compress(body, level=1, wbits=31), 200, content_type, {"Content-Encoding": "gzip"})
+    return Response(body, 200, content_type)
+
+
+def _report(_loop: Loop, report: Report, _request: Request) -> Response:
+    return _json(to_document(report))
+
+
+def _closed(_loop: Loop, report: Report, _request: Request) -> Response:
+    closed = [{"closed": format_time(each.wall_s), "finding": finding_entry(each.finding)} for each in report.closed]
+    return _json({"closed": closed})
+
+
+def _frames(loop: Loop, _report: Report, request: Request) -> Response:
+    try:
+        focus = msgspec.convert(request.query, Focus, strict=False) if request.query else None
+    except msgspec.ValidationError as error:
+        raise UserError(str(error)) from error
+    if focus and not 0 <= focus.capture_s <= MAX_CAPTURE_S:
+        raise UserError(f"capture_s must be from 0 to {MAX_CAPTURE_S:g}")
+    return _streamed(loop, Tap(focus), "application/jsonl", {})
+
+
+def _history(loop: Loop, report: Report, request: Request) -> Response:
+    try:
+        start_s = report.monotonic_s - float(request.query.get("since_s", "inf"))
+    except ValueError as error:
+        raise UserError("since_s must be a number of seconds") from error
+    return _streamed(loop, Tap(start_s=start_s), "application/gzip", {START_HEADER: str(start_s)})
+
+
+def _streamed(loop: Loop, tap: Tap, content_type: str, headers: dict[str, str]) -> Response:
+    if refusal := loop.taps.refusal(tap):
+        return Response(f"{refusal}; try again shortly\n".encode(), 429, headers={"Retry-After": "5"})
+    return Response(loop.taps.stream(tap), 200, content_type, headers)
+
+
+def _json(document: object) -> Response:
+    return Response(msgspec.json.encode(document) + b"\n", 200, "application/json")

@@ -1,0 +1,134 @@
+"""The agent's Prometheus metrics, from its last report."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, get_args, get_type_hints
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+
+from cgwatch import __version__
+from cgwatch.model.finding import SEVERITY_RANK, Finding
+from cgwatch.model.receipt import Receipt
+from cgwatch.model.report import Report
+from cgwatch.model.settings import MetricsLevel
+from cgwatch.model.text import printable
+from cgwatch.output.series import FULL, FULL_POD, STANDARD, SeriesText, subject_labels
+
+_FINDING_LABELS = ("reason", "resource", "namespace", "pod", "container")
+_LATENCY_BUCKETS_S = (1, 2, 5, 10, 30, 60, 300, 900, 3600)
+
+
+class Health(NamedTuple):
+    """How the agent itself is doing."""
+
+    sweeps: int = 0
+    sweep_s: float = 0.0
+    reads: int = 0
+    read_errors: int = 0
+    config_is_valid: bool = True
+
+
+class Metrics(Collector):
+    """`count` is for the loop's thread and `render` for the server's."""
+
+    def __init__(self, level: MetricsLevel) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._resizes = Counter("cgwatch_resizes", "Resizes seen, by outcome.", ["outcome"], registry=self._registry)
+        for outcome in get_args(get_type_hints(Receipt)["outcome"]):
+            self._resizes.labels(outcome)
+        self._latency = Histogram(
+            "cgwatch_resize_latency_seconds",
+            "Time from seeing a resize to seeing it in the kernel.",
+            buckets=_LATENCY_BUCKETS_S,
+            registry=self._registry,
+        )
+        families = {"findings": (), "standard": STANDARD, "full": FULL}[level]
+        self._containers = SeriesText("cgwatch_container_", families)
+        self._pods = SeriesText("cgwatch_pod_", FULL_POD) if level == "full" else None
+        self._scraped: tuple[Report, Health, float]
+
+    def count(self, receipt: Receipt) -> None:
+        self._resizes.labels(receipt.outcome).inc()
+        if receipt.outcome == "landed":
+            self._latency.observe(receipt.latency_s)
+
+    def render(self, report: Report, health: Health, now_s: float, accept: str = "") -> tuple[bytes, str]:
+        """The exposition, in the format that the Accept header asks for, and its content type."""
+        encode, content_type = choose_encoder(accept)
+        openmetrics = "openmetrics" in content_type
+        series = self._containers.render(report.containers, openmetrics)
+        if self._pods:
+            series += self._pods.render(report.pods, openmetrics)
+        self._scraped = (report, health, now_s)
+        return series.encode() + encode(self._registry), content_type
+
+    def collect(self) -> Iterator[Metric]:
+        report, health, now_s = self._scraped
+        yield from _finding_metrics(report)
+        yield _node_info(report)
+        yield from _health_metrics(report, health, now_s)
+
+
+def _finding_metrics(report: Report) -> Iterator[Metric]:
+    severity = GaugeMetricFamily(
+        "cgwatch_finding", "An open finding: 1 info, 2 warning, 3 critical.", labels=_FINDING_LABELS
+    )
+    info = GaugeMetricFamily(
+        "cgwatch_finding_info",
+        "An open finding's cause and workload.",
+        labels=(*_FINDING_LABELS, "cause", "workload", "workload_kind"),
+    )
+    worst: dict[tuple[str, ...], Finding] = {}
+    for finding in (each for each in report.findings if not each.muted):
+        worst.setdefault((finding.reason, finding.resource or "", *subject_labels(finding.subject).values()), finding)
+    for labels, finding in worst.items():
+        workload = finding.subject.workload
+        owner = (printable(workload.name), printable(workload.kind)) if workload else ("", "")
+        severity.add_metric(labels, SEVERITY_RANK[finding.severity])
+        info.add_metric((*labels, finding.cause or "", *owner), 1)
+    yield from (severity, info)
+
+
+def _node_info(report: Report) -> Metric:
+    labels = {
+        "version": __version__,
+        "cgroup_version": str(report.host.cgroup_version),
+        "kubelet_driver": report.kubelet_driver or "",
+        "runtime_driver": report.runtime_driver or "",
+    }
+    info = GaugeMetricFamily("cgwatch_node_info", "cgwatch's version, and the node's cgroups.", labels=list(labels))
+    info.add_metric(list(labels.values()), 1)
+    return info
+
+
+def _health_metrics(report: Report, health: Health, now_s: float) -> Iterator[Metric]:
+    yield GaugeMetricFamily("cgwatch_containers", "Running containers matched to a cgroup.", len(report.containers))
+    yield GaugeMetricFamily(
+        "cgwatch_sample_age_seconds", "Time since the last sweep.", max(0, now_s - report.monotonic_s)
+    )
+    yield SummaryMetricFamily(
+        "cgwatch_sweep_duration_seconds", "Time spent reading cgroups.", health.sweeps, health.sweep_s
+    )
+    yield CounterMetricFamily("cgwatch_reads", "Cgroup files read.", health.reads)
+    yield CounterMetricFamily(
+        "cgwatch_read_errors", "Cgroup files that were unreadable or malformed.", health.read_errors
+    )
+    yield GaugeMetricFamily(
+        "cgwatch_config_valid", "0 while the configuration file is refused.", health.config_is_valid
+    )
+    feed = report.pod_feed
+    if feed.state != "none":
+        yield GaugeMetricFamily("cgwatch_pod_data_stale", "1 while pods cannot be followed.", feed.state == "stale")
+    if feed.heard_s is not None:
+        age_s = max(0, now_s - feed.heard_s)
+        yield GaugeMetricFamily("cgwatch_pod_data_age_seconds", "Time since the pod watch last heard anything.", age_s)
+    success = GaugeMetricFamily("cgwatch_check_success", "0 while this check raises an error.", labels=["check"])
+    failed = {each.check for each in report.skipped if each.failed}
+    for check in dict.fromkeys((*report.checks, "meters")):
+        success.add_metric([check], check not in failed)
+    yield success
