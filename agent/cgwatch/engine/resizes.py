@@ -7,11 +7,14 @@ from cgwatch.checks.resize.layers import Comparison, compare
 from cgwatch.checks.resize.phase import age_s, phase_of
 from cgwatch.checks.resize.verdict import judge
 from cgwatch.checks.resize.words import describe_change
+from cgwatch.engine.mute import is_muted
+from cgwatch.model.expected import FIELDS, amount, is_limit
 from cgwatch.model.pod import Container, Pod, Resources
-from cgwatch.model.receipt import Attempt, Lapse, Outcome, Receipt, ResizeHistory, ValueLog
+from cgwatch.model.receipt import Attempt, Lapse, Outcome, Receipt, ResizeHistory, Run, ValueLog
 from cgwatch.model.view import NodeView, PodView
 
 _LAPSES_KEPT = 5
+_SUPERSEDED = "A newer resize took its place."
 
 
 def advance_resizes(view: PodView, node: NodeView) -> tuple[list[Receipt], bool]:
@@ -24,7 +27,7 @@ def advance_resizes(view: PodView, node: NodeView) -> tuple[list[Receipt], bool]
         return [], False
     if pod.deleting:
         return end_resizes(view, node), False
-    receipts = note_pod(view, pod, node)
+    receipts = _note_pod(view, pod, node)
     attempt = history.attempt
     if pod.finished:
         history.unfinished = None
@@ -49,16 +52,18 @@ def advance_resizes(view: PodView, node: NodeView) -> tuple[list[Receipt], bool]
     return receipts, history.unfinished is not None
 
 
-def note_pod(view: PodView, pod: Pod, node: NodeView) -> list[Receipt]:
-    """Take in one version of the pod. A frame may hold several, and each change of resources is a resize."""
+def _note_pod(view: PodView, pod: Pod, node: NodeView) -> list[Receipt]:
+    """A resize is a change of resources between two versions of the pod, so the first version never is one."""
     history = view.resizes
     before = history.pod
     if pod is before or pod.deleting:
         return []
     history.pod = pod
+    if before is None:
+        history.first_generation = pod.generation
     receipts = []
     if before is not None and before.uid == pod.uid and (change := describe_change(before, pod)):
-        receipts = _close(view, node, "superseded", "A newer resize came first.")
+        receipts = _close(view, node, "superseded", _SUPERSEDED) + _overtaken(view, node, before, pod)
         history.attempt = Attempt(pod.generation, node.now_s, change)
         history.unfinished = "The kubelet had not seen the change yet."
         history.phase_since_wall_s = None
@@ -67,8 +72,8 @@ def note_pod(view: PodView, pod: Pod, node: NodeView) -> list[Receipt]:
     phase = phase_of(pod)
     if phase != history.phase or history.phase_since_wall_s is None:
         history.phase, history.phase_since_wall_s = phase, node.wall_s
-    history.first_resources = {
-        each.id: history.first_resources.get(each.id) or _in_force(pod, each)
+    history.runs = {
+        each.id: _run(history.runs.get(each.id), _in_force(pod, each), node.now_s)
         for each in pod.containers
         if each.id and each.state == "running"
     }
@@ -92,7 +97,7 @@ def end_resizes(view: PodView, node: NodeView) -> list[Receipt]:
     if attempt is not None:
         attempt.outcome = "deleted"
     latency_s = node.now_s - attempt.seen_s if attempt else age_s(view, node, pod.resize[0] if pod.resize else None)
-    return [Receipt(view.subject, pod.generation, "deleted", latency_s, message)]
+    return [_receipt(view, node, pod.generation, "deleted", latency_s, message)]
 
 
 def _close(view: PodView, node: NodeView, outcome: Outcome, why: str) -> list[Receipt]:
@@ -100,7 +105,31 @@ def _close(view: PodView, node: NodeView, outcome: Outcome, why: str) -> list[Re
     if attempt is None or attempt.outcome is not None:
         return []
     attempt.outcome = outcome
-    return [Receipt(view.subject, attempt.generation, outcome, node.now_s - attempt.seen_s, f"{attempt.change}. {why}")]
+    return [_receipt(view, node, attempt.generation, outcome, node.now_s - attempt.seen_s, f"{attempt.change}. {why}")]
+
+
+def _receipt(
+    view: PodView, node: NodeView, generation: int | None, outcome: Outcome, latency_s: float, message: str
+) -> Receipt:
+    muted = is_muted("ResizeNotLanded", view.pod, node.settings.mute)
+    return Receipt(view.subject, generation, outcome, latency_s, message, muted)
+
+
+def _overtaken(view: PodView, node: NodeView, before: Pod, pod: Pod) -> list[Receipt]:
+    """Patches that came and went between two frames show only as a gap in the generations."""
+    if not before.generation or not pod.generation:
+        return []
+    if [each.image for each in before.containers] != [each.image for each in pod.containers]:
+        return []  # that took a generation too
+    skipped = range(before.generation + 1, pod.generation)
+    return [_receipt(view, node, generation, "superseded", 0.0, _SUPERSEDED) for generation in skipped]
+
+
+def _run(run: Run | None, resources: Resources, now_s: float) -> Run:
+    if run is None:
+        return Run(resources, resources)
+    changed = any(amount(run.latest, field) != amount(resources, field) for field in FIELDS if is_limit(field))
+    return Run(run.first, resources, now_s) if changed else run
 
 
 def _in_force(pod: Pod, container: Container) -> Resources:

@@ -19,6 +19,7 @@ class Receipt(Struct, frozen=True):
     outcome: Outcome  # deleted: the pod went in mid-resize
     latency_s: float
     message: str
+    muted: bool = False  # ResizeNotLanded is muted for this pod
 
 
 @dataclass(slots=True)
@@ -51,18 +52,33 @@ class ValueLog:
     lapses: tuple[Lapse, ...] = ()  # the latest few
 
 
+class Run(NamedTuple):
+    """The resources in force during one run of a container."""
+
+    first: Resources
+    latest: Resources
+    changed_s: float | None = None
+
+
 @dataclass(slots=True)
 class ResizeHistory:
     """What the engine remembers of one pod's resizes."""
 
     pod: Pod | None = None  # as last seen
+    first_generation: int | None = None
     attempt: Attempt | None = None  # the latest
     phase: str = "settled"
     phase_since_wall_s: float | None = None  # for `status.resize`, which carries no time
     unfinished: str | None = None  # why a deletion now would come in mid-resize
     values: dict[tuple[int, Field], ValueLog] = field(default_factory=dict)  # by cgroup id
-    first_resources: dict[str, Resources] = field(default_factory=dict)  # by container id
+    runs: dict[str, Run] = field(default_factory=dict)  # by container id
 
     def started_with(self, container: Container) -> Resources | None:
         """What this run of the container had when we first saw it; the pod's limit where it has none of its own."""
-        return self.first_resources.get(container.id or "")
+        run = self.runs.get(container.id or "")
+        return run.first if run else None
+
+    def changed_s(self, container: Container) -> float | None:
+        """When we last saw the limits of this run change."""
+        run = self.runs.get(container.id or "")
+        return run.changed_s if run else None

@@ -24,9 +24,10 @@ class Blocker:
 def find_blockers(comparisons: list[Comparison], node: NodeView) -> Iterator[Blocker]:
     """Among the limits that the kernel has yet to lower. Memory first, as the kubelet goes."""
     restarting = [each.container for each in comparisons if _restarts(each)]
+    causes = set()
     for comparison in sorted(comparisons, key=lambda each: each.field != "memory-limit"):
         reading, limit = comparison.reading, comparison.spec
-        if reading is None or not isinstance(limit, int) or comparison.state != "pending" or reading.is_below(limit):
+        if reading is None or not isinstance(limit, int) or not _is_unwritten(comparison) or reading.is_below(limit):
             continue
         container = comparison.container
         if container is not None and container in restarting:
@@ -38,8 +39,18 @@ def find_blockers(comparisons: list[Comparison], node: NodeView) -> Iterator[Blo
             blocker = _usage(comparison, track, limit, sum(each.sample.memory_current_bytes or 0 for each in freed))
         elif comparison.field == "cpu-limit":
             blocker = _burst(comparison, track, limit, node)
-        if blocker is not None:
+        # Containers come first, and the pod's usage includes theirs: it would only say the same again.
+        if blocker is not None and (container is not None or blocker.cause not in causes):
+            causes.add(blocker.cause)
             yield blocker
+
+
+def _is_unwritten(comparison: Comparison) -> bool:
+    """The old quota may pass for the new one rounded up, while the write of the exact one fails."""
+    only_rounded = (
+        comparison.field == "cpu-limit" and comparison.state == "matches" and comparison.granted != comparison.spec
+    )
+    return comparison.state == "pending" or only_rounded
 
 
 def _restarts(comparison: Comparison) -> bool:

@@ -1,6 +1,5 @@
 """ResizeDeferred, ResizeInfeasible, ResizeBlocked and ResizeStuck: the kubelet has not finished, and why."""
 
-import json
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -12,11 +11,11 @@ from cgwatch.checks.resize.drift import STALE
 from cgwatch.checks.resize.layers import Comparison, compare
 from cgwatch.checks.resize.phase import age_s, condition_of, is_refused, phase_of, since_wall_s
 from cgwatch.checks.resize.room import REQUESTS, Room, room_for, room_in_message
-from cgwatch.checks.resize.words import name_of, quantity, quoted, recreate, show_amount, subject_of
-from cgwatch.model.expected import is_limit, resource_of
+from cgwatch.checks.resize.words import name_of, quoted, recreate, resize_command, say_amount, show_amount, subject_of
+from cgwatch.model.expected import resource_of
 from cgwatch.model.finding import Finding, Fix, Reason, Subject, Undecided
 from cgwatch.model.pod import Pod, ResizeCondition
-from cgwatch.model.text import format_duration, format_time, shell
+from cgwatch.model.text import format_duration, format_time
 from cgwatch.model.view import NodeView, PodView
 
 REASONS: tuple[Reason, ...] = ("ResizeDeferred", "ResizeInfeasible", "ResizeBlocked", "ResizeStuck")
@@ -82,7 +81,7 @@ def _refusal(view: PodView, pod: Pod, node: NodeView, comparisons: list[Comparis
     deferred, waited_s = condition.state == "deferred", age_s(view, node, condition)
     if deferred:
         message = f"The resize has waited {format_duration(waited_s)} for room{_shortfall(room, condition)}"
-        freed = f"Free {show_amount(room.field, room.lacking)} of requests" if room else "Make room"
+        freed = f"Free {say_amount(room.field, room.lacking)} of requests" if room else "Make room"
         fix = Fix(f"{freed} on this node, and the kubelet goes on by itself. Or take the resize back.")
     else:
         message = f"The kubelet refuses the resize and will not retry{_excess(room, condition)}"
@@ -115,7 +114,7 @@ def _shortfall(room: Room | None, condition: ResizeCondition) -> str:
     if room is None:
         return _kubelet_says(condition)
     requested, used, allocatable, lacking = (
-        show_amount(room.field, figure) for figure in (room.requested, room.used, room.allocatable, room.lacking)
+        say_amount(room.field, figure) for figure in (room.requested, room.used, room.allocatable, room.lacking)
     )
     return (
         f": the node lacks {lacking} for a {name_of(room.field)} of {requested},"
@@ -126,7 +125,7 @@ def _shortfall(room: Room | None, condition: ResizeCondition) -> str:
 def _excess(room: Room | None, condition: ResizeCondition) -> str:
     if room is None:
         return _kubelet_says(condition)
-    requested, allocatable = show_amount(room.field, room.requested), show_amount(room.field, room.allocatable)
+    requested, allocatable = say_amount(room.field, room.requested), say_amount(room.field, room.allocatable)
     return f": the pod's {name_of(room.field)} would be {requested}, and the whole node has {allocatable}."
 
 
@@ -136,20 +135,12 @@ def _kubelet_says(condition: ResizeCondition | None) -> str:
 
 def _take_back(pod: Pod, changes: list[Comparison]) -> str | None:
     """A patch that puts the spec back to what is in force."""
-    by_container: dict[tuple[str, str], dict[str, dict[str, str]]] = {}
-    for change in changes:
-        spec = change.container.spec if change.container else None
-        if spec is None or pod.spec is not None or not isinstance(change.granted, int):
-            return None
-        resources = by_container.setdefault(("containers" if spec.role == "app" else "initContainers", spec.name), {})
-        amounts = resources.setdefault("limits" if is_limit(change.field) else "requests", {})
-        amounts[resource_of(change.field)] = quantity(change.field, change.granted)
-    patch: dict[str, list[object]] = {}
-    for (kind, name), resources in by_container.items():
-        patch.setdefault(kind, []).append({"name": name, "resources": resources})
-    body = json.dumps({"spec": patch}, separators=(",", ":"))
-    words = ("kubectl", "-n", pod.namespace, "patch", "pod", pod.name, "--subresource=resize", "-p", body)
-    return shell(*words) if patch else None
+    values = [
+        (each.container.spec, each.field, each.granted)
+        for each in changes
+        if each.container and isinstance(each.granted, int)
+    ]
+    return resize_command(pod, values) if values and len(values) == len(changes) and pod.spec is None else None
 
 
 def _under_way(view: PodView, pod: Pod, node: NodeView, comparisons: list[Comparison]) -> Iterator[Claim]:
@@ -157,12 +148,6 @@ def _under_way(view: PodView, pod: Pod, node: NodeView, comparisons: list[Compar
     failing = condition is not None and condition.state == "error"
     # With a newer resize refused, the spec no longer shows what the kubelet is trying to apply.
     blockers = [] if is_refused(pod) else list(find_blockers(comparisons, node))
-    # The pod's usage includes its containers', so a container's blocker says the same thing better.
-    blockers = [
-        each
-        for each in blockers
-        if each.container or not any(other.container and other.cause == each.cause for other in blockers)
-    ]
     for blocker in blockers:
         finding = Finding(
             reason="ResizeBlocked",

@@ -1,10 +1,13 @@
 """Pieces that the messages about resizes share."""
 
-from cgwatch.model.expected import FIELDS, Field, amount, resource_of
+import json
+from collections.abc import Iterable
+
+from cgwatch.model.expected import FIELDS, Field, amount, is_limit, resource_of
 from cgwatch.model.finding import Fix, Subject
-from cgwatch.model.pod import Pod, Resources
+from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.sample import UNLIMITED, Limit
-from cgwatch.model.text import format_bytes, format_cores, printable, shell
+from cgwatch.model.text import counted, format_bytes, format_cores, printable, shell
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
 _QUOTE_LENGTH = 400
@@ -20,6 +23,12 @@ def show_amount(field: Field, value: Limit) -> str:
     if value == UNLIMITED:
         return "none"
     return format_cores(value / 1000) if resource_of(field) == "cpu" else format_bytes(value)
+
+
+def say_amount(field: Field, value: int) -> str:
+    """For a sentence in which a bare number of CPUs would have no unit."""
+    shown = show_amount(field, value)
+    return counted(int(shown), "CPU") if resource_of(field) == "cpu" and shown.isdecimal() else shown
 
 
 def quantity(field: Field, value: int) -> str:
@@ -64,6 +73,20 @@ def subject_of(view: PodView, container: ContainerView | None) -> Subject:
 def path_on_node(track: Track, file: str, node: NodeView) -> str:
     controller = "/" + file.partition(".")[0] if node.host.cgroup_version == 1 else ""
     return f"/sys/fs/cgroup{controller}/{track.cgroup.path.lstrip('/')}/{file}"
+
+
+def resize_command(pod: Pod, values: Iterable[tuple[Container | None, Field, int]]) -> str:
+    """The patch that sets these values; those of no container are the pod's own."""
+    levels: dict[Container | None, dict[str, dict[str, str]]] = {}
+    for container, field, value in values:
+        amounts = levels.setdefault(container, {}).setdefault("limits" if is_limit(field) else "requests", {})
+        amounts[resource_of(field)] = quantity(field, value)
+    spec: dict[str, object] = {"resources": levels[None]} if None in levels else {}
+    for key, roles in (("containers", ("app",)), ("initContainers", ("sidecar", "init"))):
+        if entries := [{"name": c.name, "resources": r} for c, r in levels.items() if c and c.role in roles]:
+            spec[key] = entries
+    patch = json.dumps({"spec": spec}, separators=(",", ":"))
+    return shell("kubectl", "-n", pod.namespace, "patch", "pod", pod.name, "--subresource=resize", "-p", patch)
 
 
 def recreate(pod: Pod) -> Fix:
