@@ -32,7 +32,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     role: Role | None = None
     busy_thread_kinds: dict[ThreadKind, int] = {}  # by their names; unnamed threads are "other"
     heap_cap_bytes: int | None = None  # as a JVM itself reports it
-    privileged: bool = False  # whether its environment was readable, so that a setting which is absent is unset
+    privileged: bool = False  # whether all its flags and variables were read, so that one which is absent is unset
 
 
 class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):
@@ -44,13 +44,6 @@ class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):
     privileged: bool = False  # whether exe, maps and environ were readable
     truncated: bool = False  # there were more cgroups, processes or threads than are looked at
     process_count: int = 0  # those that were left out too
-
-
-class BlindScan(Struct, frozen=True, omit_defaults=True):
-    """The JVMs and Node processes of a machine that would not see their limits on cgroup v2."""
-
-    processes: tuple[Process, ...] = ()
-    unknown_count: int = 0  # those whose version could not be told
 
 
 def least_busy_cores(cores: Sequence[float]) -> float:

@@ -240,7 +240,7 @@ def _scaled(size: str) -> int:
 
 
 _JVM_SMALL_HEAP_BYTES = 96 * MIB * 13 // 10
-_JVM_COMPRESSED_HEAP_BYTES = 30 << 30
+JVM_COMPRESSED_HEAP_BYTES = 30 << 30
 _JVM_OTHER_RULES = frozenset(
     {"-Xmx", "-Xmn", "-XX:MaxRAM", "-XX:MaxRAMFraction", "-XX:ErgoHeapSizeLimit", "-XX:AggressiveHeap", "OpenJ9"}
 )
@@ -265,7 +265,7 @@ def _jvm_heap(process: Process, limit_bytes: float) -> int | None:
     percent = sizing.get("-XX:MaxRAMPercentage")
     if not _JVM_OTHER_RULES.isdisjoint(sizing) or sizing.get("-XX:UseContainerSupport") == "0":
         return None
-    if percent is None and (not process.privileged or limit_bytes / 4 > _JVM_COMPRESSED_HEAP_BYTES):
+    if percent is None and (not process.privileged or limit_bytes / 4 > JVM_COMPRESSED_HEAP_BYTES):
         return None
     size_bytes = limit_bytes * float(sizing.get("-XX:MinRAMPercentage", 50)) / 100
     if size_bytes >= _JVM_SMALL_HEAP_BYTES:

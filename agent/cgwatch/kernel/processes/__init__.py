@@ -6,18 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cgwatch.kernel.layout import Layout
-from cgwatch.kernel.processes import procfs
 from cgwatch.kernel.processes.describe import describe_all
-from cgwatch.kernel.processes.evidence import gather
 from cgwatch.kernel.processes.members import Members, find_members
-from cgwatch.kernel.processes.recognize import recognize
 from cgwatch.kernel.processes.usage import Reading, Usage, read_processes, read_threads, usage_between
-from cgwatch.model.process import BlindScan, Inspection, Process
-from cgwatch.model.runtimes import sees_v2_limits
+from cgwatch.model.process import Inspection
 
 SPAN_S = 1.0
 MAX_DESCRIBED = 256
-_MAX_SCANNED = 32768
 
 
 class _Look(NamedTuple):
@@ -37,24 +32,6 @@ def inspect_cgroups(layout: Layout, directories: Mapping[int, Path], span_s: flo
             time.sleep(span_s)
     after = {cgroup_id: _look(proc, path, before.get(cgroup_id)) for cgroup_id, path in directories.items()}
     return [_inspection(proc, cgroup_id, before.get(cgroup_id), look) for cgroup_id, look in after.items()]
-
-
-def list_blind_to_v2(layout: Layout) -> BlindScan:
-    """Looks through every process of the machine."""
-    blind: list[Process] = []
-    unknown_count = 0
-    for pid in procfs.list_numbered(layout.proc, _MAX_SCANNED):
-        evidence = gather(layout.proc / str(pid))
-        if evidence is None or recognize(evidence).runtime not in ("jvm", "node"):
-            continue
-        for process in describe_all(
-            layout.proc, ((each, None) for each in read_processes(layout.proc, [pid]).values())
-        ):
-            sees = sees_v2_limits(process)
-            unknown_count += sees is None
-            if sees is False and len(blind) < MAX_DESCRIBED:
-                blind.append(process)
-    return BlindScan(tuple(blind), unknown_count)
 
 
 def _look(proc: Path, directory: Path, earlier: _Look | None = None) -> _Look:

@@ -35,7 +35,7 @@ def _describe(directory: Path, reading: Reading, installations: Installations) -
     if evidence is None:
         return None
     identity = recognize(evidence)
-    installed = installations.look(identity.runtime, evidence, Inside(directory))
+    installed = installations.look(identity, evidence, Inside(directory))
     given = read_sizing(installed.runtime, identity.server, evidence.arguments, evidence.environment)
     process = Process(
         pid=reading.pid,
@@ -45,14 +45,14 @@ def _describe(directory: Path, reading: Reading, installations: Installations) -
         runtime=installed.runtime,
         version=installed.version or identity.version,
         server=identity.server,
-        free_threaded=identity.free_threaded,
+        free_threaded=installed.free_threaded if identity.free_threaded is None else identity.free_threaded,
         pools=native_pools(evidence),
         # A JVM's own list has the flags from files too. A Go program's has defaults, which the environment overrides.
         sizing=given | installed.sizing if installed.runtime == "jvm" else installed.sizing | given,
         parent_pid=reading.parent_pid,
         role=identity.role,
         heap_cap_bytes=installed.heap_cap_bytes,
-        privileged=evidence.mapped_files is not None and evidence.whole_environment,
+        privileged=evidence.whole_environment and (installed.all_flags or not identity.hides_flags),
     )
     helper = any("multiprocessing.resource_tracker" in word for word in evidence.arguments[:8])
     return process, 0 if helper else hash(tuple(evidence.arguments))

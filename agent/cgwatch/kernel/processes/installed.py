@@ -9,11 +9,13 @@ from typing import TypeVar, cast
 from cgwatch.kernel.processes import elf, perfdata, sizing
 from cgwatch.kernel.processes.evidence import Evidence
 from cgwatch.kernel.processes.inside import Inside
-from cgwatch.kernel.processes.recognize import java_version
+from cgwatch.kernel.processes.recognize import Identity, java_version
 from cgwatch.model.process import Runtime
 
 _NODE_RELEASE = re.compile(rb"/node-v([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3})[-.]")
 _NGINX_RELEASE = re.compile(rb"nginx/([0-9]{1,2}\.[0-9]{1,3}\.[0-9]{1,3})[^0-9]")
+_JVM_RELEASE = re.compile(rb" JRE \(([0-9][0-9._]{0,16})[-+)]")
+_PYTHON_TAG = re.compile(rb"\.cpython-3([0-9]{1,2}[dmt]{0,2})-")
 _MAX_SEARCHES = 4
 
 _Found = TypeVar("_Found")
@@ -25,6 +27,8 @@ class Installed:
     version: str | None = None
     heap_cap_bytes: int | None = None
     sizing: dict[str, str] = field(default_factory=dict)
+    all_flags: bool = False
+    free_threaded: bool | None = None
 
 
 class Installations:
@@ -34,11 +38,14 @@ class Installations:
         self._known: dict[tuple[int, int, object], object] = {}
         self._searches_left = _MAX_SEARCHES
 
-    def look(self, runtime: Runtime | None, evidence: Evidence, inside: Inside) -> Installed:
+    def look(self, identity: Identity, evidence: Evidence, inside: Inside) -> Installed:
+        runtime = identity.runtime
         if evidence.executable is None:
             return Installed(runtime)
         if runtime == "jvm":
-            return _jvm(evidence, inside)
+            return self._jvm(evidence, inside)
+        if runtime == "python" and identity.free_threaded is None:
+            return self._python(inside, evidence.executable)
         if runtime == "node":
             return Installed(runtime, self._node_version(evidence, inside, evidence.executable))
         if runtime == "nginx":
@@ -77,21 +84,26 @@ class Installations:
                 return None
             return cast("_Found | None", self._known[key])
 
+    def _jvm(self, evidence: Evidence, inside: Inside) -> Installed:
+        mapped = evidence.mapped_files or []
+        found = Installed("jvm")
+        # Its own counters are the one such file that it maps; a tool such as jstat maps those of others too.
+        files = [path for path in mapped if re.fullmatch(r"/tmp/hsperfdata_[^/]+/[0-9]+", path)]
+        if len(files) == 1 and (data := perfdata.parse_perfdata(inside.read(files[0], perfdata.MAX_BYTES) or b"")):
+            found.version = java_version(data.version or "")
+            found.heap_cap_bytes = data.heap_cap_bytes
+            found.sizing = sizing.jvm_flags(data.arguments or ())
+            found.all_flags = data.arguments is not None
+        if any("/libj9vm" in path for path in mapped):
+            found.sizing["OpenJ9"] = "1"
+        library = next((path for path in mapped if path.endswith("/libjvm.so")), None)
+        if found.version is None and library:
+            found.version = java_version(self._search(inside, library, _JVM_RELEASE) or "")
+        return found
 
-def _jvm(evidence: Evidence, inside: Inside) -> Installed:
-    mapped = evidence.mapped_files or []
-    found = Installed("jvm")
-    # Its own counters are the one such file that it maps; a tool such as jstat maps those of others too.
-    counters = [path for path in mapped if re.fullmatch(r"/tmp/hsperfdata_[^/]+/[0-9]+", path)]
-    if len(counters) == 1 and (data := perfdata.parse_perfdata(inside.read(counters[0], perfdata.MAX_BYTES) or b"")):
-        found.version = java_version(data.version or "")
-        found.heap_cap_bytes = data.heap_cap_bytes
-        found.sizing = sizing.jvm_flags(data.arguments or ())
-    if any("/libj9vm" in path for path in mapped):
-        found.sizing["OpenJ9"] = "1"
-    library = next((path for path in mapped if path.endswith("/libjvm.so")), None)
-    if found.version is None and library:
-        home = re.sub(r"(/jre)?/lib/([^/]+/){1,2}libjvm\.so$", "", library)
-        release = re.search(rb'^JAVA_VERSION="([^"]{1,40})"', inside.read(f"{home}/release", 8192) or b"", re.MULTILINE)
-        found.version = java_version(release[1].decode("ascii", "replace")) if release else None
-    return found
+    def _python(self, inside: Inside, executable: str) -> Installed:
+        """The suffix that it expects of extension modules tells its version and build."""
+        tag = self._search(inside, executable, _PYTHON_TAG)
+        if tag is None:
+            return Installed("python")
+        return Installed("python", f"3.{tag.rstrip('dmt')}", free_threaded="t" in tag)

@@ -10,7 +10,8 @@ from cgwatch.model.process import Role, Runtime, ThreadKind
 
 _DOTTED = r"([0-9]{1,3}(?:\.[0-9]{1,4}){0,2})"
 _PYTHON = re.compile(r"python(?:[23](?:\.[0-9]{1,2})?)?[dmt]{0,2}")
-_PYTHON_VERSION = re.compile(r"(?:^|/)(?:lib)?python([23])\.([0-9]{1,2})([dmt]{0,2})(?:\.so[.0-9]*)?$")
+_PYTHON_VERSION = re.compile(r"^python([23])\.([0-9]{1,2})([dmt]{0,2})$")
+_PYTHON_LIBRARY = re.compile(r"/libpython([23])\.([0-9]{1,2})([dmt]{0,2})\.so[.0-9]*$")
 _PYTHON_EXTENSION = re.compile(r"\.cpython-(3)([0-9]{1,2})([dmt]{0,2})-")
 _SERVER_TITLE = re.compile(r"\[?(gunicorn|celery|uwsgi)d?[: ]", re.IGNORECASE)
 _JAVA_VERSION = re.compile(r"(?:1\.(?=[5-8]))?([0-9]{1,2})(?:u([0-9]{1,3})|\.([0-9])(?:[._]([0-9]{1,3}))?)?(?![0-9])")
@@ -35,6 +36,7 @@ class Identity:
     server: str | None = None
     role: Role | None = None
     free_threaded: bool | None = None
+    hides_flags: bool = False  # some may be in a file, or were written over by a title
 
 
 def recognize(evidence: Evidence) -> Identity:
@@ -73,7 +75,7 @@ def _nginx(evidence: Evidence) -> Identity | None:
     if not title.startswith("nginx: ") and "nginx" not in evidence.programs:
         return None
     role: Role | None = None
-    if title.startswith(("nginx: master", "nginx: worker")):
+    if title.startswith("nginx: master") or title.strip() == "nginx: worker process":  # not one that is shutting down
         role = "master" if title.startswith("nginx: master") else "worker"
     return Identity("nginx", server="nginx", role=role)
 
@@ -88,8 +90,10 @@ def _jvm(evidence: Evidence) -> Identity | None:
     # A directory such as java-17-openjdk or jdk1.8.0_292 is all that the default privilege shows.
     paths = [evidence.executable or "", *evidence.arguments[:1]]
     named = _search(r".*(?:jdk|jre|java|temurin|corretto)-?([0-9][0-9._u]*)[^/]*/(?:jre/)?bin/java$", paths)
-    version = java_version(named[1]) if named else None
-    return Identity("jvm", version)
+    words = [*evidence.arguments, *(value for key, value in evidence.environment.items() if key.endswith("_OPTIONS"))]
+    in_file = _search(r"(^| )(@|-XX:(Flags|VMOptionsFile)=)", words)
+    embedded = "java" not in evidence.programs
+    return Identity("jvm", java_version(named[1]) if named else None, hides_flags=embedded or in_file is not None)
 
 
 def _dotnet(evidence: Evidence) -> Identity | None:
@@ -109,13 +113,13 @@ def _node(evidence: Evidence) -> Identity | None:
     if names.isdisjoint(("node", "nodejs", "node-MainThread", "V8Worker", "node-V8Worker")):
         return None
     version = _search(rf"node[^/]*[/-]v{_DOTTED}[^/]*/bin/node$", [evidence.executable or "", *evidence.arguments[:1]])
-    return Identity("node", version[1] if version else None)
+    titled = evidence.programs[1] not in ("node", "nodejs")
+    return Identity("node", version[1] if version else None, hides_flags=titled)
 
 
 def _python(evidence: Evidence) -> Identity | None:
     title = _SERVER_TITLE.match(" ".join(evidence.arguments[:2]))
-    files = [evidence.executable or "", *(evidence.mapped_files or ())]
-    proof = _search(_PYTHON_EXTENSION, files) or _search(_PYTHON_VERSION, files)
+    proof = _search(_PYTHON_EXTENSION, evidence.mapped_files) or _search(_PYTHON_LIBRARY, evidence.mapped_files)
     named = any(_PYTHON.fullmatch(program) for program in evidence.programs)
     # uWSGI also serves other languages.
     if not (proof or named or (title and title[1].lower() != "uwsgi")):
@@ -123,7 +127,7 @@ def _python(evidence: Evidence) -> Identity | None:
     identity = Identity("python", server=title[1].lower() if title else _python_server(evidence.arguments))
     if match := proof or _search(_PYTHON_VERSION, evidence.programs):
         identity.version = f"{match[1]}.{match[2]}"
-        # `python3.13` may be a link to `python3.13t`.
+        # `python3.13` may be another name for `python3.13t`.
         if proof or "t" in match[3] or (int(match[1]), int(match[2])) < (3, 13):
             identity.free_threaded = "t" in match[3]
     if "--multiprocessing-fork" in evidence.arguments:
