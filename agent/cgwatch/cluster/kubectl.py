@@ -36,11 +36,13 @@ class Kubectl:
         program = shutil.which("kubectl")
         if program is None:
             raise KubectlError("this command needs kubectl, which is not on the PATH")
-        given = {"kubeconfig": self.kubeconfig, "context": self.context, "namespace": self.namespace}
+        return [program, *self.cluster_flags(), *([f"--namespace={self.namespace}"] if self.namespace else []), *args]
+
+    def cluster_flags(self) -> list[str]:
+        """Those that choose the cluster. A command that we print needs them too, or it would act on another."""
         # --kubeconfig takes one file, where the variable takes a list.
-        if self.kubeconfig == os.environ.get("KUBECONFIG"):
-            del given["kubeconfig"]
-        return [program, *(f"--{flag}={value}" for flag, value in given.items() if value), *args]
+        kubeconfig = None if self.kubeconfig == os.environ.get("KUBECONFIG") else self.kubeconfig
+        return [f"--{flag}={value}" for flag, value in (("kubeconfig", kubeconfig), ("context", self.context)) if value]
 
     def run(self, *args: str, stdin: str | None = None, timeout_s: float = TIMEOUT_S) -> str:
         """Its standard output."""
