@@ -63,3 +63,9 @@ def _requirement(term: re.Match[str]) -> Requirement:
         values = tuple(value.strip() for value in term["values"].split(","))
         return Requirement(term["key"], "In" if term["set"] == "in" else "NotIn", values)
     return Requirement(term["key"], "Exists")
+
+
+def format_selector(requirements: Iterable[Requirement]) -> str:
+    """The form that the API's `labelSelector` takes."""
+    forms = {"In": "{0} in ({1})", "NotIn": "{0} notin ({1})", "Exists": "{0}", "DoesNotExist": "!{0}"}
+    return ",".join(forms[each.operator].format(each.key, ",".join(each.values)) for each in requirements)

@@ -1,0 +1,62 @@
+"""Sends notices to the log, and to the cluster as Events. No taint ever waits for an Event."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from cgwatch.cluster.client import Api, ApiError
+from cgwatch.cluster.events import MAX_WAITING, EventWriter
+from cgwatch.cluster.notes import Note, Target, node_target
+from cgwatch.controller.notices import Notice
+from cgwatch.controller.store import LEDGER_NAME
+from cgwatch.output.log import Logger
+
+_COMPONENT = "cgwatch-controller"
+_NODE_EVENTS_AT_ONCE = 100  # when a fault strikes a whole fleet, the log and the metrics have the rest
+_FLUSH_S = 1.0
+_RETRY_S = 10.0
+
+
+class Announcer:
+    def __init__(self, api: Api, namespace: str, log: Logger) -> None:
+        self._log = log
+        self._whole = Target("ConfigMap", LEDGER_NAME, namespace)
+        self._notes: queue.Queue[Note] = queue.Queue(MAX_WAITING)
+        self._writer = EventWriter(api, _COMPONENT)
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="events", daemon=True)
+        self._thread.start()
+
+    def say(self, notices: Iterable[Notice], as_events: bool = True) -> None:
+        of_nodes = 0
+        for notice in notices:
+            write = self._log.warning if notice.is_warning else self._log.info
+            write(notice.reason, node=notice.node and notice.node.name, message=notice.message)
+            of_nodes += notice.node is not None
+            if as_events and notice.is_event and (notice.node is None or of_nodes <= _NODE_EVENTS_AT_ONCE):
+                with suppress(queue.Full):
+                    self._notes.put_nowait(self._note(notice))
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join(timeout=2)
+
+    def _note(self, notice: Notice) -> Note:
+        target = node_target(notice.node.name) if notice.node else self._whole
+        return Note(target, "Warning" if notice.is_warning else "Normal", notice.reason, notice.message, notice.message)
+
+    def _run(self) -> None:
+        wait_s, is_last = _FLUSH_S, False
+        while not is_last:
+            is_last = self._closed.wait(wait_s)
+            while not self._notes.empty():
+                self._writer.add(self._notes.get())
+            try:
+                self._writer.flush(time.monotonic(), time.time())
+                wait_s = _FLUSH_S
+            except ApiError as error:
+                if wait_s == _FLUSH_S:
+                    self._log.warning("cannot write Events", error=str(error))
+                wait_s = _RETRY_S

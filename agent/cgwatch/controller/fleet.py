@@ -1,0 +1,90 @@
+"""The cluster as last seen, with each rule's reading of each node. Only the nodes that changed are read again."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgwatch.controller.objects import DaemonPod, DaemonSet, Node
+from cgwatch.controller.rules import Now, Reading, Rule, read_condition, read_daemon_set, rules_of
+from cgwatch.model.settings.controller import ControllerSettings
+
+PodKey = tuple[str, str]  # node, name
+
+
+class News(Struct, frozen=True):
+    """What changed. None is a node or pod that is gone, or a DaemonSet of which nothing is known."""
+
+    nodes: Mapping[str, Node | None] = {}
+    daemon_sets: Mapping[str, DaemonSet | None] = {}
+    pods: Mapping[str, Mapping[PodKey, DaemonPod | None]] = {}  # by DaemonSet
+
+
+class Member(Struct, frozen=True, gc=False):
+    node: Node
+    readings: dict[Rule, Reading]
+    suspect: bool  # some reading is faulty
+
+
+class Fleet:
+    def __init__(self, settings: ControllerSettings, namespace: str) -> None:
+        self.members: dict[str, Member] = {}
+        self.daemon_sets: dict[str, DaemonSet | None] = {}
+        self._pods: dict[tuple[str, str], dict[str, DaemonPod]] = {}  # by DaemonSet and node
+        self._namespace = namespace
+        self._adopt(settings)
+
+    def configure(self, settings: ControllerSettings, now: Now) -> None:
+        """A rule that was edited starts its clocks anew."""
+        self._adopt(settings)
+        self._read([member.node for member in self.members.values()], now)
+
+    def observe(self, news: News, now: Now) -> None:
+        touched = {node for pods in news.pods.values() for node, _ in pods}
+        for name, pods in news.pods.items():
+            self._store_pods(name, pods)
+        if any(self.daemon_sets.get(name) != daemon_set for name, daemon_set in news.daemon_sets.items()):
+            touched = set(self.members)
+        self.daemon_sets.update(news.daemon_sets)
+        nodes = {name: self.members[name].node for name in touched if name in self.members}
+        for name, node in news.nodes.items():
+            if node is None:
+                self.members.pop(name, None)
+                nodes.pop(name, None)
+            else:
+                nodes[name] = node
+        self._read(nodes.values(), now)
+
+    def restart_clocks(self, now: Now) -> None:
+        """After a time in which we were not looking, nothing is known to have lasted."""
+        for member in self.members.values():
+            for rule, reading in member.readings.items():
+                member.readings[rule] = replace(reading, since_s=now.monotonic_s)
+
+    def _adopt(self, settings: ControllerSettings) -> None:
+        self.settings = settings
+        self.rules = rules_of(settings, self._namespace)
+        self.own_keys = settings.fault_keys | {settings.startup.key}
+
+    def _store_pods(self, daemon_set: str, pods: Mapping[PodKey, DaemonPod | None]) -> None:
+        for (node, name), pod in pods.items():
+            here = self._pods.setdefault((daemon_set, node), {})
+            if pod:
+                here[name] = pod
+                continue
+            here.pop(name, None)
+            if not here:
+                del self._pods[daemon_set, node]
+
+    def _read(self, nodes: Iterable[Node], now: Now) -> None:
+        for node in nodes:
+            known = self.members.get(node.name)
+            before = known.readings if known and known.node.uid == node.uid else {}
+            readings = {rule: self._reading(rule, node, before.get(rule), now) for rule in self.rules}
+            self.members[node.name] = Member(node, readings, any(r.verdict == "faulty" for r in readings.values()))
+
+    def _reading(self, rule: Rule, node: Node, before: Reading | None, now: Now) -> Reading:
+        if rule.kind == "condition":
+            return read_condition(rule, node, before, now)
+        pods = self._pods.get((rule.name, node.name), {}).values()
+        return read_daemon_set(rule, node, self.daemon_sets.get(rule.name), pods, self.own_keys, before, now)

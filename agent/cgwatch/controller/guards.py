@@ -1,0 +1,91 @@
+"""Whether one more node may be tainted."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+from cgwatch.controller.ledger import Ledger
+from cgwatch.controller.objects import Node
+from cgwatch.controller.placement import is_leaving
+from cgwatch.model.settings.controller import ControllerSettings, nodes_allowed
+
+OPT_OUT_LABEL = "cgwatch/isolate"
+_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+Guard = Literal[
+    "cap", "pool-cap", "hourly-limit", "last-node", "not-tolerated", "paused", "bad-config", "no-reservations"
+]
+
+
+def is_exempt(node: Node) -> bool:
+    labels = node.labels
+    return labels.get(OPT_OUT_LABEL) == "false" or any(label in labels for label in _CONTROL_PLANE_LABELS)
+
+
+def pool_of(node: Node, pool_labels: Iterable[str]) -> str:
+    """Nodes that have none of the labels form one pool, with no name."""
+    return next((f"{label}={node.labels[label]}" for label in pool_labels if label in node.labels), "")
+
+
+class Budget:
+    """The room that is left. A node takes room from the moment its name is reserved until the name is freed."""
+
+    def __init__(
+        self,
+        nodes: Collection[Node],
+        ledger: Ledger,
+        settings: ControllerSettings,
+        fault_keys: set[str],
+        startup_keys: set[str],
+        wall_s: float,
+    ) -> None:
+        self._ledger = ledger
+        self._settings = settings
+        self._own_keys = fault_keys | startup_keys
+        self._taken = {name: reservation.pool for name, reservation in ledger.nodes.items()}
+        self._sizes: Counter[str] = Counter()
+        self._open: dict[str, dict[frozenset[str], set[str]]] = defaultdict(lambda: defaultdict(set))
+        for node in nodes:
+            pool = pool_of(node, settings.pool_labels)
+            self._sizes[pool] += not is_exempt(node)
+            if node.name in self._taken or any(taint.key in fault_keys for taint in node.taints):
+                self._taken[node.name] = pool
+            elif self._is_schedulable(node):
+                self._open[pool][self._barriers(node)].add(node.name)
+        self._taken_in = Counter(self._taken.values())
+        self._cap = nodes_allowed(settings.max_tainted, self._sizes.total())
+        self._left_this_hour = nodes_allowed(settings.max_per_hour, self._sizes.total()) - len(ledger.recent(wall_s))
+
+    def admit(self, node: Node) -> Guard | None:
+        """Take room for a node that bears no taint of ours yet, or name the guard that forbids it."""
+        pool = pool_of(node, self._settings.pool_labels)
+        needed = node.name not in self._taken
+        is_new = self._ledger.reservation(node.name, node.uid) is None
+        pool_cap = nodes_allowed(self._settings.max_tainted_per_pool or self._settings.max_tainted, self._sizes[pool])
+        if len(self._taken) + needed > self._cap:
+            return "cap"
+        if self._taken_in[pool] + needed > pool_cap:
+            return "pool-cap"
+        if not self._settings.taint_last_node and not self._has_stand_in(node, pool):
+            return "last-node"
+        if is_new and self._left_this_hour < 1:
+            return "hourly-limit"
+        self._taken[node.name] = pool
+        self._taken_in[pool] += needed
+        self._left_this_hour -= is_new
+        self._open[pool][self._barriers(node)].discard(node.name)
+        return None
+
+    def _is_schedulable(self, node: Node) -> bool:
+        starting = any(taint.key in self._own_keys for taint in node.taints)
+        return node.ready and not (node.cordoned or starting or is_leaving(node))
+
+    def _barriers(self, node: Node) -> frozenset[str]:
+        return frozenset(str(taint) for taint in node.taints if taint.repels and taint.key not in self._own_keys)
+
+    def _has_stand_in(self, node: Node, pool: str) -> bool:
+        """Whether another node of the pool takes the pods that this one would. A pool may be tainted throughout."""
+        barriers = self._barriers(node)
+        return any(
+            theirs <= barriers and len(names) > (node.name in names) for theirs, names in self._open[pool].items()
+        )

@@ -1,0 +1,175 @@
+"""The controller's loop: take the news, plan, apply, and say what happened.
+
+A standby runs it too, short of the plan, so that its clocks are as old as the leader's when it takes over.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from cgwatch.cluster.client import Api, ApiError
+from cgwatch.controller import notices
+from cgwatch.controller.announcer import Announcer
+from cgwatch.controller.apply import Applier
+from cgwatch.controller.feeds import Feeds
+from cgwatch.controller.fleet import Fleet
+from cgwatch.controller.guards import Guard
+from cgwatch.controller.lease import Election
+from cgwatch.controller.ledger import Ledger
+from cgwatch.controller.metrics import Status, Totals
+from cgwatch.controller.notices import Problem, Topics
+from cgwatch.controller.plan import Change, Plan, make_plan
+from cgwatch.controller.rules import Now
+from cgwatch.controller.store import Store, StoredLedger, namespace_of
+from cgwatch.files.config import Config
+from cgwatch.model.errors import UserError
+from cgwatch.output.log import Logger
+
+_TICK_S = 0.5
+_LEDGER_REREAD_S = 2.0  # for the pause annotation's sake; a swap would notice any change by itself
+_LEDGER_RETRY_S = 10.0
+_BLIND_S = 60.0  # a longer gap between two looks means that we were frozen
+_STUCK_S = 900.0  # more than a round takes when every request in it times out
+
+
+class Controller:
+    def __init__(self, api: Api, config: Config, log: Logger) -> None:
+        settings = config.settings.controller
+        self.stop = threading.Event()
+        self.status = Status(dry_run=settings.dry_run)
+        self.totals = Totals()
+        self._config = config
+        self._log = log
+        self._store = Store(api, namespace_of(settings, api))
+        self._election = Election(api, self._store.namespace, settings.lease_duration_s)
+        self._feeds = Feeds(api)
+        self._fleet = Fleet(settings, self._store.namespace)
+        self._applier = Applier(self._store, lambda: self._election.leads() and not self.stop.is_set())
+        self._announcer = Announcer(api, self._store.namespace, log)
+        self._topics, self._problem_topics = Topics(), Topics()
+        self._stored: StoredLedger | None = None
+        self._ledger_error: UserError | None = None
+        self._ledger_due_s = -math.inf
+        self._ticked_s = time.monotonic()
+        self._looked_s = -math.inf
+
+    def is_alive(self) -> bool:
+        return time.monotonic() - self._ticked_s < _STUCK_S and self._election.is_running()
+
+    def is_ready(self) -> bool:
+        return self._feeds.is_current and self._election.error is None
+
+    def run(self) -> None:
+        """Until `stop` is set."""
+        settings = self._fleet.settings
+        self._feeds.start()
+        self._election.start()
+        self._log.info(
+            "started", identity=self._election.identity, namespace=self._store.namespace, dry_run=settings.dry_run
+        )
+        try:
+            while not self.stop.is_set():
+                if not self._tick():
+                    time.sleep(_TICK_S)
+        finally:
+            self._election.resign()
+            self._announcer.close()
+
+    def _tick(self) -> bool:
+        """Whether a node was changed, in which case more may be waiting."""
+        now = Now(time.monotonic(), time.time())
+        self._ticked_s = now.monotonic_s
+        self._reload(now)
+        self._look(now)
+        leads = self._election.leads()
+        if leads != self.status.leads:
+            self._log.info("leading" if leads else "standing by")
+            self._stored, self._ledger_error, self._topics = None, None, Topics()
+        plan: Plan | None = None
+        done: list[Change] = []
+        if leads and self._feeds.is_current and self._feeds.is_settled:
+            plan, done = self._lead(now)
+        problems = list(self._problems(plan))
+        self._announcer.say(self._problem_topics.new(notices.of_problems(problems)), as_events=leads)
+        self.status = Status(
+            leads=leads,
+            dry_run=self._fleet.settings.dry_run,
+            plan=plan,
+            daemon_sets=tuple(name for name, known in self._fleet.daemon_sets.items() if known),
+            problems=tuple(problem for problem, _ in problems),
+        )
+        return bool(done)
+
+    def _reload(self, now: Now) -> None:
+        try:
+            self._config.reload()
+        except UserError:
+            return  # it stays in `error`, which holds new taints back
+        settings = self._config.settings.controller
+        if settings != self._fleet.settings:
+            self._fleet.configure(settings, now)
+            self._log.info("configuration reloaded", dry_run=settings.dry_run, paused=settings.paused)
+
+    def _look(self, now: Now) -> None:
+        required = {rule.name for rule in self._fleet.rules if rule.kind == "daemon-set"}
+        self._fleet.observe(self._feeds.take(required), now)
+        if not self._feeds.is_current:
+            self._looked_s = -math.inf
+            return
+        if now.monotonic_s - self._looked_s > _BLIND_S:
+            self._fleet.restart_clocks(now)
+        self._looked_s = now.monotonic_s
+
+    def _lead(self, now: Now) -> tuple[Plan, list[Change]]:
+        self._read_ledger(now)
+        plan = make_plan(self._fleet, self._stored.ledger if self._stored else Ledger(), now, self._hold())
+        standing = notices.of_gaps(plan) | notices.of_held(plan)
+        if self._fleet.settings.dry_run:
+            self._announcer.say(self._topics.new(standing | notices.of_dry_run(plan)))
+            return plan, []
+        outcome = self._applier.apply(plan, self._fleet, self._stored, now)
+        self._stored = outcome.stored
+        if outcome.ledger_error:
+            self._ledger_error, self._ledger_due_s = outcome.ledger_error, now.monotonic_s + _LEDGER_RETRY_S
+        self._count(outcome.done)
+        self._announcer.say(notice for change in outcome.done for notice in notices.of_change(change))
+        self._announcer.say(self._topics.new(standing))
+        return plan, outcome.done
+
+    def _read_ledger(self, now: Now) -> None:
+        if now.monotonic_s < self._ledger_due_s and (self._stored or self._ledger_error):
+            return
+        self._ledger_due_s = now.monotonic_s + _LEDGER_REREAD_S
+        try:
+            self._stored, self._ledger_error = self._store.read_ledger() or self._store.create_ledger(), None
+        except UserError as error:
+            self._stored, self._ledger_error = None, error
+
+    def _hold(self) -> Guard | None:
+        if self._stored is None:
+            return "no-reservations"
+        if self._stored.paused:
+            return "paused"
+        # The edit that was refused may have been meant to stop us.
+        return "bad-config" if self._config.error else None
+
+    def _count(self, done: Iterable[Change]) -> None:
+        for change in done:
+            self.totals.added += len(change.added)
+            self.totals.removed += len(change.lift)
+            self.totals.startup_timeouts += any(lift.why == "waited-too-long" for lift in change.lift)
+
+    def _problems(self, plan: Plan | None) -> Iterator[tuple[Problem, str]]:
+        errors: list[ApiError | None] = [self._election.error, *self._feeds.errors]
+        for message in dict.fromkeys(str(error) for error in errors if error):
+            yield "api", message
+        if self._config.error:
+            yield "bad-config", f"No taint is added until the configuration is mended: {self._config.error}"
+        if plan is None:
+            return
+        if self._ledger_error:
+            yield "no-reservations", f"No taint is added: {self._ledger_error}"
+        if self._applier.refusals:
+            yield "write-refused", str(self._applier.refusals[min(self._applier.refusals)])
+        yield from notices.setup_problems(self._fleet, self._feeds.absent, plan)

@@ -1,0 +1,111 @@
+"""What `cgwatch nodes` shows. Pure, so that it can be fed from the API or from kubectl."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from cgwatch.controller.guards import is_exempt
+from cgwatch.controller.objects import Condition, DaemonPod, Node
+from cgwatch.model.conditions import CONDITION_TYPES, FACTS_TYPE, STALE_AFTER_S, NodeFacts, parse_facts
+from cgwatch.model.text import format_duration, format_time
+
+AGENT_SELECTOR = "app.kubernetes.io/name=cgwatch,app.kubernetes.io/component=agent"
+
+Coverage = Literal["covered", "unmonitored", "unknown"]
+
+
+class ConditionRow(Struct, frozen=True):
+    type: str
+    status: str
+    reason: str
+    message: str
+    since: str | None
+    stale: bool
+
+
+class NodeRow(Struct, frozen=True, kw_only=True):
+    name: str
+    ready: bool
+    coverage: Coverage
+    coverage_detail: str | None  # why it is not covered
+    exempt: bool
+    image: str | None
+    kernel: str | None
+    runtime: str | None
+    kubelet: str | None
+    cgroup_version: int | None
+    kubelet_driver: str | None
+    runtime_driver: str | None
+    conditions: tuple[ConditionRow, ...]
+    taints: tuple[str, ...]
+
+    @property
+    def faults(self) -> list[str]:
+        return [each.type for each in self.conditions if each.status == "True" and not each.stale]
+
+
+def node_rows(
+    nodes: Iterable[Node],
+    agents: Iterable[DaemonPod] | None,
+    wall_s: float,
+    facts: Mapping[str, NodeFacts] | None = None,
+) -> list[NodeRow]:
+    """`agents` are the pods that match AGENT_SELECTOR, or None where they may not be listed.
+
+    `facts`, by node, come from the agents themselves. Without them, only agents that write conditions give any.
+    """
+    by_node = defaultdict(list)
+    for pod in agents or ():
+        by_node[pod.node].append(pod)
+    return [
+        _row(node, None if agents is None else by_node[node.name], (facts or {}).get(node.name), wall_s)
+        for node in sorted(nodes, key=lambda node: node.name)
+    ]
+
+
+def _row(node: Node, agents: Sequence[DaemonPod] | None, facts: NodeFacts | None, wall_s: float) -> NodeRow:
+    ours = {kind: node.conditions[kind] for kind in CONDITION_TYPES if kind in node.conditions}
+    facts = facts or (parse_facts(ours[FACTS_TYPE].message) if FACTS_TYPE in ours else NodeFacts())
+    silent_s = min((_age_s(condition, wall_s) for condition in ours.values()), default=None)
+    coverage, detail = _coverage(node, agents, silent_s)
+    return NodeRow(
+        name=node.name,
+        ready=node.ready,
+        coverage=coverage,
+        coverage_detail=detail,
+        exempt=is_exempt(node),
+        image=node.system.os_image or None,
+        kernel=node.system.kernel_version or None,
+        runtime=node.system.container_runtime_version or None,
+        kubelet=node.system.kubelet_version or None,
+        cgroup_version=facts.cgroup_version,
+        kubelet_driver=facts.kubelet_driver,
+        runtime_driver=facts.runtime_driver,
+        conditions=tuple(_condition_row(kind, condition, wall_s) for kind, condition in ours.items()),
+        taints=tuple(map(str, node.taints)),
+    )
+
+
+def _age_s(condition: Condition, wall_s: float) -> float:
+    return wall_s - (condition.heartbeat_wall_s or condition.changed_wall_s or 0.0)
+
+
+def _condition_row(kind: str, condition: Condition, wall_s: float) -> ConditionRow:
+    since = format_time(condition.changed_wall_s) if condition.changed_wall_s else None
+    stale = _age_s(condition, wall_s) > STALE_AFTER_S
+    return ConditionRow(kind, condition.status, condition.reason, condition.message, since, stale)
+
+
+def _coverage(node: Node, agents: Sequence[DaemonPod] | None, silent_s: float | None) -> tuple[Coverage, str | None]:
+    heard = silent_s is not None and silent_s <= STALE_AFTER_S
+    if agents:
+        if not any(pod.ready for pod in agents):
+            return "unmonitored", max(agents, key=lambda pod: pod.created_wall_s).trouble
+        return ("covered", None) if node.ready else ("unknown", "the node is not ready")
+    if agents is not None:
+        return "unmonitored", "no agent pod"
+    if silent_s is None:
+        return "unknown", "pods may not be listed"
+    return ("covered", None) if heard else ("unmonitored", f"silent for {format_duration(silent_s)}")

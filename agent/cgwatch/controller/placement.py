@@ -1,0 +1,80 @@
+"""Where a DaemonSet's pods belong, by the rules of Kubernetes' own DaemonSet controller."""
+
+from collections.abc import Container
+from typing import Literal
+
+from cgwatch.controller.objects import DaemonPod, DaemonSet, Node, Taint, Term, Toleration
+from cgwatch.model.selector import matches
+
+# Every DaemonSet pod is given these.
+_IMPLIED = (
+    Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute"),
+    Toleration("node.kubernetes.io/unreachable", "Exists", effect="NoExecute"),
+    Toleration("node.kubernetes.io/disk-pressure", "Exists", effect="NoSchedule"),
+    Toleration("node.kubernetes.io/memory-pressure", "Exists", effect="NoSchedule"),
+    Toleration("node.kubernetes.io/pid-pressure", "Exists", effect="NoSchedule"),
+    Toleration("node.kubernetes.io/unschedulable", "Exists", effect="NoSchedule"),
+)
+_HOST_NETWORK = (Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule"),)
+
+# Taints that their owners lift by themselves. Were they taken to exclude a DaemonSet for good, a new node would
+# seem to need none, and lose its start-up taint early.
+_PASSING_PREFIXES = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "karpenter.sh/",
+    "readiness.k8s.io/",
+    "nidhogg.uswitch.com/",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+_PASSING_SUFFIX = "not-ready"  # as in node.cilium.io/agent-not-ready and efs.csi.aws.com/agent-not-ready
+_LEAVING_KEYS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+
+
+def belongs(daemon_set: DaemonSet, node: Node, own_keys: Container[str]) -> Literal["yes", "no", "later"]:
+    """Our own taints do not count: a taint would otherwise excuse the very gap that it stands for."""
+    if not selects(daemon_set, node):
+        return "no"
+    barring = [taint for taint in node.taints if taint.key not in own_keys and not tolerates(daemon_set, taint)]
+    if not barring:
+        return "yes"
+    passing = (taint.key.startswith(_PASSING_PREFIXES) or taint.key.endswith(_PASSING_SUFFIX) for taint in barring)
+    return "later" if all(passing) else "no"
+
+
+def selects(daemon_set: DaemonSet, node: Node) -> bool:
+    return (
+        daemon_set.node_name in ("", node.name)
+        and daemon_set.node_selector.items() <= node.labels.items()
+        and (daemon_set.affinity is None or any(_fits(term, node) for term in daemon_set.affinity))
+    )
+
+
+def _fits(term: Term, node: Node) -> bool:
+    return (
+        bool(term.match_expressions or term.match_fields)  # an empty term matches nothing
+        and matches(term.match_expressions, node.labels)
+        and matches(term.match_fields, {"metadata.name": node.name})
+    )
+
+
+def tolerates(daemon_set: DaemonSet, taint: Taint) -> bool:
+    tolerations = (*daemon_set.tolerations, *_IMPLIED, *(_HOST_NETWORK if daemon_set.host_network else ()))
+    return not taint.repels or any(
+        each.key in ("", taint.key)
+        and each.effect in ("", taint.effect)
+        and (each.operator == "Exists" or (each.operator in ("", "Equal") and each.value == taint.value))
+        for each in tolerations
+    )
+
+
+def owns(daemon_set: DaemonSet, pod: DaemonPod) -> bool:
+    """For a pod that its selector matches. One without an owner is about to be adopted."""
+    return pod.owner in (None, f"DaemonSet/{daemon_set.name}")
+
+
+def is_leaving(node: Node) -> bool:
+    """An autoscaler or an operator is taking it away, DaemonSet pods and all."""
+    return node.deleting or any(taint.key in _LEAVING_KEYS for taint in node.taints)

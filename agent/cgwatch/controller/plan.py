@@ -1,0 +1,225 @@
+"""What to do about each node. Pure: the fleet, the reservations and the time go in, and a plan comes out."""
+
+import math
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgwatch.controller.fleet import Fleet, Member
+from cgwatch.controller.guards import Budget, Guard, is_exempt, pool_of
+from cgwatch.controller.ledger import Ledger, Reservation
+from cgwatch.controller.objects import Node, Taint
+from cgwatch.controller.placement import is_leaving, tolerates
+from cgwatch.controller.rules import Now, Rule
+from cgwatch.model.settings.controller import nodes_allowed
+from cgwatch.model.text import format_time
+
+
+class Lift(Struct, frozen=True):
+    taint: Taint
+    why: Literal["recovered", "no-rule", "exempt", "started", "waited-too-long"]
+    waited_for: tuple[str, ...] = ()
+
+
+class Change(Struct, frozen=True):
+    """For one node, valid only at the version that `node` has."""
+
+    node: Node
+    add: tuple[Rule, ...] = ()
+    lift: tuple[Lift, ...] = ()
+    reserve: Reservation | None = None  # to be written before the node is
+    is_new: bool = False  # counts against the hourly limit
+    free: bool = False  # its name may be freed once the node has been written
+
+    @property
+    def added(self) -> tuple[Taint, ...]:
+        return tuple(dict.fromkeys(rule.taint for rule in self.add if rule.taint))
+
+    def taints_after(self, wall_s: float) -> tuple[Taint, ...]:
+        lifted = [lift.taint for lift in self.lift]
+        added = (replace(t, time_added=format_time(wall_s)) if t.effect == "NoExecute" else t for t in self.added)
+        return (*(taint for taint in self.node.taints if taint not in lifted), *added)
+
+
+class Held(Struct, frozen=True, gc=False):
+    node: str
+    guard: Guard
+    causes: tuple[str, ...]
+
+
+class Gap(Struct, frozen=True, gc=False):
+    """A RequiredDaemonSetMissing finding."""
+
+    node: Node
+    daemon_set: str
+    detail: str
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    changes: tuple[Change, ...]
+    vanished: tuple[str, ...]  # reserved names of nodes that we do not see
+    held: tuple[Held, ...]
+    gaps: tuple[Gap, ...]
+    keys: tuple[str, ...]  # for the ledger
+    startup_keys: tuple[str, ...]
+    tainted: int
+    starting: int
+    cap: int
+
+
+def make_plan(fleet: Fleet, ledger: Ledger, now: Now, hold: Guard | None = None) -> Plan:
+    """With `hold`, no taint is added."""
+    return _Planner(fleet, ledger, now, "paused" if fleet.settings.paused else hold).plan()
+
+
+def next_ledger(ledger: Ledger, plan: Plan, reserving: Iterable[Change], freed: Collection[str], now: Now) -> Ledger:
+    nodes = {name: reservation for name, reservation in ledger.nodes.items() if name not in freed}
+    recent = list(ledger.recent(now.wall_s))
+    for change in reserving:
+        assert change.reserve is not None
+        nodes[change.node.name] = change.reserve
+        recent += [math.ceil(now.wall_s)] * change.is_new
+    return Ledger(
+        nodes=nodes,
+        tainted_wall_s=tuple(recent),
+        keys=plan.keys,
+        startup_keys=plan.startup_keys,
+        serial=ledger.serial + 1,
+    )
+
+
+class _Planner:
+    def __init__(self, fleet: Fleet, ledger: Ledger, now: Now, hold: Guard | None) -> None:
+        self._fleet = fleet
+        self._settings = fleet.settings
+        self._ledger = ledger
+        self._now = now
+        self._hold = hold
+        self._startup_keys = {*ledger.startup_keys, fleet.settings.startup.key} - fleet.settings.fault_keys
+        self._fault_keys = {*ledger.keys, *fleet.settings.fault_keys} - self._startup_keys
+        self._budget: Budget | None = None
+        self._held: list[Held] = []
+
+    def plan(self) -> Plan:
+        members = self._fleet.members
+        own_keys = self._fault_keys | self._startup_keys
+        marked = {name for name, each in members.items() if any(t.key in own_keys for t in each.node.taints)}
+        notable = [
+            each for name, each in members.items() if each.suspect or name in marked or name in self._ledger.nodes
+        ]
+        changes = [self._change(member) for member in sorted(notable, key=self._turn)]
+        borne = [{taint.key for taint in members[name].node.taints} for name in marked]
+        in_use = {key for keys in borne for key in keys}
+        startup = self._settings.startup
+        # While a name is reserved, a patch with an old key may still be on its way.
+        old_keys = self._fault_keys if self._ledger.nodes else self._fault_keys & in_use
+        old_startup_keys = self._startup_keys & set(self._ledger.startup_keys) & in_use
+        return Plan(
+            changes=tuple(each for each in changes if each.reserve or each.lift or each.free),
+            vanished=tuple(name for name in self._ledger.nodes if name not in members),
+            held=tuple(self._held),
+            gaps=tuple(gap for member in notable for gap in self._gaps(member)),
+            keys=tuple(sorted(self._settings.fault_keys | old_keys)),
+            startup_keys=tuple(sorted(old_startup_keys | ({startup.key} if startup.enabled else set()))),
+            tainted=sum(not keys.isdisjoint(self._fault_keys) for keys in borne),
+            starting=sum(not keys.isdisjoint(self._startup_keys) for keys in borne),
+            cap=nodes_allowed(self._settings.max_tainted, sum(not is_exempt(each.node) for each in members.values())),
+        )
+
+    def _turn(self, member: Member) -> tuple[bool, float, str]:
+        """Those who have a reservation, then whoever has been broken longest."""
+        since_s = min((each.since_s for each in member.readings.values() if each.verdict == "faulty"), default=0.0)
+        return member.node.name not in self._ledger.nodes, since_s, member.node.name
+
+    def _gaps(self, member: Member) -> list[Gap]:
+        due = {rule.name: member.readings[rule].detail for rule in self._due(member) if rule.kind == "daemon-set"}
+        return [Gap(member.node, name, detail) for name, detail in due.items()]
+
+    def _due(self, member: Member) -> list[Rule]:
+        return [rule for rule, reading in member.readings.items() if reading.is_due(rule, self._now.monotonic_s)]
+
+    def _change(self, member: Member) -> Change:
+        node = member.node
+        reservation = self._ledger.reservation(node.name, node.uid)
+        causes = set(reservation.causes if reservation else ())
+        own = [taint for taint in node.taints if taint.key in self._fault_keys]
+        lifts = [lift for taint in own if (lift := self._lift(member, taint, causes))]
+        due = [] if is_exempt(node) or is_leaving(node) else [rule for rule in self._due(member) if rule.taint]
+        standing = [rule for rule in due if rule.taint and node.bears(rule.taint)]
+        add = self._admitted(node, [rule for rule in due if rule not in standing], is_tainted=bool(own))
+        all_causes = causes | {rule.name for rule in (*standing, *add)}
+        reserve = None
+        if add or (all_causes != causes and self._hold != "no-reservations"):
+            reserve = Reservation(node.uid, pool_of(node, self._settings.pool_labels), tuple(sorted(all_causes)))
+        return Change(
+            node,
+            add=tuple(add),
+            lift=(*lifts, *self._startup_lifts(member)),
+            reserve=reserve,
+            is_new=bool(add) and not own and reservation is None,
+            free=node.name in self._ledger.nodes and not add and len(lifts) == len(own),
+        )
+
+    def _admitted(self, node: Node, wanted: list[Rule], is_tainted: bool) -> list[Rule]:
+        if not wanted:
+            return []
+        possible = [rule for rule in wanted if not self._would_bar_its_cure(rule)]
+        guard = self._hold if possible else "not-tolerated"
+        if guard is None and not is_tainted:
+            guard = self._room().admit(node)
+        if guard is None:
+            return possible
+        self._held.append(Held(node.name, guard, tuple(sorted({rule.name for rule in possible or wanted}))))
+        return []
+
+    def _would_bar_its_cure(self, rule: Rule) -> bool:
+        daemon_set = self._fleet.daemon_sets.get(rule.name) if rule.kind == "daemon-set" else None
+        return bool(daemon_set and rule.taint and not tolerates(daemon_set, rule.taint))
+
+    def _room(self) -> Budget:
+        """Made only when a node is due, since it walks the whole fleet."""
+        if self._budget is None:
+            nodes = [member.node for member in self._fleet.members.values()]
+            self._budget = Budget(
+                nodes, self._ledger, self._settings, self._fault_keys, self._startup_keys, self._now.wall_s
+            )
+        return self._budget
+
+    def _lift(self, member: Member, taint: Taint, causes: Collection[str]) -> Lift | None:
+        """The rules that caused a taint must all find the node sound, and no other rule for it may find fault."""
+        if is_exempt(member.node):
+            return Lift(taint, "exempt")
+        rules = [rule for rule in member.readings if rule.taint and rule.taint.is_like(taint)]
+        # Where a rule was given another taint, the old one stands until the new one does.
+        rules = rules or [
+            rule for rule in member.readings if rule.name in causes and rule.taint and not member.node.bears(rule.taint)
+        ]
+        now_s = self._now.monotonic_s
+        for rule in rules:
+            reading = member.readings[rule]
+            is_bystander = causes and rule.name not in causes and reading.verdict != "faulty"
+            if is_bystander and reading.verdict_at(now_s) == "unknown":
+                continue
+            if not reading.has_been("sound", self._settings.release_after_s, now_s):
+                return None
+        return Lift(taint, "recovered" if rules else "no-rule")
+
+    def _startup_lifts(self, member: Member) -> list[Lift]:
+        taints = [taint for taint in member.node.taints if taint.key in self._startup_keys]
+        if not taints or not self._settings.startup.enabled:
+            return []
+        verdicts = {rule: reading.verdict_at(self._now.monotonic_s) for rule, reading in member.readings.items()}
+        awaited = {
+            rule.name
+            for rule, verdict in verdicts.items()
+            if (verdict != "sound" and rule.gates_startup) or (verdict == "faulty" and rule.taint)
+        }
+        if not awaited:
+            return [Lift(taint, "started") for taint in taints]
+        if is_exempt(member.node):
+            return [Lift(taint, "exempt") for taint in taints]
+        if self._now.wall_s - member.node.created_wall_s >= self._settings.startup.max_wait_s:
+            return [Lift(taint, "waited-too-long", tuple(sorted(awaited))) for taint in taints]
+        return []

@@ -1,0 +1,128 @@
+"""The controller's reads and writes of single objects. Every write names the version that it was decided on."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from cgwatch.cluster.client import Api, ApiError, in_cluster
+from cgwatch.cluster.watch import list_all
+from cgwatch.controller.ledger import Ledger
+from cgwatch.controller.objects import (
+    FENCE_ANNOTATION,
+    DaemonPod,
+    DaemonSet,
+    Node,
+    Taint,
+    decode_daemon_set,
+    decode_node,
+    decode_pod,
+)
+from cgwatch.model.errors import UserError
+from cgwatch.model.selector import format_selector
+from cgwatch.model.settings.controller import ControllerSettings
+
+T = TypeVar("T")
+
+NODES = "/api/v1/nodes"
+LEDGER_NAME = "cgwatch-reservations"
+PAUSE_ANNOTATION = "cgwatch/paused"
+_DATA_KEY = "reservations.json"
+
+
+def namespace_of(settings: ControllerSettings, api: Api) -> str:
+    return settings.namespace or (api.namespace if in_cluster() else "cgwatch")
+
+
+def daemon_sets_path(namespace: str) -> str:
+    return f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
+
+
+def pods_path(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods"
+
+
+def find(api: Api, path: str, shape: type[T]) -> T | None:
+    """None where there is no such object."""
+    try:
+        return api.get(path, shape)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
+class StoredLedger(Struct, frozen=True):
+    ledger: Ledger
+    metadata: dict[str, Any]  # written back whole: the version, and whatever others have added
+
+    @property
+    def paused(self) -> bool:
+        """Any value but `false` pauses: whoever mistypes it is in a hurry to stop us."""
+        return str(self.metadata.get("annotations", {}).get(PAUSE_ANNOTATION, "false")).lower() != "false"
+
+
+class _ConfigMap(Struct):
+    metadata: dict[str, Any]
+    data: dict[str, str] = {}
+
+
+class Store:
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api = api
+        self._maps_path = f"/api/v1/namespaces/{namespace}/configmaps"
+        self.namespace = namespace
+        self.ledger_path = f"{self._maps_path}/{LEDGER_NAME}"
+
+    def read_ledger(self) -> StoredLedger | None:
+        found = find(self._api, self.ledger_path, _ConfigMap)
+        return None if found is None else self._stored(found)
+
+    def create_ledger(self) -> StoredLedger:
+        metadata = {"name": LEDGER_NAME, "labels": {"app.kubernetes.io/name": "cgwatch"}}
+        return self._write("POST", self._maps_path, metadata, Ledger())
+
+    def swap_ledger(self, stored: StoredLedger, ledger: Ledger) -> StoredLedger:
+        """Fails with status 409 if anyone has written since `stored` was read."""
+        return self._write("PUT", self.ledger_path, stored.metadata, ledger)
+
+    def read_node(self, name: str) -> Node | None:
+        found = find(self._api, f"{NODES}/{name}", Raw)
+        return None if found is None else decode_node(found)
+
+    def write_taints(self, node: Node, taints: Sequence[Taint]) -> Node:
+        """Fails with status 409 unless the node is still as we read it. Always gives it a new version."""
+        metadata: dict[str, object] = {"resourceVersion": node.version}
+        patch: dict[str, object] = {"metadata": metadata}
+        if tuple(taints) == node.taints:
+            metadata["annotations"] = {FENCE_ANNOTATION: node.version}
+        else:
+            metadata["annotations"] = {FENCE_ANNOTATION: None}
+            patch["spec"] = {"taints": taints or None}
+        return decode_node(self._api.patch(f"{NODES}/{node.name}", patch, Raw, "merge"))
+
+    def read_daemon_set(self, full_name: str, node: str) -> tuple[DaemonSet | None, list[DaemonPod]]:
+        """With its pods on one node, past any cache."""
+        namespace, _, name = full_name.partition("/")
+        found = find(self._api, f"{daemon_sets_path(namespace)}/{name}", Raw)
+        if found is None:
+            return None, []
+        daemon_set = decode_daemon_set(found)
+        params = {"labelSelector": format_selector(daemon_set.pod_selector), "fieldSelector": f"spec.nodeName={node}"}
+        pods, _ = list_all(self._api, pods_path(namespace), params, decode_pod)
+        return daemon_set, pods
+
+    def _write(self, method: str, path: str, metadata: dict[str, Any], ledger: Ledger) -> StoredLedger:
+        data = {_DATA_KEY: msgspec.json.encode(ledger).decode()}
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        return self._stored(self._api.request(method, path, _ConfigMap, body))
+
+    def _stored(self, config_map: _ConfigMap) -> StoredLedger:
+        try:
+            ledger = msgspec.json.decode(config_map.data.get(_DATA_KEY, "{}"), type=Ledger)
+        except msgspec.DecodeError as error:
+            raise UserError(
+                f"the ConfigMap {self.namespace}/{LEDGER_NAME} is damaged ({error}); delete it, and it is rebuilt"
+            ) from error
+        return StoredLedger(ledger, config_map.metadata)

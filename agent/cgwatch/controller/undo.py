@@ -1,0 +1,145 @@
+"""Takes everything that cgwatch wrote off the nodes. Needs no chart, and can be run again and again."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from msgspec import Raw, Struct
+
+from cgwatch.cluster.client import Api, ApiError
+from cgwatch.cluster.watch import list_all
+from cgwatch.controller.lease import LEASE_NAME, RENEWALS_PER_DURATION, Lease, leases_path
+from cgwatch.controller.ledger import Ledger
+from cgwatch.controller.objects import FENCE_ANNOTATION, Node, decode_node
+from cgwatch.controller.store import LEDGER_NAME, NODES, Store, StoredLedger, find
+from cgwatch.model.conditions import CONDITION_TYPES
+from cgwatch.model.errors import UserError
+from cgwatch.model.settings.controller import ControllerSettings
+from cgwatch.model.text import counted
+
+T = TypeVar("T")
+
+_OWN_PREFIX = "cgwatch/"
+_ATTEMPTS = 20
+_WORKERS = 8
+
+
+class Line(Struct, frozen=True):
+    text: str
+    is_warning: bool = False
+
+
+class Undo:
+    def __init__(
+        self, api: Api, namespace: str, settings: ControllerSettings, more_keys: Collection[str], dry_run: bool
+    ) -> None:
+        self._api = api
+        self._settings = settings
+        self._store = Store(api, namespace)
+        self._lease_path = f"{leases_path(self._store.namespace)}/{LEASE_NAME}"
+        self._keys = {*settings.fault_keys, settings.startup.key, *more_keys}
+        self._dry_run = dry_run
+        self._verb = "would remove" if dry_run else "removed"
+        self._warnings: list[str] = []
+
+    def run(self) -> Iterator[Line]:
+        """Goes on past a node that fails, and raises UserError at the end."""
+        stored, lease = self._optional(self._store.read_ledger), self._optional(self._read_lease)
+        lease_read_s = time.monotonic()
+        ledger = stored.ledger if stored else Ledger()
+        self._keys |= {*ledger.keys, *ledger.startup_keys}
+        nodes, _ = list_all(self._api, NODES, {}, decode_node)
+        failures = []
+        with ThreadPoolExecutor(_WORKERS) as pool:
+            for lines, error in pool.map(lambda node: self._clean(node, node.name in ledger.nodes), nodes):
+                yield from map(Line, lines)
+                failures += [error] if error else []
+        self._warn_of_startup(nodes, ledger)
+        if lease and self._is_renewed(lease, lease_read_s):
+            self._warnings.append("a controller is still running, and will taint nodes again: uninstall it first")
+        elif not failures:
+            yield from map(Line, self._forget(stored, lease))
+        yield from (Line(warning, is_warning=True) for warning in self._warnings)
+        if failures:
+            raise UserError(f"could not clean {counted(len(failures), 'node')}; the first: {failures[0]}")
+
+    def _clean(self, node: Node, is_reserved: bool) -> tuple[list[str], ApiError | None]:
+        done: list[str] = []
+        try:
+            done += self._remove_taints(node, is_reserved)
+            done += self._remove_conditions(node)
+        except ApiError as error:
+            return done, None if error.status == 404 else error
+        return done, None
+
+    def _remove_taints(self, listed: Node, is_reserved: bool) -> list[str]:
+        node: Node | None = listed
+        for _ in range(_ATTEMPTS):
+            if node is None:
+                return []
+            ours = [taint for taint in node.taints if taint.key in self._keys or taint.key.startswith(_OWN_PREFIX)]
+            try:
+                # A reserved node gets a new version in any case, so that no frozen controller's patch can land later.
+                if not self._dry_run and (ours or is_reserved):
+                    node = self._store.write_taints(node, [taint for taint in node.taints if taint not in ours])
+                if not self._dry_run and node.fenced:
+                    patch = {"metadata": {"annotations": {FENCE_ANNOTATION: None}}}
+                    self._api.patch(f"{NODES}/{node.name}", patch, Raw, "merge")
+                return [f"{self._verb} the taint {taint} from {node.name}" for taint in ours]
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+            node = self._store.read_node(listed.name)
+        raise ApiError(f"{listed.name} changed under each of {_ATTEMPTS} attempts")
+
+    def _remove_conditions(self, node: Node) -> list[str]:
+        kinds = [kind for kind in CONDITION_TYPES if kind in node.conditions]
+        if kinds and not self._dry_run:
+            patch = {"status": {"conditions": [{"type": kind, "$patch": "delete"} for kind in kinds]}}
+            self._api.patch(f"{NODES}/{node.name}/status", patch, Raw, "strategic")
+        return [f"{self._verb} {counted(len(kinds), 'condition')} from {node.name}"] if kinds else []
+
+    def _warn_of_startup(self, nodes: list[Node], ledger: Ledger) -> None:
+        startup = self._settings.startup
+        borne = {taint.key for node in nodes for taint in node.taints}
+        keys = {*ledger.startup_keys, *([startup.key] if startup.enabled or startup.key in borne else [])}
+        if keys:
+            self._warnings.append(
+                f"new nodes may still register with the taint {' or '.join(sorted(keys))}, and nothing will lift it: "
+                "take it out of your node templates, then run this again"
+            )
+
+    def _read_lease(self) -> Lease | None:
+        return find(self._api, self._lease_path, Lease)
+
+    def _is_renewed(self, lease: Lease, read_s: float) -> bool:
+        """A controller that was just uninstalled leaves a fresh Lease too, so look for a second renewal."""
+        if not lease.spec.holder_identity:
+            return False
+        wait_s = min(2 * (lease.spec.lease_duration_seconds or 0) / RENEWALS_PER_DURATION + 1, 30)
+        while (later := self._optional(self._read_lease)) and later.spec.renew_time == lease.spec.renew_time:
+            if time.monotonic() - read_s > wait_s:
+                return False
+            time.sleep(0.5)
+        return bool(later and later.spec.holder_identity)
+
+    def _forget(self, stored: StoredLedger | None, lease: Lease | None) -> Iterator[str]:
+        if stored:
+            yield from self._delete(f"ConfigMap {self._store.namespace}/{LEDGER_NAME}", self._store.ledger_path)
+        if lease:
+            yield from self._delete(f"Lease {self._store.namespace}/{LEASE_NAME}", self._lease_path)
+
+    def _delete(self, what: str, path: str) -> Iterator[str]:
+        if self._dry_run or self._optional(lambda: self._api.request("DELETE", path, Raw)) is not None:
+            yield f"{self._verb} the {what}"
+
+    def _optional(self, step: Callable[[], T]) -> T | None:
+        """The controller's own objects help, but the nodes must come clean without them."""
+        try:
+            return step()
+        except UserError as error:
+            if isinstance(error, ApiError) and error.status is None:
+                raise
+            self._warnings.append(str(error))
+            return None

@@ -1,0 +1,1 @@
+"""What the controller's tests and its benchmark share."""
