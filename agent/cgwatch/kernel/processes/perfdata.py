@@ -22,6 +22,7 @@ def parse_perfdata(content: bytes) -> PerfData | None:
     capacities = [numbers.get(f"sun.gc.generation.{index}.maxCapacity", 0) for index in (0, 1)]
     # Collectors named young:old split the heap. The others, G1 among them, offer all of it to each generation.
     cap_bytes = sum(capacities) if ":" in texts.get("sun.gc.policy.name", "") else max(capacities)
+    cap_bytes -= cap_bytes % 4096  # G1 pads its figures by a few bytes
     flags = [f"-XX:{flag}" for flag in texts.get("java.rt.vmFlags", "").split()]
     arguments = texts.get("java.rt.vmArgs", "")
     return PerfData(
