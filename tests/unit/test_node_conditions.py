@@ -115,8 +115,8 @@ def test_a_long_hostile_message_stays_one_line_and_keeps_the_facts():
 
 
 def told(*reports, resize_success=False):
-    narrator = Narrator("node-a", resize_success)
-    return [note for each in reports for note in narrator.notes(each, maybe_told=False)]
+    narrator = Narrator("node-a")
+    return [note for each in reports for note in narrator.notes(each, maybe_told=False, resize_success=resize_success)]
 
 
 def test_a_fault_is_told_once_and_so_is_its_end():
@@ -132,7 +132,8 @@ def test_losing_sight_of_a_fault_is_not_its_end():
 
 def test_muted_findings_and_throttling_are_not_told():
     quiet = (replace(MISMATCH, muted=True), replace(NOT_LANDED, muted=True), replace(NOT_LANDED, reason="CPUThrottled"))
-    assert told(report(0, *quiet), report(1)) == []
+    receipts = [Receipt(WEB, 2, outcome, 1.0, "", muted=True) for outcome in ("failed", "deleted")]
+    assert told(report(0, *quiet), report(1, receipts=receipts)) == []
 
 
 def test_receipts():

@@ -30,12 +30,13 @@ class _Waiting:
 
 
 class _Bucket:
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self._size = size
         self._full_at_s = float("-inf")
 
     def take(self, now_s: float) -> bool:
         full_at_s = max(self._full_at_s, now_s) + REFILL_EVERY_S
-        if full_at_s - now_s > BURST * REFILL_EVERY_S:
+        if full_at_s - now_s > self._size * REFILL_EVERY_S:
             return False
         self._full_at_s = full_at_s
         return True
@@ -44,13 +45,13 @@ class _Bucket:
 class EventWriter:
     """For one thread."""
 
-    def __init__(self, api: Api, component: str, host: str | None = None) -> None:
+    def __init__(self, api: Api, component: str, host: str | None = None, burst: int = BURST) -> None:
         self._api = api
         self._component = component
         self._host = host
         self._waiting: dict[str, _Waiting] = {}
         self._written_s: dict[str, float] = {}
-        self._buckets = {True: _Bucket(), False: _Bucket()}  # a storm of pods must not drown out the node
+        self._buckets = {True: _Bucket(burst), False: _Bucket(burst)}  # a storm of pods must not drown out the node
 
     def add(self, note: Note) -> None:
         """No I/O. When too many wait, the oldest that is not about a node is dropped."""

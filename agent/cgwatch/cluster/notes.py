@@ -47,14 +47,14 @@ def node_target(name: str) -> Target:
 class Narrator:
     """Tells each finding once, from when it is both grave enough and not muted."""
 
-    def __init__(self, node_name: str, resize_success: bool) -> None:
+    def __init__(self, node_name: str) -> None:
         self._node = node_target(node_name)
-        self._resize_success = resize_success
         self._told: dict[FindingKey, Finding] = {}
 
-    def notes(self, report: Report, maybe_told: bool) -> list[Note]:
+    def notes(self, report: Report, maybe_told: bool, resize_success: bool) -> list[Note]:
         """Needs every report, since receipts are in one only."""
-        notes = [note for receipt in report.receipts if (note := self._of_receipt(receipt, report))]
+        receipts = (each for each in report.receipts if resize_success or each.outcome != "landed")
+        notes = [note for receipt in receipts if (note := self._of_receipt(receipt, report))]
         if report.findings or self._told:
             notes += self._of_findings(report, maybe_told)
         return notes
@@ -81,9 +81,9 @@ class Narrator:
 
     def _of_receipt(self, receipt: Receipt, report: Report) -> Note | None:
         subject = receipt.subject
-        if not (subject.pod and subject.namespace):
+        if receipt.muted or not (subject.pod and subject.namespace):
             return None
-        if receipt.outcome == "landed" and self._resize_success:
+        if receipt.outcome == "landed":
             return Note(_pod_target(subject), "Normal", "ResizeLanded", receipt.message)
         if receipt.outcome == "deleted":
             return Note(_workload_target(subject), "Warning", "PodDeletedInResize", receipt.message)

@@ -65,7 +65,7 @@ class Publisher:
         self._planner = ConditionPlanner()
         self._conditions: dict[str, Condition] | None = None  # as the Node has them; None until read
         self._inherited: frozenset[str] | None = None  # the faults that an earlier agent left on the Node
-        self._narrator = Narrator(settings.node_name, settings.events.resize_success)
+        self._narrator = Narrator(settings.node_name)
         self._events = EventWriter(api, "cgwatch", settings.node_name)
         self._notes: deque[Note] = deque(maxlen=4 * MAX_WAITING)
         self._report: Report | None = None
@@ -77,7 +77,8 @@ class Publisher:
 
     def offer(self, report: Report) -> None:
         """Called by the loop each tick; never blocks."""
-        notes = self._narrator.notes(report, report.age_s < _FIRST_LOOKS_S) if self.settings.events.enabled else ()
+        events, is_early = self.settings.events, report.age_s < _FIRST_LOOKS_S
+        notes = self._narrator.notes(report, is_early, events.resize_success) if events.enabled else ()
         self._notes.extend(notes)
         self._report = report
         # The thread has no timer of its own: if sampling hangs, the heartbeat stops too.
