@@ -166,6 +166,14 @@ def test_quota_is_off_only_if_nobody_has_one():
     assert len(found(node)) == 2
 
 
+def test_older_pods_keep_their_quota_when_the_kubelet_switches_it_off():
+    node = running(pod("old", container(cpu=(10, 100)), started_wall_s=1000), web(started_wall_s=2000))
+    node.set("web", cpu_quota_us="max")
+    assert found(node) == DRIFT
+    without_quota(node)
+    assert found(node) == []
+
+
 @pytest.mark.parametrize(
     ("millicores", "cpuset", "manager", "is_fault"),
     [

@@ -103,6 +103,14 @@ def test_plans(verify, pod, plan, status, outcome, cause):
     assert [each["cause"] for each in document["predictions"]][:1] == ([cause] if cause else [])
 
 
+def test_an_odd_limit_on_cgroup_v1_gets_advice(verify):
+    def notes(plan, node, pod="web"):
+        return " ".join(json.loads(verify(pod, "--plan", plan, "-o", "json", node=node).out)["notes"])
+
+    assert "Use 4100m." in notes("cpu=4096m", "healthy-cgroup-v1")
+    assert "Use" not in notes("cpu=4100m", "healthy-cgroup-v1") + notes("cpu=4096m", "healthy-systemd-crun", "floor")
+
+
 def foretold(node, plan):
     node.tick()
     (view,) = node.engine.node.pods.values()

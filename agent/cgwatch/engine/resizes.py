@@ -61,12 +61,14 @@ def _note_pod(view: PodView, pod: Pod, node: NodeView) -> list[Receipt]:
     history.pod = pod
     if before is None:
         history.first_generation = pod.generation
-    receipts = []
-    if before is not None and before.uid == pod.uid and (change := describe_change(before, pod)):
+    receipts, change = [], ""
+    if before is not None and (change := describe_change(before, pod)):
         receipts = _close(view, node, "superseded", _SUPERSEDED) + _overtaken(view, node, before, pod)
         history.attempt = Attempt(pod.generation, node.now_s, change)
         history.unfinished = "The kubelet had not seen the change yet."
         history.phase_since_wall_s = None
+    if before is not None and (change or before.generation != pod.generation):
+        # What looked like another writer may have been the kubelet, ahead of our watch.
         for log in history.values.values():
             log.lapses, log.is_right = (), False
     phase = phase_of(pod)

@@ -45,6 +45,21 @@ def find_blockers(comparisons: list[Comparison], node: NodeView) -> Iterator[Blo
             yield blocker
 
 
+def rounding_advice(comparisons: list[Comparison], node: NodeView) -> str | None:
+    """cgroup v1 refuses a quota above the parent's, and a runtime may round up where the kubelet does not."""
+    *containers, of_pod = [each for each in comparisons if each.field == "cpu-limit"]
+    if node.host.cgroup_version != 1 or of_pod.reading is None or of_pod.reading.track.cgroup.driver != "systemd":
+        return None
+    for millicores in (each.spec for each in containers if isinstance(each.spec, int)):
+        rounded = -(-millicores // 10) * 10
+        if isinstance(of_pod.spec, int) and rounded > max(of_pod.spec, 10):
+            return (
+                f"On cgroup v1 a CPU limit of {millicores}m can fail, because runc from 1.3.2 rounds it up past the"
+                f" pod cgroup's. Use {rounded}m."
+            )
+    return None
+
+
 def _is_unwritten(comparison: Comparison) -> bool:
     """The old quota may pass for the new one rounded up, while the write of the exact one fails."""
     only_rounded = (

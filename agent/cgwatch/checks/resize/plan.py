@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cgwatch.checks.resize import policy
-from cgwatch.checks.resize.blockers import find_blockers
+from cgwatch.checks.resize.blockers import find_blockers, rounding_advice
 from cgwatch.checks.resize.layers import Comparison, compare
 from cgwatch.checks.resize.proposal import Proposal
 from cgwatch.checks.resize.room import REQUESTS, allocated_total, room_for
@@ -47,7 +47,10 @@ def predict(proposal: Proposal, view: PodView, node: NodeView) -> Plan:
     ]
     predictions.sort(key=lambda each: get_args(Outcome).index(each.outcome))
     outcome = predictions[0].outcome if predictions else "landed"
-    return Plan(outcome, predictions, list(_notes(proposal, node, outcome, minor)))
+    notes = list(_notes(proposal, node, outcome, minor))
+    if "cpu-limit" in proposal.values and (advice := rounding_advice(comparisons, node)):
+        notes.append(advice)
+    return Plan(outcome, predictions, notes)
 
 
 def _minor_version(node: NodeView) -> int | None:

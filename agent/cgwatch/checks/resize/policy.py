@@ -1,13 +1,15 @@
 """Why a cgroup may rightly differ from its pod: the kubelet's policy, a sandboxed runtime, another agent."""
 
+import math
 import re
 
+from cgwatch.model.expected import spec_total
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED
 from cgwatch.model.selector import matches, parse_selector
 from cgwatch.model.settings.resize import ALL_NODES
 from cgwatch.model.survey import KubeletPolicy
-from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
 _SANDBOX_CLASS = re.compile("gvisor|runsc|kata|firecracker")
 
@@ -44,11 +46,12 @@ def why_no_quota(view: PodView, pod: Pod, container: ContainerView | None, node:
     """Why this container's cgroup, or the pod's, may have no quota despite a limit. None if it should have one."""
     if any(key.startswith("cpu-quota.crio.io") and value != "enable" for key, value in pod.annotations.items()):
         return "CRI-O was told to set no quota"
-    if any(is_pinned(pod, each, node) is not False for each in ([container] if container else view.containers)):
+    if _may_be_pinned(pod, [container] if container else view.containers, node):
         return "exclusive CPUs need no quota"
     enforced = kubelet_policy(node).cfs_quota
     if enforced is None:
-        enforced = _any_quota(node)
+        started_wall_s = container.spec.started_wall_s if container and container.spec else pod.created_wall_s
+        enforced = _seems_enforced(started_wall_s or 0.0, node)
     return None if enforced else "CFS quota is off on this node"
 
 
@@ -71,13 +74,33 @@ def is_pinned(pod: Pod, container: ContainerView, node: NodeView) -> bool | None
     return is_subset and len(cpus) * 1000 == millicores
 
 
-def _any_quota(node: NodeView) -> bool:
-    """A kubelet with quota off writes none at all, so one quota on a limited container or its pod proves it on."""
+def _may_be_pinned(pod: Pod, containers: list[ContainerView], node: NodeView) -> bool:
+    return any(is_pinned(pod, each, node) is not False for each in containers)
+
+
+def _seems_enforced(started_wall_s: float, node: NodeView) -> bool:
+    """Was quota on when a container started? A kubelet with quota off writes none, so any quota says yes.
+
+    Except that older pods keep theirs when it is switched off. That shows as a newer pod with none at either level.
+    """
+    latest_on_s = latest_off_s = -math.inf
     for view in node.pods.values():
-        limited = [each for each in view.containers if each.spec and each.spec.spec.cpu_limit_millicores]
-        if not limited and not (view.pod and view.pod.spec and view.pod.spec.cpu_limit_millicores):
+        if view.pod is None:
             continue
-        tracks = (view.track, *(each.track for each in limited))
-        if any(track and track.sample.cpu_quota_us not in (None, UNLIMITED) for track in tracks):
-            return True
-    return False
+        created_s = view.pod.created_wall_s or 0.0
+        for each in view.containers:
+            if each.spec and each.spec.spec.cpu_limit_millicores and _has_quota(each.track):
+                latest_on_s = max(latest_on_s, each.spec.started_wall_s or created_s)
+        if view.track is None or spec_total(view.pod, "cpu-limit") == UNLIMITED:
+            continue
+        if _has_quota(view.track):
+            latest_on_s = max(latest_on_s, created_s)
+        elif view.track.sample.cpu_quota_us == UNLIMITED and not _may_be_pinned(view.pod, view.containers, node):
+            latest_off_s = max(latest_off_s, created_s)
+    if latest_on_s == -math.inf:
+        return False
+    return not (latest_off_s > latest_on_s and started_wall_s > latest_on_s)
+
+
+def _has_quota(track: Track | None) -> bool:
+    return track is not None and track.sample.cpu_quota_us not in (None, UNLIMITED)

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from cgwatch.checks.base import Claim, Outcome, Revisit
 from cgwatch.checks.resize import vpa
-from cgwatch.checks.resize.blockers import find_blockers
+from cgwatch.checks.resize.blockers import find_blockers, rounding_advice
 from cgwatch.checks.resize.drift import STALE
 from cgwatch.checks.resize.layers import Comparison, compare
 from cgwatch.checks.resize.phase import age_s, condition_of, is_refused, phase_of, since_wall_s
 from cgwatch.checks.resize.room import REQUESTS, Room, room_for, room_in_message
-from cgwatch.checks.resize.words import name_of, quoted, recreate, resize_command, say_amount, show_amount, subject_of
+from cgwatch.checks.resize.words import name_of, quoted, resize_command, say_amount, show_amount, subject_of
 from cgwatch.model.expected import resource_of
 from cgwatch.model.finding import Finding, Fix, Reason, Subject, Undecided
 from cgwatch.model.pod import Pod, ResizeCondition
@@ -201,7 +201,8 @@ def _stuck(
         message += ", though the kernel holds every value" + (
             " but the memory request, which is not verifiable" * unverifiable
         )
-    fix = recreate(pod)
+    advice = rounding_advice(comparisons, node) if failing else None
+    fix = Fix(advice or "Look for the cause in the kubelet's log. Failing that, recreate the pod.")
     return Finding(
         reason="ResizeStuck",
         subject=_whose(view, changes),
@@ -213,9 +214,7 @@ def _stuck(
             "age_s": round(waited_s),
             "kubelet_message": quoted(condition.message) or None if condition else None,
         },
-        fix=None
-        if cosmetic
-        else Fix(f"Look for the cause in the kubelet's log. Failing that: {fix.text}", fix.command),
+        fix=None if cosmetic else fix,
         since_wall_s=since_wall_s(view, condition),
     )
 
