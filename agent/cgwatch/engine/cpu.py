@@ -7,7 +7,7 @@ from cgwatch.model.cpu import CpuMeter, Step
 from cgwatch.model.sample import Sample, increase
 from cgwatch.model.view import NodeView, PodView, Track
 
-_LONGEST_STEADY_STEP_S = 15.0
+_SHORTEST_GAP_S = 15.0
 _NOTABLE_WAITING_SHARE = 0.05
 _NOTABLE_USE_CORES = 0.85  # near the one core that an interpreter tops out at
 _PRESSURE_LAG_S = 0.2  # pressure rises all through a stall, throttled time in a lump at its end
@@ -56,8 +56,8 @@ def _advance(meter: CpuMeter, track: Track, node: NodeView) -> None:
     if step_s > 0 and (sample is not before or levels[0] is not levels_before[0]):
         _add_step(meter, node, _measure(meter, track, before, levels_before, periods, throttled, node))
         # After a freeze the total is right, but nobody knows when in the gap the stall fell.
-        requota = requota or (step_s > _LONGEST_STEADY_STEP_S and step_s > 3 * meter.step_s > 0)
-    meter.step_s = step_s
+        requota = requota or (meter.step_s > 0 and step_s > max(_SHORTEST_GAP_S, 3 * meter.step_s))
+    meter.step_s = max(step_s, node.settings.interval_s)  # a change to a pod brings a frame early
     if requota:
         meter.restart(node.now_s)
 
@@ -103,24 +103,26 @@ def _measure(
     held_cpu_s = _seconds(levels_before[0].throttled_local_us, meter.levels[0].throttled_local_us)
     if held_cpu_s is None and track.inner:
         held_cpu_s = _seconds(before.throttled_local_us, sample.throttled_local_us)
+    step_s = node.now_s - node.previous_s
     if not throttled and not held_cpu_s:
-        return used_s, _waiting_s(meter, pressure_s, 0.0), periods
+        return used_s, *_waiting_s(meter, pressure_s, 0.0, used_s, step_s), periods
 
     levels = [_throttling(old, level, track) for old, level in zip(levels_before, _levels(track), strict=True)]
     binding = max(levels, key=lambda level: (level.periods, not level.shared))
     cpu_count = len(sample.cpus or ()) or node.host.cpu_count or 1 << 16
     if held_cpu_s is not None and not binding.periods:
         # A level that we cannot see, such as the container that a kind node runs in; or the counter wrapped.
-        throttled_s = min(held_cpu_s, node.now_s - node.previous_s, pressure_s or held_cpu_s)
+        throttled_s = min(held_cpu_s, step_s, pressure_s or held_cpu_s)
         cpus = 1.0
     elif held_cpu_s is not None:
         throttled_s, cpus = _wall_time(binding, held_cpu_s, used_s, periods, pressure_s, cpu_count)
     else:
         # Levels throttle together and split the time between them at random, so take the largest, never the sum.
         throttled_s, cpus = max(_without_local(level, used_s, periods, pressure_s, cpu_count) for level in levels)
+        throttled_s, cpus = _mend_split(levels, binding, throttled_s, cpus, pressure_s, cpu_count)
     return Step(
-        used_s=used_s,
-        waiting_s=_waiting_s(meter, pressure_s, throttled_s),
+        used_s,
+        *_waiting_s(meter, pressure_s, throttled_s, used_s, step_s),
         periods=periods,
         throttled_s=throttled_s,
         throttled_periods=binding.periods,
@@ -181,23 +183,51 @@ def _without_local(
     return max(by_use_s, min(wall_s, pressure_s or 0.0)), max(1.0, cpus * use_share)
 
 
-def _waiting_s(meter: CpuMeter, pressure_s: float | None, throttled_s: float) -> float:
-    """The pressure that throttling does not account for."""
+def _mend_split(
+    levels: Sequence[_Throttling],
+    own: _Throttling,
+    wall_s: float,
+    cpus: float,
+    pressure_s: float | None,
+    cpu_count: int,
+) -> tuple[float, float]:
+    """With equal quotas even the larger level holds only part of the time. Pressure tells how much is missing."""
+    if pressure_s is None or own.shared or sum(level.periods > own.periods / 2 for level in levels) < 2:
+        return wall_s, cpus
+    throttled_wall_s = own.periods * own.period_s
+    most_cpus = max(1.0, min(cpu_count, own.limit_cores + sum(level.cpu_s for level in levels) / throttled_wall_s))
+    wall_s = max(wall_s, min(pressure_s, throttled_wall_s * (1 - own.limit_cores / most_cpus)))
+    running_share = 1 - wall_s / throttled_wall_s
+    return wall_s, max(cpus, min(most_cpus, own.limit_cores / running_share)) if running_share > 0 else cpus
+
+
+def _waiting_s(
+    meter: CpuMeter, pressure_s: float | None, throttled_s: float, used_s: float, step_s: float
+) -> tuple[float, float]:
+    """The pressure that throttling does not account for, and the part of it in which nothing of the container ran."""
     if pressure_s is None:
-        return 0.0
-    surplus_s = pressure_s - throttled_s - meter.unseen_pressure_s
-    meter.unseen_pressure_s = min(_PRESSURE_LAG_S, max(0.0, -surplus_s))
-    return max(0.0, surplus_s)
+        return 0.0, 0.0
+    waiting_s = pressure_s - throttled_s - meter.unseen_pressure_s
+    if waiting_s <= 0:
+        meter.unseen_pressure_s = min(_PRESSURE_LAG_S, -waiting_s)
+        return 0.0, 0.0
+    meter.unseen_pressure_s = 0.0
+    free_s = step_s - throttled_s
+    running_s = free_s - waiting_s
+    if not 0 < running_s < used_s:
+        return waiting_s, waiting_s
+    # Pressure is an average over CPUs. It ran on several, and is stalled only while it waits for all of them.
+    return waiting_s, free_s * (waiting_s / free_s) ** (used_s / running_s)
 
 
 def _add_step(meter: CpuMeter, node: NodeView, step: Sequence[float]) -> None:
     step_s = node.now_s - node.previous_s
-    meter.add(node.previous_s, node.now_s, step, max(node.settings.cpu.window_s, 3 * step_s))
-    used_s, waiting_s = step[0], step[1]
+    meter.add(node.previous_s, node.now_s, step, max(node.settings.cpu.window_s, 3 * step_s, 3 * meter.step_s))
+    used_s, waiting_s, all_waiting_s = step[:3]
     throttled_s = step.throttled_s if isinstance(step, Step) else 0.0
     if meter.stalled_s is not None:
-        meter.stalled_s += throttled_s + waiting_s
-    if throttled_s or waiting_s > _NOTABLE_WAITING_SHARE * step_s or used_s > _NOTABLE_USE_CORES * step_s:
+        meter.stalled_s += throttled_s + all_waiting_s
+    if throttled_s or waiting_s > _NOTABLE_WAITING_SHARE * step_s or used_s + waiting_s > _NOTABLE_USE_CORES * step_s:
         meter.notable_s = node.now_s
 
 

@@ -21,7 +21,8 @@ class Step(NamedTuple):
     """What one frame adds. The meter's rows are the time, then the running sums of these."""
 
     used_s: float = 0.0
-    waiting_s: float = 0.0
+    waiting_s: float = 0.0  # for a CPU, averaged over the CPUs that it wanted
+    all_waiting_s: float = 0.0  # on all of them at once
     periods: float = 0.0
     throttled_s: float = 0.0  # wall time, unlike the kernel's sum over CPUs
     throttled_periods: float = 0.0  # by the level that throttled most
@@ -41,7 +42,8 @@ class CpuWindow(Struct, frozen=True, gc=False):
     end_s: float
     use_cores: float
     throttled_share: float
-    waiting_share: float | None  # None without pressure files
+    waiting_share: float | None  # averaged over the CPUs that it wanted; None without pressure files
+    stall_share: float  # throttled, or waiting on all of them at once
     periods: float  # only those in which it was active; fractions come from cutting a row
     throttled_periods: float
     own_throttled_periods: float
@@ -51,10 +53,6 @@ class CpuWindow(Struct, frozen=True, gc=False):
     @property
     def span_s(self) -> float:
         return self.end_s - self.start_s
-
-    @property
-    def stall_share(self) -> float:
-        return min(1.0, self.throttled_share + (self.waiting_share or 0.0))
 
     @property
     def throttled_ratio(self) -> float | None:
@@ -71,7 +69,7 @@ class CpuMeter:
         self.stalled_s: float | None = None  # since the container was first seen; None until it can be told
         self.valid_from_s: float | None = None  # its first reading, or the last change of quota, reset or gap
         self.notable_s = -math.inf  # the last frame that a check could have something to say about
-        self.step_s = 0.0  # between the last two frames
+        self.step_s = 0.0  # how far apart frames come
         self.sample: Sample | None = None  # what the next step is measured from: the container's cgroup,
         self.levels: Sequence[Sample] = ()  # and its innermost level, followed by each that has a quota
         self.unseen_pressure_s = 0.0  # throttling that pressure has yet to show
@@ -115,6 +113,7 @@ class CpuMeter:
             use_cores=sums.used_s / span_s,
             throttled_share=min(1.0, sums.throttled_s / span_s),
             waiting_share=None if self.sample.cpu_pressure_full_us is None else min(1.0, sums.waiting_s / span_s),
+            stall_share=min(1.0, (sums.throttled_s + sums.all_waiting_s) / span_s),
             periods=sums.periods,
             throttled_periods=sums.throttled_periods,
             own_throttled_periods=sums.own_throttled_periods,

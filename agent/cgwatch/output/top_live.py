@@ -24,7 +24,8 @@ _POLL_S = 0.1
 
 
 class _Screen:
-    def __init__(self, console: Console, sort: str) -> None:
+    def __init__(self, console: Console, sort: str, notice: Callable[[], str]) -> None:
+        self._notice = notice
         self._console = console
         self._sort = sort
         self._reverse = False
@@ -42,15 +43,16 @@ class _Screen:
         harmed = sum(row.severity in ("warning", "critical") and not row.muted for row in rows)
         status = f"{counted(len(rows), 'container')}, {harmed} stalled, by {self._sort}"
         status += " reversed" * self._reverse + (f"; {len(shown)} shown" if len(shown) < len(rows) else "")
+        status = "; ".join(filter(None, (status, self._notice())))
         return Group(
             text(status, "bold"), text(_HELP, "dim"), top_table(shown, console.width, console.options.ascii_only)
         )
 
 
-def show_live(updates: Iterable[Sequence[TopRow]], sort: str = "stall") -> None:
-    """Redraw for each update until there are no more, or the user quits."""
+def show_live(updates: Iterable[Sequence[TopRow]], sort: str = "stall", notice: Callable[[], str] = str) -> None:
+    """Redraw for each update until there are no more, or the user quits. `notice` adds to the status line."""
     console = open_console()
-    screen = _Screen(console, sort)
+    screen = _Screen(console, sort, notice)
     quitting = threading.Event()
     live = Live(console=console, screen=True, auto_refresh=False, get_renderable=screen.render)
 

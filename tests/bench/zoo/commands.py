@@ -1,6 +1,7 @@
 """Command lines for the zoo's programs, and a client for its servers. Each program needs ZOO_LEDGER."""
 
 import http.client
+import os
 import random
 import socket
 import sys
@@ -63,6 +64,7 @@ class Client:
         return sorted(done_s - due_s for due_s, done_s in self._answered if start_s <= due_s < end_s)
 
     def _run(self, seed):
+        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), -20)  # our own delays would count as the server's
         jitter, next_s = random.Random(seed), time.monotonic()
         while not self._stop.is_set():
             due_s = time.monotonic()

@@ -5,6 +5,7 @@ and change the kernel's counters. Spinner.java writes the same layout.
 """
 
 import mmap
+import threading
 import time
 from pathlib import Path
 
@@ -19,17 +20,21 @@ def slot_at(monotonic_s):
 
 class Ledger:
     def __init__(self, path):
-        self.path = Path(path)
+        self.path, self._thread = Path(path), threading.local()
         with self.path.open("a+b") as file:
             file.truncate(3 * SLOTS)
             self._map = mmap.mmap(file.fileno(), 0)
 
     def work(self, cpu_s):
         """Run Python code until this thread has had that much CPU, and count it as one unit of work."""
-        ring, end_s = self._map, time.thread_time() + cpu_s
+        ring, now_s, used_s = self._map, time.monotonic(), time.thread_time()
+        # What it ran since its last work, such as HTTP, was not marked.
+        self.mark(RAN, now_s - (used_s - getattr(self._thread, "used_s", used_s)), now_s)
+        end_s = used_s + cpu_s
         while time.thread_time() < end_s:
             for _ in range(200):
                 ring[time.monotonic_ns() // SLOT_NS % SLOTS] = 1
+        self._thread.used_s = time.thread_time()
         self.count()
 
     def count(self):
@@ -39,6 +44,10 @@ class Ledger:
     def mark(self, plane, start_s, end_s):
         for slot in range(slot_at(start_s), slot_at(end_s) + 1):
             self._map[plane + slot % SLOTS] = 1
+
+    def has_worked(self):
+        now_s = time.monotonic()
+        return self.throughput(now_s - 5, now_s) > 0
 
     def stall_share(self, start_s, end_s, always_wanted):
         """The share of that time in which it had work and none of it ran."""

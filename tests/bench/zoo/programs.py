@@ -66,6 +66,7 @@ def pulses(cpu_ms, every_ms, process_count=1):
 
 def once(after_s, for_s):
     """One blip in an idle life."""
+    LEDGER.count()
     time.sleep(after_s)
     start_s = time.monotonic()
     while time.monotonic() < start_s + for_s:

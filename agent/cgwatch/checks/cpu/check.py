@@ -49,9 +49,10 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
         return
     diagnosis = diagnose(pod, container, node)
     inspected_s = -math.inf if container.inspected_s is None else container.inspected_s
-    if suspect and node.now_s - inspected_s >= _inspection_lasts_s(diagnosis, container):
+    at_work = window.waiting_share is None or container.cpu.notable_s >= node.now_s - EVERY_S
+    if suspect and at_work and node.now_s - inspected_s >= _inspection_lasts_s(diagnosis, container):
         yield Inspect(track.cgroup.id)
-    if diagnosis.reason is None or diagnosis.severity is None:
+    if diagnosis.reason is None or diagnosis.severity is None or _is_fading(case, diagnosis):
         return
     if window.span_s < _SHORTEST_WINDOW_S:
         yield Revisit(EVERY_S)
@@ -66,7 +67,16 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
         evidence=diagnosis.evidence,
         fix=diagnosis.fix,
     )
-    yield Claim(finding, close_after_s=_CLOSE_AFTER_S[diagnosis.severity])
+    open_after_s = 2 * node.settings.cpu.window_s if diagnosis.rising else 0.0
+    yield Claim(finding, open_after_s, _CLOSE_AFTER_S[diagnosis.severity])
+
+
+def _is_fading(case: Case, diagnosis: Diagnosis) -> bool:
+    """The last seconds of a long stall are leaving the window. They would pass for a spike: let the finding close."""
+    if diagnosis.cause != "spikes" or ("CPUThrottled", "cpu", case.container.subject) not in case.node.open:
+        return False
+    stretch = case.container.cpu.throttled_stretch(case.window)
+    return stretch is not None and stretch.end_s < case.window.start_s + case.window.span_s / 3
 
 
 def _inspection_lasts_s(diagnosis: Diagnosis, container: ContainerView) -> float:

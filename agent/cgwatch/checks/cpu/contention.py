@@ -69,7 +69,8 @@ def judge_contention(case: Case, share: float) -> Verdict:
         who += f" The hypervisor took {format_share(steal_share)} of the node."
     return Verdict(
         reason="CPUContended",
-        message=f"It waits for a CPU, not for quota, and gets {format_cores(window.use_cores)}. {who}",
+        message=f"Its threads wait for a CPU, not for quota, {format_share(share)} of the time, "
+        f"and get {format_cores(window.use_cores)}. {who}",
         evidence={
             "neighbours": [{"name": str(name), "use_cores": round(cores, 3)} for cores, name in neighbours],
             "node_busy_share": None if busy_share is None else round(busy_share, 3),
@@ -103,8 +104,10 @@ def _is_related(case: Case, path: str) -> bool:
 def _request(case: Case, share: float) -> Advice:
     spec = case.container.spec
     present_cores = (spec.spec.cpu_request_millicores or 0) / 1000 if spec else 0.0
-    wanted_cores = max(case.window.use_cores + share, 1.5 * present_cores)
-    millicores = round_up_millicores(wanted_cores)
+    use_cores = case.window.use_cores
+    # Without the wait it would run for that time too, on as many CPUs as it runs on now.
+    wanted_cores = max(use_cores + share * max(1.0, use_cores / max(0.05, 1 - share)), 1.5 * present_cores)
+    millicores = round_up_millicores(round(wanted_cores, 2))
     if math.isfinite(case.limit_cores):
         millicores = min(millicores, round(case.limit_cores * 1000))
     if millicores <= present_cores * 1000:  # its request is already its limit, and the two can only rise together

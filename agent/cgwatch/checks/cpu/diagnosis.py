@@ -3,7 +3,7 @@
 import math
 
 from cgwatch.checks.cpu import contention, pools
-from cgwatch.checks.cpu.grade import PARTS, SHORTEST_LOOK_S, grade
+from cgwatch.checks.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising
 from cgwatch.checks.cpu.throttling import judge_throttling
 from cgwatch.checks.cpu.verdict import Case, Diagnosis, Verdict, format_share
 from cgwatch.model.cpu import CpuWindow
@@ -13,7 +13,8 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 
 MINOR_SHARE = 0.01
 _FEWEST_THROTTLED_PERIODS = 2.5
-_HARMLESS_AT_ONE_CORE_SHARE = 0.05
+_HARMLESS_SHARE = 0.05
+_AT_LIMIT_SHARE = 0.9
 
 
 def window_of(container: ContainerView, node: NodeView) -> CpuWindow | None:
@@ -35,7 +36,8 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
 
     case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
     waiting_share = contention.waiting_share(case)
-    stall_share = min(1.0, window.throttled_share + (waiting_share or 0.0))
+    most_share = 1 - window.use_cores if pools.is_serial(case) else 1.0
+    stall_share = min(most_share, window.stall_share + (waiting_share or 0.0) - (window.waiting_share or 0.0))
     verdict, severity, excuse = _judge(case, waiting_share or 0.0)
     evidence = _evidence(case, stall_share, waiting_share)
     message = _headline(case, verdict, stall_share)
@@ -54,6 +56,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
         cause=verdict.cause if verdict else None,
         severity=severity,
         excuse=excuse,
+        rising=verdict is not None and severity == "info" and is_rising(case, verdict.reason),
         evidence=evidence,
         advice=verdict.advice if verdict else None,
         needs_inspection=verdict.needs_inspection if verdict else False,
@@ -84,13 +87,15 @@ def _judge(case: Case, waiting_share: float) -> tuple[Verdict | None, Severity |
     """The worse of throttling and contention; failing both, the GIL."""
     window = case.window
     throttled = grade(case, "CPUThrottled", window.throttled_share)
-    if waiting_share >= contention.LEAST_WAITING_SHARE:
+    # One that gets all that its limit allows would get no more for waiting less.
+    is_capped = window.throttled_share >= _HARMLESS_SHARE and window.use_cores >= _AT_LIMIT_SHARE * case.limit_cores
+    if waiting_share >= contention.LEAST_WAITING_SHARE and not is_capped:
         contended = grade(case, "CPUContended", waiting_share)
         if (SEVERITY_RANK[contended[0]], waiting_share) > (SEVERITY_RANK[throttled[0]], window.throttled_share):
             return contention.judge_contention(case, waiting_share), *contended
 
     interpreter = pools.lone_interpreter(case.container)
-    if interpreter and window.throttled_share < _HARMLESS_AT_ONE_CORE_SHARE and pools.is_flat_at_one_core(case, PARTS):
+    if interpreter and window.throttled_share < _HARMLESS_SHARE and pools.is_flat_at_one_core(case, PARTS):
         if _has_room_beyond_one_core(case):
             return pools.gil_bound(case, interpreter), "info" if window.span_s >= SHORTEST_LOOK_S else None, None
         if case.track.sample.cpus is None or len(case.track.sample.cpus) > 1:
@@ -131,7 +136,7 @@ def _evidence(case: Case, stall_share: float, waiting_share: float | None) -> di
     return {
         "window_s": round(window.span_s, 1),
         "stall_share": rounded(stall_share),
-        "throttled_share": rounded(window.throttled_share),
+        "throttled_share": rounded(min(stall_share, window.throttled_share)),
         "waiting_share": rounded(waiting_share),
         "throttled_periods_ratio": rounded(window.throttled_ratio),
         "use_cores": rounded(window.use_cores),

@@ -1,7 +1,6 @@
 """How much harm is a stall? Only one that lasts, in a container that should be serving, is more than `info`."""
 
 from cgwatch.checks.cpu.verdict import Case, CpuReason
-from cgwatch.model.cpu import CpuWindow
 from cgwatch.model.finding import SEVERITY_RANK, Severity
 
 PARTS = 5
@@ -9,13 +8,13 @@ STARTING = "it is starting"
 SHORTEST_LOOK_S = 7.0
 _UNREADY_STARTUPS = 5  # a container that never turns ready has this many start-up times before it counts
 _CLOSING_FACTOR = 0.6
+_CLOSING_CRITICAL_FACTOR = 0.8
+_PART_FACTOR = 1 / 3  # of the threshold, in each part of the window
 
 
 def grade(case: Case, reason: CpuReason, share: float) -> tuple[Severity, str | None]:
     """The severity, and why it is no higher where the stall alone would make it so."""
-    settings = case.node.settings.cpu
-    warning = (settings.warning_percent if reason == "CPUThrottled" else settings.contended_percent) / 100
-    critical = settings.critical_percent / 100
+    warning, critical = _warning_share(case, reason), case.node.settings.cpu.critical_percent / 100
     present = case.node.open.get((reason, "cpu", case.container.subject))
     rank = SEVERITY_RANK[present.severity] if present else 0
     warned = rank >= SEVERITY_RANK["warning"]
@@ -23,9 +22,11 @@ def grade(case: Case, reason: CpuReason, share: float) -> tuple[Severity, str | 
         return "info", None
     if excuse := _excuse(case):
         return "info", excuse
-    if not warned and not _has_lasted(case, reason, warning):
+    if not warned and not _has_lasted(case, reason):
         return "info", "it has not lasted"
-    if reason == "CPUThrottled" and share >= critical * (0.8 if rank == SEVERITY_RANK["critical"] else 1):
+    if reason == "CPUThrottled" and share >= critical * (
+        _CLOSING_CRITICAL_FACTOR if rank == SEVERITY_RANK["critical"] else 1
+    ):
         return "critical", None
     return "warning", None
 
@@ -61,15 +62,31 @@ def _is_starting(case: Case) -> bool:
     return startup_s > 0 and age_s - case.window.span_s < startup_s
 
 
-def _has_lasted(case: Case, reason: CpuReason, warning: float) -> bool:
-    """Every part of the window must show it. A short look at the node has no more to go on than what it saw."""
-    node, window = case.node, case.window
-    if window.span_s < max(SHORTEST_LOOK_S, 0.8 * min(node.settings.cpu.window_s, node.now_s - node.started_s)):
+def is_rising(case: Case, reason: CpuReason) -> bool:
+    """Whether a stall is under way that has not lasted yet. Opening it as `info` would only announce the warning."""
+    if reason == "GILBound" or _excuse(case):
         return False
+    warning, shares = _warning_share(case, reason), _part_shares(case, reason)
+    least = warning * _PART_FACTOR
+    return shares[-1] >= least and (shares[0] < least or sum(shares) / len(shares) >= warning)
 
-    def share(part: CpuWindow) -> float:
-        if reason == "CPUThrottled":
-            return part.throttled_share
-        return 1.0 if part.waiting_share is None else part.waiting_share  # then the node was full all through
 
-    return all(share(part) >= warning / 3 for part in case.container.cpu.parts(window, PARTS))
+def _has_lasted(case: Case, reason: CpuReason) -> bool:
+    """Every part of the window must show it. A short look at the node has no more to go on than what it saw."""
+    node = case.node
+    if case.window.span_s < max(SHORTEST_LOOK_S, 0.8 * min(node.settings.cpu.window_s, node.now_s - node.started_s)):
+        return False
+    return min(_part_shares(case, reason)) >= _warning_share(case, reason) * _PART_FACTOR
+
+
+def _warning_share(case: Case, reason: CpuReason) -> float:
+    settings = case.node.settings.cpu
+    return (settings.warning_percent if reason == "CPUThrottled" else settings.contended_percent) / 100
+
+
+def _part_shares(case: Case, reason: CpuReason) -> list[float]:
+    parts = case.container.cpu.parts(case.window, PARTS) or [case.window]
+    if reason == "CPUThrottled":
+        return [part.throttled_share for part in parts]
+    # Without pressure files it is judged only on a node that was full all through the window.
+    return [1.0 if part.waiting_share is None else part.waiting_share for part in parts]

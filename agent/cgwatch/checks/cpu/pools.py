@@ -4,6 +4,7 @@ from cgwatch.checks import change
 from cgwatch.checks.change import Remedy
 from cgwatch.checks.cpu.verdict import Advice, Case, Cause, Verdict, round_up_millicores, with_remark
 from cgwatch.model import runtimes
+from cgwatch.model.cpu import CpuWindow
 from cgwatch.model.finding import Fix
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import counted, format_cores
@@ -12,6 +13,7 @@ from cgwatch.model.view import ContainerView
 ONE_CORE = (0.85, 1.15)
 _LEAST_OF_USUAL_USE = 0.5
 _THREADS_OVER_WORKERS = 1.5
+_SERIAL_CPUS = 1.4
 
 
 def busy_thread_count(container: ContainerView) -> int | None:
@@ -122,9 +124,18 @@ def python_remark(case: Case) -> str:
 
 def is_flat_at_one_core(case: Case, parts: int) -> bool:
     low, high = ONE_CORE
-    return low <= case.window.use_cores <= high and all(
-        low <= part.use_cores <= high for part in case.container.cpu.parts(case.window, parts)
-    )
+
+    def is_near(window: CpuWindow) -> bool:
+        return low - (window.waiting_share or 0.0) <= window.use_cores <= high
+
+    return is_near(case.window) and all(map(is_near, case.container.cpu.parts(case.window, parts)))
+
+
+def is_serial(case: Case) -> bool:
+    """Whether it does one thing at a time, though threads that wake and wait are throttled on other CPUs."""
+    if (case.window.parallelism or 1.0) > _SERIAL_CPUS or case.window.use_cores > 1:
+        return False
+    return busy_thread_count(case.container) == 1 or lone_interpreter(case.container) is not None
 
 
 def gil_bound(case: Case, interpreter: Process) -> Verdict:

@@ -57,6 +57,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     cause: Cause | None = None  # only for CPUThrottled, and None where the evidence does not decide
     severity: Severity | None = None  # None: too little to be a finding
     excuse: str | None = None  # why a stall this large is only `info`
+    rising: bool = False  # it has just begun, and will be a warning if it goes on
     evidence: dict[str, object] = {}
     advice: Advice | None = None
     needs_inspection: bool = False
