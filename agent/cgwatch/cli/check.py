@@ -45,7 +45,8 @@ def run(args: argparse.Namespace) -> int:
     if args.output == "json":
         print_json(document)
     elif args.output == "line":
-        print(one_line(document, args.fail_on))
+        doubt = None if document.failing(args.fail_on) else _in_doubt(document, args)
+        print(f"Unknown: {doubt}"[:80] if doubt else one_line(document, args.fail_on))
     else:
         print_document(open_console(), document)
     return exit_status(document, args)
@@ -70,4 +71,12 @@ def exit_status(document: Document, args: argparse.Namespace) -> int:
     if document.failing(args.fail_on):
         return EXIT_FINDING
     is_blind = document.node.pod_data == "stale" and args.scope != "node"
-    return EXIT_UNKNOWN if is_blind or any(each.failed for each in document.skipped) else EXIT_CLEAR
+    unsure = is_blind or any(each.failed for each in document.skipped) or _in_doubt(document, args)
+    return EXIT_UNKNOWN if unsure else EXIT_CLEAR
+
+
+def _in_doubt(document: Document, args: argparse.Namespace) -> str | None:
+    """Whoever asks for one reason by name, as node-problem-detector does, takes a 0 for an all-clear."""
+    if not args.only:
+        return None
+    return next((each.why for each in document.skipped), "a fault may be starting" if document.pending else None)
