@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from cgwatch.demo.cgroups import OwnCgroups, own_cgroups
+from cgwatch.demo.cgroups import OwnCgroups
 from cgwatch.kernel.layout import find_layout
 from cgwatch.model.settings import Settings
 from tests.support.kubelet import levels
@@ -29,7 +29,7 @@ class RealNode:
         self.root = Path(directory) / "cgroup"
         self._memory = None
         if "memory" in machine.v1:
-            self._memory = machine.v1["memory"] / own_cgroups()["memory"].lstrip("/") / self.layout.main.name
+            self._memory = machine.v1["memory"] / self.layout.main.name
         self.args = ["--cgroup-root", str(self.root), "--pods", str(self.pods_file)]
 
     def __enter__(self):

@@ -11,7 +11,7 @@ from cgwatch.cli.options import add_output, duration
 from cgwatch.cli.session import add_inputs, open_session
 from cgwatch.model.finding import Reason
 from cgwatch.output.capabilities import capabilities
-from cgwatch.output.document import Document, to_document
+from cgwatch.output.document import Document, decode_document, to_document
 from cgwatch.output.findings import one_line, print_document
 from cgwatch.output.terminal import open_console, print_json
 
@@ -38,10 +38,7 @@ def add_verdict_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for_node = args.scope == "node"
-    with open_session(args, checks=_checks_for(args), patient=for_node) as session:
-        report = session.last_report(args.duration)
-        document = narrowed(to_document(report, capabilities(session.node) if for_node else None), args)
+    document = narrowed(_ask_agent(args.agent) if args.agent else _look(args), args)
     if args.output == "json":
         print_json(document)
     elif args.output == "line":
@@ -50,6 +47,19 @@ def run(args: argparse.Namespace) -> int:
     else:
         print_document(open_console(), document)
     return exit_status(document, args)
+
+
+def _look(args: argparse.Namespace) -> Document:
+    for_node = args.scope == "node"
+    with open_session(args, checks=_checks_for(args), patient=for_node) as session:
+        return to_document(session.last_report(args.duration), capabilities(session.node) if for_node else None)
+
+
+def _ask_agent(address: str) -> Document:
+    """It has been looking for longer than we could."""
+    from cgwatch.sources.agent import get_from_agent
+
+    return decode_document(get_from_agent(address, "report"))
 
 
 def _checks_for(args: argparse.Namespace) -> list[Check]:

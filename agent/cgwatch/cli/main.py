@@ -81,12 +81,12 @@ def guarded(command: Callable[[Sequence[str]], int], argv: Sequence[str]) -> int
             raise
         from cgwatch.model.text import printable
 
-        print(f"cgwatch: {printable(_describe(error))}", file=sys.stderr)
+        print(f"cgwatch: {printable(describe(error))}", file=sys.stderr)
         return EXIT_UNKNOWN
     return status
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

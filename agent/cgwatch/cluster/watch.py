@@ -11,7 +11,6 @@ import msgspec
 from cgwatch.cluster.client import Api, ApiError, Status
 
 T = TypeVar("T")
-T_contra = TypeVar("T_contra", contravariant=True)
 
 _PAGE_SIZE = 100
 _WATCH_S = (300, 600)  # the server ends each watch after a random time in this range, so agents do not move in step
@@ -20,15 +19,15 @@ _BACKOFF_S = (0.5, 30.0)
 _HEALTHY_WATCH_S = 5.0
 
 
-class Listener(Protocol[T_contra]):
+class Listener(Protocol[T]):
     """Called on the watch's thread."""
 
-    def listed(self, items: list[T_contra]) -> None:
+    def listed(self, items: list[T]) -> None:
         """The whole set: whatever is not in it was deleted."""
 
-    def changed(self, item: T_contra) -> None: ...
+    def changed(self, item: T) -> None: ...
 
-    def deleted(self, item: T_contra) -> None: ...
+    def deleted(self, item: T) -> None: ...
 
     def heard(self) -> None:
         """The server answered, so the set is current."""

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from cgwatch.daemon.history import History
-from cgwatch.engine.attention import Attention
 from cgwatch.engine.step import Engine
 from cgwatch.model.frame import Focus, Frame
 from cgwatch.sources.recording import frame_line, header_line
@@ -71,9 +70,7 @@ class Taps:
             return
         line = frame_line(frame) if frame and any(self._served.values()) else None
         self._served = {tap: self._serve(tap, line) for tap in self._open}
-        focused = {id(tap.focus): tap.focus for tap, is_live in self._served.items() if is_live and tap.focus}
-        before = {id(attention.focus): attention for attention in self._engine.attention}
-        self._engine.attention = [before.get(key) or Attention(focus) for key, focus in focused.items()]
+        self._engine.attend([tap.focus for tap, is_live in self._served.items() if is_live])
 
     def _serve(self, tap: Tap, line: bytes | None) -> bool:
         if tap not in self._served:

@@ -31,7 +31,7 @@ class OwnCgroups:
         if not machine.live or machine.hierarchy("cpu") is None:
             raise UserError("this machine has no cpu controller mounted")
         name = f"cgwatch-{purpose}-{secrets.token_hex(4)}"
-        own = own_cgroups()
+        own = _own_cgroups()
         v1 = {key: _below(top, own.get(key), name) for key, top in machine.v1.items() if key in ("cpu", "cpuacct")}
         # v2 lets no cgroup hold both processes and children with controllers, so there ours goes beside the others.
         unified = machine.unified and _below(machine.unified, own.get("") if v1 else None, name)
@@ -83,7 +83,7 @@ class OwnCgroups:
         self._processes = [process for process in self._processes if process.poll() is None]
 
 
-def own_cgroups() -> dict[str, str]:
+def _own_cgroups() -> dict[str, str]:
     """This process's cgroup by controller; the v2 hierarchy's is under the empty name."""
     rows = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     return {controller: path for _, controllers, path in rows for controller in controllers.split(",")}

@@ -17,7 +17,9 @@ Job = tuple[Check, str | None]
 """A check and the key of the pod that it runs on; None for the node."""
 
 TICK_SLACK_S = 0.05  # ticks come a hair early or late
-_RECONFIRM_S = 60.0  # so that a replay which starts later can confirm the finding too
+# An open finding is confirmed again and again, so that an engine which joins our frames later can confirm it too.
+_RECONFIRM_S = 60.0
+_RECONFIRM_FOLLOWED_S = 3.0
 _KEEP_CLOSED_S = 3600.0
 _MAX_CLOSED = 500
 
@@ -38,6 +40,7 @@ class Ledger:
         self._entries: dict[Job, dict[FindingKey, _Entry]] = {}
         self._closed: deque[tuple[float, Change]] = deque(maxlen=_MAX_CLOSED)
         self._changes: list[Change] = []
+        self.is_followed = False  # another engine is being sent our frames
 
     def settle(self, job: Job, pod: PodView | None, claims: list[Claim], wants: list[Want]) -> bool:
         """Take one run's claims. Returns whether the job still has anything open or pending."""
@@ -106,7 +109,8 @@ class Ledger:
             return True
         # The answer to a GET comes with a read made after it, and this claim was made on both.
         is_confirmed = pod.fetched_s is not None and pod.fetched_s >= ripe_s
-        if not is_confirmed or node.now_s - (pod.fetched_s or 0.0) >= _RECONFIRM_S:
+        again_s = _RECONFIRM_FOLLOWED_S if self.is_followed else _RECONFIRM_S
+        if not is_confirmed or node.now_s - (pod.fetched_s or 0.0) >= again_s:
             wants.append(FetchPod(pod.pod.uid))
         return entry.is_open or is_confirmed
 

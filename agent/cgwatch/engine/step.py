@@ -28,7 +28,7 @@ class Engine:
 
     def __init__(self, settings: Settings, checks: Sequence[Check], focus: Iterable[Focus] = ()) -> None:
         self.node = NodeView(settings)
-        self.attention = [Attention(each) for each in focus]  # may be changed between steps
+        self._attention = [Attention(each) for each in focus]
         self._mirror = Mirror(self.node)
         self._ledger = Ledger(self.node)
         self._runner = Runner(checks, self.node, self._ledger)
@@ -41,6 +41,12 @@ class Engine:
 
     def reconfigure(self, settings: Settings) -> None:
         self.node.settings, self._wake_all = settings, True
+
+    def attend(self, followers: Sequence[Focus | None]) -> None:
+        """Other engines are being sent our frames: one for each entry, which is its focus if it has one."""
+        before = {id(attention.focus): attention for attention in self._attention}
+        self._attention = [before.get(id(focus)) or Attention(focus) for focus in followers if focus]
+        self._ledger.is_followed = bool(followers)
 
     def snapshot(self) -> Frame:
         """A full frame of the present state."""
@@ -62,7 +68,7 @@ class Engine:
             touched = Touched(everything, everything, everything, everything)
         self._runner.wake(touched, node_too=self._wake_all or frame.survey is not None)
         self._wake_all = False
-        wants = [want for attention in self.attention for want in attention.wants(node)]
+        wants = [want for attention in self._attention for want in attention.wants(node)]
         self._runner.run_due(wants)
         return self._report(receipts), wants
 

@@ -30,8 +30,8 @@ class _Loader(yaml.SafeLoader):
         self._values = 0
         self._sizes: dict[int, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
-        is_alias, before, mark = self.check_event(yaml.AliasEvent), self._values, self.get_mark()  # type: ignore[no-untyped-call]
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        is_alias, before, mark = self.check_event(yaml.AliasEvent), self._values, self.get_mark()
         if self._depth >= MAX_DEPTH:
             raise yaml.MarkedYAMLError(problem=f"nested more than {MAX_DEPTH} levels deep", problem_mark=mark)
         self._depth += 1
@@ -60,7 +60,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_lined)
 # Kubernetes has no date type: a label such as 2026-01-31 is a string, and times are parsed where they are used.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read_documents(path: str) -> list[Any]:

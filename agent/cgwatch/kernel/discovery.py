@@ -11,7 +11,7 @@ from cgwatch.kernel.tree import find_cgroups
 from cgwatch.model.cgroup import Cgroup
 
 _RELIST_S = 300.0  # a safety net under inotify
-_YOUNG_S = 30.0  # crun makes its child just after the container's cgroup; containers are not watched
+_YOUNG_S = 15.0  # crun makes its child just after the container's cgroup; containers are not watched
 _ABSENT = (errno.ENOENT, errno.ENODEV, errno.ENOTDIR, errno.EACCES)
 
 
@@ -69,8 +69,9 @@ class Discovery:
         self._visited.add(inode)
         if inode not in self._inners:
             self._inners[inode] = self._find_inner(path)
-            if self._inners[inode] is None:
-                self._young[inode] = (path, self._now_s + (0 if self._relist_s is None and self.cgroups else _YOUNG_S))
+            known = self.cgroups.get(path)
+            if self._inners[inode] is None and (known is None or known.id != inode):
+                self._young[inode] = (path, self._now_s + _YOUNG_S)
         return self._inners[inode]
 
     def close(self) -> None:

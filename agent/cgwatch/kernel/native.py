@@ -5,7 +5,7 @@ import os
 import resource
 import struct
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cgwatch.kernel.layout import V1_CONTROLLERS, Layout
 from cgwatch.model.errors import UserError
@@ -108,7 +108,7 @@ class Reader:
 
 
 def _sample(raw: "ffi.CData") -> Sample:
-    values = [value if value >= 0 else _SPECIAL[value] for value in ffi.unpack(raw.values, _VALUE_COUNT)]
+    values: list[Any] = [value if value >= 0 else _SPECIAL[value] for value in ffi.unpack(raw.values, _VALUE_COUNT)]
     values.append(ffi.string(raw.cpuset).decode() or None)
     return Sample(*values)
 

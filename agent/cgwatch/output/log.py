@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from cgwatch.model.text import printable
 
 if TYPE_CHECKING:
-    from structlog.typing import FilteringBoundLogger as Logger
+    from structlog.typing import FilteringBoundLogger
+
+    Logger = FilteringBoundLogger
 else:
     Logger = Any
 

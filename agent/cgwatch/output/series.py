@@ -1,4 +1,4 @@
-"""The series of each container and pod. Their text is kept between scrapes, and made again only for rows that changed."""
+"""The series of each container and pod. Their text is kept between scrapes, and remade only for rows that changed."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -125,7 +125,7 @@ class SeriesText:
         self._cache = {row.subject: self._entry(row) for row in rows}
         # Two pods can share a name for a moment, and two units anywhere. A repeated series would spoil the scrape.
         values_by_labels = {labels: values for _, labels, values in self._cache.values() if labels}
-        parts = []
+        parts: list[str] = []
         for index, family in enumerate(self._families):
             name = self._prefix + family.name
             lines = [labels + values[index] for labels, values in values_by_labels.items() if values[index]]

@@ -116,6 +116,7 @@ class RecordingSource:
 
     def __init__(self, path: str, since_s: float | None = None) -> None:
         self._path = path
+        self.damage: str | None = None  # set when the frames run out early
         self._file_frames = self._read(warn=True)
         self._frames: Iterator[Frame] = self._file_frames
         if since_s is not None:
@@ -134,4 +135,5 @@ class RecordingSource:
                 yield from read_frames(file, self._path)
             except DamageError as damage:
                 if warn:
+                    self.damage = str(damage)
                     print(f"cgwatch: {printable(str(damage))}; using those", file=sys.stderr)

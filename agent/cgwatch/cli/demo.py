@@ -1,0 +1,70 @@
+"""cgwatch demo"""
+
+import argparse
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from importlib import resources
+
+from cgwatch.checks.catalog import WORKLOAD_CHECKS
+from cgwatch.cli.main import EXIT_CLEAR, describe
+from cgwatch.cli.options import add_output
+from cgwatch.demo.cgroups import OwnCgroups
+from cgwatch.engine.step import Engine
+from cgwatch.kernel.layout import find_layout
+from cgwatch.model.errors import UserError
+from cgwatch.model.settings import Settings
+from cgwatch.output.document import to_document
+from cgwatch.output.findings import print_document
+from cgwatch.output.terminal import open_console, print_json, text
+from cgwatch.sources.base import Source
+from cgwatch.sources.recording import RecordingSource
+from cgwatch.sources.session import Session
+
+_DURATION_S = 10.0
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, narrator = Settings(), open_console(stderr=True)
+    with ExitStack() as made:
+        source: Source
+        try:
+            source = made.enter_context(_staged(settings))
+            narrator.print(
+                text(f"They run in real cgroups, removed afterwards. Looking for {_DURATION_S:g}s...", "dim")
+            )
+        except (OSError, UserError) as error:
+            narrator.print(text(f"Cannot run workloads in cgroups here ({describe(error)}).", "dim"))
+            narrator.print(text("Replaying a recording of a real Kubernetes node instead.", "dim"))
+            path = made.enter_context(resources.as_file(resources.files("cgwatch.demo") / "node.cgw"))
+            source = made.enter_context(closing(RecordingSource(str(path))))
+        document = to_document(Session(source, Engine(settings, WORKLOAD_CHECKS)).last_report(_DURATION_S))
+    if args.output == "json":
+        print_json(document)
+    else:
+        narrator.print()
+        print_document(open_console(), document)
+    return EXIT_CLEAR
+
+
+@contextmanager
+def _staged(settings: Settings) -> Iterator[Source]:
+    from cgwatch.demo.live import STORY, stage  # needs the C reader
+
+    cgroups = OwnCgroups(find_layout(settings), "demo")
+    before = {number: signal.signal(number, signal.default_int_handler) for number in _STOP_SIGNALS}
+    try:
+        with closing(stage(cgroups, settings)) as source:
+            open_console(stderr=True).print(text(STORY))
+            yield source
+    finally:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not leave cgroups behind
+        cgroups.remove()
+        for number, handler in before.items():
+            signal.signal(number, handler)

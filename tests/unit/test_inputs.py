@@ -1,0 +1,175 @@
+"""Files as people save them, and input that is simply wrong."""
+
+import gzip
+import json
+import socket
+
+import pytest
+import yaml
+
+from cgwatch.files.config import Config
+from cgwatch.model.errors import UserError
+from cgwatch.model.settings import MuteRule, Settings
+from cgwatch.sources.pods import FilePods
+from tests.support.pods import container, pod
+
+CONFIG = "# mine\ninterval: 2s\nmetrics: full  # for now\nmute:\n  - namespace: batch\n    reasons: CPUThrottled\n"
+PODS = [pod("web", container(cpu=(100, 200))), pod("db")]
+SAVES = {
+    "utf-8": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a bom": lambda text: text.encode("utf-16-be"),
+}
+POD_FORMS = {
+    "list": json.dumps({"kind": "List", "items": PODS}, indent="\t"),
+    "pod list": json.dumps({"kind": "PodList", "items": [{**each, "kind": None} for each in PODS]}).replace(
+        '"kind": null, ', ""
+    ),
+    "array": json.dumps(PODS),
+    "json in a row": "\n".join(map(json.dumps, PODS)),
+    "json with a comment": "# saved on Monday\n" + json.dumps({"items": PODS}, indent=2),
+    "yaml": yaml.safe_dump({"items": PODS}),
+    "documents": yaml.safe_dump_all([PODS[0], None, {"kind": "Service"}, PODS[1], PODS[1]]),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(data, name="file"):
+        (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+        return str(tmp_path / name)
+
+    return save
+
+
+@pytest.mark.parametrize("save", SAVES.values(), ids=SAVES)
+@pytest.mark.parametrize("text", [CONFIG, json.dumps(yaml.safe_load(CONFIG), indent="\t")], ids=["yaml", "json"])
+def test_configuration_however_it_was_saved(saved, save, text):
+    expected = Settings(interval_s=2, metrics="full", mute=(MuteRule("batch", reasons=("CPUThrottled",)),))
+    assert Config(saved(save(text)), {}, {}).settings == expected
+
+
+@pytest.mark.parametrize("save", SAVES.values(), ids=SAVES)
+@pytest.mark.parametrize("text", POD_FORMS.values(), ids=POD_FORMS)
+def test_pods_however_they_were_saved(saved, save, text):
+    pods = FilePods(saved(save(text)), None, ()).poll().pods.values()
+    assert [(each.name, each.containers[0].spec.cpu_limit_millicores) for each in pods] == [("web", 200), ("db", None)]
+
+
+def test_flags_beat_variables_which_beat_the_file(saved):
+    environment = {"CGWATCH_INTERVAL": "3s", "CGWATCH_LISTEN": ":1", "CGWATCH_PORT": "tcp://10.96.0.9:19780"}
+    settings = Config(saved(CONFIG), environment, {"listen": ":2"}).settings
+    assert (settings.metrics, settings.interval_s, settings.listen) == ("full", 3, ":2")
+
+
+def test_a_refused_edit_keeps_the_old_settings_and_is_told_once(saved):
+    config = Config(saved(CONFIG), {}, {})
+    saved("interval: soon")
+    with pytest.raises(UserError, match="not a duration"):
+        config.reload()
+    assert (config.reload(), config.settings.interval_s) == (False, 2)
+    saved("interval: 5s")
+    assert (config.reload(), config.settings.interval_s, config.error) == (True, 5, None)
+
+
+def test_of_a_whole_clusters_pods_only_this_nodes_are_taken(saved):
+    elsewhere = pod("far") | {"spec": {**pod("far")["spec"], "nodeName": "node-b"}}
+    path = saved(json.dumps([*PODS, elsewhere]))
+    assert [each.name for each in FilePods(path, None, {elsewhere["metadata"]["uid"]}).poll().pods.values()] == ["far"]
+    with pytest.raises(UserError, match="pods of 2 nodes"):
+        FilePods(path, None, ())
+    with pytest.raises(UserError, match="no pod in it runs on the node node-c"):
+        FilePods(path, "node-c", ())
+
+
+@pytest.fixture
+def refused(cgwatch, capture):
+    def run(*args, command="check"):
+        result = cgwatch(command, "--root", capture("healthy-systemd-crun") / "root", *args)
+        assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+        assert "internal error" not in result.err
+        return result.err
+
+    return run
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("metrics: full\nintervall: 2s\n", "file:2: unknown key 'intervall'; did you mean 'interval'?"),
+        ("memory:\n  oomExpiry: 2s\n", "file:2: unknown key 'memory.oomExpiry'; did you mean 'oom-expiry'?"),
+        ("mute:\n- reasons: [CPUThrotled]\n", "file:2: mute.reasons: unknown value 'CPUThrotled'; did you mean 'CPUT"),
+        ("mute:\n- namespace: a\n- selector: 'a in'\n", "is not a label selector"),
+        ("\ninterval: soon\n", "file:2: interval: 'soon' is not a duration"),
+        ("interval: 0\n", "interval must be from 100ms to 1m"),
+        ("interval: 1s\ninterval: 2s\n", "file:2: the key 'interval' is given twice, first on line 1"),
+        ('{"interval": "1s",\n"interval": "2s"}', "file:2: the key 'interval' is given twice"),
+        ("interval: 1s\n---\ninterval: 2s\n", "holds 2 documents"),
+        ("memory:\n\toom-expiry: 1s\n", "file:2: "),
+        ("- interval\n", "must hold `key: value` lines"),
+        (b"# caf\xe9\n", "file:1: not UTF-8 text"),
+        ("a: " + "[" * 500, "nested more than 100 levels"),
+        ("[" * 100_000, "nested more than 100 levels"),
+        (LAUGHS, "expands to more than"),
+        ("a: &a [*a]", "expands to more than"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_bad_configuration(refused, saved, text, message):
+    assert message in refused("--config", saved(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (POD_FORMS["list"][:900], "the file is cut off"),
+        (POD_FORMS["list"][:907], "the file is cut off"),
+        (POD_FORMS["yaml"][:200], "pod 1: Object missing required field"),
+        ("", "is empty"),
+        ("NAME READY STATUS\nweb 1/1 Running\n", "is not a list of pods"),
+        ('{"kind": "Node"}', "holds a Node but no Pod"),
+        (json.dumps(PODS[0]).replace("200m", "2 cores"), "pod 1: '2 cores' is not a quantity"),
+        (json.dumps([PODS[0], pod("web")]), "two different copies of the pod default/web"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_bad_pods(refused, saved, text, message):
+    assert message in refused("--pods", saved(text))
+
+
+def test_bad_places_and_usage(refused, saved, tmp_path):
+    assert "--root /no/such: no such directory" in refused("--root", "/no/such")
+    assert "no cgroup mount at" in refused("--root", tmp_path)
+    assert "no cgroup mount at" in refused("--cgroup-root", tmp_path)
+    assert "No such file" in refused("--pods", tmp_path / "none")
+    assert "larger than 64 MiB" in refused("--pods", "/dev/zero")
+    assert "--interval: '2 ticks' is not a duration" in refused("--interval", "2 ticks")
+    assert "unrecognized arguments: --colour" in refused("--colour")
+    assert "cannot use the kubeconfig" in refused("--kubeconfig", saved("clusters: 3"), "--node-name", "a")
+    assert "--node-name" in refused("--kubeconfig", saved(""))
+
+
+def test_a_port_in_use(refused):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert f"cannot listen on {address}: address already in use" in refused("--listen", address, command="run")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "not a recording"),
+        (b'{"items": []}', "not a recording"),
+        (b'{"format": "cgwatch-recording", "version": 1}\n', "holds no frames"),
+        (gzip.compress(b'{"format": "cgwatch-recording", "version": 99}\n'), "written in format 99"),
+        (gzip.compress(b'{"format": "cgwatch-recording", "version": 1}\n')[:20], "cut off before its first frame"),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_bad_recordings(refused, saved, data, message):
+    assert message in refused("--from", saved(data))

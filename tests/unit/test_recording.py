@@ -1,0 +1,118 @@
+import io
+from pathlib import Path
+
+import pytest
+
+from cgwatch.checks.catalog import CHECKS
+from cgwatch.daemon import history
+from cgwatch.daemon.history import History
+from cgwatch.engine.step import Engine
+from cgwatch.model.settings import Settings
+from cgwatch.sources.recording import Recorder, read_frames, starting_at
+from tests.support.pods import container, pod
+from tests.support.scenario import Scenario
+
+
+def replay(frames):
+    engine = Engine(Settings(), CHECKS)
+    return [engine.step(frame)[0] for frame in frames]
+
+
+def decoded(data):
+    return list(read_frames(io.BufferedReader(io.BytesIO(data)), "test"))
+
+
+def eventful(after_tick=lambda scenario: None, seconds=120):
+    """`web` drifts for good. `brief` comes at 20 s, drifts, and goes at 60 s."""
+    scenario, brief = Scenario(), pod("brief", container(cpu=(100, 300)))
+    scenario.add(pod("web", container(cpu=(100, 200))))
+    scenario.set("web", cpu_quota_us=5000)
+    for second in range(seconds):
+        scenario.count("web", cpu_usage_us=1000 + second)
+        if second == 20:
+            scenario.add(brief)
+            scenario.set("brief", cpu_quota_us=5000)
+        if second == 60:
+            scenario.delete(brief)
+        scenario.tick()
+        after_tick(scenario)
+    return scenario
+
+
+def recorded(frames):
+    file = io.BytesIO()
+    recorder = Recorder(file)
+    for frame in frames:
+        recorder.write(frame)
+    recorder.close()
+    return file.getvalue()
+
+
+def test_a_replay_equals_the_run():
+    scenario = eventful()
+    reports = replay(decoded(recorded(scenario.frames)))
+    assert reports[-1] == scenario.report
+    assert [change for report in reports for change in report.changes] == scenario.changes
+
+
+def test_a_later_start_sees_the_same_node():
+    scenario = eventful(seconds=140)
+    reports = replay(starting_at(scenario.frames, scenario.frames[61].monotonic_s))
+    assert len(reports) == 79
+    assert [row.sample for row in reports[-1].containers] == [row.sample for row in scenario.report.containers]
+    assert [each.key for each in reports[-1].findings] == [each.key for each in scenario.report.findings]
+
+
+def test_what_is_whole_in_a_cut_recording_is_read(cgwatch, tmp_path):
+    data = recorded(eventful().frames)
+    (tmp_path / "cut.cgw").write_bytes(data[: len(data) * 3 // 4])
+    result = cgwatch("check", "--from", tmp_path / "cut.cgw")
+    assert (result.status, "LimitDrift default/web/app" in result.out) == (1, True)
+    assert "cut.cgw: cut off after" in result.err
+
+
+def test_record_does_not_overwrite(cgwatch, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).write_bytes(recorded(eventful(seconds=3).frames))
+    assert "exists already" in cgwatch("record", tmp_path / "a", "--from", tmp_path / "b").err
+    assert "both read and written" in cgwatch("record", tmp_path / "a", "--force", "--from", tmp_path / "a").err
+    assert len(decoded((tmp_path / "a").read_bytes())) == 3
+
+
+def with_history(seconds):
+    kept = []
+
+    def add(scenario):
+        kept[:] = kept or [History(scenario.engine.snapshot)]
+        kept[0].add(scenario.frames[-1])
+
+    return eventful(add, seconds), kept[0]
+
+
+def test_history_gives_back_closed_findings_and_gone_containers():
+    scenario, past = with_history(125)
+    reports = replay(decoded(b"".join(past.since(0))))
+    changes = [(each.kind, each.finding.subject.pod) for report in reports for each in report.changes]
+    assert changes == [("opened", "web"), ("opened", "brief"), ("closed", "brief")]
+    assert (len(reports), reports[-1].monotonic_s) == (14, scenario.report.monotonic_s)
+
+
+def test_history_keeps_an_hour():
+    frames = decoded(b"".join(with_history(5500)[1].since(0)))
+    assert 3600 <= frames[-1].monotonic_s - frames[0].monotonic_s <= 4200
+    assert [each.reason for each in replay(frames)[-1].findings] == ["LimitDrift"]
+
+
+def test_history_keeps_less_rather_than_grow(monkeypatch):
+    monkeypatch.setattr(history, "MAX_BYTES", 5000)
+    _, past = with_history(1000)
+    assert past.size_bytes <= 5000
+    assert len(replay(decoded(b"".join(past.since(0))))[-1].containers) == 1
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parents[1].glob("fixtures/formats/*.cgw")), ids=lambda p: p.stem)
+def test_every_released_format_still_opens(cgwatch, path):
+    result = cgwatch("check", "--from", path)
+    assert (result.status, result.err) == (1, "")
+    assert "CPUThrottled shop/checkout" in result.out
+    assert "ResizeNotLanded shop/search" in result.out
