@@ -48,6 +48,15 @@ class Agent:
             self.installed = False
             self._helm("uninstall", self.release)
 
+    def leftovers(self):
+        """Whatever bears our name, in the namespace or beside it."""
+        inside = "all,configmaps,secrets,serviceaccounts,leases,roles,rolebindings"
+        beside = "clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings"
+        names = [name for name in self.namespace.kubectl("get", inside, "--output=name").split() if "cgwatch" in name]
+        return names + [
+            name for name in self.cluster.kubectl("get", beside, "--output=name").split() if self.release in name
+        ]
+
     def remove(self):
         try:
             self.uninstall()

@@ -8,6 +8,8 @@ from .host import REPO, run
 from .tools import KUBERNETES_VERSION, client
 
 CHART = REPO / "daemonset/chart"
+ALERTS = CHART / "files/alerts.yaml"
+DASHBOARD = CHART / "files/dashboard.json"
 
 
 def render(values=None, *, release="cgwatch", namespace="cgwatch", hooks=False):

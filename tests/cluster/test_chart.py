@@ -1,0 +1,145 @@
+"""What the chart renders. These need Helm, and no cluster."""
+
+import re
+
+import pytest
+import yaml
+
+from cgwatch import __version__
+from cgwatch.cli.main import build_parser
+from cgwatch.files.config import Config
+from cgwatch.model.conditions import CONDITION_TYPES
+
+from .lab.agent import CONFIGURATION_PATHS
+from .lab.chart import CHART, render
+from .lab.host import REPO, CommandError
+
+ON = {"enabled": True}
+EVERYTHING = {
+    **dict.fromkeys(("isolation", "links", "podMonitor", "prometheusRule", "dashboard", "networkPolicy"), ON),
+    "inspection": ON | {"hostPaths": CONFIGURATION_PATHS},
+    "burst": ON | {"namespaces": ["*"]},
+    "tls": {"secretName": "certificate"},
+}
+
+
+def find(resources, kind, name="cgwatch"):
+    (found,) = (r for r in resources if (r["kind"], r["metadata"]["name"]) == (kind, name))
+    return found
+
+
+def privileges(values):
+    """Everything that the agent's pod may do, in words."""
+    resources = render(values)
+    pod = find(resources, "DaemonSet")["spec"]["template"]["spec"]
+    host_paths = {volume["name"]: volume["hostPath"]["path"] for volume in pod["volumes"] if "hostPath" in volume}
+    granted = {key for key in ("hostPID", "hostNetwork", "hostIPC") if pod.get(key)}
+    for rule in find(resources, "ClusterRole")["rules"]:
+        granted |= {f"{verb} {resource}" for verb in rule["verbs"] for resource in rule["resources"]}
+    for container in pod["containers"]:
+        context = container["securityContext"]
+        assert context["readOnlyRootFilesystem"]
+        assert not context["allowPrivilegeEscalation"]
+        assert context["capabilities"]["drop"] == ["ALL"]
+        own = context["capabilities"].get("add", []) + ["root"] * (context["runAsUser"] == 0)
+        own += ["listens"] * ("ports" in container)
+        for mount in container["volumeMounts"]:
+            if path := host_paths.get(mount["name"]):
+                own.append(f"{'reads' if mount.get('readOnly') else 'writes'} {path}")
+        granted |= {f"{container['name']} {privilege}" for privilege in own}
+    return granted
+
+
+def settings(resources, tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(find(resources, "ConfigMap")["data"]["config.yaml"])
+    return Config(str(path), {}, {}).settings
+
+
+DEFAULT = {
+    *("hostPID", "agent listens", "agent reads /sys/fs/cgroup"),
+    *("get pods", "list pods", "watch pods", "get nodes"),
+}
+
+
+@pytest.mark.parametrize(
+    ("values", "added"),
+    [
+        ({}, set()),
+        ({"events": ON}, {"create events", "patch events"}),
+        ({"conditions": ON}, {"patch nodes/status"}),
+        ({"isolation": ON}, {"create events", "patch events", "patch nodes/status"}),
+        ({"links": ON}, {"hostNetwork"}),
+        ({"inspection": {"hostPaths": CONFIGURATION_PATHS}}, set()),
+        (
+            {"inspection": ON | {"hostPaths": CONFIGURATION_PATHS[1:]}},
+            {"agent root", "agent SYS_PTRACE", "agent DAC_READ_SEARCH", "agent reads /etc/containerd"},
+        ),
+        ({"burst": EVERYTHING["burst"]}, {"burst root", "burst writes /sys/fs/cgroup", "burst writes /run/cgwatch"}),
+    ],
+)
+def test_each_value_adds_just_what_it_needs(values, added):
+    assert privileges(values) == DEFAULT | added
+
+
+def test_the_plain_manifest_is_the_default_chart():
+    manifest = yaml.safe_load_all((REPO / "daemonset/cgwatch.yaml").read_text())
+    assert [resource for resource in manifest if resource] == render(hooks=True), "run `make manifest`"
+
+
+def test_the_chart_asks_for_this_version():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_every_container_has_a_command_line_that_cgwatch_takes():
+    templates = [r["spec"]["template"] for r in render(EVERYTHING, hooks=True) if "template" in r.get("spec", {})]
+    lines = [container["args"] for template in templates for container in template["spec"]["containers"]]
+    assert sorted(line[0] for line in lines) == ["burst", "controller", "run", "undo"]
+    for line in lines:
+        build_parser(line[0]).parse_args(line)
+
+
+def test_the_policy_knows_every_condition():
+    policy = find(render({"conditions": ON}), "ValidatingAdmissionPolicy")
+    assert set(re.findall(r"\w+", policy["spec"]["variables"][0]["expression"])) == set(CONDITION_TYPES)
+
+
+def test_isolation_turns_the_writers_on_and_reports_a_missing_agent(tmp_path):
+    config = {"interval": "2s", "controller": {"daemon-sets": [{"name": "cni", "key": "example.com/no-cni"}]}}
+    resources = render({"isolation": ON, "config": config})
+    loaded = settings(resources, tmp_path)
+    assert (loaded.events.enabled, loaded.conditions.enabled, loaded.interval_s) == (True, True, 2)
+    assert [(d.name, d.report_only) for d in loaded.controller.daemon_sets] == [("cni", False), ("cgwatch", True)]
+    assert loaded.controller.dry_run
+    pod = find(resources, "Deployment", "cgwatch-controller")["spec"]["template"]["spec"]
+    assert {"example.com/no-cni", "cgwatch/unhealthy"} < {toleration["key"] for toleration in pod["tolerations"]}
+
+
+def test_a_user_may_require_the_agent(tmp_path):
+    resources = render({"isolation": ON, "config": {"controller": {"daemon-sets": [{"name": "cgwatch"}]}}})
+    assert [d.report_only for d in settings(resources, tmp_path).controller.daemon_sets] == [False]
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"event": ON}, "event"),
+        ({"burst": ON}, "burst.namespaces"),
+        ({"config": {"events": ON}}, "set events.enabled"),
+        *(
+            ({"inspection": {"hostPaths": [{"path": path, "type": "Directory"}]}}, "hostPaths")
+            for path in ("/", "/var/lib/kubelet", "/var/lib/kubelet/", "/run/containerd", "/etc/../var")
+        ),
+    ],
+)
+def test_bad_values_are_refused(values, complaint):
+    with pytest.raises(CommandError) as refusal:
+        render(values)
+    assert complaint in refusal.value.result.stderr
+
+
+def test_the_api_server_takes_every_object(control_plane):
+    control_plane.create_namespace("cgwatch")
+    built_in = [r for r in render(EVERYTHING, hooks=True) if not r["apiVersion"].startswith("monitoring.")]
+    control_plane.apply(*built_in)
+    assert len(control_plane.get("daemonsets,deployments,jobs,networkpolicies", namespace="cgwatch")) == 4
