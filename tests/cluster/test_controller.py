@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import pytest
 
-from cgwatch.cluster.client import Api, ApiError
+from cgwatch.cluster.client import ApiError
 from tests.support import fleet
 from tests.support.fleet import MISMATCH, MISSING, STARTING, UNHEALTHY
 
 from .isolation.proxy import Proxy
 from .isolation.rival import KEY, Rival
-from .isolation.stage import NODES, Stage, eventually, grant
+from .isolation.stage import NODES, PatientApi, Stage, eventually, grant
 
 NAMESPACE = "cgwatch"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
@@ -33,9 +33,9 @@ def stage(control_plane, credentials):
     with Stage(control_plane, NAMESPACE, credentials) as stage:
         for path in (NODES, f"{PODS}?gracePeriodSeconds=0", DAEMON_SETS, LEASES, stage.ledger_path):
             with suppress(ApiError):
-                stage.api.request("DELETE", path, dict, timeout_s=120)
+                stage.api.request("DELETE", path, dict)
         for namespace in ("default", NAMESPACE):
-            stage.api.request("DELETE", f"/api/v1/namespaces/{namespace}/events", dict, timeout_s=120)
+            stage.api.request("DELETE", f"/api/v1/namespaces/{namespace}/events", dict)
         stage.add_nodes(HEALTHY)
         yield stage
 
@@ -217,8 +217,8 @@ def test_an_agents_token_reaches_only_its_own_conditions(stage):
     pod = fleet.daemon_pod("agent", own)
     pod["spec"]["serviceAccountName"] = "cgwatch"
     stage.create(PODS, [pod])
-    agent = Api(str(stage.kube.token_kubeconfig(NAMESPACE, "cgwatch", pod=f"agent-{own}")))
-    unbound = Api(str(stage.kube.token_kubeconfig(NAMESPACE, "cgwatch")))
+    agent = PatientApi(str(stage.kube.token_kubeconfig(NAMESPACE, "cgwatch", pod=f"agent-{own}")))
+    unbound = PatientApi(str(stage.kube.token_kubeconfig(NAMESPACE, "cgwatch")))
 
     def refusal(api, path, patch):
         try:

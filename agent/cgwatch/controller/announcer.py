@@ -15,6 +15,7 @@ from cgwatch.output.log import Logger
 
 _COMPONENT = "cgwatch-controller"
 _NODE_EVENTS_AT_ONCE = 100  # when a fault strikes a whole fleet, the log and the metrics have the rest
+_EVENT_BURST = 1000  # one writer speaks for every node
 _FLUSH_S = 1.0
 _RETRY_S = 10.0
 
@@ -24,7 +25,7 @@ class Announcer:
         self._log = log
         self._whole = Target("ConfigMap", LEDGER_NAME, namespace)
         self._notes: queue.Queue[Note] = queue.Queue(MAX_WAITING)
-        self._writer = EventWriter(api, _COMPONENT)
+        self._writer = EventWriter(api, _COMPONENT, burst=_EVENT_BURST)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="events", daemon=True)
         self._thread.start()

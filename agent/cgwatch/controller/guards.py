@@ -66,7 +66,7 @@ class Budget:
             return "cap"
         if self._taken_in[pool] + needed > pool_cap:
             return "pool-cap"
-        if not self._settings.taint_last_node and not self._has_stand_in(node, pool):
+        if self.must_spare(node):
             return "last-node"
         if is_new and self._left_this_hour < 1:
             return "hourly-limit"
@@ -76,16 +76,16 @@ class Budget:
         self._open[pool][self._barriers(node)].discard(node.name)
         return None
 
+    def must_spare(self, node: Node) -> bool:
+        """Whether no other node of its pool takes the pods that this one would. A pool may be tainted throughout."""
+        barriers, others = self._barriers(node), self._open[pool_of(node, self._settings.pool_labels)]
+        return not self._settings.taint_last_node and not any(
+            theirs <= barriers and len(names) > (node.name in names) for theirs, names in others.items()
+        )
+
     def _is_schedulable(self, node: Node) -> bool:
         starting = any(taint.key in self._own_keys for taint in node.taints)
         return node.ready and not (node.cordoned or starting or is_leaving(node))
 
     def _barriers(self, node: Node) -> frozenset[str]:
         return frozenset(str(taint) for taint in node.taints if taint.repels and taint.key not in self._own_keys)
-
-    def _has_stand_in(self, node: Node, pool: str) -> bool:
-        """Whether another node of the pool takes the pods that this one would. A pool may be tainted throughout."""
-        barriers = self._barriers(node)
-        return any(
-            theirs <= barriers and len(names) > (node.name in names) for theirs, names in self._open[pool].items()
-        )

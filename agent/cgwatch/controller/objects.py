@@ -126,7 +126,7 @@ class _Metadata(_Json, frozen=True):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
-    creation_timestamp: datetime | None = None
+    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: _Annotations = _Annotations()
@@ -138,8 +138,8 @@ class _Condition(_Json, frozen=True):
     status: str = "Unknown"
     reason: str = ""
     message: str = ""
-    last_heartbeat_time: datetime | None = None
-    last_transition_time: datetime | None = None
+    last_heartbeat_time: str | None = None
+    last_transition_time: str | None = None
 
 
 class _Waiting(_Json, frozen=True):
@@ -232,8 +232,12 @@ def _read(source: object, shape: type[T]) -> T:
     return msgspec.convert(source, shape)
 
 
-def _wall_s(moment: datetime | None) -> float | None:
-    return moment.timestamp() if moment else None
+def _wall_s(moment: str | None) -> float | None:
+    """The API accepts times that Python does not, such as the year 0. One node's must not hide all the others."""
+    try:
+        return datetime.fromisoformat(moment).timestamp() if moment else None
+    except ValueError:
+        return None
 
 
 def decode_node(source: object) -> Node:

@@ -30,13 +30,14 @@ _PASSING_PREFIXES = (
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
 _PASSING_SUFFIX = "not-ready"  # as in node.cilium.io/agent-not-ready and efs.csi.aws.com/agent-not-ready
+_UNLABELLED_KEYS = ("node.cloudprovider.kubernetes.io/uninitialized", "karpenter.sh/unregistered")  # labels follow
 _LEAVING_KEYS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 
 
 def belongs(daemon_set: DaemonSet, node: Node, own_keys: Container[str]) -> Literal["yes", "no", "later"]:
     """Our own taints do not count: a taint would otherwise excuse the very gap that it stands for."""
     if not selects(daemon_set, node):
-        return "no"
+        return "later" if any(taint.key in _UNLABELLED_KEYS for taint in node.taints) else "no"
     barring = [taint for taint in node.taints if taint.key not in own_keys and not tolerates(daemon_set, taint)]
     if not barring:
         return "yes"

@@ -148,7 +148,7 @@ class _Planner:
         lifts = [lift for taint in own if (lift := self._lift(member, taint, causes))]
         due = [] if is_exempt(node) or is_leaving(node) else [rule for rule in self._due(member) if rule.taint]
         standing = [rule for rule in due if rule.taint and node.bears(rule.taint)]
-        add = self._admitted(node, [rule for rule in due if rule not in standing], is_tainted=bool(own))
+        add = self._admitted(node, [rule for rule in due if rule not in standing], own)
         all_causes = causes | {rule.name for rule in (*standing, *add)}
         reserve = None
         if add or (all_causes != causes and self._hold != "no-reservations"):
@@ -162,13 +162,15 @@ class _Planner:
             free=node.name in self._ledger.nodes and not add and len(lifts) == len(own),
         )
 
-    def _admitted(self, node: Node, wanted: list[Rule], is_tainted: bool) -> list[Rule]:
+    def _admitted(self, node: Node, wanted: list[Rule], own: list[Taint]) -> list[Rule]:
         if not wanted:
             return []
         possible = [rule for rule in wanted if not self._would_bar_its_cure(rule)]
         guard = self._hold if possible else "not-tolerated"
-        if guard is None and not is_tainted:
+        if guard is None and not own:
             guard = self._room().admit(node)
+        elif guard is None and not any(taint.repels for taint in own) and self._room().must_spare(node):
+            guard = "last-node"  # it is counted already, but still takes pods
         if guard is None:
             return possible
         self._held.append(Held(node.name, guard, tuple(sorted({rule.name for rule in possible or wanted}))))

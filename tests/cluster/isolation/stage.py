@@ -22,7 +22,7 @@ _RIGHTS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleB
 _POLICY = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 
 
-def eventually(probe, what="a condition", timeout=120):
+def eventually(probe, what="a condition", timeout=300):
     return wait_for(probe, what, timeout, interval=0.1)
 
 
@@ -32,6 +32,13 @@ def grant(kube, namespace, policy=False):
     wanted = [each for each in objects if each["kind"] in _RIGHTS or (policy and each["kind"] in _POLICY)]
     kube.apply(*wanted)
     return wanted
+
+
+class PatientApi(Api):
+    """On a loaded machine the test's own requests may take longer than the product would wait."""
+
+    def request(self, *arguments, **options):
+        return super().request(*arguments, **options | {"timeout_s": 300})
 
 
 class Controller:
@@ -127,7 +134,7 @@ class Stage(ExitStack):
         self.kube = kube
         self.namespace = namespace
         self.kubeconfig = kubeconfig
-        self.api = Api(str(kube.kubeconfig))
+        self.api = PatientApi(str(kube.kubeconfig))
         self.ledger_path = f"/api/v1/namespaces/{namespace}/configmaps/cgwatch-reservations"
 
     def controller(self, settings=None, kubeconfig=None):

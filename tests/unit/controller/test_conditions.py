@@ -4,7 +4,7 @@ import pytest
 
 from cgwatch.controller import notices
 from cgwatch.controller.ledger import Ledger
-from cgwatch.model.conditions import SUSPECTED
+from cgwatch.model.conditions import PROVEN, SUSPECTED
 from tests.support.fleet import MISMATCH, UNHEALTHY, condition
 from tests.unit.controller.world import EPOCH_S, World, settings_of
 
@@ -47,9 +47,10 @@ def test_a_heartbeat_keeps_the_clock_and_an_unseen_flap_restarts_it():
         {MISMATCH: None},
         {MISMATCH: condition(MISMATCH, "True", EPOCH_S, SUSPECTED)},
         {MISMATCH: condition(MISMATCH, "True", EPOCH_S - 800)},
+        {MISMATCH: {"type": MISMATCH, "status": "True", "reason": PROVEN, "lastHeartbeatTime": "0000-01-01T00:00:00Z"}},
         {"CgroupLeak": "True", "RequiredLinkDown": "True", "KernelDeadlock": "True"},
     ],
-    ids=["unknown", "absent", "suspected", "goes stale", "no rule"],
+    ids=["unknown", "absent", "suspected", "goes stale", "year 0", "no rule"],
 )
 def test_these_do_not_taint(conditions):
     world = World(healthy=20)

@@ -174,6 +174,12 @@ def test_someone_elses_start_up_taint_does_not_excuse_a_daemon_set(theirs, waits
     assert world.taints("a") == [theirs, *[STARTING] * waits]
 
 
+def test_a_node_that_still_awaits_its_labels_is_not_released():
+    world = requiring(startup=True, nodeSelector={"zone": "a"})
+    world.put("a", age_s=0, taints=["node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule", STARTING])
+    assert not world.run(10).changes
+
+
 def test_a_start_up_taint_that_nothing_lifts_is_a_problem():
     world = World()
     world.put("a", taints=[STARTING])

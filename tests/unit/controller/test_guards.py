@@ -73,6 +73,15 @@ def test_a_pool_that_breaks_all_at_once_keeps_one_node():
     assert (guards(world.run(120)), len(world.tainted())) == ({"last-node": 1}, 2)
 
 
+def test_a_mild_taint_does_not_open_the_last_node_to_a_harsh_one():
+    rules = [{"condition": MISMATCH, "effect": "PreferNoSchedule"}, {"condition": MISMATCH, "taint-after": "5m"}]
+    world = World(healthy=1, rules=rules)
+    world.put("a", broken=[MISMATCH])
+    world.run(120)
+    world.delete("healthy-0")
+    assert (guards(world.run(180)), world.taints("a")) == ({"last-node": 1}, ["cgwatch/unhealthy:PreferNoSchedule"])
+
+
 @pytest.mark.parametrize("names", [["a", "b", "c"], ["a", "a", "a"]], ids=["new names", "same name"])
 def test_the_hourly_limit_counts_nodes_that_were_replaced(names):
     world = World(healthy=50, max_per_hour=2)
