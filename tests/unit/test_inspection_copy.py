@@ -133,6 +133,13 @@ def test_a_value_that_was_cut_is_not_taken_for_a_shorter_one(copy):
     assert (process.sizing, process.privileged) == ({}, False)
 
 
+@pytest.mark.parametrize("remains", [["", "", "HOME=/"], ["ker process", "HOME=/"]])
+def test_an_environment_under_a_title_is_not_taken_for_all_of_it(copy, remains):
+    copy.add(10, "app", exe="/app", environment=remains)
+    copy.add(11, "app", exe="/app", environment=["HOME=/"])
+    assert [process.privileged for process in copy.inspect().processes] == [False, True]
+
+
 def test_processes_that_are_gone_foreign_or_cut_short_are_left_out(copy):
     copy.add(10, "whole")
     (copy.add(11, "cut") / "stat").write_text("11 (cut) S")

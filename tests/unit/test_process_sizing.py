@@ -22,7 +22,7 @@ SECRET = "hunter2"
         ("jvm", None, "java Main", {"JAVA_OPTS": "-Xmx2g"}, {}),  # only a start script reads that one
         ("node", None, "node -r x --max_old_space_size=99 app.js", {}, {"--max-old-space-size": "99"}),
         ("node", None, "node app.js --max-old-space-size=99", {}, {}),
-        ("node", None, "node app.js", {"NODE_OPTIONS": "--v8-pool-size 2"}, {"--v8-pool-size": "2"}),
+        ("node", None, "node app.js", {"NODE_OPTIONS": "--max-old-space-size=9"}, {"--max-old-space-size": "9"}),
         ("go", None, "app", {"GOMAXPROCS": "4", "GOMEMLIMIT": "1GiB"}, {"GOMAXPROCS": "4", "GOMEMLIMIT": "1GiB"}),
         ("go", None, "app", {"GODEBUG": "http2debug=1,containermaxprocs=0"}, {"containermaxprocs": "0"}),
         ("python", None, "app", {"GOMAXPROCS": "4", "OMP_NUM_THREADS": "2"}, {"OMP_NUM_THREADS": "2"}),

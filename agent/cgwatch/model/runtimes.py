@@ -270,4 +270,7 @@ def _jvm_heap(process: Process, limit_bytes: float) -> int | None:
     size_bytes = limit_bytes * float(sizing.get("-XX:MinRAMPercentage", 50)) / 100
     if size_bytes >= _JVM_SMALL_HEAP_BYTES:
         size_bytes = max(limit_bytes * float(percent or 25) / 100, _JVM_SMALL_HEAP_BYTES)
+    initial_bytes = limit_bytes * float(sizing.get("-XX:InitialRAMPercentage", 0)) / 100
+    if initial_bytes > size_bytes:
+        return None  # versions differ on which of the two gives way
     return int(max(size_bytes, _scaled(sizing.get("-Xms", "0"))))

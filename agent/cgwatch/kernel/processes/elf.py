@@ -33,9 +33,9 @@ def read_go_build(descriptor: int) -> GoBuild | None:
     )
 
 
-def search_constants(descriptor: int, pattern: re.Pattern[bytes]) -> str | None:
-    """The first group of the first match in the read-only data."""
-    section = _find_section(descriptor, b".rodata") or range(0)
+def search_constants(descriptor: int, pattern: re.Pattern[bytes], section_name: bytes) -> str | None:
+    """The first group of the first match."""
+    section = _find_section(descriptor, section_name) or range(0)
     for offset in section[:_MAX_SEARCH_BYTES:_CHUNK_BYTES]:
         chunk = os.pread(descriptor, _CHUNK_BYTES + _OVERLAP_BYTES, offset)
         if match := pattern.search(chunk):

@@ -34,7 +34,7 @@ def gather(process: Path) -> Evidence | None:
         return None
     evidence = Evidence(name, executable=procfs.read_executable(process))
     if arguments := procfs.read_list(process / "cmdline"):
-        evidence.arguments = arguments[0]
+        evidence.arguments = [word for word in arguments[0] if word]
     for thread_id in procfs.list_numbered(process / "task", _MAX_THREAD_NAMES):
         evidence.thread_names.add(procfs.read_name(process / f"task/{thread_id}/comm") or "")
     try:

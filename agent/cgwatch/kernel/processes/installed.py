@@ -14,7 +14,8 @@ from cgwatch.model.process import Runtime
 
 _NODE_RELEASE = re.compile(rb"/node-v([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3})[-.]")
 _NGINX_RELEASE = re.compile(rb"nginx/([0-9]{1,2}\.[0-9]{1,3}\.[0-9]{1,3})[^0-9]")
-_JVM_RELEASE = re.compile(rb" JRE \(([0-9][0-9._]{0,16})[-+)]")
+_JVM_RELEASE = re.compile(rb" JRE (?:\([A-Za-z][^)\0]{0,60}\) )?\(([0-9][0-9._]{0,16})[-+)]")
+_DOTNET_RELEASE = re.compile(rb"@\(#\)Version ((?:[5-9]|[1-9][0-9])\.[0-9])\.")
 _PYTHON_TAG = re.compile(rb"\.cpython-3([0-9]{1,2}[dmt]{0,2})-")
 _MAX_SEARCHES = 4
 
@@ -48,6 +49,9 @@ class Installations:
             return self._python(inside, evidence.executable)
         if runtime == "node":
             return Installed(runtime, self._node_version(evidence, inside, evidence.executable))
+        if runtime == "dotnet" and identity.version is None:  # an application that brings its own runtime
+            library = next((path for path in evidence.mapped_files or () if path.endswith("/libcoreclr.so")), None)
+            return Installed(runtime, self._search(inside, library or evidence.executable, _DOTNET_RELEASE, b".data"))
         if runtime == "nginx":
             return Installed(runtime, self._search(inside, evidence.executable, _NGINX_RELEASE))
         if runtime in ("go", None) and (build := self._read(inside, evidence.executable, "go", elf.read_go_build)):
@@ -64,10 +68,10 @@ class Installations:
         library = next((path for path in evidence.mapped_files or () if "/libnode.so" in path), None)
         return self._search(inside, library or executable, _NODE_RELEASE)
 
-    def _search(self, inside: Inside, path: str, pattern: re.Pattern[bytes]) -> str | None:
+    def _search(self, inside: Inside, path: str, pattern: re.Pattern[bytes], section: bytes = b".rodata") -> str | None:
         def search(descriptor: int) -> str | None:
             self._searches_left -= 1
-            return elf.search_constants(descriptor, pattern) if self._searches_left >= 0 else None
+            return elf.search_constants(descriptor, pattern, section) if self._searches_left >= 0 else None
 
         return self._read(inside, path, pattern, search)
 

@@ -43,7 +43,7 @@ def read_list(path: Path) -> tuple[list[str], bool] | None:
     whole = len(content) < MAX_LIST_BYTES
     if not whole:
         content = content.rpartition(b"\0")[0]  # a value that was cut would read as another value
-    return [word for word in os.fsdecode(content).split("\0") if word], whole
+    return os.fsdecode(content).removesuffix("\0").split("\0") if content else [], whole
 
 
 def read_status(process: Path) -> dict[str, str]:

@@ -21,19 +21,13 @@ _VARIABLES: dict[Runtime | None, dict[str, str]] = {
     "python": {"WEB_CONCURRENCY": _COUNT, "PYTHON_CPU_COUNT": _COUNT, "PYTHON_GIL": _SWITCH},
     "go": {"GOMAXPROCS": _COUNT, "GOMEMLIMIT": r"[0-9]{1,13}(B|[KMGT]iB)?"},
     "node": {"UV_THREADPOOL_SIZE": _COUNT, "WEB_CONCURRENCY": _COUNT},
-    "dotnet": {
-        "DOTNET_PROCESSOR_COUNT": _COUNT,
-        "DOTNET_gcServer": _SWITCH,
-        "DOTNET_GCHeapHardLimit": _HEX,
-        "DOTNET_GCHeapHardLimitPercent": r"(0[xX])?[0-9a-fA-F]{1,2}",
-    },
-    "nginx": {"NGINX_ENTRYPOINT_WORKER_PROCESSES_AUTOTUNE": _SWITCH},
+    "dotnet": {"DOTNET_PROCESSOR_COUNT": _COUNT, "DOTNET_GCHeapHardLimit": _HEX},
 }
 
 _JVM_FLAGS = {
     **dict.fromkeys(("-Xmx", "-Xms", "-Xmn", "-XX:MaxRAM", "-XX:ErgoHeapSizeLimit"), _SIZE),
     **dict.fromkeys(("-XX:MaxRAMPercentage", "-XX:MinRAMPercentage", "-XX:InitialRAMPercentage"), _PERCENT),
-    **dict.fromkeys(("-XX:ActiveProcessorCount", "-XX:ParallelGCThreads", "-XX:MaxRAMFraction"), _COUNT),
+    **dict.fromkeys(("-XX:ActiveProcessorCount", "-XX:MaxRAMFraction"), _COUNT),
     **dict.fromkeys(("-XX:UseContainerSupport", "-XX:AggressiveHeap"), _SWITCH),
 }
 _JVM_ALIASES = {
@@ -45,7 +39,7 @@ _JVM_ALIASES = {
 _JVM_TAKES_VALUE = re.compile(
     r"-cp|-classpath|-p|--(class-path|(upgrade-)?module-path|(add|limit|patch|enable)-[a-z-]+)"
 )
-_NODE_FLAGS = {"--max-old-space-size": _MEBIBYTES, "--v8-pool-size": _COUNT}
+_NODE_FLAGS = {"--max-old-space-size": _MEBIBYTES}
 _NODE_TAKES_VALUE = re.compile(r"-r|-C|--(require|import|loader|conditions|env-file|v8-pool-size)")
 
 # By server: each spelling of a flag, and the name that it is kept under.
