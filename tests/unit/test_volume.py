@@ -102,6 +102,7 @@ SHORT = claim(20, 20, **mounted(10 * GIB))
     [
         ([SHORT, SHORT, replace(SHORT, **mounted(10 * GIB, "12:01"))], False, 600, "failed"),
         ([SHORT, SHORT, replace(SHORT, **mounted(19 * GIB, "12:01"))], False, 600, "landed"),
+        ([SHORT, claim(20, 20, measurement_due=True), claim(20, 20, **mounted(19 * GIB))], False, 600, "landed"),
         ([SHORT], False, 0, "unknown"),
         ([claim()], False, 600, "pending"),
         ([claim(), claim(20, 20, measurement_due=True), claim(20, 20, **mounted(19 * GIB))], True, 600, "landed"),

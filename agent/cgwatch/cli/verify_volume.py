@@ -90,7 +90,10 @@ def follow(
             doubted = claim.filesystem
             message = f"{verdict.message} That figure may be stale: the kubelet took no new one within --timeout."
             verdict = replace(verdict, outcome="unknown", message=message, finding=None)
-        elif not (wait and (verdict.outcome == "pending" or (verdict.outcome == "unknown" and claim.measurement_due))):
+        elif verdict.outcome == "unknown" and claim.measurement_due:
+            if not (wait or doubted):
+                return claim, verdict
+        elif not (wait and verdict.outcome == "pending"):
             return claim, verdict
         if left_s <= 0:
             return claim, verdict

@@ -122,6 +122,7 @@ def _measured(kubectl: Kubectl, claim: VolumeClaim, nodes: list[str]) -> VolumeC
         except KubectlError as error:
             forbidden = "reading the kubelet's statistics takes the right to get nodes/proxy"
             why = forbidden if error.status == "Forbidden" else f"the kubelet on {node} did not answer ({error})"
+            claim = replace(claim, measurement_due=error.status != "Forbidden")
             continue
         if found := list(_filesystems(claim, node, summary)):
             return replace(claim, filesystem=min(found, key=lambda each: each.pod))

@@ -43,5 +43,5 @@ class VolumeClaim(Struct, frozen=True, kw_only=True):
     mounted_by: tuple[str, ...] = ()
     filesystem: Filesystem | None = None
     unmeasured_why: str | None = None
-    measurement_due: bool = False  # its kubelet answered, and may yet measure it
+    measurement_due: bool = False  # asking again may bring one
     unread: tuple[str, ...] = ()  # why other objects could not be read
