@@ -67,10 +67,10 @@ def test_a_shrink_that_hangs_without_an_error_is_blocked_and_cache_is_named():
 
 def test_usage_that_hovers_at_the_new_limit_is_one_finding():
     node = running(web())
-    node.declare(seen(patched(web(), memory=(MI, 50 * MI)), "InProgress", "Error"))
-    for usage_mi in (51, 49) * 3:
+    node.declare(seen(patched(web(), memory=(MI, 50 * MI)), "InProgress", "Error", "below current usage (53477376)"))
+    for usage_mi in (51, 49) * 4:
         node.set("web", memory_current_bytes=usage_mi * MI)
-        node.tick(10)
+        node.tick(10, 10)
     assert [change.kind for change in node.changes if change.kind != "changed"] == ["opened"]
 
 

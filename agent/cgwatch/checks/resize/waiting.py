@@ -20,6 +20,7 @@ from cgwatch.model.view import NodeView, PodView
 
 REASONS: tuple[Reason, ...] = ("ResizeDeferred", "ResizeInfeasible", "ResizeBlocked", "ResizeStuck")
 
+_KUBELET_WORDS = {"memory-usage": "usage", "cpu-burst": "invalid argument"}
 _REVISIT_S = 2.0
 _SILENT_BLOCK_AFTER_S = 30.0  # up to 1.32 a failure looks like a resize in progress
 
@@ -164,21 +165,19 @@ def _under_way(view: PodView, pod: Pod, node: NodeView, comparisons: list[Compar
     if blockers:
         return
     # Usage that hovers at the limit is one finding: the kubelet retries only about once a minute.
-    if failing and (blocked := _open_blocks(view, node)):
+    if blocked := _open_blocks(view, node, condition):
         note = "The obstacle has gone for now, and the kubelet has yet to retry."
         yield from (Claim(replace(each, message=note, fix=None, severity="info")) for each in blocked)
     elif age_s(view, node, condition) >= node.settings.resize.stuck_after_s:
         yield Claim(_stuck(view, pod, node, condition, comparisons), confirm=True)
 
 
-def _open_blocks(view: PodView, node: NodeView) -> list[Finding]:
-    pod = view.pod
-    condition = condition_of(pod, "error") if pod else None
-    if age_s(view, node, condition) >= node.settings.resize.stuck_after_s:
-        return []
-    findings = node.open.values()
+def _open_blocks(view: PodView, node: NodeView, condition: ResizeCondition | None) -> list[Finding]:
+    """Those that the kubelet's latest error still bears out."""
+    error = condition.message.lower() if condition else ""
+    causes = [cause for cause, words in _KUBELET_WORDS.items() if words in error]
     return [
-        each for each in findings if each.reason == "ResizeBlocked" and each.subject.pod_uid == view.subject.pod_uid
+        each for each in node.open.values() if each.cause in causes and each.subject.pod_uid == view.subject.pod_uid
     ]
 
 
@@ -197,10 +196,9 @@ def _stuck(
             f" and the {first.level} cgroup has {first.reading}"
         )
     elif cosmetic:
-        unverifiable = any(each.field == "memory-request" for each in changes)
-        message += ", though the kernel holds every value" + (
-            " but the memory request, which is not verifiable" * unverifiable
-        )
+        message += ", though the kernel holds every value"
+        if any(each.field == "memory-request" for each in changes):
+            message += " but the memory request, which is not verifiable"
     advice = rounding_advice(comparisons, node) if failing else None
     fix = Fix(advice or "Look for the cause in the kubelet's log. Failing that, recreate the pod.")
     return Finding(
