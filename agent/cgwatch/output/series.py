@@ -38,7 +38,7 @@ _EIGHT = (
     Family("cpu_throttled_periods_total", "CFS periods in which its own quota ran out.", _field("nr_throttled")),
     Family(
         "cpu_stalled_seconds_total",
-        "Wall time in which a quota, at any level, kept all of it from running.",
+        "Wall time in which it wanted to run and none of it could: throttled at any level, or waiting for a CPU.",
         lambda row: row.stalled_s,
     ),
     Family("cpu_limit_cores", "The tightest CPU quota of all levels.", lambda row: row.cpu_limit_cores),
