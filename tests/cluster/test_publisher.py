@@ -113,6 +113,9 @@ def test_a_fault_outlasts_a_restart_and_clears(site):
         assert site.conditions()[KIND]["lastTransitionTime"] == before[KIND]["lastTransitionTime"]
         offer_until(publisher, lambda: "CgroupDriversMatch" in site.counts(), 200)
     assert site.conditions()[KIND]["status"] == "False"
+
+    with site.agent() as publisher:  # a fault that had cleared is news, however soon after a restart
+        offer_until(publisher, lambda: site.counts()["CgroupLeak"] == 2, 5, LEAK)
     assert site.errors == []
 
 

@@ -121,9 +121,12 @@ class Publisher:
     def _take_notes(self) -> None:
         while self._notes:
             note = self._notes.popleft()
-            # The condition outlasts the Event, which expires after an hour.
-            if not (note.maybe_told and note.target.kind == "Node" and note.reason in (self._inherited or ())):
-                self._events.add(note)
+            # The condition knows whether a fault is news: it outlasts the Event, which expires after an hour.
+            if note.maybe_told and note.target.kind == "Node" and self._inherited is not None:
+                if note.reason in self._inherited:
+                    continue
+                note = note._replace(maybe_told=False)
+            self._events.add(note)
 
 
 def _by_type(node: _Node) -> dict[str, Condition]:
