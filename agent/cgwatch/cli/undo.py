@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.options import add_settings, load_config
@@ -12,17 +12,22 @@ from cgwatch.controller.store import namespace_of
 from cgwatch.controller.undo import Line, Undo
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
-from cgwatch.model.settings.controller import check_taint_key
+from cgwatch.model.settings.controller import check_namespace, check_taint_key
 from cgwatch.model.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would be removed, and remove nothing")
-    parser.add_argument("-n", "--namespace", help="the controller's namespace (default: our pod's, else cgwatch)")
+    parser.add_argument(
+        "-n",
+        "--namespace",
+        type=_checked(check_namespace),
+        help="the controller's namespace (default: our pod's, else cgwatch)",
+    )
     parser.add_argument(
         "--taint",
         metavar="KEY",
-        type=_taint_key,
+        type=_checked(check_taint_key),
         action="append",
         default=[],
         help="also remove taints with this key, where the controller's record of its keys is gone (repeatable)",
@@ -30,12 +35,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, "kubeconfig", "root", "cgroup-root")
 
 
-def _taint_key(key: str) -> str:
-    try:
-        check_taint_key(key)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
-    return key
+def _checked(check: Callable[[str], None]) -> Callable[[str], str]:
+    """An argparse type."""
+
+    def convert(text: str) -> str:
+        try:
+            check(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+        return text
+
+    return convert
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,7 +17,7 @@ from cgwatch.model.selector import format_selector
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-_RECONNECT_S = 10.0  # watches end now and then; a break shorter than this is not an outage
+_RECONNECT_S = 10.0  # versions expire, and an idle collection gets no bookmarks, so short breaks are routine
 
 
 class Feed(Generic[K, T]):
@@ -26,21 +26,25 @@ class Feed(Generic[K, T]):
     def __init__(
         self, api: Api, path: str, params: Mapping[str, str], decode: Callable[[Raw], T], key: Callable[[T], K]
     ) -> None:
-        self.error: ApiError | None = None
         self._key = key
         self._lock = threading.Lock()
         self._known: set[K] = set()
         self._news: dict[K, T | None] = {}
         self._is_listed = False
-        self._failed_s: float | None = None
+        self._failure: tuple[float, ApiError] | None = None  # since when, and the latest error
         self.watch = Watch(api, path, params, decode, self)
 
     def take(self) -> tuple[dict[K, T | None], bool]:
         """The news, and whether it brings the taker up to date."""
         with self._lock:
             news, self._news = self._news, {}
-            failed_s = self._failed_s
-            return news, self._is_listed and (failed_s is None or time.monotonic() - failed_s < _RECONNECT_S)
+            return news, self._is_listed and self.error is None
+
+    @property
+    def error(self) -> ApiError | None:
+        """Why it has been out of date for longer than a reconnection takes."""
+        failure = self._failure
+        return failure[1] if failure and time.monotonic() - failure[0] >= _RECONNECT_S else None
 
     def close(self) -> dict[K, T | None]:
         """The news that everything is gone."""
@@ -65,10 +69,10 @@ class Feed(Generic[K, T]):
             self._news[self._key(item)] = None
 
     def heard(self) -> None:
-        self._failed_s, self.error = None, None
+        self._failure = None
 
     def failed(self, error: ApiError) -> None:
-        self._failed_s, self.error = self._failed_s or time.monotonic(), error
+        self._failure = (self._failure[0] if self._failure else time.monotonic(), error)
 
 
 class _DaemonSetFeed:
@@ -153,6 +157,5 @@ class Feeds:
 
     @property
     def errors(self) -> list[ApiError]:
-        """Without an expired version, which is routine."""
         errors = (self._nodes.error, *(feed.error for feed in self._daemon_sets.values()))
-        return [error for error in errors if error and error.status != 410]
+        return [error for error in errors if error]

@@ -41,7 +41,7 @@ def check_taint_key(key: str) -> None:
         raise ValueError(f"the taint {key} belongs to Kubernetes or an autoscaler; choose a key of your own")
 
 
-def _check_namespace(namespace: str | None) -> None:
+def check_namespace(namespace: str | None) -> None:
     if namespace is not None and not re.fullmatch(_LABEL, namespace):
         raise ValueError(f"{namespace!r} is not the name of a namespace")
 
@@ -83,7 +83,7 @@ class DaemonSetRule(Section, frozen=True):
 
     def __post_init__(self) -> None:
         check_taint_key(self.key)
-        _check_namespace(self.namespace)
+        check_namespace(self.namespace)
         if not re.fullmatch(_DOMAIN, self.name):
             raise ValueError(f"{self.name!r} is not the name of a DaemonSet; its namespace has a key of its own")
 
@@ -124,7 +124,7 @@ class ControllerSettings(Section, frozen=True):
     startup: StartupSettings = StartupSettings()
 
     def __post_init__(self) -> None:
-        _check_namespace(self.namespace)
+        check_namespace(self.namespace)
         _check_limit("max-tainted", self.max_tainted)
         _check_limit("max-tainted-per-pool", self.max_tainted_per_pool)
         _check_limit("max-per-hour", self.max_per_hour)
