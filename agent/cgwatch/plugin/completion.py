@@ -8,7 +8,7 @@ from cgwatch.cli.completion import complete
 from cgwatch.cli.main import Parser
 from cgwatch.cluster.kubectl import Kubectl
 from cgwatch.model.errors import UserError
-from cgwatch.plugin.main import build_parsers, command_first
+from cgwatch.plugin.main import COMMANDS, FLAGS_WITH_VALUE, build_parsers, command_first
 
 _USE_FILES, _NO_FILES = ":0", ":4"  # the last line, in Cobra's protocol
 _PATIENCE_S = 5.0
@@ -17,6 +17,8 @@ _PATIENCE_S = 5.0
 def main(argv: Sequence[str] | None = None) -> int:
     *before, current = (sys.argv[1:] if argv is None else argv) or [""]
     words = [*command_first(before), current]
+    if before and words[0] not in COMMANDS:  # only flags so far, which every command shares
+        words = ["check", *words] if before[-1] in FLAGS_WITH_VALUE else [current]
     try:
         found = complete(build_parsers(words[0])[0], words, lambda action: _lookup(action, before, current))
     except UserError:

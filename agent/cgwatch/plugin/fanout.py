@@ -1,9 +1,11 @@
 """Asks many agents the same thing, a few at a time."""
 
+import queue
 import sys
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -41,26 +43,38 @@ class Answers(Struct, Generic[T]):
 
 def fan_out(tunnels: Tunnels, agents: Sequence[Agent], ask: Callable[[str], T], parallel: int) -> Answers[T]:
     """Call `ask` with the URL of each agent. One that fails costs only its own answer."""
+    waiting = deque(agents)
+    outcomes: queue.SimpleQueue[tuple[str, T | Exception]] = queue.SimpleQueue()
 
-    def visit(agent: Agent) -> T:
-        with tunnels.to(agent) as url:
-            return ask(url)
+    def work() -> None:
+        with suppress(IndexError):
+            while agent := waiting.popleft():
+                outcomes.put((agent.node, _visit(tunnels, agent, ask)))
 
+    # Not a pool, whose threads an interrupted command would have to wait for.
+    for _ in range(min(parallel, len(agents))):
+        threading.Thread(target=work, name="ask", daemon=True).start()
     found: dict[str, T] = {}
     silences = []
-    pool = ThreadPoolExecutor(parallel, thread_name_prefix="ask")
-    try:
-        with _progress(len(agents)) as advance:
-            nodes = {pool.submit(visit, agent): agent.node for agent in agents}
-            for future in as_completed(nodes):
-                try:
-                    found[nodes[future]] = future.result()
-                except (UserError, OSError) as error:
-                    silences.append(Silence(nodes[future], str(error)))
-                advance()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # after an interrupt, closing the tunnels ends the rest
+    with _progress(len(agents)) as advance:
+        for _ in agents:
+            node, outcome = outcomes.get()
+            if isinstance(outcome, UserError | OSError):
+                silences.append(Silence(node, str(outcome)))
+            elif isinstance(outcome, Exception):
+                raise outcome
+            else:
+                found[node] = outcome
+            advance()
     return Answers(dict(sorted(found.items())), sorted(silences, key=lambda silence: silence.node))
+
+
+def _visit(tunnels: Tunnels, agent: Agent, ask: Callable[[str], T]) -> T | Exception:
+    try:
+        with tunnels.to(agent) as url:
+            return ask(url)
+    except Exception as error:
+        return error
 
 
 @contextmanager

@@ -18,7 +18,7 @@ COMMANDS = {
     "check": "print the findings that the agents hold",
 }
 _PRINT_FIXES = ("check", "explain", "advise", "verify")
-_FLAGS_WITH_VALUE = ("-n", "--namespace", "-l", "--selector", "--context", "--kubeconfig", "--agent-namespace")
+FLAGS_WITH_VALUE = ("-n", "--namespace", "-l", "--selector", "--context", "--kubeconfig", "--agent-namespace")
 
 
 def build_parsers(only: str | None) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser | None]:
@@ -45,7 +45,7 @@ def build_parsers(only: str | None) -> tuple[argparse.ArgumentParser, argparse.A
 def command_first(words: Sequence[str]) -> list[str]:
     """As with kubectl itself, flags may stand before the command."""
     for index, word in enumerate(words):
-        if word in COMMANDS and (index == 0 or words[index - 1] not in _FLAGS_WITH_VALUE):
+        if word in COMMANDS and (index == 0 or words[index - 1] not in FLAGS_WITH_VALUE):
             return [word, *words[:index], *words[index + 1 :]]
     return list(words)
 
