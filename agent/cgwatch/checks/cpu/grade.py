@@ -39,11 +39,16 @@ def _excuse(case: Case) -> str | None:
         return "it is an init container"
     if spec and spec.role == "ephemeral":
         return "it is a debugging container"
-    if pod and (pod.restart_policy != "Always" or (pod.workload and pod.workload.kind in ("Job", "CronJob"))):
+    if pod and pod.workload and _is_batch(pod.workload.kind, pod.restart_policy):
         return "it runs to completion"
     if _is_starting(case):
         return STARTING
     return None
+
+
+def _is_batch(kind: str, restart_policy: str) -> bool:
+    """Workflow engines make pods that end, as a Job does, under kinds of their own."""
+    return kind in ("Job", "CronJob") or (kind != "Pod" and restart_policy != "Always")
 
 
 def _is_starting(case: Case) -> bool:

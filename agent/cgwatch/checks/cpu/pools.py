@@ -11,6 +11,7 @@ from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView
 
 ONE_CORE = (0.85, 1.15)
+_USUAL_USE_S = 5.0
 _LEAST_OF_USUAL_USE = 0.5
 _THREADS_OVER_WORKERS = 1.5
 _SERIAL_CPUS = 1.4
@@ -23,7 +24,8 @@ def busy_thread_count(container: ContainerView) -> int | None:
         return None
     # Processes too short-lived to be seen, such as a build's, leave most of the use unaccounted for.
     seen_cores = sum(each.cpu_cores or 0.0 for each in inspection.processes)
-    latest = container.cpu.window(container.cpu.notable_s - 5, container.cpu.notable_s)
+    end_s = max(at_s, container.cpu.notable_s)
+    latest = container.cpu.window(end_s - _USUAL_USE_S, end_s)
     if latest is None or seen_cores < _LEAST_OF_USUAL_USE * latest.use_cores:
         return None
     return sum(each.busy_threads or 0 for each in runtimes.busy_processes(inspection)) or None

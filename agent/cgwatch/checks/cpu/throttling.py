@@ -22,17 +22,18 @@ def judge_throttling(case: Case) -> Verdict:
     window = case.window
     if _pod_binds(case):
         return _pod_limit(case)
-    own_cores = _own_limit_cores(case.track)
     by_own_or_pod = max(window.own_throttled_periods, window.pod_throttled_periods)
     if not window.throttled_periods or by_own_or_pod < window.throttled_periods / 2:
         return _held_from_above(case)
-    if has_redundant_quota(case.track):
+    if math.isinf(case.limit_cores):
+        return Verdict(reason="CPUThrottled", message="A quota throttles it, but its size cannot be read.")
+    if _has_redundant_quota(case.track):
         return _redundant_quota(case)
 
     stretch = case.container.cpu.throttled_stretch(window) or window
     if stretch.span_s < min(_SHORTEST_SATURATION_S, window.span_s * 0.99):
         stretch = window
-    limit_cores = min(own_cores, case.limit_cores)
+    limit_cores = case.limit_cores
     saturated = stretch.use_cores >= _SATURATED_SHARE * limit_cores
     # Threads that only wake up during a stall are throttled too, on CPUs of their own, but they are no demand.
     cpus = min(stretch.parallelism or 1.0, busy_thread_count(case.container) or math.inf)
@@ -44,7 +45,7 @@ def judge_throttling(case: Case) -> Verdict:
     return _spikes(case, cpus)
 
 
-def has_redundant_quota(track: Track) -> bool:
+def _has_redundant_quota(track: Track) -> bool:
     """Its cpuset alone would hold it to its limit, so the quota adds nothing but accounting error."""
     cpus, own_cores = track.sample.cpus, _own_limit_cores(track)
     return cpus is not None and math.isclose(len(cpus), own_cores)
@@ -96,8 +97,8 @@ def _pod_limit(case: Case) -> Verdict:
     return Verdict(
         reason="CPUThrottled",
         cause="pod-limit",
-        message=f"The pod's limit of {format_cores(pod_cores)} holds it, not one of its own; "
-        f"the pod's containers use {format_cores(use_cores)} together.",
+        message=f"The pod's limit of {format_cores(pod_cores)} holds it back: "
+        f"its containers use {format_cores(use_cores)} together. A higher limit on the container would not help.",
         evidence={"level": "pod", "pod_limit_cores": pod_cores, "pod_use_cores": round(use_cores, 3)},
         advice=advice,
     )
@@ -151,7 +152,7 @@ def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Verdict:
         message=f"It uses {format_cores(stretch.use_cores)} of its limit of {format_cores(limit_cores)} "
         f"and wants more.{python_remark(case)}",
         evidence={"level": "container"},
-        advice=_new_limit(case, wanted_cores, "That is the most it can use; `cgwatch explain` may find less enough."),
+        advice=_new_limit(case, wanted_cores, "That is an upper bound; `cgwatch explain` may find a lower one."),
     )
 
 

@@ -1,0 +1,141 @@
+"""`top` and `advise`."""
+
+import csv
+import io
+import json
+
+import pytest
+from rich.console import Console
+
+from cgwatch.output.top import Board, top_table
+from cgwatch.sources.recording import Recorder
+from tests.support.pods import container, pod
+from tests.unit.stall.loads import count, inspected, node_with, saturate, spin
+
+
+def replica(name, **options):
+    owner = [{"kind": "ReplicaSet", "name": "web-7d9f", "controller": True}]
+    return pod(name, container(cpu=(100, 200)), ownerReferences=owner, **options)
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    def write(scenario):
+        with (tmp_path / "node.cgw").open("wb") as file:
+            recorder = Recorder(file)
+            for frame in scenario.frames:
+                recorder.write(frame)
+            recorder.close()
+        return "--from", tmp_path / "node.cgw"
+
+    return write
+
+
+@pytest.fixture
+def shop():
+    """Of two replicas one is stalled; a third pod is busier, and healthy."""
+    scenario = node_with(replica("web-a"), replica("web-b"), pod("batch", namespace="other"))
+    for _ in range(10):
+        saturate(scenario, "web-b")
+        count(scenario, "batch", cpu_usage_us=2)
+        scenario.tick()
+    return scenario
+
+
+def first_column(out):
+    return [line.split()[0] for line in out.splitlines()[1:]]
+
+
+def test_top_is_one_plain_table_when_piped_worst_first(cgwatch, recorded, shop):
+    result = cgwatch("top", *recorded(shop))
+    assert (result.status, result.out.isascii(), "\x1b" in result.out) == (0, True, False)
+    assert first_column(result.out) == ["default/web-b/app", "other/batch/app", "default/web-a/app"]
+    assert result.out.splitlines()[1].split()[1:7] == ["80%", "7" * 10, "limit-too-low", "200m", "200m", "100%"]
+
+
+@pytest.mark.parametrize(
+    ("options", "pods"),
+    [
+        (("--sort", "cpu"), ["batch", "web-b", "web-a"]),
+        (("--sort", "name"), ["web-a", "web-b", "batch"]),
+        (("-n", "other"), ["batch"]),
+    ],
+)
+def test_top_sorts_and_filters(cgwatch, recorded, shop, options, pods):
+    rows = json.loads(cgwatch("top", "--once", "-o", "json", *options, *recorded(shop)).out)["containers"]
+    assert [row["pod"] for row in rows] == pods
+
+
+def test_top_tells_no_limit_from_unknown(cgwatch, recorded, shop):
+    row = json.loads(cgwatch("top", "-o", "json", "-n", "other", *recorded(shop)).out)["containers"][0]
+    assert (row["limit_cores"], row["working_set_bytes"], row["stall_share"]) == ("max", None, 0)
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_top_keeps_one_line_a_row_on_a_narrow_terminal(width):
+    name = "a-deployment-with-a-long-name-5f6d8c9b7-x2k4q"
+    scenario = node_with(pod(name, container(cpu=(100, 200))))
+    board = Board()
+    for _ in range(10):
+        saturate(scenario, name)
+        scenario.tick()
+        board.follow(scenario.engine.node)
+    console = Console(file=io.StringIO(), width=width)
+    console.print(top_table(board.rows(scenario.engine.node), width, plain=False))
+    _, line = console.file.getvalue().splitlines()
+    assert all(words in line for words in ("x2k4q/app", "80%", "limit-too-low"))
+
+
+def test_a_plain_copy_has_limits_but_no_rates(cgwatch, capture):
+    directory = capture("healthy-systemd-crun")
+    inputs = ("--root", directory / "root", "--pods", directory / "pods.json", "-o", "json")
+    rows = json.loads(cgwatch("top", "--once", *inputs).out)["containers"]
+    assert len(rows) == 11
+    assert {(row["stall_share"], row["use_cores"], row["limit_cores"] is None) for row in rows} == {(None, None, False)}
+    assert cgwatch("advise", *inputs).status == 2
+
+
+def test_advise_has_a_row_for_each_workload_and_goes_by_its_worst_replica(cgwatch, recorded, shop):
+    result = cgwatch("advise", "-o", "json", *recorded(shop))
+    web, batch = json.loads(result.out)["workloads"]
+    assert result.status == 1
+    expected = {"workload": "web", "replicas": 2, "pod": "web-b", "stall_share": 0.8, "suggested_limit_cores": 1}
+    assert web.items() >= expected.items()
+    assert "set resources deployment/web" in web["fix"]["command"]
+    assert (batch["cause"], batch["change"], batch["fix"]) == (None, None, None)
+    assert web["fix"]["command"] in cgwatch("advise", *recorded(shop)).out
+
+
+def test_advise_remembers_a_stall_that_is_over_and_a_pod_that_is_gone(cgwatch, recorded):
+    gone = replica("web")
+    scenario = node_with(gone)
+    spin(scenario, 40)
+    scenario.tick(60)
+    scenario.delete(gone)
+    scenario.tick(2)
+    (row,) = json.loads(cgwatch("advise", "-o", "json", *recorded(scenario)).out)["workloads"]
+    assert (row["severity"], row["cause"], row["stall_share"]) == ("critical", "limit-too-low", 0.8)
+
+
+def test_advise_suggests_nothing_for_start_up_and_fails_on_nothing_muted(cgwatch, recorded):
+    starting = pod("new", container(cpu=(100, 200), started=False))
+    scenario = node_with(starting, replica("web", annotations={"cgwatch/mute": "*"}))
+    for _ in range(10):
+        saturate(scenario, "new")
+        spin(scenario, 1)
+    result = cgwatch("advise", "-o", "json", *recorded(scenario))
+    rows = [(row["workload"], row["muted"], row["change"]) for row in json.loads(result.out)["workloads"]]
+    assert (result.status, rows) == (0, [("web", True, "limit 1"), ("new", False, None)])
+
+
+@pytest.mark.parametrize("name", ["=1+1", " @SUM(A1)", "a;=1+1", "\t+1", "x\n-1", "[red]\x1b[2J"])
+def test_foreign_text_stays_text(cgwatch, recorded, name):
+    owner = [{"kind": "Custom", "name": name, "controller": True}]
+    scenario = node_with(pod("web", container(cpu=(100, 200)), ownerReferences=owner))
+    inspected(scenario, {"cpu_cores": 0.2, "busy_threads": 4, "runtime": "jvm"})
+    spin(scenario, 10, cpus=4)
+    out = cgwatch("advise", "-o", "csv", *recorded(scenario)).out
+    (row,) = csv.DictReader(io.StringIO(out))
+    assert (row["change"], row["stall_share"], len(out.splitlines())) == ("'-XX:ActiveProcessorCount=1", "0.95", 2)
+    assert not any(part.strip().startswith(tuple("=+-@")) for cell in row.values() for part in cell.split(";"))
+    assert "\x1b" not in out + cgwatch("advise", *recorded(scenario)).out
