@@ -10,7 +10,7 @@ from cgwatch.model.settings import Settings
 from cgwatch.model.settings.cpu import CpuSettings
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
-from tests.unit.stall.loads import diagnosis, history, node_with, run, saturate, spin, was_alarmed
+from tests.unit.stall.loads import diagnosis, history, inspected, node_with, run, saturate, spin, was_alarmed
 
 APP = container(cpu=(100, 200))
 
@@ -155,6 +155,16 @@ def test_a_plain_copy_is_undecided_whatever_its_totals():
     report = scenario.tick()
     assert (report.findings, report.containers[0].stalled_s, diagnosis(scenario).stall_share) == ((), None, None)
     assert "a stall is a rate" in report.skipped[0].why
+
+
+@pytest.mark.parametrize(("cpus", "asks_again"), [(1, False), (4, True)])
+def test_an_inspection_lasts_until_the_container_outgrows_it(cpus, asks_again):
+    scenario, wants = node_with(), []
+    inspected(scenario, {"cpu_cores": 0.2})
+    for _ in range(120):
+        spin(scenario, 1, cpus=cpus)
+        wants += scenario.wants
+    assert bool(wants) == asks_again
 
 
 def test_only_suspects_are_inspected():

@@ -7,4 +7,6 @@ from cgwatch.checks.cpu.verdict import Advice, Diagnosis, format_share
 
 __all__ = ["CHECKS", "Advice", "Diagnosis", "diagnose", "format_share"]
 
-CHECKS: tuple[Check, ...] = (PodCheck("cpu-stall", REASONS, check_stalls, wakes_on="activity", every_s=EVERY_S),)
+CHECKS: tuple[Check, ...] = (
+    PodCheck("cpu-stall", REASONS, check_stalls, wakes_on="activity", every_s=EVERY_S, settled_every_s=10.0),
+)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from cgwatch.checks.base import Claim, Outcome, Revisit
 from cgwatch.checks.cpu import contention
 from cgwatch.checks.cpu.diagnosis import diagnose, is_suspect, window_of
+from cgwatch.checks.cpu.pools import busy_thread_count
 from cgwatch.checks.cpu.verdict import Case, Diagnosis
 from cgwatch.model.finding import Finding, Reason, Undecided
 from cgwatch.model.frame import Inspect
@@ -18,7 +19,7 @@ _SHORTEST_WINDOW_S = 3.5  # time for an inspection, so that a finding opens with
 _CLOSE_AFTER_S = {"info": 45.0, "warning": 15.0, "critical": 15.0}
 _REINSPECT_UNDECIDED_S = 20.0
 _REINSPECT_S = 60.0
-_REINSPECT_MINOR_S = 300.0
+_REINSPECT_SETTLED_S = 300.0
 
 
 def check_stalls(pod: PodView, node: NodeView) -> Iterator[Outcome]:
@@ -82,5 +83,9 @@ def _is_fading(case: Case, diagnosis: Diagnosis) -> bool:
 def _inspection_lasts_s(diagnosis: Diagnosis, container: ContainerView) -> float:
     if diagnosis.needs_inspection and container.inspection and container.inspection.processes:
         return _REINSPECT_UNDECIDED_S
-    harmed = diagnosis.severity in ("warning", "critical") or diagnosis.reason == "CPUContended"
-    return _REINSPECT_S if harmed else _REINSPECT_MINOR_S
+    if diagnosis.reason == "CPUContended":  # it is judged by its run delay
+        return _REINSPECT_S
+    # More CPUs in use than threads were seen at work: a pool may have started since.
+    cpus = (diagnosis.window and diagnosis.window.parallelism) or 1.0
+    is_outgrown = diagnosis.severity != "info" and cpus >= (busy_thread_count(container) or 1) + 0.5
+    return _REINSPECT_S if is_outgrown else _REINSPECT_SETTLED_S
