@@ -6,13 +6,15 @@ from collections import Counter
 from cgwatch.cli.check import add_verdict_options, exit_status, narrowed
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
 from cgwatch.cli.options import add_output
+from cgwatch.model.finding import SEVERITY_RANK
 from cgwatch.model.text import counted
-from cgwatch.output.document import DOCUMENT_VERSION, Document
-from cgwatch.output.findings import print_document
+from cgwatch.output.document import DOCUMENT_VERSION, Document, FindingEntry
+from cgwatch.output.findings import print_document, print_finding
 from cgwatch.output.terminal import open_console, print_json, text
-from cgwatch.plugin.fanout import Answers
 from cgwatch.plugin.fleet import Fleet, add_selection
 from cgwatch.plugin.selection import Selection
+
+_NAMED_NODES = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +29,7 @@ def run(args: argparse.Namespace, fleet: Fleet) -> int:
     if args.output == "json":
         print_json({"version": DOCUMENT_VERSION, "nodes": documents, "unanswered": answers.silences})
     else:
-        _print(documents, answers)
+        _print(documents, len(documents) + len(answers.silences))
     statuses = {exit_status(document, args) for document in documents}
     return answers.conclude(EXIT_FINDING if EXIT_FINDING in statuses else max(statuses, default=EXIT_CLEAR))
 
@@ -38,18 +40,33 @@ def _selected(document: Document, selection: Selection) -> Document:
     return document
 
 
-def _print(documents: list[Document], answers: Answers[Document]) -> None:
-    """Of several nodes, only those with something to say, and then one line for all."""
+def _print(documents: list[Document], asked: int) -> None:
+    """Of several nodes, one list, worst first. What many nodes say alike is said once."""
     console = open_console()
-    if len(documents) == 1 and not answers.silences:
+    if len(documents) == asked == 1:
         print_document(console, documents[0])
         return
+    alike: dict[tuple[object, ...], tuple[FindingEntry, list[str]]] = {}
     for document in documents:
-        if document.findings or document.node.pod_data == "stale" or any(each.failed for each in document.skipped):
-            print_document(console, document)
-            console.print()
+        for each in document.findings:
+            key = (each.reason, each.severity, each.muted, each.where, each.message, each.fix)
+            alike.setdefault(key, (each, []))[1].append(document.node.name or "?")
+    for finding, nodes in sorted(alike.values(), key=lambda pair: (pair[0].muted, -SEVERITY_RANK[pair[0].severity])):
+        print_finding(console, finding)
+        console.print(text(f"  On {_some(nodes)}.", "dim"), end="\n\n")
+    if partial := [document.node.name or "?" for document in documents if _is_partial(document)]:
+        console.print(text(f"Not all was checked on {_some(partial)}: `check node/NAME` says why."))
     if documents:
-        console.print(text(_summary(documents, len(documents) + len(answers.silences)), "bold"))
+        console.print(text(_summary(documents, asked), "bold"))
+
+
+def _is_partial(document: Document) -> bool:
+    return document.node.pod_data == "stale" or bool(document.skipped)
+
+
+def _some(nodes: list[str]) -> str:
+    more = len(nodes) - _NAMED_NODES
+    return ", ".join(nodes[:_NAMED_NODES]) + (f" and {counted(more, 'other node')}" if more > 0 else "")
 
 
 def _summary(documents: list[Document], asked: int) -> str:

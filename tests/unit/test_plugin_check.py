@@ -1,0 +1,51 @@
+"""How `kubectl cgwatch check` merges a large fleet."""
+
+from types import SimpleNamespace
+
+from cgwatch.model.finding import Finding, Subject
+from cgwatch.output.document import Document, NodeEntry, finding_entry
+from cgwatch.plugin.fanout import Answers, Silence
+from cgwatch.plugin.main import build_parsers
+from cgwatch.plugin.selection import Selection
+
+OLD = Finding(reason="CgroupV1", severity="info", message="Old.")
+
+
+def killed(namespace):
+    return Finding(reason="OOMKilled", severity="critical", subject=Subject(namespace, "web", "app"), message="Killed.")
+
+
+def check(findings_by_node, *silences, pod_data="live"):
+    documents = {
+        name: Document(1, "", NodeEntry(name, 1, None, None, pod_data=pod_data), [], list(map(finding_entry, findings)))
+        for name, findings in findings_by_node.items()
+    }
+    fleet = SimpleNamespace(reports=lambda: Answers(documents, list(silences)), selection=Selection(None, "shop"))
+    args = build_parsers("check")[1].parse_args([])
+    return args.run(args, fleet)
+
+
+def test_the_worst_comes_first_and_what_nodes_share_is_said_once(capsys):
+    findings = {f"n{index}": [OLD] for index in range(7)} | {"n7": [killed("shop"), killed("other")]}
+    assert check(findings, Silence("n8", "timed out")) == 1
+    assert capsys.readouterr().out.splitlines() == [
+        "CRITICAL OOMKilled shop/web/app",
+        "  Killed.",
+        "  On n7.",
+        "",
+        "INFO CgroupV1 node",
+        "  Old.",
+        "  On n0, n1, n2, n3, n4 and 2 other nodes.",
+        "",
+        "8 of 9 nodes answered, for 0 containers: 7 info, 1 critical.",
+    ]
+
+
+def test_another_namespaces_finding_does_not_fail_the_check(capsys):
+    assert check({"a": [killed("other")], "b": []}) == 0
+    assert capsys.readouterr().out == "2 of 2 nodes answered, for 0 containers: no findings.\n"
+
+
+def test_agents_with_stale_pods_give_no_all_clear(capsys):
+    assert check({"a": [], "b": []}, pod_data="stale") == 2
+    assert "Not all was checked on a, b" in capsys.readouterr().out
