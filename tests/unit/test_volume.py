@@ -31,9 +31,9 @@ MIB, GIB = 1 << 20, 1 << 30
 )
 def test_overhead_is_allowed_for_and_a_missed_growth_is_not(kind, device_bytes, size_bytes, inodes):
     for known_kind in (kind, None):
+        grown_bytes = device_bytes * 11 // 10 if device_bytes >= GIB else device_bytes * 3 // 2
         assert least_filesystem_bytes(device_bytes, inodes, known_kind) <= size_bytes
-    grown_bytes = device_bytes * 11 // 10 if device_bytes >= GIB else device_bytes * 3 // 2
-    assert least_filesystem_bytes(grown_bytes, inodes, kind) > size_bytes
+        assert least_filesystem_bytes(grown_bytes, inodes, known_kind) > size_bytes
 
 
 def mounted(size_bytes, measured_at="12:00"):

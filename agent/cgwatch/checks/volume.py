@@ -12,6 +12,8 @@ from cgwatch.model.volume import ClaimTemplate, Filesystem, VolumeClaim
 
 _MIB = 1 << 20
 _INODE_BYTES = 256
+_XFS_LOG_BYTES = 64 * _MIB
+_XFS_LEAST_BYTES = 300 * _MIB  # a mkfs.xfs that makes such a log refuses a smaller device
 
 
 class Note(Struct, frozen=True):
@@ -38,8 +40,9 @@ def least_filesystem_bytes(device_bytes: int, inodes: int | None = None, filesys
     """The smallest size that a filesystem which fills this device may report."""
     # The densest default of mke2fs is an inode for each 4 KiB. XFS reports more, but makes them only when needed.
     inode_tables_bytes = min(device_bytes // 16, inodes * _INODE_BYTES if inodes else device_bytes)
-    is_ext = filesystem_type in ("ext2", "ext3", "ext4")
-    journal_bytes = min(64 * _MIB, max(device_bytes // 8, 5 * _MIB) if is_ext else device_bytes // 2)
+    journal_bytes = min(_XFS_LOG_BYTES, max(device_bytes // 8, 5 * _MIB))
+    if filesystem_type not in ("ext2", "ext3", "ext4") and device_bytes >= _XFS_LEAST_BYTES:
+        journal_bytes = _XFS_LOG_BYTES
     # Bitmaps, descriptors and their reserve, and the larger journal of a large filesystem.
     return max(0, device_bytes - inode_tables_bytes - journal_bytes - device_bytes // 50)
 
