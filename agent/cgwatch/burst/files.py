@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from cgwatch.kernel.layout import Layout
+from cgwatch.model.errors import UserError
 
 _NAMES = {1: ("cpu.cfs_burst_us", "cpu.cfs_period_us"), 2: ("cpu.max.burst", "cpu.max")}
 _IN_A_POD = re.compile(r"/(?:[^/]+-)?kubepods(?:\.slice)?/(?:[^/]+/)?(?:[^/]+-)?pod[^/]+")
@@ -23,6 +24,13 @@ class BurstFiles:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._burst_name, self._period_name = _NAMES[layout.version]
+
+    def insist_on_writable(self) -> None:
+        top = self._layout.main
+        if not self._layout.live:
+            raise UserError(f"{top} is a copy, not a cgroup filesystem: only --dry-run can read it")
+        if os.statvfs(top).f_flag & os.ST_RDONLY:
+            raise UserError(f"{top} is mounted read-only: mount it writable, or use --dry-run")
 
     def read(self, cgroup_id: int, path: str) -> Reading | None:
         """None if that cgroup is gone, is no pod's, or has no burst file."""

@@ -14,13 +14,13 @@ def undo_burst(settings: Settings, dry_run: bool) -> list[str]:
     journal = Journal(settings.root)
     if not journal.path.exists():
         return []
-    layout = find_layout(settings)
-    if not (dry_run or layout.live):
-        raise UserError(f"{layout.main} is a copy, not a cgroup filesystem: only --dry-run can read it")
-    if not (dry_run or journal.try_lock()):
-        raise UserError("`cgwatch burst` still runs on this node: stop it, and it resets its own values")
+    files = BurstFiles(find_layout(settings))
+    if not dry_run:
+        files.insist_on_writable()
+        if not journal.try_lock():
+            raise UserError("`cgwatch burst` still runs on this node: stop it, and it resets its own values")
     try:
-        writes = Applier(BurstFiles(layout), journal, dry_run).apply(())
+        writes = Applier(files, journal, dry_run).apply(())
     finally:
         journal.unlock()
     if failed := [write for write in writes if write.error]:

@@ -1,6 +1,5 @@
 """The burst writer's loop: look, plan, apply, and say what changed."""
 
-import os
 import signal
 import time
 from contextlib import closing
@@ -53,7 +52,7 @@ def _serve(config: Config, layout: Layout, log: Logger) -> bool:
     settings, dry_run = config.settings, config.settings.burst.dry_run
     files, journal, narrator = BurstFiles(layout), Journal(settings.root), Narrator(log, dry_run)
     if not dry_run:
-        _check_writable(layout)
+        files.insist_on_writable()
         _wait_for_lock(journal, log)
     applier = Applier(files, journal, dry_run)
     try:
@@ -72,13 +71,6 @@ def _serve(config: Config, layout: Layout, log: Logger) -> bool:
             # From the journal on disk: a signal may have left the one in memory half changed.
             narrator.tell_writes(Applier(files, journal, dry_run).apply(()))
             journal.unlock()
-
-
-def _check_writable(layout: Layout) -> None:
-    if not layout.live:
-        raise UserError(f"{layout.main} is a copy, not a cgroup filesystem: only --dry-run can read it")
-    if os.statvfs(layout.main).f_flag & os.ST_RDONLY:
-        raise UserError(f"{layout.main} is mounted read-only: mount it writable, or use --dry-run")
 
 
 def _wait_for_lock(journal: Journal, log: Logger) -> None:
