@@ -150,6 +150,8 @@ def test_each_kind_of_template_takes_each_kind_of_change(space, running, kind):
         variables = changed(change.environment(pod, container, {"OMP_NUM_THREADS": "1"}))["env"]
         assert {each["name"]: each.get("value") for each in variables} == {"KEPT": "1", "OMP_NUM_THREADS": "1"}
     assert changed(change.no_cpu_limit(pod, container))["resources"]["limits"] == {"memory": "64Mi"}
+    policy = changed(change.restart_on_resize(pod, container, "memory"))["resizePolicy"]
+    assert {"resourceName": "memory", "restartPolicy": "RestartContainer"} in policy
     annotated = paste(space, change.annotation(pod, "cgwatch/cpu-burst", "app=100%").lasting)
     assert template_of(annotated)["metadata"]["annotations"] == {"cgwatch/cpu-burst": "app=100%"}
 

@@ -78,7 +78,9 @@ def _watch(session: Session, inquiry: Inquiry) -> None:
         for report in session.reports():
             inquiry.observe(session.node, report)
             show(report.age_s)
-            if inquiry.answered or report.age_s >= capture_s + _PATIENCE_S:
+            if not inquiry.followed:
+                find_pod(session.node, inquiry.focus)  # one that is only crash-looping is worth the wait
+            if (inquiry.answered and report.age_s >= capture_s) or report.age_s >= capture_s + _PATIENCE_S:
                 break
     inquiry.history.finish()
     for followed in inquiry.followed.values():
@@ -107,7 +109,7 @@ def _insist_on_one_pod(inquiry: Inquiry, node: NodeView, past: bool) -> None:
     namespaces = sorted({str(subject.namespace) for subject in inquiry.followed})
     if len(namespaces) > 1:
         raise UserError(f"there is a pod {focus.pod} in each of {', '.join(namespaces)}: choose one with -n")
-    if not namespaces:
+    if not namespaces and not inquiry.history.episodes:
         pod = find_pod(node, focus)
         states = (f"{c.spec.name} is {c.spec.waiting_reason or c.spec.state}" for c in pod.containers if c.spec)
         hint = "" if past else "; --since looks at the past"

@@ -11,6 +11,7 @@ from cgwatch.cli.session import add_inputs, open_session
 from cgwatch.explain.history import History
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import counted, printable
+from cgwatch.sources.recording import RecordingSource
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     with open_session(args, since_s=args.since) as session:
         for report in session.reports(args.duration):
             history.add(report)
-        damage: str | None = getattr(session.source, "damage", None)
+        damage = session.source.damage if isinstance(session.source, RecordingSource) else None
     history.finish()
     page = render(report, history, [f"The recording is not whole. {damage}."] if damage else []).encode()
     findings = [episode.finding for episode in history.episodes if not episode.finding.muted]

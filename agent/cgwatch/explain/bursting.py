@@ -65,7 +65,9 @@ def _in_use(measured: Measurement, without: float, first: Sample, last: Sample) 
     stall = round(measured.timeline.stall, 4)
     bursts, used_us = increase(first.nr_bursts, last.nr_bursts), increase(first.burst_used_us, last.burst_used_us)
     message = f"Burst is on: {format_duration((measured.burst_us or 0) / 1e6)}, {measured.burst_percent}% of the quota."
-    if bursts is not None and used_us is not None:
+    if bursts == 0:
+        message += " The kernel counted no use of it."
+    elif bursts is not None and used_us is not None:
         message += f" It drew {format_duration(used_us / 1e6)} in {counted(bursts, 'period')}."
     message += f" The stall is {format_share(stall)} with it, and would be {format_share(without)} without."
     if measured.replay.demand.hidden:

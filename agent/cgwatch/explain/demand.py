@@ -7,7 +7,8 @@ the worst case, or in part while it waited. A spell that never ends also hides h
 import math
 import random
 import statistics
-from itertools import groupby, pairwise
+from bisect import bisect_left
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -21,7 +22,9 @@ _TRICKLE_BIN_US = 20_000
 _LONG_TICK_US = 8_000  # at HZ=100 a running task's use shows in every other sample
 _STEPS_TO_TIME_A_RUN = 10
 _LEAST_GAPS = 4
+_SHORT_GAPS_SHARE = 0.15  # 0.39 is to be expected of random arrivals
 _TIMING_ERROR = 0.06
+_LOST_TO_NEIGHBOURS = 0.35
 
 
 class Spell(NamedTuple):
@@ -40,7 +43,8 @@ class Demand(Struct, frozen=True):
     timeline: Timeline
     spells: list[Spell]
     trickle: list[Job]  # the light use between spells
-    cores: float  # how fast it ran, when it could, in the spells that were stalled
+    pace_cores: float  # how fast it ran between stalls
+    cores: float  # the same, had neighbours not slowed it
     endless: frozenset[Spell]  # long, and cut by an end of the capture
     typical_us: float  # the work of a spell
     arrivals_per_us: float  # how readily a spell follows on the heels of another: zero for work on a timer
@@ -62,8 +66,11 @@ class Demand(Struct, frozen=True):
             [*self.trickle, *(job for spell in self.spells for job in self._spread(spell, trickle_cores, chance))]
         )
 
+    def _ran_us(self, spell: Spell) -> float:
+        return max(spell.length_us - spell.stalled_us, self.timeline.step_us)
+
     def _whole(self, spell: Spell) -> Job:
-        ran_us = spell.length_us - spell.stalled_us
+        ran_us = self._ran_us(spell)
         if spell in self.endless:
             return Job(spell.start_us, math.inf, self.cores, spell.start_us + spell.length_us)
         if spell.stalled_us and ran_us < _STEPS_TO_TIME_A_RUN * self.timeline.step_us:
@@ -72,58 +79,81 @@ class Demand(Struct, frozen=True):
 
     def _spread(self, spell: Spell, trickle_cores: float, chance: random.Random) -> list[Job]:
         whole = self._whole(spell)
+        if spell not in self.endless:
+            whole = whole._replace(cores=min(whole.cores, max(self.pace_cores, spell.work_us / self._ran_us(spell))))
         if not spell.stalled_us:
             return [whole]
-        trickle_us = min(trickle_cores * spell.stalled_us, spell.work_us)
-        work_us = spell.work_us - trickle_us
+        bins = math.ceil(spell.length_us / _TRICKLE_BIN_US)
+        bin_us = min(trickle_cores * spell.stalled_us, spell.work_us) / bins
+        trickle = [Job(spell.start_us + (n + 1) * spell.length_us / bins, bin_us, 1.0) for n in range(bins) if bin_us]
+        work_us = spell.work_us - bins * bin_us
         expected = self.arrivals_per_us * spell.length_us
-        count = max(0, round(work_us / self.typical_us) - 1) if self.typical_us else 0
-        size_us = work_us / (count + 1)
-        if count > math.ceil(expected + 2 * math.sqrt(expected)):  # too much to be a queue of ordinary spells
-            if spell in self.endless:
-                return [whole]
-            count, size_us = round(expected), self.typical_us
-        head_us = work_us - count * size_us
-        arrivals_us = sorted(chance.uniform(0, spell.length_us) for _ in range(count))
-        jobs = [Job(spell.start_us, head_us, whole.cores)]
-        for order, arrival_us in enumerate(arrivals_us):
-            its_turn_us = spell.length_us * (head_us + order * size_us) / work_us  # or the spell would have ended
-            jobs.append(Job(spell.start_us + min(arrival_us, its_turn_us), size_us, whole.cores))
-        bins = math.ceil(spell.length_us / _TRICKLE_BIN_US) if trickle_us else 0
-        return jobs + [
-            Job(spell.start_us + (n + 1) * spell.length_us / bins, trickle_us / bins, 1.0) for n in range(bins)
-        ]
+        count = max(1, round(work_us / self.typical_us)) if self.typical_us else math.inf
+        if count - 1 <= math.ceil(expected + 2 * math.sqrt(expected)):  # it may well be a queue of ordinary spells
+            parts = [(share, work_us / count) for share in _queue(int(count), chance)]
+        elif spell in self.endless:
+            return [whole]
+        else:  # one large piece of work, and the ordinary ones that arrived behind it
+            behind = [(chance.random(), self.typical_us) for _ in range(round(expected))]
+            parts = [(0.0, work_us - len(behind) * self.typical_us), *behind]
+        # Work that has queued up has no pauses in it.
+        cores = whole.cores if len(parts) == 1 else max(whole.cores, self.cores, 1.0)
+        return self._no_later_than_they_ran(spell, sorted(parts), cores) + trickle
+
+    def _no_later_than_they_ran(self, spell: Spell, parts: list[tuple[float, float]], cores: float) -> list[Job]:
+        """Each part is when it arrives, as a share of the spell, and its work."""
+        done_us = list(accumulate(self.timeline.used_us[spell.first : spell.end]))
+        jobs, ahead_us = [], 0.0
+        for share, work_us in parts:
+            its_turn_us = self.timeline.edges_us[spell.first + bisect_left(done_us, ahead_us)]
+            jobs.append(Job(min(spell.start_us + share * spell.length_us, its_turn_us), work_us, cores))
+            ahead_us += work_us
+        return jobs
+
+
+def _queue(count: int, chance: random.Random) -> list[float]:
+    """When equal jobs arrive, as shares of their spell: at random, given that each came before the others were done.
+
+    Of random points on a circle, exactly one is a start from which that holds (the cycle lemma).
+    """
+    points = sorted(chance.random() for _ in range(count))
+    start = max(enumerate(points), key=lambda pair: pair[1] - pair[0] / count)[1]
+    return [(point - start) % 1 for point in points]
 
 
 def infer_demand(timeline: Timeline, period_us: int) -> Demand:
     count = len(timeline.used_us)
     saturated = timeline.throttled_periods >= _SATURATED_SHARE * (timeline.span_us // period_us)
-    busy = [saturated or _is_busy(timeline, index) for index in range(count)]
+    busy = [True] * count if saturated else _busy_intervals(timeline)
     runs = [list(run) for is_busy, run in groupby(range(count), busy.__getitem__) if is_busy]
-    spells = [_spell(timeline, run[0], run[-1] + 1) for run in runs]
+    spells = [spell for run in runs if (spell := _spell(timeline, run[0], run[-1] + 1)).work_us]
     whole = [spell for spell in spells if spell.first > 0 and spell.end < count]
     longest_us = max([timeline.span_us / 5, *(spell.length_us for spell in whole)])
-    cores = _running_cores(timeline, [spell for spell in spells if spell.stalled_us] or spells, period_us)
+    pace_cores, cores = _running_cores(timeline, [spell for spell in spells if spell.stalled_us] or spells, period_us)
     return Demand(
         timeline=timeline,
         spells=spells,
         trickle=_trickle(timeline, busy),
-        cores=round(cores) if abs(cores - round(cores)) < _TIMING_ERROR * cores else cores,
+        pace_cores=pace_cores,
+        cores=cores,
         endless=frozenset(spell for spell in spells if spell.stalled_us and spell.length_us > longest_us),
         typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
-        arrivals_per_us=_arrival_rate(spells),
+        arrivals_per_us=_arrival_rate(spells, timeline.step_us),
     )
 
 
-def _is_busy(timeline: Timeline, index: int) -> bool:
-    used_us = timeline.used_us
-    if timeline.stalled_us[index] or used_us[index] >= _BUSY_CORES * timeline.length_us(index):
-        return True
-    before_us, after_us = used_us[index - 1] if index else 0, sum(used_us[index + 1 : index + 2])
-    if used_us[index]:  # the ragged edge of a spell
-        return max(before_us, after_us) >= _BUSY_CORES * timeline.length_us(index)
-    # A task that has just been let go has no use to show until the next scheduler tick.
-    return after_us > 0 and (min(before_us, after_us) >= _LONG_TICK_US or timeline.throttled_us[index - 1] > 0)
+def _busy_intervals(timeline: Timeline) -> list[bool]:
+    used_us = [0, *timeline.used_us, 0]
+    busy = []
+    for index, (before_us, own_us, after_us) in enumerate(zip(used_us, used_us[1:], used_us[2:], strict=False)):
+        neighbours_us = max(before_us, after_us)
+        if own_us:  # a spell's ragged edge belongs to it
+            working = max(own_us, neighbours_us) >= _BUSY_CORES * timeline.length_us(index)
+        else:  # a running task has no use to show until the next scheduler tick
+            let_go = index > 0 and timeline.throttled_us[index - 1] > 0
+            working = after_us > 0 and (let_go or (before_us > 0 and neighbours_us >= _LONG_TICK_US))
+        busy.append(working or timeline.stalled_us[index] > 0 or timeline.wanting[index])
+    return busy
 
 
 def _spell(timeline: Timeline, first: int, end: int) -> Spell:
@@ -145,22 +175,31 @@ def _trickle(timeline: Timeline, busy: list[bool]) -> list[Job]:
     return [Job(timeline.edges_us[each[0]], sum(timeline.used_us[index] for index in each), 1.0) for each in bins]
 
 
-def _running_cores(timeline: Timeline, spells: list[Spell], period_us: int) -> float:
+def _running_cores(timeline: Timeline, spells: list[Spell], period_us: int) -> tuple[float, float]:
+    """As measured, and in whole CPUs where it is near that."""
     stalled_us = sum(spell.stalled_us for spell in spells)
     ran_us = sum(spell.length_us for spell in spells) - stalled_us
+    throttled_cpus = sum(spell.throttled_us for spell in spells) / stalled_us if stalled_us else 0.0
     stalls = min(timeline.throttled_periods, timeline.span_us / period_us)
-    if stalled_us and ran_us < 2 * timeline.step_us * stalls:
-        # The quota is gone within two samples, too soon to time. Count the CPUs that were throttled instead.
-        return max(1.0, sum(spell.throttled_us for spell in spells) / stalled_us)
-    # A spell's two ends lie, on average, in the middle of their intervals.
-    ran_us = max(ran_us - timeline.step_us * len(spells), ran_us / 2)
-    return max(sum(spell.work_us for spell in spells) / ran_us, 0.001) if ran_us else 1.0
+    if ran_us <= (2 * timeline.step_us * stalls if stalled_us else 0):
+        cores = max(1.0, throttled_cpus)  # the quota is gone within two samples, too soon to time
+    else:
+        # A spell's two ends lie, on average, in the middle of their intervals.
+        cores = sum(spell.work_us for spell in spells) / max(ran_us - timeline.step_us * len(spells), ran_us / 2)
+    if abs(cores - round(cores)) < _TIMING_ERROR * cores:
+        return round(cores), round(cores)
+    # Neighbours take a little of each CPU that it runs on, and may not tomorrow.
+    whole = math.ceil(cores)
+    slowed = cores >= (1 - _LOST_TO_NEIGHBOURS) * whole and round(throttled_cpus) >= whole
+    return cores, whole if slowed else cores
 
 
-def _arrival_rate(spells: list[Spell]) -> float:
-    """From the short gaps alone: random arrivals leave many, and a timer leaves none."""
+def _arrival_rate(spells: list[Spell], step_us: float) -> float:
+    """Random arrivals leave many short gaps between spells, and a timer leaves none."""
     gaps_us = [after.start_us - before.start_us - before.length_us for before, after in pairwise(spells)]
     if len(gaps_us) < _LEAST_GAPS:
         return 0.0
-    short_us = statistics.mean(gaps_us) / 2
-    return sum(gap_us < short_us for gap_us in gaps_us) / sum(min(gap_us, short_us) for gap_us in gaps_us)
+    mean_us = statistics.fmean(gaps_us)
+    if sum(gap_us <= mean_us / 2 + step_us / 2 for gap_us in gaps_us) < _SHORT_GAPS_SHARE * len(gaps_us):
+        return 0.0
+    return 1 / max(mean_us - step_us, step_us / 2)  # a gap of less than one step is never seen

@@ -144,8 +144,9 @@ def _caveats(followed: Followed, table: WhatIf | None) -> list[str]:
     spikes = sum(bool(spell.stalled_us) for spell in demand.spells)
     if demand.hidden:
         notes.append(
-            f"Throttling hides its demand: it is at least the {format_cores(measured.timeline.use_cores)} that it got, "
-            f"and at most the {format_cores(demand.cores)} that it uses while it runs. The table takes the most."
+            f"Throttling hides its demand, which lies between the {format_cores(measured.timeline.use_cores)} that it "
+            f"got and the {format_cores(demand.cores)} that it runs at between stalls. The table takes the most. "
+            "Once it is no longer stalled, explain can tell how far the limit may come down."
         )
     elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= HARMLESS_SHARE:
         notes.append(f"The table rests on {counted(spikes, 'spike')}; a longer --duration would see more.")

@@ -41,7 +41,7 @@ class Followed:
     container: ContainerView
     latest: Moment
     worst: Moment
-    first_sample: Sample  # of the cgroup that holds its processes, in its latest run
+    first_sample: Sample  # of the cgroup that holds its processes, since its start or its last change of burst
     last_sample: Sample
     running: bool = True
     capture: Capture | None = None
@@ -81,7 +81,7 @@ class Inquiry:
         now = Moment(diagnose(pod, container, node), node.wall_s)
         sample = (track.inner or track).sample
         followed = self.followed.setdefault(container.subject, Followed(pod, container, now, now, sample, sample))
-        if followed.container is not container:
+        if followed.container is not container or sample.cpu_burst_us != followed.first_sample.cpu_burst_us:
             followed.first_sample = sample
         followed.pod, followed.container, followed.last_sample = pod, container, sample
         followed.latest, followed.running = now, True

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from cgwatch.explain.bandwidth import Level
 from cgwatch.explain.demand import infer_demand
 from cgwatch.explain.replay import Binding, Replay
@@ -41,7 +43,7 @@ class Measurement:
 
 def measure(capture: Capture, pod: PodView, track: Track) -> Measurement:
     """`track` is the container's cgroup or the pod's."""
-    traces = {trace.cgroup_id: trace for trace in capture.traces}
+    traces = {trace.cgroup_id: trace for trace in capture.traces if _is_whole(trace, len(capture.offsets_us))}
     of_pod = track is pod.track and track.cgroup.kind == "pod"
     levels = [level for level in track.lineage() if level.cgroup.id in traces]
     own = [level for level in levels if level in (track, track.inner)]
@@ -75,6 +77,10 @@ def measure(capture: Capture, pod: PodView, track: Track) -> Measurement:
         phase_us=_level(tightest, offsets_us, traces[tightest.cgroup.id]).phase_us,
         burst_us=tightest.sample.cpu_burst_us,
     )
+
+
+def _is_whole(trace: Trace, count: int) -> bool:
+    return all(len(counter) == count for counter in structs.astuple(trace)[1:])
 
 
 def _limit_cores(track: Track) -> float:

@@ -25,15 +25,13 @@ class Timeline(Struct, frozen=True):
     used_us: list[int]
     stalled_us: list[float]
     throttled_us: list[int]  # the kernel's lumps
+    wanting: list[bool]  # it was mostly runnable and not running, for any reason; never, without pressure files
     throttled_periods: int
+    step_us: float  # the usual length of an interval
 
     @property
     def span_us(self) -> int:
         return self.edges_us[-1] - self.edges_us[0]
-
-    @property
-    def step_us(self) -> float:
-        return statistics.median(after - before for before, after in pairwise(self.edges_us))
 
     @property
     def use_cores(self) -> float:
@@ -69,7 +67,11 @@ def read_timeline(offsets_us: Sequence[int], own: Trace, levels: Sequence[Trace]
         return None
     throttled = {(edges_us[index] - edges_us[0]) // period_us for index in range(count) if lumps_us[index]}
     throttled_periods = max(len(throttled), *(sum(_steps(each.nr_throttled, readable)[:count]) for each in levels))
-    return Timeline(edges_us[: count + 1], used_us[:count], stalled_us[:count], lumps_us[:count], throttled_periods)
+    step_us = statistics.median(after - before for before, after in pairwise(edges_us))
+    pressures_us = _steps(own.cpu_pressure_full_us, readable)
+    wanting = [pressures_us[index] > (edges_us[index + 1] - edges_us[index]) / 2 for index in range(count)]
+    kept = used_us[:count], stalled_us[:count], lumps_us[:count], wanting
+    return Timeline(edges_us[: count + 1], *kept, throttled_periods, step_us)
 
 
 def period_phase_us(offsets_us: Sequence[int], trace: Trace, period_us: int) -> float | None:

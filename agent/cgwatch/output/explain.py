@@ -27,6 +27,8 @@ _INDENT = "  "
 def print_explanations(explained: Sequence[tuple[Subject, Explanation]], inquiry: Inquiry, past: bool) -> None:
     """The first is told in full, and so is every other that has a change to make."""
     console = open_console()
+    if not explained:
+        console.print(text(f"{inquiry.focus.pod}: not running", "bold"))
     for index, (subject, explanation) in enumerate(explained):
         if index:
             console.print()
@@ -111,7 +113,7 @@ def _sampled_rows(sampled: Sampled) -> list[tuple[str, str]]:
         median, largest = format_duration(sampled.median_spike_cpu_s), format_duration(sampled.largest_spike_cpu_s)
         rows.append(("spikes", f"{sampled.spikes} stalled, of {median} of CPU as a rule and {largest} at most"))
     if sampled.running_cores and sampled.throttled_share:
-        rows.append(("when let run", f"it uses {format_cores(sampled.running_cores)}"))
+        rows.append(("parallelism", f"{sampled.running_cores:.1f} CPUs between stalls"))
     interval, span = format_duration(sampled.interval_s), format_duration(sampled.duration_s)
     return [*rows, ("sampled", f"every {interval} for {span}")]
 

@@ -59,19 +59,31 @@ def history_plot(points: Sequence[Point], width: int, glyphs: Glyphs) -> tuple[s
 
 
 def _columns(measured: Measurement, start_us: float, column_us: int, count: int) -> list[Column]:
+    timeline = measured.timeline
     edges_us = [start_us + index * column_us for index in range(count + 1)]
-    used_us = _resampled(measured.timeline, measured.timeline.used_us, edges_us)
-    stalled_us = _resampled(measured.timeline, measured.timeline.stalled_us, edges_us)
-    pairs = zip(used_us, stalled_us, strict=True)
+    used_us = _resampled(timeline, _on_time(timeline, measured.replay.ample_millicores / 1000), edges_us)
+    pairs = zip(used_us, _resampled(timeline, timeline.stalled_us, edges_us), strict=True)
     return [Column(used / column_us, measured.limit_cores, stalled / column_us) for used, stalled in pairs]
 
 
+def _on_time(timeline: Timeline, most_cores: float) -> list[float]:
+    """The kernel counts use up to a tick late. What an interval cannot have held goes back to the one before."""
+    used_us, late_us = [], 0.0
+    for index in reversed(range(len(timeline.used_us))):
+        late_us += timeline.used_us[index]
+        used_us.append(min(late_us, most_cores * (timeline.length_us(index) - timeline.stalled_us[index])))
+        late_us -= used_us[-1]
+    return used_us[::-1]
+
+
 def _resampled(timeline: Timeline, amounts: Sequence[float], edges_us: Sequence[float]) -> list[float]:
-    """Each interval's amount goes whole to the column that holds its middle."""
-    middles_us = [timeline.edges_us[index] + timeline.length_us(index) / 2 for index in range(len(amounts))]
     sums = [0.0, *accumulate(amounts)]
-    totals = [sums[bisect_left(middles_us, edge_us)] for edge_us in edges_us]
-    return [after - before for before, after in pairwise(totals)]
+
+    def total(edge_us: float) -> float:
+        index = min(max(bisect_left(timeline.edges_us, edge_us) - 1, 0), len(amounts) - 1)
+        return sums[index] + amounts[index] * (edge_us - timeline.edges_us[index]) / timeline.length_us(index)
+
+    return [after - before for before, after in pairwise(map(total, edges_us))]
 
 
 def _span(span_us: float) -> str:

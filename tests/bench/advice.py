@@ -1,0 +1,228 @@
+"""Does the change that `cgwatch explain` prints work, and do its forecasts come true? As root:
+
+    python -m tests.bench.advice [CASE...]
+
+Each workload runs in real cgroups. Stalls are measured by the workloads' own clocks, never by cgwatch.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cgwatch.model.quantity import to_millicores
+from tests.bench.zoo import commands
+from tests.bench.zoo.ledger import Ledger
+from tests.support.pods import container, pod, resources
+from tests.support.real_node import CGWATCH, RealNode
+from tests.support.waiting import wait_for
+
+PORT = commands.free_port()
+SERVER = commands.python("server", PORT)
+CURED = 0.2  # of the stall before
+FASTER = 1.25
+MOST_OVERSIZE = 1.5
+CLOCK_FLOOR = 0.01
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    command: list
+    millicores: int
+    steady: bool  # it always has work
+    load: dict | None = None  # for a Client
+    env: dict = field(default_factory=dict)
+    containers: tuple = ("app",)  # with several, the limit is the pod's
+
+
+CASES = {
+    "spinner": Case("One busy thread", commands.python("spin"), 200, True),
+    "threads": Case("Four Python threads", commands.python("threads", 4), 500, True),
+    "pod": Case("Two busy containers, pod limit", commands.python("spin"), 400, True, containers=("app", "other")),
+    "workers": Case(
+        "gunicorn, 4 workers",
+        commands.gunicorn(PORT),
+        1000,
+        True,
+        {"cpu_ms": 100, "connections": 4},
+        {"WEB_CONCURRENCY": "4"},
+    ),
+    "numpy": Case("numpy", commands.python("matrices"), 500, True),
+    "small-spikes": Case("35 ms each 400 ms", commands.python("pulses", 35, 400), 200, False),
+    "large-spikes": Case("80 ms each 700 ms", commands.python("pulses", 80, 700), 200, False),
+    "server": Case("HTTP, 30 ms each 300 ms", SERVER, 200, False, {"cpu_ms": 30, "every_ms": 300}),
+    "busy-server": Case(
+        "HTTP, 6 clients, 8 ms each 170 ms", SERVER, 370, False, {"cpu_ms": 8, "every_ms": 170, "connections": 6}
+    ),
+    "overloaded": Case("HTTP, 10 ms each 20 ms, overloaded", SERVER, 400, False, {"cpu_ms": 10, "every_ms": 20}),
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    millicores: int
+    burst_percent: int = 0
+    env: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reading:
+    stall: float
+    throughput: float
+    p99_s: float | None
+
+
+class Subject:
+    """One case's pod. Its cgroups stay, as in an in-place resize; its processes restart only for new variables."""
+
+    def __init__(self, case, node, directory):
+        self.case, self.node = case, node
+        self.ledgers = {name: Ledger(directory / name) for name in case.containers}
+        self.env = None
+
+    def apply(self, setup):
+        node, names = self.node, self.case.containers
+        if self.env not in (None, setup.env):
+            node.delete("web")
+        if "web" in node.pods:
+            self._set_burst(0)
+        if len(names) > 1:
+            node.add(pod("web", *map(container, names), pod_resources=resources(cpu=(100, setup.millicores))))
+        else:
+            node.add(pod("web", container(cpu=(100, setup.millicores))))
+        self._set_burst(setup.millicores * setup.burst_percent)
+        if self.env != setup.env:
+            self.env = setup.env
+            for name, ledger in self.ledgers.items():
+                env = os.environ | self.case.env | setup.env | {"ZOO_LEDGER": str(ledger.path)}
+                node.start("web", self.case.command, name, env=env, stderr=subprocess.DEVNULL)
+
+    def _set_burst(self, burst_us):
+        file = "cpu.max.burst" if self.node.layout.version == 2 else "cpu.cfs_burst_us"
+        for name in (None, *self.case.containers):
+            self.node.cgroups.write(self.node.path("web", name), file, burst_us)
+
+    @contextmanager
+    def loaded(self, setup):
+        """Yields a function that gives the Reading since the block began."""
+        self.apply(setup)
+        ledger = self.ledgers["app"]
+        with ExitStack() as stack:
+            client = self.case.load and stack.enter_context(commands.Client(PORT, ledger, **self.case.load))
+            since_s = time.monotonic()
+            wait_for("work", lambda: ledger.throughput(since_s, time.monotonic() + 0.001))
+            time.sleep(1.5)
+            start_s = time.monotonic()
+
+            def reading():
+                end_s = time.monotonic()
+                time.sleep(0.5)  # work under way marks its time only when it is done
+                latencies_s = client.latencies_s(start_s, end_s) if client else None
+                p99_s = latencies_s[int(0.99 * len(latencies_s))] if latencies_s else None
+                stall = ledger.stall_share(start_s, end_s, self.case.steady)
+                return Reading(stall, ledger.throughput(start_s, end_s), p99_s)
+
+            yield reading
+
+    def measure(self, setup):
+        with self.loaded(setup) as reading:
+            time.sleep(4 if self.case.steady else 15)
+            return reading()
+
+    def explain(self, burst_percent=0):
+        with self.loaded(Setup(self.case.millicores, burst_percent)) as reading:
+            command = [*CGWATCH, "explain", "web", "-c", "app", "-o", "json", *self.node.args]
+            command += [] if self.case.steady else ["--duration", "15s"]
+            printed = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
+            return json.loads(printed)["containers"][0], reading()
+
+
+def as_printed(change, case):
+    """What the printed command would do to the template."""
+    words = shlex.split(change["lasting"]["command"])
+    if words[3:5] == ["set", "env"]:
+        return Setup(case.millicores, env=dict(word.split("=", 1) for word in words[8:]))
+    if words[3:5] == ["set", "resources"]:
+        return Setup(to_millicores(words[-1].removeprefix("--limits=cpu=")))
+    template = json.loads(words[-1])["spec"]["template"]
+    if "metadata" in template:
+        return Setup(case.millicores, int(template["metadata"]["annotations"]["cgwatch/cpu-burst"].rstrip("%")))
+    return Setup(to_millicores(template["spec"]["resources"]["limits"]["cpu"]))
+
+
+def advice_rows(subject, explained, before):
+    case = subject.case
+    for change in filter(None, (explained["change"], explained["alternative"])):
+        start = (case.title, f"{case.millicores}m", explained["cause"], f"`{change['summary']}`")
+        if change["lasting"]["command"] is None:
+            yield (*start, f"{before.stall:.1%}", "", "", "", "no command")
+            continue
+        setup = as_printed(change, case)
+        after = subject.measure(setup)
+        gain = after.throughput / before.throughput
+        met = after.stall <= CURED * before.stall or (bool(setup.env) and gain >= FASTER)
+        lower = ""
+        if setup.millicores != case.millicores:
+            # If two thirds of the advice does not work, the advice is within 1.5 times the smallest limit that does.
+            millicores = round(setup.millicores / MOST_OVERSIZE)
+            stall = before.stall if millicores <= case.millicores else subject.measure(Setup(millicores)).stall
+            lower, met = f"{stall:.1%}", met and stall > CURED * before.stall
+        p99 = f"{before.p99_s * 1000:.0f} → {after.p99_s * 1000:.0f} ms" if before.p99_s and after.p99_s else ""
+        only_part = change is explained["alternative"] and setup.burst_percent  # explain says so itself
+        verdict = "yes" if met else "partial, as said" if only_part else "**no**"
+        yield (*start, f"{before.stall:.1%} → {after.stall:.1%}", f"{gain:.2f}x", p99, lower, verdict)
+
+
+def forecast_rows(subject, explained, before):
+    """The first and third limits above the present one; for spikes, burst too, foretold from each side."""
+    case, table = subject.case, explained["what_if"]
+
+    def row(limit, foretold, stall):
+        # A third of nothing is no tolerance: the workload's own clock also counts waking up and waiting for a CPU.
+        met = abs(foretold - stall) <= (0.1 if case.steady else max(stall / 3, CLOCK_FLOOR))
+        bound = "up to " if table["demand_hidden"] else ""
+        return case.title, limit, f"{bound}{foretold:.1%}", f"{stall:.1%}", "yes" if met else "**no**"
+
+    higher = [f for f in table["forecasts"] if f["limit_millicores"] > case.millicores and not f["burst_percent"]]
+    for forecast in higher[0:3:2]:
+        millicores = forecast["limit_millicores"]
+        yield row(f"{millicores}m", forecast["stall_share"], subject.measure(Setup(millicores)).stall)
+    if not table["demand_hidden"]:
+        with_burst, reading = subject.explain(burst_percent=100)
+        yield row(f"{case.millicores}m, burst put on", explained["burst"]["stall_with_share"], reading.stall)
+        yield row(f"{case.millicores}m, burst taken off", with_burst["burst"]["stall_without_share"], before.stall)
+
+
+def print_table(headings, rows):
+    print()
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+
+
+def main(names):
+    if unknown := set(names) - set(CASES):
+        sys.exit(f"no case {', '.join(unknown)}; there are {', '.join(CASES)}")
+    os.nice(-10)  # the clients and the sampler must keep time on a busy machine
+    advice, forecasts = [], []
+    for name in names or CASES:
+        print(name, file=sys.stderr)
+        with tempfile.TemporaryDirectory() as directory, RealNode(directory) as node:
+            subject = Subject(CASES[name], node, Path(directory))
+            explained, before = subject.explain()
+            forecasts += forecast_rows(subject, explained, before)
+            advice += advice_rows(subject, explained, before)
+    print_table(
+        ("Workload", "Limit", "Cause", "Change", "Stall", "Throughput", "p99", "Stall at ⅔ of it", "Met"), advice
+    )
+    print_table(("Workload", "Limit", "Forecast", "Measured", "Met"), forecasts)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,154 @@
+"""The page of `cgwatch report`, opened in Chromium."""
+
+import json
+import os
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+from cgwatch.cli.main import main
+from cgwatch.sources.recording import Recorder
+from tests.support.pods import container, pod
+from tests.support.scenario import Scenario
+from tests.unit.stall.loads import count, saturate
+
+MI = 1 << 20
+HOSTILE = '</title><img src="x"><script>document.title="run"</script>'
+_FLAGS = (
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"),
+)
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    binary, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (binary and driver):
+        pytest.skip("needs chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = binary
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    for flag in (*_FLAGS, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"):
+        options.add_argument(flag)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # it will not start as root otherwise
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome
+
+
+@pytest.fixture(scope="module")
+def recording(tmp_path_factory):
+    """web is stalled until a resize cures it, api until the end, and batch goes away."""
+    scenario, batch = Scenario(), pod("batch", container(HOSTILE))
+    scenario.add(batch)
+    for name in ("web", "api"):
+        scenario.add(pod(name, container(cpu=(100, 200), memory=(None, 256 * MI))))
+    scenario.tick()
+    for second in range(240):
+        if second == 60:
+            scenario.delete(batch)
+        if second == 120:
+            scenario.add(pod("web", container(cpu=(100, 1000), memory=(None, 256 * MI)), generation=2))
+        saturate(scenario, "api")
+        if second < 120:
+            saturate(scenario, "web")
+        else:
+            count(scenario, "web", cpu_usage_us=0.5 + second % 7 / 50)
+        scenario.set("web", memory_current_bytes=(80 + second // 3) * MI, memory_inactive_file_bytes=0)
+        scenario.tick()
+    path = tmp_path_factory.mktemp("report") / "node.cgw"
+    with path.open("wb") as file:
+        recorder = Recorder(file)
+        for frame in scenario.frames:
+            recorder.write(frame)
+        recorder.close()
+    return path
+
+
+@pytest.fixture(scope="module")
+def page_file(recording):
+    path = recording.with_suffix(".html")
+    assert main(["report", str(path), "--from", str(recording)]) == 1
+    return path
+
+
+@pytest.fixture
+def page(browser, page_file):
+    browser.set_window_size(1200, 900)
+    browser.get(page_file.as_uri())
+    return browser
+
+
+def texts(page, selector):
+    return [element.text for element in page.find_elements(By.CSS_SELECTOR, selector)]
+
+
+def test_open_findings_come_before_closed_ones_with_their_fix(page):
+    assert texts(page, "#tally") == ["1 open, 1 closed."]
+    first, second = texts(page, "article")
+    assert "limit-too-low: default/api/app" in first
+    assert "kubectl -n default set resources deployment/api" in first
+    assert "default/web/app" in second
+    assert "Closed at" in second
+
+
+def test_a_finding_links_to_plots_that_are_drawn_to_scale(page):
+    page.find_element(By.CSS_SELECTOR, "article a").click()
+    assert texts(page, ":target h3") == ["default/api/app"]
+    area, axis = (page.find_element(By.CSS_SELECTOR, f":target svg.stall .{name}").rect for name in ("area", "axis"))
+    assert axis["width"] > 200
+    assert area["width"] == pytest.approx(axis["width"], abs=3)
+    assert area["height"] / axis["height"] == pytest.approx(0.8, abs=0.03)
+
+
+def test_foreign_text_stays_text(page):
+    assert f"default/batch/{HOSTILE} gone" in texts(page, "td:first-child")
+    assert (page.title, texts(page, "script, img")) == ("cgwatch report: node-a", [])
+
+
+def test_it_asks_for_nothing_else_and_logs_no_error(browser, page_file):
+    browser.get("about:blank")
+    browser.get_log("performance")
+    browser.get(page_file.as_uri())
+    events = (json.loads(entry["message"])["message"] for entry in browser.get_log("performance"))
+    urls = [event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"]
+    assert (urls, browser.get_log("browser")) == ([page_file.as_uri()], [])
+
+
+def test_it_fits_a_narrow_window(page):
+    page.set_window_size(500, 900)
+    assert page.execute_script("return document.documentElement.scrollWidth <= window.innerWidth")
+
+
+def test_a_cut_recording_is_read_as_far_as_it_is_whole(browser, recording, cgwatch, tmp_path):
+    (tmp_path / "cut.cgw").write_bytes(recording.read_bytes()[: recording.stat().st_size // 2])
+    result = cgwatch("report", tmp_path / "cut.html", "--from", tmp_path / "cut.cgw")
+    assert "cut off after" in result.err
+    browser.get((tmp_path / "cut.html").as_uri())
+    assert "cut off after" in texts(browser, ".notice")[0]
+    assert texts(browser, "#tally") == ["2 open."]
+
+
+def test_a_plain_copy_has_findings_and_no_plots(browser, capture, cgwatch, tmp_path):
+    node = capture("resize-faults")
+    cgwatch("report", tmp_path / "copy.html", "--root", node / "root", "--pods", node / "pods.json")
+    browser.get((tmp_path / "copy.html").as_uri())
+    assert any("ResizeNotLanded" in heading for heading in texts(browser, "article h3"))
+    assert set(texts(browser, "td:nth-child(2)")) == {"unknown"}
+    assert not texts(browser, "svg")
+
+
+def test_a_recording_given_as_the_destination_is_not_overwritten(recording, cgwatch):
+    before = recording.read_bytes()
+    result = cgwatch("report", recording)
+    assert (result.status, recording.read_bytes()) == (2, before)
+    assert "use --from" in result.err
+
+
+def test_a_newer_recording_gets_one_line_and_no_page(cgwatch, tmp_path):
+    (tmp_path / "new.cgw").write_text('{"format":"cgwatch-recording","version":99}\n')
+    result = cgwatch("report", tmp_path / "new.html", "--from", tmp_path / "new.cgw")
+    assert (result.status, (tmp_path / "new.html").exists()) == (2, False)
+    assert "upgrade" in result.err

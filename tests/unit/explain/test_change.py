@@ -1,0 +1,104 @@
+"""What the advice says where no API server is needed to judge it; tests/cluster/test_change.py runs the commands."""
+
+import json
+import shlex
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import structs
+
+from cgwatch.checks import change
+from cgwatch.checks.edits import Amounts, plan_edit
+from cgwatch.model.cgroup import Cgroup
+from cgwatch.model.expected import qos_class
+from cgwatch.model.finding import Fix, Subject
+from cgwatch.model.pod import Container, Pod, Resources, Workload
+from cgwatch.model.view import ContainerView, PodView, Track
+
+MI = 1 << 20
+BURSTABLE = Resources(100, 200, 64 * MI, 64 * MI)
+APP = Container("app", spec=BURSTABLE)
+
+
+def views(kind="Deployment", container=APP, **fields):
+    pod = Pod("uid", "shop", "web-1", (container,), workload=Workload(kind, "web"), **fields)
+    return PodView(Subject(), pod), ContainerView(Subject(), container, None)
+
+
+def test_a_finding_carries_the_template_change():
+    assert change.cpu_limit(*views(), 450).fix == Fix(
+        "Set the CPU limit of container app to 450m in Deployment web.",
+        "kubectl -n shop set resources deployment/web -c app --requests=cpu=100m --limits=cpu=450m",
+    )
+
+
+def test_a_request_that_must_follow_is_named():
+    guaranteed = Container("app", spec=Resources(200, 200, MI, MI))
+    assert "to 450m, and the request to 450m," in change.cpu_limit(*views(container=guaranteed), 450).fix.text
+
+
+@pytest.mark.parametrize("kind", ["Pod", "Job", "SparkApplication"])
+def test_without_a_template_to_patch_the_finding_carries_the_stopgap(kind):
+    remedy = change.cpu_limit(*views(kind), 450)
+    assert remedy.lasting.command is None
+    assert remedy.fix.command.startswith("kubectl -n shop patch pod web-1 --subresource=resize")
+
+
+def test_a_static_pod_changes_only_through_its_manifest():
+    pod, container = views("Pod", config_hash="abc")
+    for remedy in (change.cpu_limit(pod, container, 450), change.annotation(pod, "k", "v")):
+        assert (remedy.lasting.command, remedy.stopgap) == (None, None)
+        assert "static pod's manifest" in remedy.lasting.text
+
+
+def test_the_stopgap_warns_of_a_restart():
+    container = structs.replace(APP, restart_on_resize=("memory",))
+    assert "restarts" in change.memory_limit(*views(container=container), 128 * MI).stopgap.text
+    assert "restarts" not in change.cpu_limit(*views(container=container), 450).stopgap.text
+
+
+def test_pod_level_resources_get_a_stopgap_where_the_status_reports_them():
+    level = Resources(100, 300, 64 * MI, 128 * MI)
+    assert change.cpu_limit(views(spec=level)[0], None, 450).stopgap is None
+    command = change.cpu_limit(views(spec=level, status=level)[0], None, 450).stopgap.command
+    expected = {"spec": {"resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": "450m"}}}}
+    assert json.loads(shlex.split(command)[-1]) == expected
+
+
+def test_memory_is_never_rounded():
+    assert "--limits=memory=100000001" in change.memory_limit(*views(), 100_000_001).lasting.command
+
+
+def test_foreign_text_stays_one_word_of_the_command():
+    command = change.environment(*views(), {"A": "$(date); 'x'"}).lasting.command
+    assert shlex.split(command)[-1] == "A=$(date); 'x'"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "command"),
+    [
+        (Cgroup(1, "/system.slice/web.service", "unit"), "systemctl set-property -- web.service CPUQuota=45%"),
+        (
+            Cgroup(1, "/docker/a", "unit", runtime="docker", container_id="a" * 64),
+            f"docker update --cpus=0.45 {'a' * 12}",
+        ),
+        (Cgroup(1, "/handmade", "unit"), None),
+    ],
+)
+def test_outside_kubernetes(cgroup, command):
+    container = ContainerView(Subject(), None, Track(cgroup, 0.0))
+    assert change.cpu_limit(PodView(Subject()), container, 450).fix == Fix("Set its CPU limit to 450m.", command)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 5), st.integers(0, 2), st.booleans(), st.integers(1, 8), st.booleans())
+def test_any_edit_is_valid_and_keeps_the_class(request, gap, memory_tied, wanted, of_limit):
+    container = Container("app", spec=Resources(request, request + gap, MI, MI if memory_tied else 2 * MI))
+    pod = views(container=container)[0].pod
+    edit = plan_edit(pod, container, "cpu", Amounts(limit=wanted) if of_limit else Amounts(request=wanted))
+    new_request, new_limit = edit.container
+    spec = structs.replace(container.spec, cpu_request_millicores=new_request, cpu_limit_millicores=new_limit)
+    assert new_request <= new_limit
+    assert 0 <= (new_limit if of_limit else new_request) - wanted <= 1
+    assert qos_class(views(container=Container("app", spec=spec))[0].pod) == qos_class(pod)

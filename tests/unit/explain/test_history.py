@@ -1,0 +1,49 @@
+"""Histories and their plots."""
+
+import pytest
+
+from cgwatch.explain.history import History
+from cgwatch.output.plot import ASCII, Column, draw
+from tests.support.pods import container, pod
+from tests.unit.stall.loads import count, node_with
+
+
+def follow(scenario, history, ticks, **rates):
+    for _ in range(ticks):
+        count(scenario, **rates)
+        history.add(scenario.tick())
+
+
+def test_a_long_run_is_thinned_and_keeps_its_means():
+    scenario, history = node_with(), History()
+    follow(scenario, history, 1500, cpu_usage_us=0.1)
+    follow(scenario, history, 1500, cpu_usage_us=0.02)
+    history.finish()
+    (series,) = history.series.values()
+    assert len(series.points) <= 720
+    assert sum(point.span_s for point in series.points) == pytest.approx(2999)
+    assert sum(point.use_cores * point.span_s for point in series.points) == pytest.approx(180, abs=0.2)
+
+
+def test_no_rate_is_taken_across_a_restart():
+    scenario, history = node_with(), History()
+    follow(scenario, history, 3, cpu_usage_us=0.01)
+    scenario.add(pod("web", container(cpu=(100, 200), restartCount=1)))
+    scenario.set("web", cpu_usage_us=9_000_000)
+    follow(scenario, history, 3, cpu_usage_us=0.01)
+    (series,) = history.series.values()
+    assert [round(point.use_cores, 3) for point in series.points] == [0.01] * 4
+
+
+def test_a_bar_that_uses_the_whole_limit_touches_its_line():
+    columns = [Column(0.2, 0.2, 0.8), Column(0.08, 0.2, 0.0), Column(None, None, None), Column(0.0, 0.2, 0.3)]
+    assert [line.plain for line in draw(columns, "a", "b", ASCII)] == [
+        "  limit |-- -",
+        "        |#",
+        "        |#",
+        "        |#",
+        "        |##",
+        "        |##",
+        "stalled |:  .",
+        "         a  b",
+    ]

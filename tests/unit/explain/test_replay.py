@@ -1,0 +1,137 @@
+"""Captures of a stepped kernel, read back into stalls and demand, and replayed under other limits."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from cgwatch.explain.bandwidth import Job, Level, stalled_us
+from cgwatch.explain.measurement import UnusableCaptureError, measure
+from cgwatch.explain.what_if import what_if
+from cgwatch.model.cgroup import Cgroup
+from cgwatch.model.finding import Subject
+from cgwatch.model.frame import Capture, Trace
+from cgwatch.model.sample import UNLIMITED, Sample
+from cgwatch.model.view import PodView, Track
+from tests.support import bandwidth as kernel
+
+
+def measured(capture, millicores, burst_us=0):
+    quota_us = millicores * 100 if millicores else UNLIMITED
+    sample = Sample(cpu_quota_us=quota_us, cpu_period_us=100_000, cpu_burst_us=burst_us)
+    return measure(capture, PodView(Subject()), Track(Cgroup(1, "/a", "container"), 0.0, sample))
+
+
+def test_a_spike_waits_for_the_next_period_unless_burst_covers_it():
+    spike = [Job(10_000, 35_000, 1.0)]
+    assert stalled_us(spike, [Level(20_000, 100_000)], 0, 1e6) == 70_000
+    assert stalled_us(spike, [Level(20_000, 100_000, burst_us=20_000)], 0, 1e6) == 0
+
+
+def test_it_waits_for_the_later_of_two_levels():
+    levels = [Level(20_000, 100_000), Level(20_000, 100_000, phase_us=5_000)]
+    assert stalled_us([Job(10_000, 35_000, 1.0)], levels, 0, 1e6) == 75_000
+
+
+def test_burst_on_one_level_alone_cures_nothing():
+    levels = [Level(20_000, 100_000, burst_us=20_000), Level(20_000, 100_000)]
+    assert stalled_us([Job(10_000, 35_000, 1.0)], levels, 0, 1e6) == 70_000
+
+
+@pytest.mark.parametrize(
+    ("cpus", "millicores", "tick_us"),
+    [(1, 200, 4000), (1, 200, 10_000), (2, 500, 1000), (8, 4000, 4000), (64, 2000, 4000)],
+)
+def test_endless_work_gives_its_parallelism_and_a_bound(cpus, millicores, tick_us):
+    capture, truth = kernel.run(kernel.always(), millicores, cpus=cpus, tick_us=tick_us)
+    result = measured(capture, millicores)
+    assert result.timeline.stall == pytest.approx(truth, abs=0.01)
+    assert result.replay.demand.cores == pytest.approx(cpus, rel=0.05)
+    assert result.replay.forecast(750 * cpus).stall_share == pytest.approx(0.25, abs=0.03)
+    assert result.replay.forecast(millicores, 100).stall_share == pytest.approx(truth, abs=0.02)
+    table = what_if(result, None)
+    assert table.demand_hidden
+    assert table.advised_limit_millicores == pytest.approx(1000 * cpus, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "millicores", "options", "other_millicores"),
+    [
+        (kernel.pulses(35, 400), 200, {}, 300),
+        (kernel.pulses(35, 400), 200, {"tick_us": 10_000}, 300),
+        (kernel.pulses(35, 400), 200, {"every_us": 15_000}, 300),
+        (kernel.pulses(160, 400), 1000, {"cpus": 8}, 1300),
+        (kernel.poisson(35, 400), 200, {}, 300),
+        (kernel.poisson(0.5, 5) + kernel.pulses(80, 1000), 400, {}, 600),
+    ],
+    ids=["spikes", "HZ=100", "late sampler", "parallel", "random", "beside light work"],
+)
+def test_spikes_are_forecast_within_a_third(arrivals, millicores, options, other_millicores):
+    capture, truth = kernel.run(arrivals, millicores, **options)
+    result = measured(capture, millicores)
+    assert result.timeline.stall == pytest.approx(truth, rel=0.1)
+    assert not result.replay.demand.hidden
+    later = kernel.mean_stall(arrivals, other_millicores, **options)
+    assert result.replay.forecast(other_millicores).stall_share == pytest.approx(later, rel=1 / 3)
+
+
+def test_a_queue_of_small_requests_is_not_taken_for_large_spikes():
+    arrivals = kernel.poisson(5, 17)
+    capture, before = kernel.run(arrivals, 330)
+    advised = what_if(measured(capture, 330), None).advised_limit_millicores
+    assert kernel.mean_stall(arrivals, advised) < before / 5 < kernel.mean_stall(arrivals, round(advised / 1.5))
+
+
+def test_the_advised_limit_leaves_room_above_the_spikes():
+    table = what_if(measured(kernel.run(kernel.pulses(35, 400), 200)[0], 200), None)
+    limits = table.smallest_limit_with_burst_millicores, table.smallest_limit_millicores, table.advised_limit_millicores
+    assert limits == (180, 350, 390)
+
+
+def test_a_looser_target_allows_a_smaller_limit():
+    assert what_if(measured(kernel.run(kernel.always(), 200)[0], 200), 0.5).smallest_limit_millicores == 500
+
+
+def test_without_a_limit_it_says_how_low_one_could_be_and_advises_none():
+    table = what_if(measured(kernel.run(kernel.pulses(35, 400), 4000)[0], None), None)
+    assert (table.smallest_limit_millicores, table.advised_limit_millicores) == (350, None)
+
+
+def test_without_the_local_counter_the_cgroups_own_serves():
+    capture, truth = kernel.run(kernel.pulses(35, 400), 200)
+    older = replace(capture.traces[0], throttled_local_us=[None] * len(capture.offsets_us))
+    assert measured(replace(capture, traces=(older,)), 200).timeline.stall == pytest.approx(truth, rel=0.1)
+
+
+def test_a_cgroup_that_goes_midway_is_judged_by_what_was_read():
+    capture, _ = kernel.run(kernel.always(), 200)
+    usage_us = capture.traces[0].cpu_usage_us
+    cut = replace(capture.traces[0], cpu_usage_us=usage_us[:400] + [None] * (len(usage_us) - 400))
+    assert measured(replace(capture, traces=(cut,)), 200).timeline.stall == pytest.approx(0.8, abs=0.03)
+
+
+def test_samples_too_far_apart_give_no_forecast():
+    with pytest.raises(UnusableCaptureError, match="50ms apart"):
+        measured(kernel.run(kernel.always(), 200, every_us=50_000)[0], 200)
+
+
+_COUNTER = st.lists(st.sampled_from([None, 0, 1, 5000, 20_000, 90_000, -5000]), min_size=1, max_size=12)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from([0, 1, 5000, 5000, 20_000]), max_size=5), st.tuples(*[_COUNTER] * 6))
+def test_any_counters_give_a_table_or_a_refusal(steps_us, patterns):
+    def counter(pattern, count=150):
+        total, values = 0, []
+        for index in range(count if pattern else 0):
+            step = pattern[index % len(pattern)]
+            total += step or 0
+            values.append(None if step is None else total)
+        return values
+
+    capture = Capture(counter(steps_us), (Trace(1, *map(counter, patterns)),))
+    try:
+        result = measured(capture, 200)
+    except UnusableCaptureError:
+        return
+    assert 0 <= result.replay.forecast(300).stall_share <= 1
