@@ -64,6 +64,7 @@ struct cgw_options {
     const char *roots[CGW_HIERARCHY_COUNT]; /* NULL where there is none */
     enum cgw_hierarchy main;                /* the one whose inodes name cgroups */
     int max_kept_descriptors;
+    unsigned idle_limit_sweeps;  /* the limits of a cgroup that uses no CPU are read once in this many sweeps */
     unsigned active_full_sweeps; /* all of a cgroup's files are read once in this many sweeps while it uses CPU, */
     unsigned idle_full_sweeps;   /* and once in this many while it does not */
 };

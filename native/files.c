@@ -20,8 +20,8 @@ static const struct cgw_file V2_FILES[CGW_MAX_FILES] = {
      {PLAIN("usage_usec", CPU_USAGE_US), PLAIN("user_usec", CPU_USER_US), PLAIN("system_usec", CPU_SYSTEM_US),
       INT32("nr_periods", NR_PERIODS), INT32("nr_throttled", NR_THROTTLED), PLAIN("throttled_usec", THROTTLED_US),
       INT32("nr_bursts", NR_BURSTS), PLAIN("burst_usec", BURST_USED_US)}},
-    {"cpu.max", CGW_UNIFIED, PACE_TICK, FORMAT_WORDS, {LIMIT(CPU_QUOTA_US), PLAIN("", CPU_PERIOD_US)}},
-    {"memory.max", CGW_UNIFIED, PACE_TICK, FORMAT_WORDS, {LIMIT(MEMORY_MAX_BYTES)}},
+    {"cpu.max", CGW_UNIFIED, PACE_LIMIT, FORMAT_WORDS, {LIMIT(CPU_QUOTA_US), PLAIN("", CPU_PERIOD_US)}},
+    {"memory.max", CGW_UNIFIED, PACE_LIMIT, FORMAT_WORDS, {LIMIT(MEMORY_MAX_BYTES)}},
     {"cpu.stat.local", CGW_UNIFIED, PACE_ACTIVE | PACE_CAPTURE, FORMAT_KEYED,
      {PLAIN("throttled_usec", THROTTLED_LOCAL_US)}},
     {"memory.events", CGW_UNIFIED, PACE_ACTIVE, FORMAT_KEYED,
@@ -44,8 +44,8 @@ static const struct cgw_file V2_FILES[CGW_MAX_FILES] = {
 
 static const struct cgw_file V1_FILES[CGW_MAX_FILES] = {
     {"cpuacct.usage", CGW_CPUACCT, PACE_TICK | PACE_CAPTURE, FORMAT_WORDS, {NANOS("", CPU_USAGE_US)}},
-    {"cpu.cfs_quota_us", CGW_CPU, PACE_TICK, FORMAT_WORDS, {LIMIT(CPU_QUOTA_US)}},
-    {"memory.limit_in_bytes", CGW_MEMORY, PACE_TICK, FORMAT_WORDS, {LIMIT(MEMORY_MAX_BYTES)}},
+    {"cpu.cfs_quota_us", CGW_CPU, PACE_LIMIT, FORMAT_WORDS, {LIMIT(CPU_QUOTA_US)}},
+    {"memory.limit_in_bytes", CGW_MEMORY, PACE_LIMIT, FORMAT_WORDS, {LIMIT(MEMORY_MAX_BYTES)}},
     {"cpu.stat", CGW_CPU, PACE_ACTIVE | PACE_CAPTURE, FORMAT_KEYED,
      {INT32("nr_periods", NR_PERIODS), INT32("nr_throttled", NR_THROTTLED), NANOS("throttled_time", THROTTLED_US),
       INT32("nr_bursts", NR_BURSTS), NANOS("burst_time", BURST_USED_US)}},

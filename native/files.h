@@ -4,10 +4,12 @@
 #include "cgwatch.h"
 
 enum cgw_pace {
-    PACE_TICK = 1,    /* every sweep */
-    PACE_ACTIVE = 2,  /* every sweep in which the cgroup has used CPU */
-    PACE_FULL = 4,    /* only in a full read */
-    PACE_CAPTURE = 8, /* also at each step of a capture */
+    PACE_TICK = 1,     /* every sweep */
+    PACE_ACTIVE = 2,   /* every sweep in which the cgroup has used CPU */
+    PACE_LIMIT = 4,    /* in those, and in some of the others */
+    PACE_FULL = 8,     /* only in a full read */
+    PACE_CAPTURE = 16, /* also at each step of a capture */
+    PACE_ANY = PACE_CAPTURE * 2 - 1,
 };
 
 enum cgw_format {

@@ -25,7 +25,7 @@ struct entry {
 struct cgw_reader {
     struct cgw_options options;
     const struct cgw_file *files;
-    uint32_t files_at[PACE_CAPTURE * 2]; /* a bit per file, for each set of paces */
+    uint32_t files_at[PACE_ANY + 1]; /* a bit per file, for each set of paces */
     int roots[CGW_HIERARCHY_COUNT];
     struct entry *entries;
     int slot_count, capacity, first_free;
@@ -139,7 +139,7 @@ static void end_visit(struct visit *visit)
     else
         entry->gone = errno == ENOENT || errno == ENODEV;
     if (entry->gone)
-        drop_files(reader, entry, PACE_TICK | PACE_ACTIVE);
+        drop_files(reader, entry, PACE_ANY);
 }
 
 /* A new limit seldom comes alone, and an OOM kill is explained by the files that are read rarely. */
@@ -170,6 +170,8 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
     }
     read_files(&visit, PACE_TICK, !entry->summary);
     bool active = values[CGW_CPU_USAGE_US] != before[CGW_CPU_USAGE_US] || values[CGW_CPU_USAGE_US] == CGW_UNKNOWN;
+    if (active || full || turn % options->idle_limit_sweeps == 0)
+        read_files(&visit, PACE_LIMIT, !entry->summary);
     if (active || full)
         read_files(&visit, PACE_ACTIVE, active && entry->reported && !entry->summary);
 
@@ -270,7 +272,7 @@ int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, int sum
 void cgw_remove(struct cgw_reader *reader, int slot)
 {
     struct entry *entry = &reader->entries[slot];
-    drop_files(reader, entry, PACE_TICK | PACE_ACTIVE);
+    drop_files(reader, entry, PACE_ANY);
     free(entry->path);
     entry->path = NULL;
     if (slot < reader->first_free)
@@ -311,7 +313,7 @@ struct cgw_reader *cgw_open(const struct cgw_options *options)
             return NULL;
         }
     }
-    for (unsigned paces = 0; paces < sizeof reader->files_at / sizeof *reader->files_at; paces++)
+    for (unsigned paces = 0; paces <= PACE_ANY; paces++)
         for (int i = 0; reader->files[i].name; i++)
             if (reader->files[i].pace & paces && reader->roots[reader->files[i].hierarchy] != CLOSED)
                 reader->files_at[paces] |= UINT32_C(1) << i;

@@ -45,6 +45,7 @@ class PodCheck:
     run: Callable[[PodView, NodeView], Iterable[Outcome]]
     wakes_on: Literal["limits", "kills", "activity"]  # a change of Sample.limits, of the OOM kills, or of any value
     every_s: float = 0.0  # the least time between two runs on one pod
+    settled_every_s: float = 0.0  # a slower pace, for a pod whose findings have all been open for a while
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -8,6 +8,7 @@ from itertools import pairwise
 from cgwatch.checks import change
 from cgwatch.checks.base import Check, Claim, Outcome, PodCheck
 from cgwatch.model.finding import Finding, Fix, Subject, Undecided
+from cgwatch.model.frame import Reread
 from cgwatch.model.memory import MEMORY_WINDOW_S, MemoryPoint, OomKill
 from cgwatch.model.text import counted, format_bytes, format_duration, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
@@ -88,11 +89,12 @@ def near_limit(pod: PodView, node: NodeView) -> Iterator[Outcome]:
 
 def _judge(
     track: Track, subject: Subject, pod: PodView, container: ContainerView | None, node: NodeView
-) -> Iterator[Claim]:
+) -> Iterator[Outcome]:
     """Being nearly full is no fault: page cache is given back, and many heaps are sized to their limit."""
     points, limit_bytes = track.memory_points, track.sample.memory_max_bytes
     if not points or not isinstance(limit_bytes, int) or points[-1].held_bytes < limit_bytes * _NEAR_SHARE:
         return
+    yield Reread(track.cgroup.id)  # this near, the usual pace for memory files is too slow
     held_bytes = points[-1].held_bytes
     level = "container" if container else "pod"
     use = f"It holds {format_bytes(held_bytes)} of the {level}'s {format_bytes(limit_bytes)}, not counting page cache,"
@@ -152,5 +154,5 @@ def _steady_growth_bytes_per_s(points: list[MemoryPoint], now_s: float) -> float
 
 CHECKS: tuple[Check, ...] = (
     PodCheck("oom", ("OOMKilled",), oom_killed, wakes_on="kills", every_s=1),
-    PodCheck("memory", ("MemoryNearLimit",), near_limit, wakes_on="activity", every_s=5),
+    PodCheck("memory", ("MemoryNearLimit",), near_limit, wakes_on="activity", every_s=4),
 )

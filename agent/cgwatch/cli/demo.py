@@ -22,6 +22,7 @@ from cgwatch.sources.recording import RecordingSource
 from cgwatch.sources.session import Session
 
 _DURATION_S = 10.0
+_LONGEST_S = 60.0  # on a machine so busy that the findings take longer
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -43,7 +44,10 @@ def run(args: argparse.Namespace) -> int:
             narrator.print(text("Replaying a recording of a real Kubernetes node instead.", "dim"))
             path = made.enter_context(resources.as_file(resources.files("cgwatch.demo") / "node.cgw"))
             source = made.enter_context(closing(RecordingSource(str(path))))
-        document = to_document(Session(source, Engine(settings, WORKLOAD_CHECKS)).last_report(_DURATION_S))
+        for report in Session(source, Engine(settings, WORKLOAD_CHECKS)).reports(_LONGEST_S):
+            if source.endless and report.age_s >= _DURATION_S and not report.pending:
+                break
+        document = to_document(report)
     if args.output == "json":
         print_json(document)
     else:

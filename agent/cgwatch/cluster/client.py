@@ -12,6 +12,7 @@ from lightkube.config.kubeconfig import SERVICE_ACCOUNT, KubeConfig, SingleConfi
 from lightkube.core.exceptions import ConfigError
 
 from cgwatch import __version__
+from cgwatch.footprint import without
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import printable
 
@@ -114,7 +115,8 @@ def _http_client(config: SingleConfig) -> httpx.Client:
     options = ConnectionParams().httpx_params(config)
     if config.user and config.user.token_file:
         options["auth"] = _TokenFile(config.user.token_file)
-    return httpx.Client(**options, headers={"User-Agent": f"cgwatch/{__version__}", "Accept": "application/json"})
+    with without("anyio", "trio", "sniffio", "h2"):  # for async and HTTP/2, which its transport would load now
+        return httpx.Client(**options, headers={"User-Agent": f"cgwatch/{__version__}", "Accept": "application/json"})
 
 
 class _TokenFile:

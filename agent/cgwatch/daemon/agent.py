@@ -10,6 +10,7 @@ from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.routes import api_routes, metrics_routes
 from cgwatch.engine.step import Engine
 from cgwatch.files.config import Config
+from cgwatch.footprint import prefer_small_heap
 from cgwatch.model.errors import UserError
 from cgwatch.output.http import serve
 from cgwatch.output.log import open_log
@@ -21,6 +22,7 @@ from cgwatch.sources.session import Session
 
 def run_agent(config: Config, recording: str | None) -> None:
     """Returns when told to stop."""
+    prefer_small_heap()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as parts:
         settings = config.settings

@@ -8,6 +8,7 @@ from cgwatch.daemon.history import History
 from cgwatch.daemon.journal import Journal
 from cgwatch.daemon.taps import Taps
 from cgwatch.files.config import Config
+from cgwatch.footprint import give_back_free_heap
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Frame
 from cgwatch.model.report import Report
@@ -19,6 +20,7 @@ from cgwatch.sources.session import Session
 if TYPE_CHECKING:
     from cgwatch.cluster.publisher import Publisher
 
+_TRIM_EVERY_S = 60.0
 _HUNG_AFTER_S = 15.0  # beyond the interval
 
 
@@ -30,7 +32,7 @@ class Loop:
         self._session = session
         self._live = session.source if isinstance(session.source, LiveSource) else None
         self._history = History(session.engine.snapshot)
-        self._ticked_s = time.monotonic()
+        self._ticked_s = self._trim_due_s = time.monotonic()
         self.metrics = Metrics(config.settings.metrics)
         self.taps = Taps(session.engine, self._history)
         self.report: Report | None = None
@@ -66,6 +68,9 @@ class Loop:
         self._journal.write(report)
         self._history.add(frame)
         self.taps.feed(frame)
+        if self._ticked_s >= self._trim_due_s:
+            self._trim_due_s = self._ticked_s + _TRIM_EVERY_S
+            give_back_free_heap()
 
     def _reload(self) -> None:
         try:

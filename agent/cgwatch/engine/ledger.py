@@ -20,6 +20,7 @@ TICK_SLACK_S = 0.05  # ticks come a hair early or late
 # An open finding is confirmed again and again, so that an engine which joins our frames later can confirm it too.
 _RECONFIRM_S = 60.0
 _RECONFIRM_FOLLOWED_S = 3.0
+_SETTLED_AFTER_S = 30.0
 _KEEP_CLOSED_S = 3600.0
 _MAX_CLOSED = 500
 
@@ -61,6 +62,13 @@ class Ledger:
         if not entries:
             del self._entries[job]
         return bool(entries)
+
+    def is_settled(self, job: Job) -> bool:
+        """Whether it has findings, and none of them is new or on its way in or out."""
+        entries, since_s = self._entries.get(job, {}).values(), self._node.now_s - _SETTLED_AFTER_S
+        return bool(entries) and all(
+            each.is_open and each.absent_s is None and each.first_s < since_s for each in entries
+        )
 
     def forget(self, job: Job) -> None:
         """The pod is gone, and its findings close with it."""

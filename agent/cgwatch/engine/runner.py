@@ -20,7 +20,7 @@ class Runner:
         self._pod_checks = [check for check in checks if isinstance(check, PodCheck)]
         self._node_checks = [check for check in checks if isinstance(check, NodeCheck)]
         self._due_s: dict[Job, float] = {}
-        self._ran_s: dict[Job, float] = {}
+        self._rested_s: dict[Job, float] = {}  # the soonest that a sample may wake it again
         self._skips: dict[Job, tuple[Skipped, ...]] = {}
         self._skipped: tuple[Skipped, ...] | None = ()
         self.names = tuple(check.name for check in checks)
@@ -33,7 +33,7 @@ class Runner:
                 if key in touched.pod:
                     due_s[job] = now_s
                 elif key in pods:
-                    soonest_s = self._ran_s.get(job, now_s - check.every_s) + check.every_s
+                    soonest_s = self._rested_s.get(job, now_s)
                     due_s[job] = min(soonest_s, due_s.get(job, soonest_s))
         if node_too:
             due_s.update({(check, None): now_s for check in self._node_checks})
@@ -41,7 +41,7 @@ class Runner:
     def forget(self, key: str) -> None:
         for job in ((check, key) for check in self._pod_checks):
             self._due_s.pop(job, None)
-            self._ran_s.pop(job, None)
+            self._rested_s.pop(job, None)
             self._note_skips(job, ())
             self._ledger.forget(job)
 
@@ -79,9 +79,12 @@ class Runner:
             skips = [failure(check.name, check.reasons, error)]
         if self._ledger.settle(job, pod, claims, wants) or pod is None:
             waits_s.append(0.0)
-        self._ran_s[job] = node.now_s
+        rest_s = check.every_s
+        if isinstance(check, PodCheck) and check.settled_every_s and self._ledger.is_settled(job):
+            rest_s = check.settled_every_s
+        self._rested_s[job] = node.now_s + rest_s
         if waits_s:
-            self._due_s[job] = node.now_s + max(min(waits_s), check.every_s)
+            self._due_s[job] = node.now_s + max(min(waits_s), rest_s)
         self._note_skips(job, skips)
 
     def _note_skips(self, job: Job, skips: Iterable[Skipped]) -> None:

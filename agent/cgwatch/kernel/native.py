@@ -19,7 +19,7 @@ except ImportError as error:
         "this cgwatch was built without its C reader, so it cannot read a node; --from and kubectl cgwatch work"
     ) from error
 
-ACTIVE_FULL_READ_S = 5.0
+ACTIVE_FULL_READ_S = 10.0
 IDLE_FULL_READ_S = 60.0
 CAPTURE_INTERVAL_US = 5000
 _SPARE_DESCRIPTORS = 512  # for sockets, /proc and the files that are not kept open
@@ -44,6 +44,7 @@ class Reader:
             "roots": roots,
             "main": directories.index(layout.main),
             "max_kept_descriptors": _descriptor_budget() if max_kept_descriptors is None else max_kept_descriptors,
+            "idle_limit_sweeps": 2 if interval_s <= 1 else 1,
             "active_full_sweeps": math.ceil(ACTIVE_FULL_READ_S / interval_s),
             "idle_full_sweeps": math.ceil(IDLE_FULL_READ_S / interval_s),
         }

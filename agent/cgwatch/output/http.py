@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import h11
 
+from cgwatch.files.config import file_stamp
 from cgwatch.model.errors import UserError
 
 MAX_CONNECTIONS = 64
@@ -41,8 +42,8 @@ Route = Callable[[Request], Response]
 
 def serve(address: str, routes: Mapping[str, Route], tls: tuple[str, str | None] | None = None) -> "Server":
     """Listen on `[host]:port` and serve in the background. `tls` is a certificate's file and its key's."""
-    context = _tls_context(*tls) if tls else None
-    return Server(_listen(address), routes, context)
+    certificate = _Certificate(*tls) if tls else None
+    return Server(_listen(address), routes, certificate)
 
 
 def _listen(address: str) -> socket.socket:
@@ -58,18 +59,32 @@ def _listen(address: str) -> socket.socket:
         raise UserError(f"cannot listen on {address}: {str(error.strerror).partition(' (while')[0].lower()}") from error
 
 
-def _tls_context(certificate: str, key: str | None) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(certificate, key, password="")
-    except OSError as error:
-        cause = "they are not a PEM certificate and its key" if isinstance(error, ssl.SSLError) else error.strerror
-        raise UserError(f"cannot serve TLS with {' and '.join(filter(None, (certificate, key)))}: {cause}") from error
-    return context
+class _Certificate:
+    """Follows its files, since certificates are renewed in place."""
+
+    def __init__(self, certificate: str, key: str | None) -> None:
+        self._paths = (certificate, key) if key else (certificate,)
+        self._stamps = list(map(file_stamp, self._paths))
+        self._context = self._load()
+
+    def context(self) -> ssl.SSLContext:
+        if (stamps := list(map(file_stamp, self._paths))) != self._stamps:
+            with suppress(UserError):  # half renewed: keep the old pair for now
+                self._context, self._stamps = self._load(), stamps
+        return self._context
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(self._paths[0], self._paths[-1], password="")
+        except OSError as error:
+            cause = "that is no PEM certificate with its key" if isinstance(error, ssl.SSLError) else error.strerror
+            raise UserError(f"cannot serve TLS with {' and '.join(self._paths)}: {cause}") from error
+        return context
 
 
 class Server:
-    def __init__(self, listener: socket.socket, routes: Mapping[str, Route], tls: ssl.SSLContext | None) -> None:
+    def __init__(self, listener: socket.socket, routes: Mapping[str, Route], tls: _Certificate | None) -> None:
         self.port: int = listener.getsockname()[1]
         self._routes = routes
         self._tls = tls
@@ -107,7 +122,7 @@ class Server:
         try:
             async with asyncio.timeout(_REQUEST_TIMEOUT_S):
                 if self._tls:
-                    await writer.start_tls(self._tls)
+                    await writer.start_tls(self._tls.context())
                 while (event := protocol.next_event()) is h11.NEED_DATA:
                     protocol.receive_data(await reader.read(1024))
         except h11.RemoteProtocolError as error:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import MutableMapping
 from typing import TYPE_CHECKING, Any
 
+from cgwatch.footprint import without
 from cgwatch.model.text import printable
 
 if TYPE_CHECKING:
@@ -18,15 +19,8 @@ _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
 
 def open_log(level: str = "info") -> Logger:
     """Use as `log.info("finding opened", reason=...)`: a fixed event name, then facts."""
-    # structlog imports rich whenever it is installed, which would cost the daemon megabytes for nothing.
-    hidden = "rich" not in sys.modules
-    if hidden:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-    try:
+    with without("rich"):
         import structlog
-    finally:
-        if hidden:
-            del sys.modules["rich"]
 
     renderer = (
         structlog.dev.ConsoleRenderer(colors=False) if sys.stderr.isatty() else structlog.processors.JSONRenderer()
