@@ -15,7 +15,7 @@ from tests.support.pods import container, pod
 from tests.support.real_node import RealNode
 
 PODS = 110
-ROUNDS = 330
+ROUNDS = 290
 
 
 def cpu_ms(work):

@@ -60,10 +60,21 @@ def test_a_change_in_a_healthy_cgroup_is_seen_within_a_round_and_its_repair_at_o
     assert node.survey(TREE).populated_ids == {1, 2, 3}
     node.cgroup(POD.path, controllers="cpu memory pids")
     node.cgroup(CONTAINER.path, populated=False, controllers="")
-    survey = [node.survey(TREE) for _ in range(11)][-1]
+    survey = [node.survey(TREE) for _ in range(29)][-1]
     assert (survey.lacks, survey.empty_ids) == ({2: ("cpuset",)}, {3})
     node.cgroup(POD.path)
     assert node.survey(TREE).lacks == {}
+
+
+def test_a_pod_that_was_long_empty_is_populated_as_soon_as_its_container_is(node):
+    for cgroup in (TOP, POD):
+        node.cgroup(cgroup.path, populated=cgroup is TOP)
+    assert [node.survey(TREE[:2]) for _ in range(5)][-1].empty_ids == {2}
+    node.cgroup(CONTAINER.path, populated=False)
+    assert node.survey(TREE).empty_ids == {2, 3}
+    for cgroup in TREE:
+        node.cgroup(cgroup.path)
+    assert node.survey(TREE).populated_ids == {1, 2, 3}
 
 
 def test_a_cgroup_that_has_gone_is_neither_empty_nor_populated(node):

@@ -1,11 +1,10 @@
 """containerd's configuration. What a file means depends on the release that reads it."""
 
 import os
-import tomllib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cgwatch.kernel.survey.files import ConfigFiles, UnreadableError, dig, table
+from cgwatch.kernel.survey.files import ConfigFiles, UnreadableError, dig, parse_toml, table
 from cgwatch.model.survey import DriverSetting
 
 Release = tuple[int, int]
@@ -33,7 +32,7 @@ class _Section(NamedTuple):
 
 def read_containerd_config(files: ConfigFiles, path: str, release: Release | None, absent_is_empty: bool) -> Handlers:
     """If the release is unknown, only what every release that accepts the file would agree on."""
-    main = {} if absent_is_empty and not files.exists(path) else files.load(path, tomllib.loads)
+    main = {} if absent_is_empty and not files.exists(path) else files.load(path, parse_toml)
     releases = [release] if release else [each for each in _RELEASES if each >= (2, 0) or _version(main) < 3]
     first, *rest = (_read_as(files, path, main, each) for each in releases)
 
@@ -76,7 +75,7 @@ def _documents(
     """The main file, then its imports breadth first, each once."""
     queue = [path]
     for file in queue:
-        document = main if file == path else files.load(file, tomllib.loads)
+        document = main if file == path else files.load(file, parse_toml)
         yield file, document
         implied = _DEFAULT_IMPORTS if file == path and release >= (2, 2) else []
         for entry in _strings(document.get("imports", implied)):

@@ -1,6 +1,5 @@
 """Counts cgroups that were removed, but that the kernel cannot free while pages are charged to them."""
 
-import os
 import re
 from collections.abc import Sequence
 
@@ -23,7 +22,7 @@ class DyingCounter:
 
     def count(self, cgroups: Sequence[Cgroup]) -> int | None:
         if self._surveys % _SURVEYS_PER_COUNT == 0:
-            count = self._on_v2(cgroups) if self._layout.version == 2 else self._on_v1()
+            count = self._on_v2(cgroups) if self._layout.version == 2 else self._on_v1(len(cgroups))
             self._count = None if count is None else max(0, count) // _STEP * _STEP
         self._surveys += 1
         return self._count
@@ -36,12 +35,12 @@ class DyingCounter:
         # What a container makes and removes inside its own cgroup is that workload's affair.
         return total - sum(_dying_below(top + each.path) or 0 for each in cgroups if each.kind == "container")
 
-    def _on_v1(self) -> int | None:
+    def _on_v1(self, listed: int) -> int | None:
         row, top = v1_controller_rows(self._layout).get("memory"), self._layout.hierarchy("memory")
         # Only the top of a hierarchy has a release agent. A part of one would make every other cgroup look dead.
         if row is None or top is None or (self._layout.live and not (top / "release_agent").exists()):
             return None
-        return 0 if row.cgroup_count < _STEP else row.cgroup_count - _count_directories(str(top))
+        return 0 if row.cgroup_count - listed < _STEP else row.cgroup_count - _count_directories(str(top))
 
 
 def _dying_below(directory: str) -> int | None:
@@ -53,10 +52,5 @@ def _count_directories(top: str) -> int:
     count, stack = 0, [top]
     while stack:
         count += 1
-        directory = stack.pop()
-        try:
-            if os.stat(directory).st_nlink != 2:  # a leaf has two links, and need not be listed
-                stack += subdirectories(directory)
-        except OSError:
-            continue
+        stack += subdirectories(stack.pop())
     return count

@@ -26,10 +26,18 @@ def read_text(path: str, size: int = 4096) -> str | None:
 
 def subdirectories(path: str) -> list[str]:
     try:
+        if os.stat(path).st_nlink == 2:  # a leaf, whose dozens of files need not be listed
+            return []
         with os.scandir(path) as entries:
             return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
     except OSError:
         return []
+
+
+def parse_toml(text: str) -> object:
+    import tomllib  # with the default privilege there is never a file to parse
+
+    return tomllib.loads(text)
 
 
 def dig(document: object, *keys: str) -> Any:

@@ -4,14 +4,13 @@ import glob
 import json
 import os
 import re
-import tomllib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.survey.containerd import Handlers, read_containerd_config
 from cgwatch.kernel.survey.daemons import K3S_NAMES, Daemon
-from cgwatch.kernel.survey.files import ConfigFiles, UnreadableError, dig, read_text
+from cgwatch.kernel.survey.files import ConfigFiles, UnreadableError, dig, parse_toml, read_text
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.survey import DriverSetting, RuntimeName
 
@@ -99,7 +98,7 @@ def _crio(files: ConfigFiles, daemon: Daemon | None, same_view: bool) -> DriverS
         raise UnreadableError(main)
     value, file = "systemd", paths[-1] if paths else main
     for path in paths:
-        if found := dig(files.load(path, tomllib.loads), "crio", "runtime", "cgroup_manager"):
+        if found := dig(files.load(path, parse_toml), "crio", "runtime", "cgroup_manager"):
             value, file = found, path
     return _setting(value, file, "crio.runtime.cgroup_manager")
 

@@ -1,5 +1,6 @@
 """Which of the kubelet's cgroups hold processes, and which controllers each has."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -9,7 +10,8 @@ from cgwatch.kernel.survey.files import read_text, subdirectories
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.survey import CONTROLLERS
 
-_SURVEYS_PER_ROUND = 11  # a prime, since inodes come in even strides
+_DEPTHS = {"kubepods": 0, "qos": 1, "pod": 2, "container": 3}
+_SURVEYS_PER_ROUND = 29  # a prime, since inodes come in even strides
 _MAX_BELOW = 64  # a container may make any number of cgroups
 
 
@@ -49,41 +51,69 @@ def _absent(listed: str, wanted: Sequence[str]) -> tuple[str, ...]:
 
 
 class TreeReader:
-    """Cgroups that were in order are read in turns, so an old answer can hide a fault a while but never make one."""
+    """Reads the cgroups that are new, changing or suspect, and a few of the others in turns."""
 
     def __init__(self, layout: Layout) -> None:
         self._top = str(layout.main)
         self._v2 = layout.version == 2
-        self._state = TreeState(frozenset(), frozenset(), {})
+        self._parents: dict[int, int | None] = {}
+        self._populated: dict[int, bool] = {}
+        self._lacks: dict[int, tuple[str, ...]] = {}
+        self._again: set[int | None] = set()
         self._surveys = 0
 
     def read(self, cgroups: Sequence[Cgroup], available: Sequence[str]) -> TreeState:
         """`available` are the controllers that the root has."""
-        before, turn = self._state, self._surveys % _SURVEYS_PER_ROUND
-        self._surveys += 1
-        populated, empty, lacks = set(), set(), {}
-        # Parents come first. Where one is in doubt, so is all below it.
-        doubtful: set[int | None] = set()
-        ordered = [each for kind in ("kubepods", "qos", "pod", "container") for each in cgroups if each.kind == kind]
+        ordered = sorted((each for each in cgroups if each.kind in _DEPTHS), key=lambda each: _DEPTHS[each.kind])
+        due = self._due_ids(ordered)
+        before, lacked = self._populated, self._lacks
+        self._populated, self._lacks, self._again = {}, {}, set()
+        changed: set[int | None] = set()
         for cgroup in ordered:
-            settled = cgroup.id in before.populated_ids and cgroup.id not in before.lacks and not cgroup.stray
-            routine = cgroup.kind in ("pod", "container") and cgroup.id % _SURVEYS_PER_ROUND != turn
-            if settled and routine and cgroup.parent_id not in doubtful:
-                populated.add(cgroup.id)
-                continue
-            directory = self._top + cgroup.path
-            state = self._is_populated(directory)
-            if state:
-                populated.add(cgroup.id)
-                # systemd takes controllers from a slice that has no use for them, so an empty one proves nothing.
-                if self._v2 and (absent := _absent(_listed_controllers(directory), available)):
-                    lacks[cgroup.id] = absent
-            elif state is False:
-                empty.add(cgroup.id)
-            if not state or cgroup.id in lacks:
-                doubtful.add(cgroup.id)
-        self._state = TreeState(frozenset(populated), frozenset(empty), lacks)
-        return self._state
+            state = before.get(cgroup.id)
+            if cgroup.id in due or state is None or cgroup.parent_id in changed:
+                was, state = state, self._read_one(cgroup, available)
+                if state != was:
+                    changed.add(cgroup.id)
+                    self._again.update(() if state else (cgroup.id,))  # it may be about to get its first process
+            if state is not None:
+                self._populated[cgroup.id] = state
+        if self._lacks.keys() - lacked.keys():  # whether one pod has lost a controller or all have, matters
+            self._again.update(self._parents)
+        populated = self._with_ancestors(ordered)
+        return TreeState(
+            frozenset(key for key, state in populated.items() if state),
+            frozenset(key for key, state in populated.items() if state is False),
+            self._lacks,
+        )
+
+    def _due_ids(self, cgroups: Sequence[Cgroup]) -> set[int | None]:
+        before, self._parents = self._parents, {each.id: each.parent_id for each in cgroups}
+        turn = self._surveys % _SURVEYS_PER_ROUND
+        self._surveys += 1
+        due = self._again | self._lacks.keys()
+        due |= {parent for _, parent in before.items() ^ self._parents.items()}  # a child came or went
+        always = ("kubepods", "qos")
+        return due | {c.id for c in cgroups if c.id % _SURVEYS_PER_ROUND == turn or c.stray or c.kind in always}
+
+    def _read_one(self, cgroup: Cgroup, available: Sequence[str]) -> bool | None:
+        directory = self._top + cgroup.path
+        if not self._v2 and cgroup.kind in ("kubepods", "qos"):
+            return False if os.path.isdir(directory) else None  # it would take a walk; its pods tell
+        state = self._is_populated(directory)
+        # systemd takes controllers from a slice that has no use for them, so an empty one proves nothing.
+        if state and self._v2 and (absent := _absent(_listed_controllers(directory), available)):
+            self._lacks[cgroup.id] = absent
+        return state
+
+    def _with_ancestors(self, ordered: Sequence[Cgroup]) -> dict[int, bool | None]:
+        """No cgroup is called empty unless all that we know of in it are."""
+        states: dict[int, bool | None] = {each.id: self._populated.get(each.id) for each in ordered}
+        for cgroup in reversed(ordered):
+            state, parent_id = states[cgroup.id], cgroup.parent_id
+            if state is not False and parent_id is not None and states.get(parent_id, True) is not True:
+                states[parent_id] = state
+        return states
 
     def first_pid(self, cgroup: Cgroup) -> str | None:
         for directory in islice(_walk(self._top + cgroup.path), _MAX_BELOW):
