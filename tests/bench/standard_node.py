@@ -1,0 +1,157 @@
+"""The node that costs are measured on, and the measuring."""
+
+import ctypes
+import os
+import statistics
+import time
+import urllib.request
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cgwatch.kernel.discovery import Discovery
+from cgwatch.kernel.layout import find_layout
+from cgwatch.kernel.native import Reader
+from tests.bench import cadvisor
+from tests.support.agent import get
+from tests.support.pods import container, pod
+from tests.support.real_node import SPIN
+from tests.support.waiting import wait_for
+
+SCRAPE_EVERY_S = 15
+MI = 1 << 20
+_LONG_PERIOD_US = 500_000
+
+
+def populate(node, pod_count, api_node=None, busy_millicores=10):
+    """Pods of two containers and a sandbox. Returns the names of every fifth, whose first container is to be busy."""
+    busy = [f"app-{number}" for number in range(0, pod_count, 5)]
+    for name in (f"app-{number}" for number in range(pod_count)):
+        cpu = (2, busy_millicores) if name in busy else (100, 500)
+        declared = pod(
+            name, container(cpu=cpu, memory=(64 * MI, 256 * MI)), container("proxy", (10, 200), (None, 64 * MI))
+        )
+        node.add(api_node.create(_as_deployed(declared)) if api_node else declared, publish=False)
+        if name in busy and busy_millicores < 10:  # under the kernel's floor at the usual period
+            v1 = ("cpu.cfs_period_us", _LONG_PERIOD_US)
+            node.cgroups.write(node.path(name), *(v1 if node.layout.v1 else ("cpu.max", f"1000 {_LONG_PERIOD_US}")))
+    node.publish()
+    return busy
+
+
+def _as_deployed(declared):
+    """About 9 KB on the wire, as a chart's pods are."""
+    for each in declared["spec"]["containers"]:
+        each["env"] = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(20)]
+    declared["metadata"]["labels"] |= {f"app.kubernetes.io/label-{number}": "some-value" for number in range(6)}
+    return declared
+
+
+def make_busy(node, names):
+    for name in names:
+        node.start(name, SPIN)
+
+
+def sweep_against_pread(node, pread_library, rounds=300):
+    """The reads in two sweeps of an idle node, which cover its limits once; their median CPU time, and a bare loop's."""
+    layout = find_layout(node.settings())
+    discovery = Discovery(layout, with_units=False)
+    discovery.refresh(0)
+    sandboxes = {f"/{node.path(name, 'sandbox')}" for name in node.pods}
+    reader = Reader(layout, interval_s=1e-6)  # so that no full read falls due
+    before = _open_cgroup_files()
+    reader.follow({each.id: path for path, each in discovery.cgroups.items() if each.pod_uid and path not in sandboxes})
+    reader.sweep()
+    paths = sorted(_open_cgroup_files() - before)
+    paths += [path for path in paths if path.endswith(("cpuacct.usage", "cpu.stat"))]
+    descriptors = [os.open(path, os.O_RDONLY) for path in paths]
+    array, read_all = (ctypes.c_int * len(descriptors))(*descriptors), ctypes.CDLL(str(pread_library)).read_all
+    reads = reader.totals.reads
+    times = [
+        (_cpu_s(lambda: (reader.sweep(), reader.sweep())), _cpu_s(read_all, array, len(array))) for _ in range(rounds)
+    ]
+    assert reader.totals.reads - reads == rounds * len(descriptors), "the two did not read the same files"
+    for descriptor in descriptors:
+        os.close(descriptor)
+    reader.close()
+    discovery.close()
+    return len(descriptors), *map(statistics.median, zip(*times, strict=True))
+
+
+def _open_cgroup_files():
+    paths = set()
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            paths.add(os.readlink(f"/proc/self/fd/{name}"))
+    return {path for path in paths if "kubepods" in path}
+
+
+def _cpu_s(function, *args):
+    start_s = time.thread_time()
+    function(*args)
+    return time.thread_time() - start_s
+
+
+@dataclass
+class Cost:
+    pid: int
+    url: str
+    millicores: float = 0.0
+    resident_mib: float = 0.0
+    peak_mib: float = 0.0
+    files_per_s: float = 0.0
+    scrapes_s: list = field(default_factory=list)
+
+    @property
+    def scrape_ms(self):
+        return statistics.median(self.scrapes_s) * 1000
+
+    def cpu_s(self):
+        return time.clock_gettime(~self.pid << 3 | 2)  # the process's CPU clock: all threads, to the nanosecond
+
+    def scrape(self):
+        start_s = time.perf_counter()
+        request = urllib.request.Request(f"{self.url}/metrics", headers={"Accept-Encoding": "gzip"})
+        assert get(request)[0] == 200
+        self.scrapes_s.append(time.perf_counter() - start_s)
+
+    def read_memory(self):
+        status = dict(line.split(":") for line in Path(f"/proc/{self.pid}/status").read_text().splitlines())
+        self.resident_mib, self.peak_mib = (int(status[key].split()[0]) / 1024 for key in ("VmRSS", "VmHWM"))
+
+
+def measure(agent, others, span_s, warm_up_s):
+    """The agent's Cost. Fills in the others', over the same span."""
+    ours = Cost(agent.pid, agent.url)
+    costs = [ours, *others]
+    for cost in costs:
+        cost.scrape()
+        cost.scrapes_s.clear()
+    time.sleep(warm_up_s)
+    reads, cpu_s, start_s = agent.value("cgwatch_reads_total"), [cost.cpu_s() for cost in costs], time.monotonic()
+    for number in range(1, round(span_s / SCRAPE_EVERY_S) + 1):
+        time.sleep(max(0, start_s + number * SCRAPE_EVERY_S - time.monotonic()))
+        for cost in costs:
+            cost.scrape()
+    span_s = time.monotonic() - start_s
+    for cost, before_s in zip(costs, cpu_s, strict=True):
+        cost.millicores = (cost.cpu_s() - before_s) / span_s * 1000
+        cost.read_memory()
+    ours.files_per_s = (agent.value("cgwatch_reads_total") - reads) / span_s
+    return ours
+
+
+def start_cadvisor(binary, node, stack):
+    process = cadvisor.start(binary, node.root.parent)
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    cost = Cost(process.pid, f"http://127.0.0.1:{cadvisor.PORT}")
+
+    def sees_all():
+        with suppress(OSError):
+            lines = get(f"{cost.url}/metrics")[1].decode().splitlines()
+            ours = [line for line in lines if node.layout.main.name in line]
+            return sum(line.startswith("container_cpu_cfs_periods_total") for line in ours) >= 3 * len(node.pods)
+
+    wait_for("cAdvisor to report every cgroup", sees_all, 300, 2)
+    return cost

@@ -1,0 +1,129 @@
+"""Whatever happens, the real process stays up, raises no false alarm, and recovers by itself."""
+
+import os
+import resource
+import signal
+import time
+from functools import partial
+
+import pytest
+
+from tests.support.agent import AgentProcess, get, patched
+from tests.support.churn import BATCH, CGROUPS_A_POD, churn_once, footprint
+from tests.support.pods import container, pod
+from tests.support.real_node import SPIN
+from tests.support.waiting import wait_for
+
+FAST = ("--interval", "100ms")
+LIGHT = ["/bin/sh", "-c", "while :; do sleep 0.2; done"]
+
+
+@pytest.fixture
+def healthy(node):
+    node.add(pod("web", container(cpu=(500, 1000))))
+    node.start("web", LIGHT)
+    return node
+
+
+def assert_sampling(agent):
+    usage = partial(agent.value, "cgwatch_container_cpu_usage_seconds_total", pod="web")
+    before_s = wait_for("a usage", usage)
+    wait_for("more usage", lambda: (usage() or 0) > before_s)
+    assert get(f"{agent.url}/healthz")[0] == 200
+    assert agent.alarms() == set()
+
+
+@pytest.mark.parametrize("cgroup_count", [400, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_churn_leaves_nothing_behind(node, cgroup_count):
+    node.add(pod("idle", container(cpu=(100, 200))))
+    with AgentProcess(*node.args, *FAST) as agent:
+        before = footprint(agent)
+        for batch in range(cgroup_count // CGROUPS_A_POD // BATCH):
+            # Half of them take the names, and so the paths, of the batch before.
+            churn_once(node, agent, [f"job-{number}-{number % 2 * batch}" for number in range(BATCH)])
+        wait_for("series, descriptors and watches as before", lambda: footprint(agent)[:3] == before[:3])
+        assert agent.value("cgwatch_reads_total") > cgroup_count
+        assert (agent.alarms(), agent.value("cgwatch_read_errors_total"), agent.log("trouble")) == (set(), 0, [])
+
+
+def test_a_path_made_again_at_once_and_a_counter_that_is_reset(healthy):
+    with AgentProcess(*healthy.args, *FAST) as agent:
+        for _ in range(5):
+            healthy.remove(healthy.path("web"))
+            healthy.add(healthy.pods["web"])
+            healthy.start("web", LIGHT)
+            assert_sampling(agent)
+            if "cpuacct" in healthy.layout.v1:
+                (healthy.layout.v1["cpuacct"] / healthy.path("web") / "cpuacct.usage").write_text("0")
+            agent.wait_sweeps(2)
+        assert_sampling(agent)
+        assert agent.value("cgwatch_containers") == 1
+
+
+def test_a_stepped_clock(healthy, tmp_path):
+    offset = tmp_path / "offset"
+    offset.symlink_to("0")
+    clock = f"import os, time\nreal = time.time\ntime.time = lambda: real() + int(os.readlink({str(offset)!r}))"
+    with AgentProcess(*healthy.args, *FAST, command=patched(clock)) as agent:
+        for step_s in (86400 * 400, -86400 * 400, 0):
+            (tmp_path / "next").symlink_to(str(step_s))
+            (tmp_path / "next").replace(offset)
+            year = time.strftime("%Y", time.gmtime(time.time() + step_s))
+            wait_for("the new date", lambda year=year: agent.report()["time"].startswith(year))
+            assert_sampling(agent)
+
+
+@pytest.mark.parametrize("frozen_s", [3, pytest.param(60, marks=pytest.mark.slow)])
+def test_the_agent_is_frozen(healthy, frozen_s):
+    with AgentProcess(*healthy.args, *FAST) as agent:
+        os.kill(agent.pid, signal.SIGSTOP)
+        healthy.add(pod("web", container(cpu=(500, 1500)), generation=2))
+        time.sleep(frozen_s)
+        os.kill(agent.pid, signal.SIGCONT)
+        wait_for("the new limit", lambda: agent.value("cgwatch_container_cpu_limit_cores") == 1.5)
+        agent.wait_sweeps(60)
+        assert_sampling(agent)
+
+
+def test_the_agent_is_throttled_itself(healthy):
+    healthy.make("agent")
+    with AgentProcess(*healthy.args, *FAST, start=partial(healthy.cgroups.start, "agent")) as agent:
+        healthy.cgroups.set_quota("agent", 20)
+        hog = healthy.cgroups.start("agent", SPIN)
+        agent.wait_sweeps(10)
+        assert_sampling(agent)
+        hog.kill()
+        healthy.cgroups.set_quota("agent", None)
+
+
+def test_descriptors_run_out(healthy):
+    with AgentProcess(*healthy.args, *FAST) as agent:
+        limits = resource.prlimit(agent.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        healthy.add(pod("new", container(cpu=(100, 300))))
+        wait_for("a complaint", lambda: any("Too many open files" in each["error"] for each in agent.log("trouble")))
+        time.sleep(11)  # past a survey and a full read
+        resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, limits)
+        wait_for("the new pod", lambda: agent.value("cgwatch_container_cpu_limit_cores", pod="new") == 0.3)
+        assert_sampling(agent)
+        assert agent.value("cgwatch_read_errors_total") > 0
+
+
+def test_a_check_that_raises_stops_no_other(healthy):
+    broken = """
+from cgwatch.checks import base, catalog
+catalog.CHECKS = (base.PodCheck("broken", ("GILBound",), lambda *_: 1 / 0, "activity"), *catalog.CHECKS)
+"""
+    healthy.cgroups.set_quota(healthy.path("web"), 900)
+    with AgentProcess(*healthy.args, *FAST, command=patched(broken)) as agent:
+        wait_for("the other check's finding", lambda: agent.value("cgwatch_finding", reason="LimitDrift"))
+        failing = [each for each in agent.samples() if each.name == "cgwatch_check_success" and not each.value]
+        assert ([each.labels["check"] for each in failing], len(agent.log("trouble"))) == (["broken"], 1)
+
+
+def test_health_fails_while_sampling_hangs_and_sigterm_still_works(healthy, tmp_path):
+    with AgentProcess(*healthy.args, *FAST) as agent:
+        os.mkfifo(tmp_path / "pipe")
+        (tmp_path / "pipe").replace(healthy.pods_file)  # opening it blocks the loop
+        wait_for("a failing probe", lambda: get(f"{agent.url}/healthz")[0] == 503, pause_s=0.5)
+        assert agent.value("cgwatch_sample_age_seconds") > 10

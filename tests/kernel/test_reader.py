@@ -1,0 +1,118 @@
+"""The reader and discovery on this machine's real cgroups."""
+
+import os
+import signal
+from contextlib import closing
+
+import pytest
+
+from cgwatch.kernel.discovery import Discovery
+from cgwatch.kernel.layout import find_layout
+from cgwatch.kernel.native import Inotify, Reader
+from cgwatch.model.sample import UNLIMITED
+from tests.support.oracle import read_sample
+from tests.support.pods import container, pod
+from tests.support.real_node import SPIN
+from tests.support.waiting import wait_for
+
+KEPT = pytest.mark.parametrize("max_kept", [None, 0], ids=["descriptors kept", "no descriptor to spare"])
+
+
+@pytest.fixture
+def layout(node):
+    node.add(pod("web", container(cpu=(100, 200), memory=(None, 100_000_000))))
+    return find_layout(node.settings())
+
+
+def follow(reader, layout, path):
+    inode = layout.directory(path).stat().st_ino
+    reader.follow({inode: path})
+    return inode
+
+
+@KEPT
+def test_values_are_the_files(node, layout, max_kept):
+    path = node.path("web")
+    spinner = node.start("web", SPIN)
+    with closing(Reader(layout, max_kept_descriptors=max_kept)) as reader:
+        inode = follow(reader, layout, path)
+        wait_for("throttling", lambda: (sample := reader.sweep().get(inode)) and sample.nr_throttled > 2)
+        spinner.send_signal(signal.SIGSTOP)
+
+        def agrees():
+            with closing(Reader(layout)) as fresh:
+                follow(fresh, layout, path)
+                return (sample := fresh.sweep()[inode]) == read_sample(layout, path) and sample
+
+        sample = wait_for("the counters to rest", agrees)
+        assert reader.totals.errors == 0
+        assert (reader.totals.kept_descriptors == 0) == (max_kept == 0)
+    page = os.sysconf("SC_PAGE_SIZE")
+    assert (sample.cpu_limit_cores, sample.memory_max_bytes) == (0.2, 100_000_000 // page * page)
+    assert sample.throttled_us > 0
+    assert 20_000 < sample.cpu_usage_us < 60_000_000
+
+
+@KEPT
+def test_only_what_changed_is_reported(node, layout, max_kept):
+    with closing(Reader(layout, max_kept_descriptors=max_kept)) as reader:
+        inode = follow(reader, layout, node.path("web", "sandbox"))
+        assert [list(reader.sweep()) for _ in range(70)] == [[inode], *[[]] * 69]
+        node.cgroups.set_request(node.path("web", "sandbox"), 500)
+        node.cgroups.set_quota(node.path("web", "sandbox"), 50)
+        sample = (reader.sweep() | reader.sweep())[inode]
+    assert (sample.cpu_limit_cores, sample.memory_max_bytes) == (0.05, UNLIMITED)
+    assert sample.cpu_shares == 512 or sample.cpu_weight == 20
+
+
+@KEPT
+def test_a_new_cgroup_at_an_old_path_is_not_taken_for_the_old_one(node, layout, max_kept):
+    path = node.path("web")
+    with closing(Reader(layout, max_kept_descriptors=max_kept)) as reader:
+        follow(reader, layout, path)
+        reader.sweep()
+        node.remove(path)
+        node.make(path)
+        assert [reader.sweep() for _ in range(3)] == [{}] * 3
+        assert reader.totals[1:] == (0, 0)
+        inode = follow(reader, layout, path)
+        assert reader.sweep()[inode].cpu_quota_us == UNLIMITED
+
+
+def test_a_capture_sees_single_periods(node, layout):
+    node.start("web", SPIN)
+    with closing(Reader(layout)) as reader:
+        inode = follow(reader, layout, node.path("web"))
+        wait_for("throttling", lambda: read_sample(layout, node.path("web")).nr_throttled)
+        capture = reader.capture(1.0)
+    (trace,) = capture.traces
+    assert (trace.cgroup_id, len(trace.cpu_usage_us)) == (inode, len(capture.offsets_us))
+    assert capture.offsets_us == sorted(set(capture.offsets_us))
+    assert trace.cpu_usage_us == sorted(trace.cpu_usage_us)
+    assert 0 < trace.nr_periods[-1] - trace.nr_periods[0] <= capture.offsets_us[-1] / 100_000 + 2
+
+
+@pytest.mark.parametrize("with_inotify", [True, False])
+def test_discovery_follows_the_tree(node, layout, monkeypatch, with_inotify):
+    if not with_inotify:
+        monkeypatch.setattr(Inotify, "watch", lambda *_: None)
+    with closing(Discovery(layout, with_units=False)) as discovery:
+
+        def refreshed():
+            discovery.refresh(0)
+            return {path: each.id for path, each in discovery.cgroups.items()}
+
+        before = refreshed()
+        assert not discovery.refresh(1)
+        node.add(pod("new", container(cpu=(100, 200))))
+        path = node.path("new")
+        assert len(refreshed()) == len(before) + 3
+        node.make(f"{path}/container")
+        old_id = refreshed()[f"/{path}/container"]
+        node.remove(node.path("new", None))
+        node.make(f"{path}/container")
+        assert refreshed()[f"/{path}/container"] != old_id
+        node.make(node.path("new", "sandbox"))
+        assert len(refreshed()) == len(before) + 4
+        node.delete("new")
+        assert refreshed() == before
