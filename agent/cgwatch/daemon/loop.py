@@ -32,6 +32,7 @@ class Loop:
         self._session = session
         self._live = session.source if isinstance(session.source, LiveSource) else None
         self._history = History(session.engine.snapshot)
+        self._interval_s = config.settings.interval_s
         self._ticked_s = self._trim_due_s = time.monotonic()
         self.metrics = Metrics(config.settings.metrics)
         self.taps = Taps(session.engine, self._history)
@@ -40,7 +41,7 @@ class Loop:
 
     def hung_for_s(self) -> float | None:
         silence_s = time.monotonic() - self._ticked_s
-        return silence_s if silence_s > _HUNG_AFTER_S + self._config.settings.interval_s else None
+        return silence_s if silence_s > _HUNG_AFTER_S + self._interval_s else None
 
     def run(self, publisher: "Publisher | None") -> NoReturn:
         for frame, report in self._session.steps():

@@ -70,7 +70,9 @@ _REST = (
         _field("cpu_pressure_some_us", _US_PER_S),
     ),
     Family(
-        "cpu_pressure_full_seconds_total", "Time in which all tasks did.", _field("cpu_pressure_full_us", _US_PER_S)
+        "cpu_pressure_full_seconds_total",
+        "Time in which all tasks waited for CPU.",
+        _field("cpu_pressure_full_us", _US_PER_S),
     ),
     Family("cpu_quota_seconds", "Its own CPU time for each period.", _field("cpu_quota_us", _US_PER_S)),
     Family("cpu_period_seconds", "The CFS period.", _field("cpu_period_us", _US_PER_S)),
@@ -95,7 +97,7 @@ _REST = (
     ),
     Family(
         "memory_pressure_full_seconds_total",
-        "Time in which all tasks did.",
+        "Time in which all tasks waited for memory.",
         _field("memory_pressure_full_us", _US_PER_S),
     ),
     Family("tasks", "Threads and processes.", _field("pids_current")),

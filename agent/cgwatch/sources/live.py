@@ -35,6 +35,7 @@ class LiveSource:
         """Setting `wake` brings the next frame forward."""
         self.sampler = sampler
         self.settings = settings  # the daemon replaces these when its configuration changes
+        self._interval_s = settings.interval_s  # fixed, since the reader's paces were counted from it
         self._pods = pods
         self._wake = wake
         self._on_error = on_error
@@ -77,7 +78,7 @@ class LiveSource:
             time.sleep(_PROMPT_GAP_S)
             self._wake.wait(self._due_s - now_s - _PROMPT_GAP_S)
             self._wake.clear()
-        now_s, interval_s = time.monotonic(), self.settings.interval_s
+        now_s, interval_s = time.monotonic(), self._interval_s
         if now_s >= self._due_s:
             # Keep the beat, but after a pause do not hurry through the ticks that were missed.
             self._due_s = max(self._due_s + interval_s, now_s + interval_s / 2)
