@@ -86,6 +86,7 @@ class Subject:
         self.case, self.node = case, node
         self.ledgers = {name: Ledger(directory / name) for name in case.containers}
         self.env = None
+        self._readings = {}
 
     def apply(self, setup):
         node, names = self.node, self.case.containers
@@ -118,7 +119,7 @@ class Subject:
             client = self.case.load and stack.enter_context(commands.Client(PORT, ledger, **self.case.load))
             since_s = time.monotonic()
             wait_for("work", lambda: ledger.throughput(since_s, time.monotonic() + 0.001))
-            time.sleep(1.5)
+            time.sleep(1)
             start_s = time.monotonic()
 
             def reading():
@@ -132,16 +133,20 @@ class Subject:
             yield reading
 
     def measure(self, setup):
-        with self.loaded(setup) as reading:
-            time.sleep(4 if self.case.steady else 15)
-            return reading()
+        if repr(setup) not in self._readings:
+            with self.loaded(setup) as reading:
+                time.sleep(3 if self.case.steady else 15)
+                self._readings[repr(setup)] = reading()
+        return self._readings[repr(setup)]
 
     def explain(self, burst_percent=0):
-        with self.loaded(Setup(self.case.millicores, burst_percent)) as reading:
+        setup = Setup(self.case.millicores, burst_percent)
+        with self.loaded(setup) as reading:
             command = [*CGWATCH, "explain", "web", "-c", "app", "-o", "json", *self.node.args]
             command += [] if self.case.steady else ["--duration", "15s"]
             printed = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
-            return json.loads(printed)["containers"][0], reading()
+            self._readings[repr(setup)] = reading()
+        return json.loads(printed)["containers"][0], self.measure(setup)
 
 
 def as_printed(change, case):
@@ -212,10 +217,10 @@ def main(names):
     os.nice(-10)  # the clients and the sampler must keep time on a busy machine
     advice, forecasts = [], []
     for name in names or CASES:
-        print(name, file=sys.stderr)
         with tempfile.TemporaryDirectory() as directory, RealNode(directory) as node:
             subject = Subject(CASES[name], node, Path(directory))
             explained, before = subject.explain()
+            print(json.dumps(explained), file=sys.stderr)
             forecasts += forecast_rows(subject, explained, before)
             advice += advice_rows(subject, explained, before)
     print_table(

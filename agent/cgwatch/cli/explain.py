@@ -70,6 +70,8 @@ def _read_to_the_end(session: Session, inquiry: Inquiry) -> None:
     for report in session.reports():
         inquiry.observe(session.node, report)
     inquiry.history.finish()
+    for followed in inquiry.followed.values():
+        followed.forget_untypical_capture()
 
 
 def _watch(session: Session, inquiry: Inquiry) -> None:

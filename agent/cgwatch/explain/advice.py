@@ -41,13 +41,14 @@ def choose(
     advice = diagnosis.advice
     if advice is None:
         return Choice()
-    sizes_a_limit = advice.kind in ("limit", "pod-limit") and advice.millicores is not None
-    if sizes_a_limit and table and table.advised_limit_millicores:
-        limit = _limit(pod, container, table, table.advised_limit_millicores)
-    elif sizes_a_limit and (diagnosis.severity is None or (table and table.smallest_limit_millicores)):
-        return Choice()  # it meets the target as it is
-    else:
+    if advice.kind not in ("limit", "pod-limit") or advice.millicores is None:
         return Choice(_change(advice.summary, advice.remedy))
+    millicores = advice.millicores if diagnosis.severity else None
+    if table and table.smallest_limit_millicores:
+        millicores = table.advised_limit_millicores
+    if millicores is None:
+        return Choice()  # it meets the target as it is
+    limit = _limit(pod, None if advice.kind == "pod-limit" else container, millicores)
     if diagnosis.cause != "spikes" or burst is None or not _may_ask_for_burst(pod):
         return Choice(limit)
     if burst.verdict == "cures" and not (pod.pod and pod.pod.vpa_managed):
@@ -55,10 +56,9 @@ def choose(
     return Choice(limit, _burst(pod, container) if burst.verdict in ("cures", "helps") else None)
 
 
-def _limit(pod: PodView, container: ContainerView, table: WhatIf, millicores: int) -> Change:
-    of_pod = table.level == "pod"
-    remedy = change.cpu_limit(pod, None if of_pod else container, millicores)
-    return _change(f"{'pod ' if of_pod else ''}limit {format_cores(millicores / 1000)}", remedy)
+def _limit(pod: PodView, container: ContainerView | None, millicores: int) -> Change:
+    summary = f"{'' if container else 'pod '}limit {format_cores(millicores / 1000)}"
+    return _change(summary, change.cpu_limit(pod, container, millicores))
 
 
 def _may_ask_for_burst(pod: PodView) -> bool:
@@ -90,7 +90,8 @@ def other_cures(
         return []
     notes = []
     if advice.kind != "request":
-        notes += _no_limit(pod, container, millicores, window.use_cores, cpu_count, bool(table and table.demand_hidden))
+        hidden = table.demand_hidden if table else diagnosis.cause != "spikes"
+        notes += _no_limit(pod, container, millicores, window.use_cores, cpu_count, hidden)
     steady = advice.kind == "request" or diagnosis.cause == "limit-too-low"
     cpus = math.ceil(millicores / 1000)
     if pod.pod and steady and millicores >= _LEAST_EXCLUSIVE_MILLICORES * cpus and cpus < (cpu_count or math.inf):
@@ -108,7 +109,7 @@ def _no_limit(
     if cpu_count and millicores >= 1000 * cpu_count:
         why = f"a limit of {limit} holds nothing back on {counted(cpu_count, 'CPU')}"
     elif not hidden and millicores >= _WASTEFUL_FACTOR * 1000 * use_cores:
-        why = f"it would use {format_share(1000 * use_cores / millicores)} of {limit} on average"
+        why = f"it would use {format_share(1000 * use_cores / millicores)} of a limit of {limit} on average"
     else:
         return []
     if pod.pod is None:

@@ -58,8 +58,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
 
 def explain(followed: Followed, node: NodeView, target_share: float | None, past: bool) -> Explanation:
-    """Of the past, it is the worst moment that is explained, or the one that was sampled fast."""
-    moment = (followed.measured_at if followed.measured else None) or followed.worst if past else followed.latest
+    """Of the past, it is the worst moment that is explained."""
+    moment = followed.worst if past else followed.latest
     pod, container, diagnosis, measured = followed.pod, followed.container, moment.diagnosis, followed.measured
     table = burst = None
     if measured and any(measured.timeline.used_us) and diagnosis.reason != "CPUContended":
@@ -73,7 +73,7 @@ def explain(followed: Followed, node: NodeView, target_share: float | None, past
         *(other_cures(pod, container, diagnosis, table, node.host.cpu_count) if choice.change else ()),
         *_unseen(followed, moment),
     ]
-    if not followed.running:
+    if not followed.running or diagnosis.limit_cores != followed.latest.diagnosis.limit_cores:
         choice = Choice(*(change and structs.replace(change, stopgap=None) for change in choice))
     subject = container.subject
     return Explanation(
@@ -144,8 +144,8 @@ def _caveats(followed: Followed, table: WhatIf | None) -> list[str]:
     spikes = sum(bool(spell.stalled_us) for spell in demand.spells)
     if demand.hidden:
         notes.append(
-            f"Throttling hides its demand, which lies between the {format_cores(measured.timeline.use_cores)} that it "
-            f"got and the {format_cores(demand.cores)} that it runs at between stalls. The table takes the most. "
+            f"Throttling hides its demand, which lies between the {measured.timeline.use_cores:.2f} cores that it got "
+            f"and the {demand.cores:.2f} that it uses between stalls. The table takes the most. "
             "Once it is no longer stalled, explain can tell how far the limit may come down."
         )
     elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= HARMLESS_SHARE:

@@ -49,6 +49,13 @@ class Followed:
     measured_at: Moment | None = None
     unusable: str | None = None  # why its capture gave no measurement
 
+    def forget_untypical_capture(self) -> None:
+        """In a history it may come from any time, and serves only if it saw the same trouble as the worst moment."""
+        worst, then = self.worst.diagnosis, (self.measured_at or self.worst).diagnosis
+        alike = (then.label, then.limit_cores) == (worst.label, worst.limit_cores)
+        if not alike or (then.stall_share or 0.0) < (worst.stall_share or 0.0) / 2:
+            self.measured = None
+
 
 @dataclass(slots=True)
 class Inquiry:
@@ -98,7 +105,8 @@ class Inquiry:
 def _measure(capture: Capture, followed: Followed, track: Track, node: NodeView) -> Measurement:
     diagnosis, valid_from_s = followed.latest.diagnosis, followed.container.cpu.valid_from_s
     capture_s = capture.offsets_us[-1] / 1e6 if capture.offsets_us else 0.0
-    if valid_from_s is not None and valid_from_s > node.now_s - capture_s + 0.1:
+    # It ended at some time since the frame before this one.
+    if valid_from_s is not None and valid_from_s > max(track.first_seen_s, node.previous_s - capture_s):
         raise UnusableCaptureError("its quota changed while it was sampled")
     if diagnosis.evidence.get("level") in ("ancestor", "unseen"):
         raise UnusableCaptureError("the quota that binds is not its own")

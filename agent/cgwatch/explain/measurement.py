@@ -7,7 +7,7 @@ from msgspec import structs
 
 from cgwatch.explain.bandwidth import Level
 from cgwatch.explain.demand import infer_demand
-from cgwatch.explain.replay import Binding, Replay
+from cgwatch.explain.replay import STEP_MILLICORES, Binding, Replay
 from cgwatch.explain.timeline import Timeline, period_phase_us, read_timeline
 from cgwatch.model.frame import Capture, Trace
 from cgwatch.model.sample import increase
@@ -16,6 +16,7 @@ from cgwatch.model.view import PodView, Track
 
 _USUAL_PERIOD_US = 100_000
 _LEAST_SAMPLES_A_PERIOD = 4
+_NEARLY_ALL = 0.8
 
 
 class UnusableCaptureError(Exception):
@@ -52,6 +53,9 @@ def measure(capture: Capture, pod: PodView, track: Track) -> Measurement:
     tightest = min(own, key=_limit_cores)
     period_us = tightest.sample.cpu_period_us or _USUAL_PERIOD_US
     offsets_us = capture.offsets_us
+    if of_pod and (heir := _sole_heir(pod, track, offsets_us, traces)):
+        own = [level for level in (heir.inner, heir) if level and level.cgroup.id in traces] + own
+        levels = own
     timeline = read_timeline(
         offsets_us, traces[track.cgroup.id], [traces[each.cgroup.id] for each in levels], period_us
     )
@@ -77,6 +81,16 @@ def measure(capture: Capture, pod: PodView, track: Track) -> Measurement:
         phase_us=_level(tightest, offsets_us, traces[tightest.cgroup.id]).phase_us,
         burst_us=tightest.sample.cpu_burst_us,
     )
+
+
+def _sole_heir(pod: PodView, pod_track: Track, offsets_us: list[int], traces: dict[int, Trace]) -> Track | None:
+    """A container that does nearly all of the pod's work under a copy of its limit: either quota may run out first."""
+    pod_cores = _use_cores(offsets_us, traces[pod_track.cgroup.id])
+    for track in (each.track for each in pod.containers if each.track and each.track.cgroup.id in traces):
+        inherits = math.isclose(_limit_cores(track), _limit_cores(pod_track), abs_tol=STEP_MILLICORES / 1000)
+        if inherits and _use_cores(offsets_us, traces[track.cgroup.id]) >= _NEARLY_ALL * pod_cores:
+            return track
+    return None
 
 
 def _is_whole(trace: Trace, count: int) -> bool:

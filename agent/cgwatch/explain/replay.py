@@ -11,7 +11,8 @@ from msgspec import Struct
 from cgwatch.explain.bandwidth import Job, Level, stalled_us
 from cgwatch.explain.demand import Demand
 
-_TRIALS = 20
+_MOST_TRIALS, _FEWEST_TRIALS = 20, 4
+_JOBS_FOR_A_STEADY_MEAN = 4000
 _LEAST_QUOTA_US = 1000  # the kernel's own floor
 STEP_MILLICORES = 10  # systemd rounds a quota up to this
 
@@ -45,8 +46,10 @@ class Replay:
         self.demand = demand
         self._bindings = bindings
         chance = random.Random(0)  # the same capture always gives the same answer
-        self._likely = [demand.likely_jobs(chance) for _ in range(_TRIALS)]
-        self._worst = [demand.worst_jobs()] * _TRIALS
+        worst = demand.worst_jobs()
+        count = min(_MOST_TRIALS, max(_FEWEST_TRIALS, _JOBS_FOR_A_STEADY_MEAN // (len(worst) or 1)))
+        self._likely = [demand.likely_jobs(chance) for _ in range(count)]
+        self._worst = [worst] * count
 
     @property
     def ample_millicores(self) -> int:
@@ -76,7 +79,10 @@ class Replay:
         return statistics.fmean(
             stalled_us(
                 jobs,
-                [each.under(limit_millicores / 1000, burst_percent / 100, trial / _TRIALS) for each in self._bindings],
+                [
+                    each.under(limit_millicores / 1000, burst_percent / 100, trial / len(trials))
+                    for each in self._bindings
+                ],
                 edges_us[0],
                 edges_us[-1],
             )

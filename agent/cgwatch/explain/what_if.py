@@ -58,7 +58,8 @@ def _default_target(stall: float) -> float:
 
 def _ladder(present: int | None, smallest: int) -> set[int]:
     low = present if present and present < smallest else smallest // 2
-    between = {_neat(low + (smallest - low) * rung / _RUNGS) for rung in range(low == present, _RUNGS)}
+    first = 1 if low == present else 0
+    between = {_neat(low + (smallest - low) * rung / _RUNGS) for rung in range(first, _RUNGS)}
     return {limit for limit in between if limit < smallest} | {smallest, present or 0}
 
 

@@ -1,5 +1,6 @@
 """`cgwatch explain` on recordings and plain copies."""
 
+import io
 import json
 
 import pytest
@@ -133,12 +134,19 @@ def test_dropping_the_limit_names_the_pools_that_would_grow(explained):
 
 
 def test_a_pod_level_limit_is_the_one_that_is_replayed(explained):
+    """The container has a copy of the limit, and here it is always the copy that runs out first."""
     scenario = node_with(pod("web", container(), pod_resources=resources(cpu=(100, 200))))
     spin(scenario, 9)
     sampled(scenario, kernel.always())
+    capture = scenario.frame.answers.pop()
+    own, of_pod = capture.traces
+    zeros = [0] * len(capture.offsets_us)
+    of_pod = replace(of_pod, nr_throttled=zeros, throttled_us=zeros, throttled_local_us=zeros)
+    scenario.frame.answers.append(replace(capture, traces=(own, of_pod)))
     spin(scenario, 1)
     result = explained(scenario)
     assert (result["cause"], result["what_if"]["level"]) == ("pod-limit", "pod")
+    assert result["sampled"]["throttled_share"] == pytest.approx(0.8, abs=0.02)
     assert result["change"]["summary"] == "pod limit 1"
 
 
@@ -170,7 +178,16 @@ def test_the_past_is_explained_by_its_worst_moment(explain):
     assert (result["cause"], result["what_if"]) == ("limit-too-low", None)
     assert result["stall_share"] == pytest.approx(0.8, abs=0.02)
     assert "That has passed" in result["notes"][0]
+    assert "a request alone" not in " ".join(result["notes"])  # its low use was the limit's doing
     assert [(each["reason"], bool(each["closed"])) for each in document["findings"]] == [("CPUThrottled", True)]
+
+
+def test_a_capture_from_a_calm_time_does_not_stand_for_the_worst(explained):
+    scenario, _ = past_stall()
+    sampled(scenario, kernel.pulses(5, 400))
+    scenario.tick()
+    result = explained(scenario)
+    assert (result["cause"], result["what_if"], result["change"]["summary"]) == ("limit-too-low", None, "limit 1")
 
 
 def test_since_leaves_out_what_came_before(explain):
@@ -191,7 +208,9 @@ def test_a_limit_that_has_since_changed_is_pointed_out(explained):
     scenario, _ = past_stall()
     scenario.add(pod("web", container(cpu=(100, 1000))))
     scenario.tick(4, step_s=10)
-    assert "has since changed to 1" in explained(scenario)["notes"][0]
+    result = explained(scenario)
+    assert "has since changed to 1" in result["notes"][0]
+    assert result["change"]["stopgap"] is None
 
 
 def test_the_worst_container_comes_first_and_a_healthy_one_takes_two_lines(explain):
@@ -204,6 +223,12 @@ def test_the_worst_container_comes_first_and_a_healthy_one_takes_two_lines(expla
     assert lines[0].startswith("default/web/app: CPUThrottled")
     assert lines[lines.index("default/web/proxy: not stalled") + 2] == ""
     assert "proxy" not in explain(scenario, "web", "-c", "app").out
+
+
+def test_plots_fall_back_to_ascii(explain, monkeypatch):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    explain(saturated(), "web")
+    assert b"|#####" in stream.buffer.getvalue()
 
 
 def test_names_cannot_drive_the_terminal(explain):

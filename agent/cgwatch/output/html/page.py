@@ -99,17 +99,18 @@ def _finding(episode: Episode, anchors: dict[Subject, str]) -> Element:
     if closed_wall_s is not None:
         when = f"Closed at {format_time(closed_wall_s)}, after {format_duration(closed_wall_s - episode.opened_wall_s)}"
     workload = finding.subject.workload
-    about = (when, workload and f"{workload.kind} {workload.name}", finding.muted and "muted")
+    state = "muted " if finding.muted else "" if closed_wall_s is None else "closed "
+    badge = state + finding.severity
     evidence = [(name, _plain(value)) for name, value in finding.evidence.items() if value is not None]
     return tag(
         "article",
-        tag("h3", tag("span", finding.severity, class_="severity"), f" {kind}: ", _name(finding.subject, anchors)),
-        tag("p", " · ".join(part for part in about if part), class_="quiet"),
+        tag("h3", tag("span", badge, class_="severity"), f" {kind}: ", _name(finding.subject, anchors)),
+        tag("p", when + (f" · {workload.kind} {workload.name}" if workload else ""), class_="quiet"),
         tag("p", finding.message),
         _pairs(evidence, "evidence") if evidence else None,
         tag("p", tag("strong", "Fix: "), finding.fix.text) if finding.fix else None,
         tag("pre", finding.fix.command) if finding.fix and finding.fix.command else None,
-        class_=finding.severity + (" over" if closed_wall_s is not None or finding.muted else ""),
+        class_=finding.severity + (" over" if state else ""),
     )
 
 
