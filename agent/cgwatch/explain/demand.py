@@ -9,17 +9,14 @@ import random
 import statistics
 from bisect import bisect_left
 from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from cgwatch.explain.bandwidth import Job
+from cgwatch.explain.spells import Spell, find_spells
 from cgwatch.explain.timeline import Timeline
 
-_BUSY_CORES = 0.5
-_SATURATED_SHARE = 0.95  # of all periods, throttled
-_TRICKLE_BIN_US = 20_000
-_LONG_TICK_US = 8_000  # at HZ=100 a running task's use shows in every other sample
+_BIN_US = 20_000
 _STEPS_TO_TIME_A_RUN = 10
 _LEAST_GAPS = 4
 _SHORT_GAPS_SHARE = 0.15  # 0.39 is to be expected of random arrivals
@@ -27,22 +24,11 @@ _TIMING_ERROR = 0.06
 _LOST_TO_NEIGHBOURS = 0.35
 
 
-class Spell(NamedTuple):
-    """A stretch in which the container was running or stalled without a break."""
-
-    first: int  # intervals of the timeline, `end` not included
-    end: int
-    start_us: int
-    length_us: int
-    work_us: int
-    stalled_us: float
-    throttled_us: int
-
-
 class Demand(Struct, frozen=True):
     timeline: Timeline
-    spells: list[Spell]
-    trickle: list[Job]  # the light use between spells
+    spells: list[Spell]  # those that were stalled
+    seen: list[Job]  # all other use
+    trickle_cores: float  # the light use between spells
     pace_cores: float  # how fast it ran between stalls
     cores: float  # the same, had neighbours not slowed it
     endless: frozenset[Spell]  # long, and cut by an end of the capture
@@ -56,15 +42,11 @@ class Demand(Struct, frozen=True):
 
     def worst_jobs(self) -> list[Job]:
         """Each spell's work arrives at its start."""
-        return sorted([*self.trickle, *(self._whole(spell) for spell in self.spells)])
+        return sorted([*self.seen, *(self._whole(spell) for spell in self.spells)])
 
     def likely_jobs(self, chance: random.Random) -> list[Job]:
         """Work goes on arriving during a stall as it does outside one."""
-        free_us = self.timeline.span_us - sum(spell.length_us for spell in self.spells)
-        trickle_cores = sum(job.work_us for job in self.trickle) / free_us if free_us else 0.0
-        return sorted(
-            [*self.trickle, *(job for spell in self.spells for job in self._spread(spell, trickle_cores, chance))]
-        )
+        return sorted([*self.seen, *(job for spell in self.spells for job in self._spread(spell, chance))])
 
     def _ran_us(self, spell: Spell) -> float:
         return max(spell.length_us - spell.stalled_us, self.timeline.step_us)
@@ -73,19 +55,20 @@ class Demand(Struct, frozen=True):
         ran_us = self._ran_us(spell)
         if spell in self.endless:
             return Job(spell.start_us, math.inf, self.cores, spell.start_us + spell.length_us)
-        if spell.stalled_us and ran_us < _STEPS_TO_TIME_A_RUN * self.timeline.step_us:
+        if ran_us < _STEPS_TO_TIME_A_RUN * self.timeline.step_us:
             return Job(spell.start_us, spell.work_us, max(1.0, self.cores))
         return Job(spell.start_us, spell.work_us, max(1.0, spell.work_us / ran_us))
 
-    def _spread(self, spell: Spell, trickle_cores: float, chance: random.Random) -> list[Job]:
+    def _spread(self, spell: Spell, chance: random.Random) -> list[Job]:
         whole = self._whole(spell)
         if spell not in self.endless:
             whole = whole._replace(cores=min(whole.cores, max(self.pace_cores, spell.work_us / self._ran_us(spell))))
-        if not spell.stalled_us:
-            return [whole]
-        bins = math.ceil(spell.length_us / _TRICKLE_BIN_US)
-        bin_us = min(trickle_cores * spell.stalled_us, spell.work_us) / bins
-        trickle = [Job(spell.start_us + (n + 1) * spell.length_us / bins, bin_us, 1.0) for n in range(bins) if bin_us]
+        full_cores = max(whole.cores, self.cores, 1.0)  # work that has queued up has no pauses in it
+        bins = math.ceil(spell.length_us / _BIN_US)
+        bin_us = min(self.trickle_cores * spell.stalled_us, spell.work_us) / bins
+        trickle = [
+            Job(spell.start_us + (n + 1) * spell.length_us / bins, bin_us, full_cores) for n in range(bins) if bin_us
+        ]
         work_us = spell.work_us - bins * bin_us
         expected = self.arrivals_per_us * spell.length_us
         count = max(1, round(work_us / self.typical_us)) if self.typical_us else math.inf
@@ -96,8 +79,7 @@ class Demand(Struct, frozen=True):
         else:  # one large piece of work, and the ordinary ones that arrived behind it
             behind = [(chance.random(), self.typical_us) for _ in range(round(expected))]
             parts = [(0.0, work_us - len(behind) * self.typical_us), *behind]
-        # Work that has queued up has no pauses in it.
-        cores = whole.cores if len(parts) == 1 else max(whole.cores, self.cores, 1.0)
+        cores = whole.cores if len(parts) == 1 else full_cores
         return self._no_later_than_they_ran(spell, sorted(parts), cores) + trickle
 
     def _no_later_than_they_ran(self, spell: Spell, parts: list[tuple[float, float]], cores: float) -> list[Job]:
@@ -121,58 +103,39 @@ def _queue(count: int, chance: random.Random) -> list[float]:
     return [(point - start) % 1 for point in points]
 
 
-def infer_demand(timeline: Timeline, period_us: int) -> Demand:
-    count = len(timeline.used_us)
-    saturated = timeline.throttled_periods >= _SATURATED_SHARE * (timeline.span_us // period_us)
-    busy = [True] * count if saturated else _busy_intervals(timeline)
-    runs = [list(run) for is_busy, run in groupby(range(count), busy.__getitem__) if is_busy]
-    spells = [spell for run in runs if (spell := _spell(timeline, run[0], run[-1] + 1)).work_us]
-    whole = [spell for spell in spells if spell.first > 0 and spell.end < count]
+def infer_demand(timeline: Timeline, limit_cores: float, period_us: int) -> Demand:
+    spells = find_spells(timeline, limit_cores, period_us)
+    stalled = [spell for spell in spells if spell.stalled_us]
+    whole = [spell for spell in spells if spell.first > 0 and spell.end < len(timeline.used_us)]
     longest_us = max([timeline.span_us / 5, *(spell.length_us for spell in whole)])
-    pace_cores, cores = _running_cores(timeline, [spell for spell in spells if spell.stalled_us] or spells, period_us)
+    pace_cores, cores = _running_cores(timeline, stalled or spells, period_us)
+    free_us = timeline.span_us - sum(spell.length_us for spell in spells)
+    trickle_us = sum(timeline.used_us) - sum(spell.work_us for spell in spells)
     return Demand(
         timeline=timeline,
-        spells=spells,
-        trickle=_trickle(timeline, busy),
+        spells=stalled,
+        seen=_as_seen(timeline, stalled, max(1.0, cores)),
+        trickle_cores=trickle_us / free_us if free_us else 0.0,
         pace_cores=pace_cores,
         cores=cores,
-        endless=frozenset(spell for spell in spells if spell.stalled_us and spell.length_us > longest_us),
+        endless=frozenset(spell for spell in stalled if spell.length_us > longest_us),
         typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
         arrivals_per_us=_arrival_rate(spells, timeline.step_us),
     )
 
 
-def _busy_intervals(timeline: Timeline) -> list[bool]:
-    used_us = [0, *timeline.used_us, 0]
-    busy = []
-    for index, (before_us, own_us, after_us) in enumerate(zip(used_us, used_us[1:], used_us[2:], strict=False)):
-        neighbours_us = max(before_us, after_us)
-        if own_us:  # a spell's ragged edge belongs to it
-            working = max(own_us, neighbours_us) >= _BUSY_CORES * timeline.length_us(index)
-        else:  # a running task has no use to show until the next scheduler tick
-            let_go = index > 0 and timeline.throttled_us[index - 1] > 0
-            working = after_us > 0 and (let_go or (before_us > 0 and neighbours_us >= _LONG_TICK_US))
-        busy.append(working or timeline.stalled_us[index] > 0 or timeline.wanting[index])
-    return busy
-
-
-def _spell(timeline: Timeline, first: int, end: int) -> Spell:
-    start_us = timeline.edges_us[first]
-    return Spell(
-        first=first,
-        end=end,
-        start_us=start_us,
-        length_us=timeline.edges_us[end] - start_us,
-        work_us=sum(timeline.used_us[first:end]),
-        stalled_us=sum(timeline.stalled_us[first:end]),
-        throttled_us=sum(timeline.throttled_us[first:end]),
-    )
-
-
-def _trickle(timeline: Timeline, busy: list[bool]) -> list[Job]:
-    light = [index for index, used_us in enumerate(timeline.used_us) if used_us and not busy[index]]
-    bins = [list(each) for _, each in groupby(light, lambda index: timeline.edges_us[index] // _TRICKLE_BIN_US)]
-    return [Job(timeline.edges_us[each[0]], sum(timeline.used_us[index] for index in each), 1.0) for each in bins]
+def _as_seen(timeline: Timeline, stalled: list[Spell], cores: float) -> list[Job]:
+    """All other use, in bins that are short beside a period."""
+    hidden = {index for spell in stalled for index in range(spell.first, spell.end)}
+    indexes = (index for index, used_us in enumerate(timeline.used_us) if used_us and index not in hidden)
+    jobs = []
+    for _, group in groupby(indexes, lambda index: timeline.edges_us[index] // _BIN_US):
+        first, *rest = group
+        work_us = timeline.used_us[first] + sum(timeline.used_us[index] for index in rest)
+        jobs.append(
+            Job(timeline.edges_us[first], work_us, max(cores, work_us / max(_BIN_US, timeline.length_us(first))))
+        )
+    return jobs
 
 
 def _running_cores(timeline: Timeline, spells: list[Spell], period_us: int) -> tuple[float, float]:

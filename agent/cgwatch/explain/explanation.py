@@ -108,7 +108,7 @@ def _containers_millicores(pod: PodView) -> int | None:
 
 def _sampled(measured: Measurement) -> Sampled:
     timeline, demand = measured.timeline, measured.replay.demand
-    spikes_s = [spell.work_us / 1e6 for spell in demand.spells if spell.stalled_us and spell not in demand.endless]
+    spikes_s = [spell.work_us / 1e6 for spell in demand.spells if spell not in demand.endless]
     return Sampled(
         level="pod" if measured.of_pod else "container",
         duration_s=round(timeline.span_us / 1e6, 2),
@@ -141,7 +141,7 @@ def _caveats(followed: Followed, table: WhatIf | None) -> list[str]:
     if measured is None or table is None:
         return [f"There is no what-if table: {followed.unusable}."] if followed.unusable else []
     demand, notes = measured.replay.demand, []
-    spikes = sum(bool(spell.stalled_us) for spell in demand.spells)
+    spikes = len(demand.spells)
     if demand.hidden:
         notes.append(
             f"Throttling hides its demand, which lies between the {measured.timeline.use_cores:.2f} cores that it got "

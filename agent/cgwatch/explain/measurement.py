@@ -75,7 +75,7 @@ def measure(capture: Capture, pod: PodView, track: Track) -> Measurement:
     return Measurement(
         of_pod=of_pod,
         timeline=timeline,
-        replay=Replay(infer_demand(timeline, period_us), bindings),
+        replay=Replay(infer_demand(timeline, limit_cores, period_us), bindings),
         limit_cores=limit_cores,
         period_us=period_us,
         phase_us=_level(tightest, offsets_us, traces[tightest.cgroup.id]).phase_us,

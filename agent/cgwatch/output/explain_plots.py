@@ -27,8 +27,7 @@ def capture_plots(measured: Measurement, width: int, glyphs: Glyphs) -> list[tup
     column_us, count = periods_a_column * measured.period_us, periods // periods_a_column
     overview = _columns(measured, start_us, column_us, count)
     plots = [(f"{whose} use, {_span(column_us)} a column", draw(overview, "0s", _span(column_us * count), glyphs))]
-    stalled = [spell for spell in measured.replay.demand.spells if spell.stalled_us]
-    if stalled:
+    if stalled := measured.replay.demand.spells:
         worst = max(stalled, key=lambda spell: spell.stalled_us)
         count = min(width, _CLOSE_UP_COLUMNS, timeline.span_us // _CLOSE_UP_US)
         latest_us = timeline.edges_us[-1] - count * _CLOSE_UP_US

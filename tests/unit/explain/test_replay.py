@@ -75,6 +75,14 @@ def test_spikes_are_forecast_within_a_third(arrivals, millicores, options, other
     assert result.replay.forecast(other_millicores).stall_share == pytest.approx(later, rel=1 / 3)
 
 
+@pytest.mark.parametrize("millicores", [2000, 8000], ids=["stalled", "not stalled"])
+def test_spikes_stand_out_of_a_load_that_never_rests(millicores):
+    arrivals = kernel.poisson(1, 0.83) + kernel.pulses(200, 700)
+    replay = measured(kernel.run(arrivals, millicores, cpus=8)[0], millicores).replay
+    assert not replay.demand.hidden
+    assert replay.forecast(2200).stall_share == pytest.approx(kernel.mean_stall(arrivals, 2200, cpus=8), rel=1 / 3)
+
+
 def test_a_queue_of_small_requests_is_not_taken_for_large_spikes():
     arrivals = kernel.poisson(5, 17)
     capture, before = kernel.run(arrivals, 330)
