@@ -15,7 +15,7 @@ class ApiNode:
         self.api, self.name = Api(str(kubeconfig)), name
         self.api.request("POST", "/api/v1/nodes", msgspec.Raw, {"metadata": {"name": name}})
         accounts = "/api/v1/namespaces/default/serviceaccounts"
-        if not self.api.get(accounts, dict)["items"]:
+        if not self.api.get(accounts, dict, {"fieldSelector": "metadata.name=default"})["items"]:
             self.api.request("POST", accounts, msgspec.Raw, {"metadata": {"name": "default"}})
 
     def create(self, pod):

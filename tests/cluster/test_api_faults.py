@@ -1,0 +1,176 @@
+"""The real agent, on this machine's cgroups, while a real API server has a bad day."""
+
+import json
+import os
+import signal
+from types import SimpleNamespace
+
+import pytest
+
+from cgwatch.cluster.client import Api
+from cgwatch.cluster.watch import Watch
+from tests.support.agent import AgentProcess, get
+from tests.support.api_node import ApiNode
+from tests.support.pods import container, pod
+from tests.support.real_node import RealNode
+from tests.support.waiting import wait_for
+
+from .isolation.proxy import Proxy
+from .lab.kube import unique
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="making cgroups needs root")
+
+
+@pytest.fixture
+def world(control_plane, tmp_path):
+    """A node with one pod, and an agent that reaches the API through a proxy, with a token in a file."""
+    name = unique("node")
+    control_plane.kubectl("create", "serviceaccount", name)
+    control_plane.kubectl("create", "clusterrole", name, "--verb=get,list,watch", "--resource=pods,nodes")
+    binding = ("clusterrolebinding", name, f"--clusterrole={name}", f"--serviceaccount=default:{name}")
+    control_plane.kubectl("create", *binding)
+    token_file, kubeconfig = tmp_path / "token", tmp_path / "kubeconfig"
+    token_file.write_text(control_plane.token("default", name))
+    config = json.loads(control_plane.kubeconfig.read_text())
+    config["users"][0]["user"] = {"tokenFile": str(token_file)}
+    kubeconfig.write_text(json.dumps(config))
+    api_node = ApiNode(control_plane.kubeconfig, name)
+
+    with RealNode(tmp_path) as node, Proxy(control_plane, kubeconfig) as proxy:
+
+        def add(prefix):
+            pod_name = node.add(api_node.create(limited(f"{prefix}-{name}", 200)))["metadata"]["name"]
+            node.start(pod_name, ["sleep", "600"])
+            return pod_name
+
+        web = add("web")
+        args = (
+            "--cgroup-root",
+            node.root,
+            "--kubeconfig",
+            proxy.kubeconfig,
+            "--node-name",
+            name,
+            "--interval",
+            "200ms",
+        )
+        with AgentProcess(*args) as agent:
+            wait_for("the pod", lambda: pods_of(agent) == {web})
+            yield SimpleNamespace(**locals())
+            assert get(f"{agent.url}/healthz")[0] == 200
+
+
+def limited(name, millicores):
+    return pod(name, container(cpu=(100, millicores)))
+
+
+def pods_of(agent):
+    report = agent.report()
+    return report["node"]["pod_data"] == "live" and {each["pod"] for each in report["containers"]}
+
+
+def set_kernel_limit(world, millicores):
+    for level in (None, "app"):
+        world.node.cgroups.set_quota(world.node.path(world.web, level), millicores)
+
+
+def wait_stale(agent, cause):
+    wait_for(f"stale pods: {cause}", lambda: cause in (agent.report()["node"]["pod_data_error"] or ""), 120)
+    assert (agent.value("cgwatch_pod_data_stale"), get(f"{agent.url}/healthz")[0]) == (1, 200)
+
+
+def test_pod_events_that_trail_the_kernel_give_no_finding(world):
+    world.proxy.flowing["pods"].clear()
+    world.api_node.resize(limited(world.web, 400))
+    set_kernel_limit(world, 400)
+    wait_for("a GET of the pod", lambda: any(path.endswith(f"/pods/{world.web}") for _, path in world.proxy.requests))
+    world.agent.wait_sweeps(10)
+    world.proxy.flowing["pods"].set()
+    world.agent.wait_sweeps(35)
+    assert (world.agent.alarms(), world.agent.report()["pending"]) == (set(), [])
+    assert sum("watch=true" in path for _, path in world.proxy.requests) == 1
+
+
+def test_killed_and_restarted_with_its_history_gone(world, control_plane):
+    control_plane.apiserver.kill()
+    wait_stale(world.agent, "no answer from the API server")
+    set_kernel_limit(world, 400)
+    wait_for("the kernel's new limit", lambda: world.agent.value("cgwatch_container_cpu_limit_cores") == 0.4)
+    world.agent.wait_sweeps(35)
+
+    os.kill(world.agent.pid, signal.SIGSTOP)
+    control_plane.restart()
+    world.api_node.delete(world.web)
+    new = world.add("new")
+    control_plane.restart()  # it keeps no events from before its start
+    os.kill(world.agent.pid, signal.SIGCONT)
+    wait_for("the pods as they are now", lambda: pods_of(world.agent) == {new}, 120)
+    assert world.agent.alarms() == set()
+
+
+@pytest.mark.slow
+def test_frozen(world, control_plane):
+    control_plane.apiserver.freeze()
+    try:
+        set_kernel_limit(world, 400)
+        wait_stale(world.agent, "timed out")
+        assert world.agent.alarms() == set()
+    finally:
+        control_plane.apiserver.thaw()
+    wait_for("the drift, now that it can be confirmed", world.agent.alarms, 180)
+
+
+@pytest.mark.slow
+def test_refused_then_let_in_with_a_rotated_token(world, control_plane):
+    class Busy(world.proxy.RequestHandlerClass):
+        def do_GET(self):
+            self.send_response(429)
+            self.send_header("Retry-After", "1")
+            self.end_headers()
+
+    forward, world.proxy.RequestHandlerClass = world.proxy.RequestHandlerClass, Busy
+    control_plane.kubectl("delete", "clusterrolebinding", world.name)
+    control_plane.restart()
+    set_kernel_limit(world, 400)
+    wait_stale(world.agent, "(429)")
+    world.proxy.RequestHandlerClass = forward
+    wait_stale(world.agent, "(403)")
+    for verb in ("delete", "create"):
+        control_plane.kubectl(verb, "serviceaccount", world.name)
+    wait_stale(world.agent, "(401)")
+
+    control_plane.kubectl("create", *world.binding)
+    world.api_node.resize(limited(world.web, 400))
+    world.token_file.write_text(control_plane.token("default", world.name))
+    wait_for("fresh pods", lambda: pods_of(world.agent) == {world.web}, 120)
+    assert world.agent.alarms() == set()
+
+
+class Ears:
+    def __init__(self):
+        self.lists, self.errors = 0, []
+
+    def listed(self, _items):
+        self.lists += 1
+
+    def failed(self, error):
+        self.errors.append(error)
+
+    changed = deleted = heard = lambda *_: None
+
+
+def test_a_silent_watch_is_given_up_and_a_410_status_brings_a_new_list(control_plane):
+    ears = Ears()
+    with Proxy(control_plane, control_plane.kubeconfig) as proxy:
+        watch = Watch(Api(str(proxy.kubeconfig)), "/api/v1/configmaps", {}, bytes, ears, silence_s=0.5)
+
+        class Gone(proxy.RequestHandlerClass):
+            def do_GET(self):
+                self.send_error(410) if "watch=true" in self.path else self.forward()
+
+        watch.start()
+        wait_for("two silences", lambda: len(ears.errors) >= 2)
+        assert (ears.lists, "timed out" in str(ears.errors[0])) == (1, True)
+        proxy.RequestHandlerClass = Gone
+        wait_for("a new list", lambda: ears.lists > 1)
+        watch.stop()
