@@ -167,6 +167,16 @@ def test_an_agent_that_came_after_the_resize_believes_only_a_measured_heap(proce
     assert watch.inspections == 1
 
 
+def test_what_a_late_agent_cannot_see_is_not_an_all_clear():
+    blind, able = Watch(jvm(privileged=False)), Watch(jvm(128))
+    able.add(sized(2, 512))
+    assert ["not been inspected" in each.why for each in able.tick().skipped] == [True]
+
+    assert blind.through(sized(2, 512)) == able.through(sized(2, 512)) == []
+    assert ["takes inspection" in each.why for each in blind.report.skipped] == [True]
+    assert not able.report.skipped
+
+
 def test_the_first_limit_that_a_late_agent_saw_is_not_taken_for_the_start():
     """It may have started at 512Mi, so that this resize is the one that mends it."""
     process = jvm(flags={"-XX:MaxRAMPercentage": "75"}, privileged=False)

@@ -8,7 +8,7 @@ from typing import Literal
 from cgwatch.checks import change
 from cgwatch.checks.base import CONFIRM_AFTER_S, Check, Claim, Outcome, PodCheck
 from cgwatch.model import runtimes
-from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity
+from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Reason, Severity, Undecided
 from cgwatch.model.frame import Inspect
 from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.process import Inspection, Process
@@ -16,6 +16,7 @@ from cgwatch.model.runtimes import MIB, HeapCap, Knob
 from cgwatch.model.text import counted, format_bytes, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
+_REASONS: tuple[Reason, ...] = ("RuntimeUnawareOfResize",)
 _REINSPECT_S = 300.0  # a supervisor may have restarted the program
 _CLOSE_AFTER_S = 10.0  # in the next resize, the status and the kernel disagree for a moment
 _STARTUP_S = 60.0
@@ -76,6 +77,14 @@ def check_runtimes(view: PodView, node: NodeView) -> Iterator[Outcome]:
         yield from (Claim(finding, open_after_s, _CLOSE_AFTER_S) for finding in findings if finding)
         if outdated or (any(findings) and node.now_s - (inspected_s or 0.0) > _REINSPECT_S):
             yield Inspect(container.track.cgroup.id)
+        if inspection is None:
+            yield Undecided(_REASONS, "the processes of a changed pod have not been inspected yet")
+        elif (
+            attempt is None
+            and not inspection.privileged
+            and any(each.runtime == "jvm" for each in inspection.processes)
+        ):
+            yield Undecided(_REASONS, "a JVM's pod changed before cgwatch looked; reading its heap takes inspection")
 
 
 def _landed_resizes(view: PodView, pod: Pod, container: ContainerView, node: NodeView) -> Iterator[_Resize]:
@@ -313,6 +322,4 @@ def _finite_bytes(limit_bytes: float | None) -> int | None:
     return None if limit_bytes is None or math.isinf(limit_bytes) else int(limit_bytes)
 
 
-CHECKS: tuple[Check, ...] = (
-    PodCheck("runtime-resize", ("RuntimeUnawareOfResize",), check_runtimes, wakes_on="limits", every_s=2.0),
-)
+CHECKS: tuple[Check, ...] = (PodCheck("runtime-resize", _REASONS, check_runtimes, wakes_on="limits", every_s=2.0),)
