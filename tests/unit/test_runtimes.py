@@ -52,6 +52,23 @@ def test_only_an_unpinned_new_go_follows_a_cpu_change(candidate, expected):
     assert runtimes.follows_cpu_changes(candidate) is expected
 
 
+@pytest.mark.parametrize(
+    ("candidate", "cgroup_version", "words"),
+    [
+        (process("jvm", "11.0.2"), 2, "does not read"),
+        (process("jvm", "11.0.2"), 1, None),
+        (process("jvm", "21"), 2, "at its start"),
+        (process("jvm"), 2, None),
+        (process("python"), 1, "does not read"),
+        (process("go", "1.25"), 2, "follows a change"),
+        (process("go", "1.25", sizing={"GOMAXPROCS": "2"}), 2, "is fixed"),
+    ],
+)
+def test_what_is_said_of_a_runtimes_awareness(candidate, cgroup_version, words):
+    said = runtimes.awareness(candidate, cgroup_version)
+    assert said is None if words is None else words in said
+
+
 def test_descriptions():
     assert runtimes.describe(process("jvm", "8.0.372")) == "JVM 8u372"
     assert runtimes.describe(process("nginx", server="nginx")) == "nginx"

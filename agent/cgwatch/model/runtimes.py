@@ -98,6 +98,25 @@ def follows_cpu_changes(process: Process) -> bool | None:
     return None if sees and not process.privileged else sees
 
 
+def awareness(process: Process, cgroup_version: int) -> str | None:
+    """One sentence on what this runtime makes of a CPU limit; None where that is unknown."""
+    sees = sees_v2_limits(process)
+    if cgroup_version == 1 and process.runtime in ("jvm", "dotnet", "node") and not sees:
+        return None  # they read the limits of v1 long before those of v2
+    if sees is None:
+        return None
+    name, follows = describe(process), follows_cpu_changes(process)
+    if not sees:
+        return f"{name} does not read the CPU limit: unless told otherwise, it counts the node's CPUs."
+    if follows is None:
+        return None
+    if follows:
+        return f"{name} reads the CPU limit, and follows a change in place."
+    if process.runtime == "go":
+        return f"{name} could follow the CPU limit, but its GOMAXPROCS is fixed."
+    return f"{name} sizes itself at its start, so a limit changed in place does not resize its pools."
+
+
 def holds_gil(process: Process) -> bool | None:
     """A free-threaded build counts as without, though importing an unprepared extension brings the lock back."""
     if process.runtime != "python":
