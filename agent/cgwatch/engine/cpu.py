@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cgwatch.model.cpu import CpuMeter, Step
+from cgwatch.model.cpu import DEFAULT_PERIOD_US, CpuMeter, Step
 from cgwatch.model.sample import Sample, increase
 from cgwatch.model.view import NodeView, PodView, Track
 
@@ -137,7 +137,7 @@ def _throttling(before: Sample, level: Track, container: Track) -> _Throttling:
     return _Throttling(
         periods=increase(before.nr_throttled, after.nr_throttled) or 0,
         cpu_s=_seconds(before.throttled_us, after.throttled_us) or 0.0,
-        period_s=(after.cpu_period_us or 100_000) / 1e6,
+        period_s=(after.cpu_period_us or DEFAULT_PERIOD_US) / 1e6,
         limit_cores=after.cpu_limit_cores or 0.0,
         used_s=_seconds(before.cpu_usage_us, after.cpu_usage_us) or 0.0,
         shared=level is not container and level is not container.inner,

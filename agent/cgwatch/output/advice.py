@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct, structs
 
 from cgwatch.checks.cpu import Diagnosis, diagnose, format_share
-from cgwatch.checks.cpu.grade import SHORTEST_LOOK_S, STARTING
+from cgwatch.checks.cpu.grade import STARTING, harm
 from cgwatch.model.finding import SEVERITY_RANK, Fix, Severity, Subject
 from cgwatch.model.text import format_cores, printable
 from cgwatch.model.view import NodeView
@@ -27,16 +27,8 @@ class Replica(Struct, frozen=True):
 
     @property
     def harm(self) -> tuple[bool, int, bool, bool, float]:
-        """A lasting stall with a known cause comes before a larger one in a glimpse or at start-up."""
-        diagnosis = self.diagnosis
-        settled = diagnosis.window is not None and diagnosis.window.span_s >= SHORTEST_LOOK_S
-        return (
-            settled and diagnosis.excuse != STARTING,
-            SEVERITY_RANK[diagnosis.severity] if diagnosis.severity else 0,
-            not self.muted,
-            not diagnosis.needs_inspection,
-            -1.0 if diagnosis.stall_share is None else diagnosis.stall_share,
-        )
+        settled, rank, decided, share = harm(self.diagnosis)
+        return settled, rank, not self.muted, decided, share
 
 
 class Replicas:

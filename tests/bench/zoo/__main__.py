@@ -3,6 +3,7 @@
 import argparse
 import json
 import statistics
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -12,9 +13,9 @@ from cgwatch.model.text import format_cores
 from tests.support.real_node import RealNode
 
 from .cases import CASES, GROUPS, MINOR, QUIET
-from .keeper import AS_USER, frames_of, judge, record, running
+from .keeper import AS_USER, ahead_of_the_pods, frames_of, judge, record, running
 
-LOOK_S = 10  # what `cgwatch check` takes by default
+LOOK_S = 8  # the least in which it warns; `cgwatch check` takes 10 s
 _PRESSURE = ("cpu_pressure_some_us", "cpu_pressure_full_us")
 # Each is a recording, and the values to forget from it.
 VIEWS = {
@@ -38,12 +39,13 @@ def main():
         Path(scratch).chmod(0o755)
         directory = args.keep or Path(scratch)
         directory.mkdir(parents=True, exist_ok=True)
-        for run in range(args.runs):
-            for group in args.groups or GROUPS:
-                stem = f"{directory}/{group}-{run}"
-                if not Path(f"{stem}.json").exists():
-                    _measure(GROUPS[group], stem, scratch)
-                _collect(GROUPS[group], stem, results)
+        stems = {f"{directory}/{name}-{run}": name for run in range(args.runs) for name in args.groups or GROUPS}
+        for stem, group in stems.items():
+            if not Path(f"{stem}.json").exists():
+                print(f"recording {Path(stem).name}", file=sys.stderr)
+                _measure(GROUPS[group], stem, scratch)
+        for stem, group in stems.items():
+            _collect(GROUPS[group], stem, results)
     return _print(results)
 
 
@@ -51,7 +53,7 @@ def _measure(cases, stem, scratch):
     """Both privileges watch the same run."""
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
         Path(directory).chmod(0o755)
-        with RealNode(directory) as node, running(node, cases) as ledgers:
+        with RealNode(directory) as node, ahead_of_the_pods(node), running(node, cases) as ledgers:
             for recorder in [record(node, f"{stem}-{name}.cgw", LOOK_S, name) for name in AS_USER]:
                 errors = recorder.communicate()[1]
                 assert recorder.returncode == 0, errors

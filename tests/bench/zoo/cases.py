@@ -57,7 +57,7 @@ GROUPS = {
         Case("exporter", "8 ms of work each 2 s", MINOR, commands.python("pulses", 8, 2000), 50, always_busy=False),
         Case("steady-server", "HTTP, 2 ms of work each 50 ms", QUIET, _server, 1000,
              always_busy=False, load={"cpu_ms": 2, "every_ms": 50}),
-        Case("blip", "spins once, for 3 s", MINOR, commands.python("once", 5, 3), 200, always_busy=False),
+        Case("blip", "spins once, for 2 s", MINOR, commands.python("once", 3.5, 2), 200, always_busy=False),
         Case("spinner", "one busy thread", "limit-too-low", _SPIN, 200),
     ],
     "excused": [

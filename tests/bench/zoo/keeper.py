@@ -24,6 +24,24 @@ AS_USER = {"root": CGWATCH, "nobody": [sys.executable, str(HERE / "as_nobody.py"
 
 
 @contextmanager
+def ahead_of_the_pods(node):
+    """Give this process, and the clients and recorders that it starts, a weight that the zoo's hogs cannot starve."""
+    node.cgroups.make("keeper")
+    node.cgroups.set_request("keeper", 256_000)
+    # On cgroup v1 the tree was made below this process's own cgroups.
+    homes = [top.parent for top in node.cgroups.tops]
+    if node.layout.version == 2:
+        homes = [homes[0] / Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()]
+    try:
+        for top in node.cgroups.tops:
+            (top / "keeper/cgroup.procs").write_text(str(os.getpid()))
+        yield
+    finally:
+        for home in homes:
+            (home / "cgroup.procs").write_text(str(os.getpid()))
+
+
+@contextmanager
 def running(node, cases):
     """Starts them without limits, so that start-up is quick, then limits them. Yields each container's ledger."""
     ledgers = {}
@@ -49,9 +67,9 @@ def running(node, cases):
 
 
 def record(node, path, duration_s, user="root"):
-    """Starts `cgwatch record`, with enough weight that the hogs in the zoo cannot starve it."""
+    """Starts `cgwatch record`."""
     with open(path, "wb") as file:
-        command = ["nice", "-n", "-20", *AS_USER[user], "record", "-", "--duration", f"{duration_s}s", *node.args]
+        command = [*AS_USER[user], "record", "-", "--duration", f"{duration_s}s", *node.args]
         return subprocess.Popen(command, stdout=file, stderr=subprocess.PIPE, text=True)
 
 

@@ -10,7 +10,7 @@ from cgwatch.model.host import HostLoad
 from cgwatch.model.sample import Sample
 from tests.support.pods import container, pod, resources
 from tests.support.scenario import Scenario
-from tests.unit.stall.loads import count, diagnosis, history, inspected, node_with, run, spin
+from tests.unit.stall.loads import count, diagnosis, history, inspected, node_with, run, spin, was_alarmed
 
 MEMORY = (None, 64 << 20)
 
@@ -156,7 +156,7 @@ def crowd(scenario, ticks, **victim):
         scenario.frame.load = HostLoad(busy_s=4 * scenario.frame.monotonic_s, idle_s=0)
         count(scenario, "hog", cpu_usage_us=1.9)
         count(scenario, "pinned", cpu_usage_us=2)
-        run(scenario, 1, cpu_usage_us=0.1, **victim)
+        run(scenario, 1, **{"cpu_usage_us": 0.1} | victim)
 
 
 @pytest.fixture
@@ -175,6 +175,23 @@ def test_contention_names_the_neighbours_on_its_cpus_and_advises_a_request(crowd
     assert "--requests=cpu=1" in finding.fix.command
 
 
+def test_contention_blames_the_nodes_own_processes_for_what_no_container_used():
+    scenario = node_with(pod("web"), pod("small"))
+    for _ in range(10):
+        scenario.frame.load = HostLoad(busy_s=4 * scenario.frame.monotonic_s, idle_s=0)
+        count(scenario, "small", cpu_usage_us=0.2)
+        run(scenario, 1, cpu_usage_us=0.1, cpu_pressure_full_us=0.9)
+    assert "went to processes outside containers (3700m), default/small/app (200m)." in diagnosis(scenario).message
+
+
+def test_a_spent_pod_limit_outranks_waiting():
+    scenario = node_with(pod("web", container(), container("b"), pod_resources=resources(cpu=(None, 200))))
+    for _ in range(10):
+        count(scenario, "web", None, cpu_usage_us=0.2, nr_periods=10, nr_throttled=8, throttled_us=0.6)
+        run(scenario, 1, cpu_usage_us=0.1, nr_periods=10, throttled_local_us=0.3, cpu_pressure_full_us=0.9)
+    assert history(scenario) == [("opened", "warning", "pod-limit")]
+
+
 @pytest.mark.parametrize("pressure", [0.48, None])
 def test_run_delay_stands_in_where_pressure_is_diluted_or_missing(crowded, pressure):
     if pressure is None:
@@ -185,6 +202,17 @@ def test_run_delay_stands_in_where_pressure_is_diluted_or_missing(crowded, press
     crowd(crowded, 2, **({"cpu_pressure_full_us": pressure} if pressure else {}))
     (finding,) = crowded.report.findings
     assert (finding.reason, finding.severity, finding.evidence["stall_share"]) == ("CPUContended", "warning", 0.89)
+
+
+@pytest.mark.parametrize("throttled", [True, False])
+def test_without_pressure_the_run_delay_of_a_blip_is_no_warning(crowded, throttled):
+    crowded.set("web", cpu_pressure_full_us=None)
+    held = {"nr_periods": 10, "nr_throttled": 10, "throttled_us": 0.8, "throttled_local_us": 0.8}
+    crowd(crowded, 4, cpu_usage_us=0)
+    inspected(crowded, {"cpu_cores": 0.1, "run_delay_cores": 0.89})
+    crowd(crowded, 3, **(held if throttled else {}))
+    crowd(crowded, 10, cpu_usage_us=0)
+    assert not was_alarmed(crowded)
 
 
 def test_waiting_is_not_the_cause_for_one_that_gets_its_whole_limit():

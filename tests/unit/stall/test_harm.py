@@ -46,6 +46,12 @@ def test_a_blip_never_warns(watched_s, blip_s):
     assert scenario.reasons() == []
 
 
+def test_a_blip_that_fills_the_start_of_a_look_is_no_warning_at_its_end():
+    scenario = node_with()
+    spin(scenario, 7)
+    assert [finding.severity for finding in scenario.tick(3).findings] == ["info"]
+
+
 def test_an_exporter_throttled_in_half_its_periods_is_one_minor_finding():
     scenario = node_with(pod("web", container(cpu=(70, 80))), watched_s=60)
     for _ in range(10):

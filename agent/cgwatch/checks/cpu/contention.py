@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from operator import itemgetter
 
 from cgwatch.checks import change
 from cgwatch.checks.cpu.pools import busy_thread_count
@@ -15,6 +16,7 @@ _FULL_NODE_SHARE = 0.9
 _LEAST_USE_CORES = 0.02  # without pressure files, smaller containers are not worth an inspection
 _NEIGHBOUR_CORES = 0.1
 _NEIGHBOURS_NAMED = 3
+_OUTSIDE_SHARE = 0.2  # of the node, from which its own processes are named too
 _RUN_DELAY_LASTS_S = 90.0
 
 
@@ -36,6 +38,8 @@ def is_node_full(node: NodeView, start_s: float) -> bool:
 def may_be_waiting(case: Case) -> bool:
     if case.window.waiting_share is not None:
         return case.window.waiting_share >= LEAST_WAITING_SHARE / 2
+    if case.window.throttled_periods >= 1:  # its run delay would be mostly that
+        return False
     return case.window.use_cores >= _LEAST_USE_CORES and is_node_full(case.node, case.window.start_s)
 
 
@@ -59,12 +63,21 @@ def waiting_share(case: Case) -> float | None:
 
 def judge_contention(case: Case, share: float) -> Verdict:
     window = case.window
-    neighbours = _neighbours(case)
+    others = _others(case)
+    neighbours = [
+        pair for pair in heapq.nlargest(_NEIGHBOURS_NAMED, others, key=itemgetter(0)) if pair[0] >= _NEIGHBOUR_CORES
+    ]
     busy_share, steal_share = node_shares(case.node, window.start_s) or (None, None)
-    if neighbours:
-        who = "The CPUs went to " + ", ".join(f"{name} ({format_cores(cores)})" for cores, name in neighbours) + "."
+    takers = [(cores, str(name)) for cores, name in neighbours]
+    cpus, cpu_count = case.track.sample.cpus, case.node.host.cpu_count
+    if busy_share and cpu_count and (cpus is None or len(cpus) >= cpu_count):
+        outside_cores = busy_share * cpu_count - window.use_cores - sum(cores for cores, _ in others)
+        if outside_cores >= _OUTSIDE_SHARE * cpu_count:
+            takers = sorted([*takers, (outside_cores, "processes outside containers")], reverse=True)
+    if takers:
+        who = "The CPUs went to " + ", ".join(f"{name} ({format_cores(cores)})" for cores, name in takers) + "."
     else:
-        who = "No other container took much: look at the node's own processes."
+        who = "No other container took much on its own."
     if steal_share and steal_share >= LEAST_WAITING_SHARE:
         who += f" The hypervisor took {format_share(steal_share)} of the node."
     return Verdict(
@@ -80,8 +93,8 @@ def judge_contention(case: Case, share: float) -> Verdict:
     )
 
 
-def _neighbours(case: Case) -> list[tuple[float, Subject]]:
-    """The busiest other containers that may run on its CPUs."""
+def _others(case: Case) -> list[tuple[float, Subject]]:
+    """The use of the other active containers that may run on its CPUs."""
     cpus, found = case.track.sample.cpus, []
     for _, other in case.node.running():
         if other.track is None or (other.track.sampled_s or -math.inf) < case.window.start_s:
@@ -90,9 +103,9 @@ def _neighbours(case: Case) -> list[tuple[float, Subject]]:
         if (cpus and theirs and cpus.isdisjoint(theirs)) or _is_related(case, other.track.cgroup.path):
             continue
         window = other.cpu.window(case.window.start_s, case.window.end_s)
-        if window and window.use_cores >= _NEIGHBOUR_CORES:
+        if window:
             found.append((window.use_cores, other.subject))
-    return heapq.nlargest(_NEIGHBOURS_NAMED, found, key=lambda pair: pair[0])
+    return found
 
 
 def _is_related(case: Case, path: str) -> bool:

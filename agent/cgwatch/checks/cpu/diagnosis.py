@@ -88,7 +88,10 @@ def _judge(case: Case, waiting_share: float) -> tuple[Verdict | None, Severity |
     window = case.window
     throttled = grade(case, "CPUThrottled", window.throttled_share)
     # One that gets all that its limit allows would get no more for waiting less.
-    is_capped = window.throttled_share >= _HARMLESS_SHARE and window.use_cores >= _AT_LIMIT_SHARE * case.limit_cores
+    is_capped = window.throttled_share >= _HARMLESS_SHARE and (
+        window.use_cores >= _AT_LIMIT_SHARE * case.limit_cores
+        or window.throttled_periods * case.period_s >= window.span_s / 2  # a limit that it shares
+    )
     if waiting_share >= contention.LEAST_WAITING_SHARE and not is_capped:
         contended = grade(case, "CPUContended", waiting_share)
         if (SEVERITY_RANK[contended[0]], waiting_share) > (SEVERITY_RANK[throttled[0]], window.throttled_share):

@@ -1,11 +1,11 @@
 """How much harm is a stall? Only one that lasts, in a container that should be serving, is more than `info`."""
 
-from cgwatch.checks.cpu.verdict import Case, CpuReason
+from cgwatch.checks.cpu.verdict import Case, CpuReason, Diagnosis
 from cgwatch.model.finding import SEVERITY_RANK, Severity
 
 PARTS = 5
 STARTING = "it is starting"
-SHORTEST_LOOK_S = 7.0
+SHORTEST_LOOK_S = 6.5
 _UNREADY_STARTUPS = 5  # a container that never turns ready has this many start-up times before it counts
 _CLOSING_FACTOR = 0.6
 _CLOSING_CRITICAL_FACTOR = 0.8
@@ -22,13 +22,29 @@ def grade(case: Case, reason: CpuReason, share: float) -> tuple[Severity, str | 
         return "info", None
     if excuse := _excuse(case):
         return "info", excuse
-    if not warned and not _has_lasted(case, reason):
+    # A warning from the first seconds of a look rests on little, so it must go on being true.
+    is_new_look = case.node.now_s - case.node.started_s < case.node.settings.cpu.window_s
+    if (not warned or is_new_look) and not _has_lasted(case, reason):
         return "info", "it has not lasted"
     if reason == "CPUThrottled" and share >= critical * (
         _CLOSING_CRITICAL_FACTOR if rank == SEVERITY_RANK["critical"] else 1
     ):
         return "critical", None
     return "warning", None
+
+
+def harm(diagnosis: Diagnosis) -> tuple[bool, int, bool, float]:
+    """Orders moments: a lasting stall with a known cause is worse than a larger one in a glimpse or at start-up.
+
+    The stall counts in whole points, so that like moments tie.
+    """
+    settled = diagnosis.window is not None and diagnosis.window.span_s >= SHORTEST_LOOK_S
+    return (
+        settled and diagnosis.excuse != STARTING,
+        SEVERITY_RANK[diagnosis.severity] if diagnosis.severity else 0,
+        not diagnosis.needs_inspection,
+        round(diagnosis.stall_share or 0.0, 2),
+    )
 
 
 def _excuse(case: Case) -> str | None:
@@ -93,5 +109,7 @@ def _part_shares(case: Case, reason: CpuReason) -> list[float]:
     parts = case.container.cpu.parts(case.window, PARTS) or [case.window]
     if reason == "CPUThrottled":
         return [part.throttled_share for part in parts]
-    # Without pressure files it is judged only on a node that was full all through the window.
-    return [1.0 if part.waiting_share is None else part.waiting_share for part in parts]
+    if case.window.waiting_share is None:
+        # One look at its run delay is all there is. That stands for the parts in which it was as busy.
+        return [float(part.use_cores >= case.window.use_cores / 2) for part in parts]
+    return [part.waiting_share or 0.0 for part in parts]

@@ -31,9 +31,13 @@ def busy_thread_count(container: ContainerView) -> int | None:
     return sum(each.busy_threads or 0 for each in runtimes.busy_processes(inspection)) or None
 
 
+def busy_process_count(container: ContainerView) -> int:
+    return len(runtimes.busy_processes(container.inspection)) if container.inspection else 0
+
+
 def oversized_pool(case: Case, cpus: float, fitting: int) -> Verdict:
     """It runs on more CPUs at once than its limit pays for. Are those processes or threads?"""
-    period_ms = (case.track.sample.cpu_period_us or 100_000) / 1000
+    period_ms = case.period_s * 1000
     effect = (
         f"on {cpus:.1f} CPUs at once, which spends its limit of {format_cores(case.limit_cores)} "
         f"in the first {case.limit_cores / cpus * period_ms:.0f} ms of each {period_ms:g}"

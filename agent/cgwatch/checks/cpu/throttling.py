@@ -4,7 +4,7 @@ import math
 
 from cgwatch.checks import change
 from cgwatch.checks.change import Remedy
-from cgwatch.checks.cpu.pools import busy_thread_count, oversized_pool, python_remark
+from cgwatch.checks.cpu.pools import busy_process_count, busy_thread_count, oversized_pool, python_remark
 from cgwatch.checks.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores, with_remark
 from cgwatch.model.cpu import CpuWindow
 from cgwatch.model.finding import Fix
@@ -12,6 +12,7 @@ from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import PodView, Track
 
 _SATURATED_SHARE = 0.8  # of the limit, on average
+_ALWAYS_THROTTLED_RATIO = 0.8
 _SHORTEST_SATURATION_S = 6.5  # anything briefer is one spike
 _ROUNDING_CORES = 0.01  # systemd rounds each container's quota up by as much as this, but the pod's only once
 _CALM_PERIODS_A_SPIKE = 2  # the one in which it ends, and the one that the period timer runs on before it stops
@@ -38,7 +39,9 @@ def judge_throttling(case: Case) -> Verdict:
     # Threads that only wake up during a stall are throttled too, on CPUs of their own, but they are no demand.
     cpus = min(stretch.parallelism or 1.0, busy_thread_count(case.container) or math.inf)
     fitting = math.ceil(limit_cores - _ROUNDING_CORES) or 1
-    if cpus >= (max(fitting + 0.5, 1.25 * limit_cores) if saturated else _SPIKY_POOL_FACTOR * fitting):
+    # Threads that take turns at a lock overlap a little; processes have no such excuse.
+    margin = 0.25 if busy_process_count(case.container) > fitting else 0.5
+    if cpus >= (max(fitting + margin, 1.25 * limit_cores) if saturated else _SPIKY_POOL_FACTOR * fitting):
         return oversized_pool(case, cpus, fitting)
     if saturated:
         return _limit_too_low(case, stretch, cpus)
@@ -143,22 +146,23 @@ def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Verdict:
     limit_cores = case.limit_cores
     # Demand is hidden behind the quota. What is certain is that it cannot use more CPUs than it runs on.
     whole_cpus = round(cpus) if abs(cpus - round(cpus)) < 0.2 else cpus
-    wanted_cores = whole_cpus
-    if (stretch.throttled_ratio or 1) < 0.8:
+    wanted_cores, remark = whole_cpus, "That is an upper bound; `cgwatch explain` may find a lower one."
+    if (stretch.throttled_ratio or 1) < _ALWAYS_THROTTLED_RATIO:  # the calm periods show where demand ends
         wanted_cores = min(whole_cpus, _spike_cores(stretch, limit_cores))
+        remark = "`cgwatch explain` measures its demand more closely."
     return Verdict(
         reason="CPUThrottled",
         cause="limit-too-low",
         message=f"It uses {format_cores(stretch.use_cores)} of its limit of {format_cores(limit_cores)} "
         f"and wants more.{python_remark(case)}",
         evidence={"level": "container"},
-        advice=_new_limit(case, wanted_cores, "That is an upper bound; `cgwatch explain` may find a lower one."),
+        advice=_new_limit(case, wanted_cores, remark),
     )
 
 
 def _spikes(case: Case, cpus: float) -> Verdict:
     window, limit_cores = case.window, case.limit_cores
-    period_ms = (case.track.sample.cpu_period_us or 100_000) / 1000
+    period_ms = case.period_s * 1000
     wanted_cores = min(max(cpus, math.ceil(limit_cores + _ROUNDING_CORES)), _spike_cores(window, limit_cores))
     return Verdict(
         reason="CPUThrottled",

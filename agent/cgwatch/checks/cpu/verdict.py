@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from cgwatch.checks.change import Remedy
-from cgwatch.model.cpu import CpuWindow
+from cgwatch.model.cpu import DEFAULT_PERIOD_US, CpuWindow
 from cgwatch.model.finding import Fix, Severity, Subject
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
@@ -23,6 +23,10 @@ class Case(NamedTuple):
     node: NodeView
     window: CpuWindow
     limit_cores: float  # effective; infinite for none
+
+    @property
+    def period_s(self) -> float:
+        return (self.track.sample.cpu_period_us or DEFAULT_PERIOD_US) / 1e6
 
 
 class Advice(Struct, frozen=True):
