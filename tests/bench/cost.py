@@ -43,14 +43,14 @@ def standard_node(stack, pod_count, with_api, **options):
     return node, populate(node, pod_count, api_node), args
 
 
-def peers(pod_count=POD_COUNT, with_api=True):
+def peers(pod_count=POD_COUNT, with_api=True, span_s=120):
     with ExitStack() as stack:
         node, busy, args = standard_node(stack, pod_count, with_api)
         file_count, sweep_s, pread_s = sweep_against_pread(node, PREAD)
         make_busy(node, busy)
         theirs = start_cadvisor(cadvisor.fetch(), node, stack)
         with AgentProcess(*args) as agent:
-            ours = measure(agent, [theirs], span_s=120, warm_up_s=75)
+            ours = measure(agent, [theirs], span_s, warm_up_s=span_s * 0.6)
             assert agent.value("cgwatch_containers") == 2 * pod_count
         theirs.files_per_s = cadvisor.files_opened_per_s(node.root.iterdir() if node.layout.v1 else [node.root])
     print(f"cgroup v{node.layout.version}, Linux {os.uname().release}, {4 * pod_count} cgroups, {len(busy)} busy")
@@ -58,9 +58,8 @@ def peers(pod_count=POD_COUNT, with_api=True):
     for name in ("millicores", "resident_mib", "scrape_ms", "files_per_s"):
         mine, peer = getattr(ours, name), getattr(theirs, name)
         print(f"{name:16}{mine:10.1f}{peer:10.1f}{f'1/{peer / mine:.1f}':>8}")
-    print(
-        f"two sweeps, {file_count} reads: {sweep_s * 1e3:.2f} ms, bare pread {pread_s * 1e3:.2f} ms: {sweep_s / pread_s:.2f}x"
-    )
+    print(f"two sweeps, {file_count} reads: {sweep_s * 1e3:.2f} ms,", end=" ")
+    print(f"bare pread {pread_s * 1e3:.2f} ms: {sweep_s / pread_s:.2f}x")
 
 
 def scale():
@@ -74,9 +73,8 @@ def scale():
         costs.append(cost)
     small, large = costs
     each_kib = (large.resident_mib - small.resident_mib) * 1024 / (36 * POD_COUNT)
-    print(
-        f"ten times the cgroups: {large.millicores / small.millicores:.1f}x the CPU, {each_kib:.1f} KiB for each further one"
-    )
+    print(f"ten times the cgroups: {large.millicores / small.millicores:.1f}x the CPU,", end=" ")
+    print(f"{each_kib:.1f} KiB for each further one")
 
 
 def memory():
@@ -105,15 +103,14 @@ def start():
             times_s.append(time.perf_counter() - start_s)
         return statistics.median(times_s) * 1000
 
-    print(
-        f"cgwatch --help {median_ms([*CGWATCH, '--help']):.0f} ms, bare Python {median_ms([sys.executable, '-c', '']):.0f} ms"
-    )
+    help_ms, bare_ms = median_ms([*CGWATCH, "--help"]), median_ms([sys.executable, "-c", ""])
+    print(f"cgwatch --help {help_ms:.0f} ms, bare Python {bare_ms:.0f} ms")
 
 
 def lab():
     from tests.bench.in_guest import run_in_guest
 
-    run_in_guest(f"from tests.bench.cost import peers; peers({LAB_POD_COUNT}, with_api=False)", cadvisor.CACHE)
+    run_in_guest(f"from tests.bench.cost import peers; peers({LAB_POD_COUNT}, False, 45)", cadvisor.CACHE)
 
 
 def main(names):

@@ -53,7 +53,7 @@ def make_busy(node, names):
 
 
 def sweep_against_pread(node, pread_library, rounds=300):
-    """The reads in two sweeps of an idle node, which cover its limits once; their median CPU time, and a bare loop's."""
+    """The reads in two sweeps of an idle node, which cover its limits once; their CPU time, and a bare loop's."""
     layout = find_layout(node.settings())
     discovery = Discovery(layout, with_units=False)
     discovery.refresh(0)

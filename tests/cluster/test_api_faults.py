@@ -123,7 +123,7 @@ def test_frozen(world, control_plane):
 @pytest.mark.slow
 def test_refused_then_let_in_with_a_rotated_token(world, control_plane):
     class Busy(world.proxy.RequestHandlerClass):
-        def do_GET(self):
+        def do_GET(self):  # noqa: N802
             self.send_response(429)
             self.send_header("Retry-After", "1")
             self.end_headers()
@@ -165,7 +165,7 @@ def test_a_silent_watch_is_given_up_and_a_410_status_brings_a_new_list(control_p
         watch = Watch(Api(str(proxy.kubeconfig)), "/api/v1/configmaps", {}, bytes, ears, silence_s=0.5)
 
         class Gone(proxy.RequestHandlerClass):
-            def do_GET(self):
+            def do_GET(self):  # noqa: N802
                 self.send_error(410) if "watch=true" in self.path else self.forward()
 
         watch.start()

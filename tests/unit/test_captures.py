@@ -55,6 +55,11 @@ def test_the_mismatch_is_named(check, pods):
     assert (document["node"]["kubelet_driver"], document["node"]["runtime_driver"]) == ("systemd", "cgroupfs")
 
 
+def test_another_nodes_pods_are_no_all_clear(check, capture):
+    status, document = check("healthy-systemd-crun", "--pods", capture("healthy-cgroup-v1") / "pods.json", pods=False)
+    assert (status, document["containers"], alarms(document)) == (2, [], set())
+
+
 def test_the_finding_has_the_published_fields(check):
     finding = check("resize-faults")[1]["findings"][0]
     assert {name: finding[name] for name in ("reason", "resource", "cause", "severity", "muted")} == {

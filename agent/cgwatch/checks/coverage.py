@@ -7,6 +7,7 @@ from cgwatch.model.finding import Reason, Undecided
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView
 
+COVERAGE = "coverage"
 _REASONS: tuple[Reason, ...] = ("CPUThrottled", "MemoryNearLimit", "LimitDrift", "ResizeNotLanded")
 
 
@@ -24,4 +25,4 @@ def unmatched(node: NodeView) -> Iterator[Outcome]:
         )
 
 
-CHECKS: tuple[Check, ...] = (NodeCheck("coverage", _REASONS, unmatched, every_s=10),)
+CHECKS: tuple[Check, ...] = (NodeCheck(COVERAGE, _REASONS, unmatched, every_s=10),)

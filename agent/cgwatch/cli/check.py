@@ -5,6 +5,7 @@ from typing import get_args
 
 from cgwatch.checks.base import Check
 from cgwatch.checks.catalog import CHECKS, NODE_CHECKS, WORKLOAD_CHECKS
+from cgwatch.checks.coverage import COVERAGE
 from cgwatch.checks.node import GATE_CHECKS
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_output, duration
@@ -80,7 +81,8 @@ def narrowed(document: Document, args: argparse.Namespace) -> Document:
 def exit_status(document: Document, args: argparse.Namespace) -> int:
     if document.failing(args.fail_on):
         return EXIT_FINDING
-    is_blind = document.node.pod_data == "stale" and args.scope != "node"
+    matched_none = not document.containers and any(each.check == COVERAGE for each in document.skipped)
+    is_blind = (document.node.pod_data == "stale" or matched_none) and args.scope != "node"
     unsure = is_blind or any(each.failed for each in document.skipped) or _in_doubt(document, args)
     return EXIT_UNKNOWN if unsure else EXIT_CLEAR
 
