@@ -31,7 +31,7 @@ lint: $(VENV)/.installed-dev ## style, types, layers and C warnings
 	$(BIN)/lint-imports
 	for source in native/*.c; do $(CC) -O2 -Wall -Wextra -Werror -c $$source -o /dev/null || exit; done
 
-BENCH ?= $(basename $(notdir $(shell grep -l __main__ tests/bench/*.py)))
+BENCH ?= $(basename $(notdir $(shell grep -l __main__ tests/bench/*.py))) zoo
 bench: $(VENV)/.installed-dev ## the benchmarks, as root; BENCH=name picks one
 	for name in $(BENCH); do $(BIN)/python -m tests.bench.$$name || exit; done
 

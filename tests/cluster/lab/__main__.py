@@ -1,6 +1,6 @@
 """The lab by hand: python -m tests.cluster.lab COMMAND
 
-build                   make the guest's disk and the agent's image; tests do so when needed
+build                   make the guest's disk, and the agent's image afresh
 up | down               start the lab and leave it up, or stop it
 run COMMAND...          a command of this machine, with kubectl, helm and KUBECONFIG at hand
 ssh SCRIPT...           a script on the node
@@ -26,7 +26,7 @@ def main(arguments):
     match arguments:
         case ["build"]:
             disk.build()
-            image.build()
+            image.build(afresh=True)
         case ["up"]:
             lab.up()
         case ["down"]:

@@ -11,6 +11,8 @@ from .host import REPO, wait_for
 from .kube import unique
 
 AGENT_PODS = "--selector=app.kubernetes.io/component=agent"
+# Emulated, the agent needs ten times the CPU, and beside busy pods it gets only what it requests.
+EMULATED_RESOURCES = {"requests": {"cpu": "150m"}}
 # For `inspection.hostPaths`: where kubeadm, and so the lab and kind, keep the configuration.
 CONFIGURATION_PATHS = [
     {"path": "/var/lib/kubelet/config.yaml", "type": "File"},
@@ -27,7 +29,7 @@ class Agent:
 
     def upgrade(self, values=None):
         """Install, or change the values, and wait until the agent is ready."""
-        values = {"image": image.load(self.cluster.node)} | (values or {})
+        values = {"image": image.load(self.cluster.node), "resources": EMULATED_RESOURCES} | (values or {})
         self.installed = True
         self._helm("upgrade", "--install", self.release, CHART, "--values=-", stdin=json.dumps(values))
         self.wait_ready()
@@ -78,13 +80,23 @@ class Agent:
         return f"{pod['status']['podIP']}:{_port(pod, 'metrics')}"
 
     def scrape_job(self):
-        """The Prometheus job that the manual gives, pointed at this release."""
+        """The manual's Prometheus job. Debian's build cannot discover pods, so this lists what it would find."""
         manual = (REPO / "docs/install.md").read_text()
         job = yaml.safe_load(re.search(r"job_name:[^`]*", manual)[0])
-        job["kubernetes_sd_configs"][0] |= {
-            "kubeconfig_file": str(self.cluster.kubeconfig),
-            "namespaces": {"names": [self.namespace.name]},
-        }
+        del job["kubernetes_sd_configs"]
+        job["static_configs"] = [
+            {
+                "targets": [f"{pod['status']['podIP']}:{port['containerPort']}"],
+                "labels": {
+                    "__meta_kubernetes_pod_node_name": pod["spec"]["nodeName"],
+                    "__meta_kubernetes_pod_container_name": container["name"],
+                    "__meta_kubernetes_pod_container_port_name": port["name"],
+                },
+            }
+            for pod in self.namespace.ready_pods()
+            for container in pod["spec"]["containers"]
+            for port in container.get("ports", [])
+        ]
         return job
 
     def metrics(self):

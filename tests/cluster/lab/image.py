@@ -46,14 +46,14 @@ def _key():
     return digest(REPO / "Dockerfile", *tree.project()["dependencies"])
 
 
-def build():
+def build(*, afresh=False):
     require("buildah")
     with stale("base-image", BASE) as needed:
         if needed:
             shutil.rmtree(CACHE / "buildah", ignore_errors=True)
             _make_base()
     with stale("image", _key()) as needed:
-        if needed:
+        if needed or afresh:
             BUILT_FROM.write_text(tree.source_digest())
             buildah("build", "--isolation=chroot", "--pull-never", f"--tag={REPOSITORY}", REPO)
             ARCHIVE.unlink(missing_ok=True)

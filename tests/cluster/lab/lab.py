@@ -169,7 +169,8 @@ def _start_guest():
         # Emulation needs nothing of this machine. A CPU without AVX is the quickest to emulate.
         *("-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4G", "-nographic"),
         *("-kernel", kernel, "-initrd", initrd),
-        *("-append", "root=/dev/vda rw quiet console=ttyS0 mitigations=off delayacct"),
+        # QEMU translates code once for each address, so random addresses would cost every new process dearly.
+        *("-append", "root=/dev/vda rw quiet console=ttyS0 mitigations=off delayacct norandmaps"),
         *("-drive", f"file={overlay},if=virtio,cache=unsafe", "-device", "virtio-rng-pci"),
         *("-nic", "tap,ifname=guest,script=no,downscript=no,model=virtio-net-pci"),
     ]

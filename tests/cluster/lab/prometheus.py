@@ -1,4 +1,4 @@
-"""A real Prometheus that scrapes every two seconds."""
+"""A real Prometheus that scrapes every few seconds."""
 
 import json
 from urllib.parse import urlencode
@@ -20,7 +20,7 @@ class Prometheus(Daemon):
         static = {"targets": list(targets), "labels": labels or {}}
         agents = {"job_name": "cgwatch", "honor_labels": True, "static_configs": [static]}
         config = {
-            "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
+            "global": {"scrape_interval": "3s", "evaluation_interval": "2s"},
             "scrape_configs": [agents, *jobs] if targets else list(jobs),
             "rule_files": [str(path) for path in rule_files],
         }
@@ -34,7 +34,12 @@ class Prometheus(Daemon):
         super().__init__(command, directory / "prometheus.log", netns)
 
     def wait_ready(self):
-        wait_for(lambda: http_get(f"http://{self.address}/-/ready", self.netns), "Prometheus")
+        def ready():
+            if self.process.poll() is not None:
+                raise RuntimeError(f"Prometheus exited: {self.log()}")
+            return http_get(f"http://{self.address}/-/ready", self.netns)
+
+        wait_for(ready, "Prometheus")
 
     def query(self, expression):
         """The result of an instant query, as Prometheus gives it."""
@@ -47,5 +52,5 @@ class Prometheus(Daemon):
         assert len(series) <= 1, series
         return float(series[0]["value"][1]) if series else None
 
-    def wait_for(self, expression, timeout=300):
+    def wait_for(self, expression, timeout=180):
         return wait_for(lambda: self.query(expression), expression, timeout)

@@ -1,0 +1,76 @@
+"""A new user's first hour, by the manual: from `helm install` to `helm uninstall`."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from .lab import pods
+from .lab.chart import ALERTS
+from .lab.host import wait_for
+
+# Wants about a third of a core, in whatever time the machine gives it.
+SERVER = pods.python("""
+import time
+while True:
+    until = time.process_time() + 0.2
+    while time.process_time() < until: pass
+    time.sleep(0.6)
+""")
+# So that the walk takes minutes, and not half an hour.
+IMPATIENT = {"config": {"cpu": {"startup": "0s", "window": "10s"}}}
+
+
+@pytest.mark.slow
+def test_a_stalled_deployment_is_found_explained_mended_and_handed_over(
+    cluster, agent, namespace, prometheus, tmp_path
+):
+    release = agent(IMPATIENT)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{cluster.environment()['PATH']}"
+    environment = {"PATH": path, "CGWATCH_AGENT_NAMESPACE": release.namespace.name, "COLUMNS": "200"}
+
+    def shell(command, status=0):
+        result = cluster.run("sh", "-ec", command, env=environment, cwd=tmp_path, check=False)
+        print(f"$ {command}\n{result.stdout}{result.stderr}")
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout
+
+    rules = tmp_path / "alerts.yaml"
+    rules.write_text(re.sub(r"for: \d+m", "for: 2s", ALERTS.read_text()))
+    monitor = prometheus(netns=cluster.netns, jobs=[release.scrape_job()], rule_files=[rules])
+    firing = (
+        f'ALERTS{{alertname="CgwatchCPUStalled", alertstate="firing", namespace="{namespace}", reason="CPUThrottled"}}'
+    )
+
+    namespace.apply(
+        pods.deployment("web", pods.container(command=SERVER, requests={"cpu": "100m"}, limits={"cpu": "150m"}))
+    )
+    pod = monitor.wait_for(firing, timeout=600)[0]["metric"]["pod"]
+
+    found = shell("kubectl cgwatch check -A", status=1)
+    assert pod in found
+    assert "CPUThrottled" in found
+
+    shell(f"kubectl cgwatch record -n {namespace} --duration 10s web.cgw deployment/web")
+
+    explained = shell(f"kubectl cgwatch explain -n {namespace} deployment/web", status=1)
+    commands = re.findall(r"^\W*(kubectl .*)$", explained, re.MULTILINE)
+    shell(next(command for command in commands if "--subresource=resize" in command))
+    shell(f"kubectl cgwatch verify -n {namespace} {pod} --wait")
+    monitor.wait_for(f'cgwatch_container_cpu_limit_cores{{pod="{pod}"}} > 0.15')
+    wait_for(lambda: not monitor.query(firing), "the alert to resolve")
+
+    # The lasting change must give the template what the running pod now has.
+    limits = namespace.get("pod", pod)["spec"]["containers"][0]["resources"]["limits"]
+    shell(next(command for command in commands if "set resources" in command))
+    assert (
+        namespace.get("deployment", "web")["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] == limits
+    )
+
+    release.uninstall()
+    replayed = json.loads(shell("cgwatch check --from web.cgw --cpu-startup 0s -o json", status=1))
+    assert (pod, "CPUThrottled") in {(finding["pod"], finding["reason"]) for finding in replayed["findings"]}
+    wait_for(lambda: not release.leftovers(), "the release to be gone")
