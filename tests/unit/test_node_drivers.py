@@ -71,6 +71,7 @@ def test_a_pod_that_picks_a_wrong_handler_cannot_have_the_node_tainted():
 def test_a_proof_outlives_its_containers_until_the_runtime_restarts():
     node = ScriptedNode()
     node.start("agent")
+    node.daemons(started_newest_container=True)
     stray = node.start("web", "stray")
     node.run()
     node.stop(stray)
@@ -79,6 +80,31 @@ def test_a_proof_outlives_its_containers_until_the_runtime_restarts():
     node.daemons(pid=12, setting=configured("cgroupfs"))
     assert node.run(60) == PROVEN
     node.daemons(pid=13, setting=None)
+    assert node.run(60) == []
+
+
+@pytest.mark.parametrize("seen_before_the_restart", [True, False])
+def test_a_mended_runtime_is_not_blamed_for_containers_that_outlived_its_restart(seen_before_the_restart):
+    node = ScriptedNode()
+    node.start("agent")
+    stray = node.start("web", "stray")
+    if seen_before_the_restart:
+        node.daemons(started_newest_container=True)
+        node.run()
+    node.daemons(pid=12, started_newest_container=False)
+    assert node.run() == PROVEN
+    node.stop(stray)
+    assert node.run(60) == []
+
+
+def test_a_proof_ends_when_it_is_the_kubelet_that_was_changed():
+    node = ScriptedNode()
+    node.daemons(started_newest_container=True, setting=configured("cgroupfs"))
+    stray = node.start("web", "stray")
+    assert node.run() == PROVEN
+    node.stop(stray)
+    node.daemons({"pid": 20})
+    node.pod_cgroup("web", top=node.kubepods("cgroupfs"))
     assert node.run(60) == []
 
 

@@ -23,7 +23,7 @@ def drivers(node: NodeView) -> tuple[Driver | None, Driver | None]:
     tree = find_tree(node)
     placement = find_placement(node, tree)
     kubelet = kubelet_driver(node, tree)
-    if (placement.misplaced and not placement.mended) or standing_proof(node, placement):
+    if (placement.misplaced and not placement.mended) or standing_proof(node, placement, kubelet):
         return kubelet, "cgroupfs"
     runtime = (node.survey or Survey()).runtime
     configured = runtime.setting.driver if runtime and runtime.setting else None
@@ -58,18 +58,49 @@ def find_placement(node: NodeView, tree: Tree) -> Placement:
     return Placement(proper, misplaced, others, mended)
 
 
-def standing_proof(node: NodeView, placement: Placement) -> Finding | None:
-    """The kubelet kills misplaced pods and a taint keeps new ones away, so a proof must outlive its containers."""
-    proof = node.open.get(("CgroupDriverMismatch", None, NODE))
-    runtime = (node.survey or Survey()).runtime
-    if proof is None or proof.cause != "misplaced" or runtime is None:
+def standing_proof(node: NodeView, placement: Placement, kubelet: Driver | None) -> Finding | None:
+    """The kubelet kills misplaced pods and a taint keeps new ones away, so a proof must outlive its containers.
+
+    It must not outlive the daemons that misplaced them: under the taint, nothing else might ever end it.
+    """
+    proof, survey = _open_proof(node), node.survey or Survey()
+    if proof is None or survey.runtime is None or kubelet != "systemd":
         return None
+    if _started_after(node, placement.proper, _newest_id(proof)):
+        return None
+    same_daemons = survey.runtime.pid is not None and proof.evidence["daemon_pids"] == _daemon_pids(survey)
+    setting = survey.runtime.setting
+    return proof if same_daemons or (setting and setting.driver == "cgroupfs") else None
+
+
+def provenance(node: NodeView, placement: Placement) -> dict[str, object]:
+    """Evidence of the newest misplaced container, and of the kubelet and runtime that made it, if they are known.
+
+    Containers outlive a restart of the runtime, so the one that runs now may have been mended since.
+    """
+    survey, newest_id = node.survey or Survey(), max(track.cgroup.id for track in placement.misplaced)
+    is_newest = not _started_after(node, placement.proper, newest_id)
+    by_these = is_newest and survey.runtime is not None and survey.runtime.started_newest_container
+    pids: object = _daemon_pids(survey) if by_these else None
+    proof = _open_proof(node)
+    if proof and _newest_id(proof) >= newest_id:
+        newest_id, pids = _newest_id(proof), proof.evidence["daemon_pids"] or pids
+    return {"newest_cgroup_id": newest_id, "daemon_pids": pids}
+
+
+def _open_proof(node: NodeView) -> Finding | None:
+    finding = node.open.get(("CgroupDriverMismatch", None, NODE))
+    return finding if finding and finding.cause == "misplaced" else None
+
+
+def _newest_id(proof: Finding) -> int:
     newest_id = proof.evidence["newest_cgroup_id"]
     assert isinstance(newest_id, int)
-    if _started_after(node, placement.proper, newest_id):
-        return None
-    same_process = runtime.pid is not None and runtime.pid == proof.evidence["runtime_pid"]
-    return proof if same_process or (runtime.setting and runtime.setting.driver == "cgroupfs") else None
+    return newest_id
+
+
+def _daemon_pids(survey: Survey) -> list[int | None]:
+    return [daemon.pid if daemon else None for daemon in (survey.kubelet, survey.runtime)]
 
 
 def _started_after(node: NodeView, tracks: list[Track], cgroup_id: int) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cgwatch.checks.base import NodeCheck, Outcome
 from cgwatch.checks.node.driver_fix import RUNTIME_TITLES, kubelet_fix, runtime_fix
-from cgwatch.checks.node.drivers import Placement, find_placement, kubelet_driver, standing_proof
+from cgwatch.checks.node.drivers import Placement, find_placement, kubelet_driver, provenance, standing_proof
 from cgwatch.checks.node.tree import Tree, examples, find_tree, is_empty, is_populated, lasting, pod_of
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import Finding, Fix, Severity, Undecided
@@ -40,7 +40,12 @@ def run(node: NodeView) -> Iterator[Outcome]:
     runtime = node.survey.runtime or ContainerRuntime(_runtime_by_paths(tree))
     kubelet = node.survey.kubelet or Kubelet()
     scene = _Scene(node, tree, find_placement(node, tree), kubelet, runtime, kubelet_driver(node, tree))
-    finding = _misplaced(scene) or standing_proof(node, scene.placement) or _nothing_starts(scene) or _partly(scene)
+    finding = (
+        _misplaced(scene)
+        or standing_proof(node, scene.placement, scene.driver)
+        or _nothing_starts(scene)
+        or _partly(scene)
+    )
     if finding := finding or _runtime_configuration(scene) or _kubelet_configuration(scene) or _unused_handler(scene):
         yield lasting(node, finding)
     elif any(not is_empty(node, stray) and not is_populated(node, stray) for stray in tree.strays):
@@ -63,8 +68,7 @@ def _misplaced(scene: _Scene) -> Finding | None:
     )
     message = f"The kubelet's driver is systemd, {scene.title}'s cgroupfs: {_whose(tracks)} run {effect}."
     fix = runtime_fix(scene.runtime, scene.misconfigured, "systemd", recreate=True)
-    newest_id = max(track.cgroup.id for track in tracks)
-    facts = {"runtime_pid": scene.runtime.pid, "newest_cgroup_id": newest_id}
+    facts = provenance(scene.node, scene.placement)
     return _finding(scene, "critical", "misplaced", message, fix, "cgroupfs", scene.misconfigured, tracks, facts)
 
 
@@ -184,7 +188,7 @@ def _finding(
     runtime_driver: Driver,
     setting: DriverSetting | None,
     tracks: list[Track] | None = None,
-    facts: dict[str, int | None] | None = None,
+    facts: dict[str, object] | None = None,
 ) -> Finding:
     evidence: dict[str, object] = {"kubelet_driver": scene.driver, "runtime_driver": runtime_driver}
     if setting:

@@ -28,6 +28,7 @@ class Surveyor:
         self._kubelet_config: Cached[KubeletConfig | None] = Cached(layout)
         self._runtime_config: Cached[RuntimeConfig] = Cached(layout)
         self._runtime_version: tuple[Daemon | None, str | None] = (None, None)
+        self._newest_start: tuple[int, float] | None = None  # by cgroup id
         self._tree = TreeReader(layout)
         self._dying = DyingCounter(layout)
         self._network = NetworkReader(layout)
@@ -78,9 +79,17 @@ class Surveyor:
         # A copy's files have the times and inodes of the copying.
         if self._layout.live and uptime_s is not None:
             edited = config.modified_wall_s > time.time() - uptime_s + daemon.started_s + 1
-            pid = self._tree.first_pid(max(containers, key=lambda each: each.id)) if containers and setting else None
-            started_newest = pid is not None and (self._daemons.started_s(pid) or 0.0) > daemon.started_s
+            started_s = self._started_s(max(containers, key=lambda each: each.id)) if containers else None
+            started_newest = started_s is not None and started_s > daemon.started_s
         return ContainerRuntime(choice.name, daemon.pid, version, setting, others, edited, started_newest)
+
+    def _started_s(self, container: Cgroup) -> float | None:
+        """When its oldest process started."""
+        if self._newest_start is None or self._newest_start[0] != container.id:
+            starts = (self._daemons.started_s(pid) for pid in self._tree.some_pids(container))
+            oldest_s = min((each for each in starts if each is not None), default=None)
+            self._newest_start = None if oldest_s is None else (container.id, oldest_s)
+        return self._newest_start[1] if self._newest_start else None
 
     def _sees_cgroup_of(self, kubelet: Daemon) -> bool:
         """Its path is relative to our cgroup namespace: it leads to the kubelet only if both are the node's."""

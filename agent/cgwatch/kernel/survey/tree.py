@@ -12,6 +12,7 @@ from cgwatch.model.survey import CONTROLLERS
 
 _DEPTHS = {"kubepods": 0, "qos": 1, "pod": 2, "container": 3}
 _SURVEYS_PER_ROUND = 29  # a prime, since inodes come in even strides
+_MAX_PIDS = 256
 _MAX_BELOW = 64  # a container may make any number of cgroups
 
 
@@ -115,11 +116,11 @@ class TreeReader:
                 states[parent_id] = state
         return states
 
-    def first_pid(self, cgroup: Cgroup) -> str | None:
-        for directory in islice(_walk(self._top + cgroup.path), _MAX_BELOW):
-            if pids := (read_text(f"{directory}/cgroup.procs", 32) or "").split():
-                return pids[0]
-        return None
+    def some_pids(self, cgroup: Cgroup) -> list[str]:
+        directories = islice(_walk(self._top + cgroup.path), _MAX_BELOW)
+        # The last line of a file that was not read to its end is cut.
+        pids = (pid for each in directories for pid in (read_text(f"{each}/cgroup.procs") or "").split("\n")[:-1])
+        return list(islice(pids, _MAX_PIDS))
 
     def _is_populated(self, directory: str) -> bool | None:
         if self._v2:
