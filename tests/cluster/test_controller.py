@@ -78,9 +78,16 @@ def test_from_dry_run_through_pause_to_a_taint_and_back(stage):
     eventually(lambda: stage.events("NodeReleased") and not stage.reserved())
     assert stage.api.get(f"{NODES}/a", dict)["spec"] == before["spec"]
 
-    controller.daemon.process.terminate()
-    assert controller.daemon.process.wait(60) == 0
-    assert not stage.api.get(f"{LEASES}/cgwatch-controller", dict)["spec"].get("holderIdentity")
+
+def test_one_of_two_replicas_leads_and_the_other_takes_over(stage):
+    leader = stage.controller({"lease-duration": "10m"})
+    leader.wait("leader", 1)
+    standby = stage.controller()
+    eventually(lambda: stage.kube.http_get(f"{standby.url}/readyz"))
+    assert (standby.metric("leader"), standby.metric("tainted_nodes")) == (0, None)
+    leader.daemon.process.terminate()
+    assert leader.daemon.process.wait(60) == 0
+    standby.wait("leader", 1)
 
 
 def test_a_refused_edit_or_a_damaged_ledger_holds_taints_and_lifts_them_still(stage):

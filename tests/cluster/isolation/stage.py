@@ -23,7 +23,7 @@ _POLICY = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 
 
 def eventually(probe, what="a condition", timeout=300):
-    return wait_for(probe, what, timeout, interval=0.1)
+    return wait_for(probe, what, timeout, interval=0.25)
 
 
 def grant(kube, namespace, policy=False):
