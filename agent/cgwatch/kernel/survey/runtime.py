@@ -142,7 +142,7 @@ def read_version(layout: Layout, daemon: Daemon) -> str | None:
         answer = subprocess.run([binary, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
     except (OSError, subprocess.SubprocessError):
         return None
-    version = re.search(rb"\sv?(\d+\.\d+\.\d+[\w.+~-]*)", answer.stdout)
+    version = re.search(rb"\sv?(\d+\.\d+\.\d+[\w.+-]*)", answer.stdout)  # as the kubelet, without a `~ds1`
     return version[1].decode() if version else None
 
 
