@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _PAGE_SIZE = 100
 _WATCH_S = (300, 600)  # the server ends each watch after a random time in this range, so agents do not move in step
-_SILENCE_S = 90.0  # bookmarks come about once a minute
+_SILENCE_S = 90.0  # a quiet collection may get no bookmarks either; connecting again is cheap
 _BACKOFF_S = (0.5, 30.0)
 _HEALTHY_WATCH_S = 5.0
 
