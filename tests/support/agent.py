@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -56,8 +57,10 @@ class AgentProcess:
     def __exit__(self, error_type, *_):
         was_up = self.process.poll() is None
         self.process.terminate()
+        start_s = time.monotonic()
         try:
             status = self.process.wait(30)
+            self.exit_s = time.monotonic() - start_s
             if error_type:
                 print(Path(self._log.name).read_text()[-5000:])
             else:
