@@ -110,6 +110,8 @@ def resize_at_random(cluster, seed, manifests, at_least, inspect=lambda watch: N
     finally:
         namespace.delete()
         cluster.kubectl("delete", "runtimeclass", *classes.values())
+        if len(runtimes) > 1:  # containerd is about to lose their handlers
+            wait_for(lambda: not namespace.get("pods"), "the pods to go", interval=3)
 
 
 def runtime_binaries(watch):
