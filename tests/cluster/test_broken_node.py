@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.reconfigures, pytest.mark.slow]
 
 KIND = "CgroupDriverMismatch"
 TIMEOUT_S = 600
+ON_A_NODE = "involvedObject.kind=Node,source!=kubelet"
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,7 @@ def controller(cluster):
     namespace = cluster.create_namespace(unique("cgwatch"))
     rights = grant(cluster, namespace.name)
     kubeconfig = cluster.token_kubeconfig(namespace.name, f"{namespace.name}-controller")
+    cluster.kubectl("delete", "events", "--namespace=default", f"--field-selector={ON_A_NODE}")  # of earlier tests
     started = []
 
     def start(settings):
@@ -119,7 +121,8 @@ def test_where_no_pod_starts_the_host_names_it_and_the_controller_misses_the_age
         assert (node["kubelet_driver"], node["runtime_driver"]) == ("cgroupfs", "systemd")
         assert "cgroupDriver to systemd in /var/lib/kubelet/config.yaml" in finding["fix"]["text"]
         wait_for(lambda: taints(cluster) == {"cgwatch/daemonset-missing"}, "the taint", TIMEOUT_S)
-        assert release.release in node_events(cluster)["RequiredDaemonSetMissing"]["message"]
+        event = wait_for(lambda: node_events(cluster).get("RequiredDaemonSetMissing"), "the Event", TIMEOUT_S)
+        assert release.release in event["message"]
         assert "unmonitored" in cluster.run(sys.executable, "-m", "cgwatch", "nodes", check=False).stdout
 
     wait_for(lambda: not taints(cluster), "the agent to return, and the taint to be lifted", TIMEOUT_S)
