@@ -19,7 +19,7 @@ test-cluster: $(VENV)/.installed-dev ## tests on real Kubernetes; see docs/testi
 	$(BIN)/pytest tests/cluster -m 'not slow' $(PYTEST_FLAGS)
 
 test-outside: $(VENV)/.installed-dev ## the installed package, and the report in a browser
-	$(BIN)/pytest tests/install tests/browser $(PYTEST_FLAGS)
+	$(BIN)/pytest tests/install tests/browser -m 'not slow' $(PYTEST_FLAGS)
 
 test-full: $(VENV)/.installed-dev ## every test, the long ones too
 	$(BIN)/pytest tests $(PYTEST_FLAGS)

@@ -1,0 +1,78 @@
+"""The package as users get it: from a wheel, an sdist or git, and used away from the checkout."""
+
+import os
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from tests.cluster.lab.host import REPO, run
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A git repository of the working tree, without what git ignores."""
+    directory = tmp_path_factory.mktemp("repository")
+    for name in run("git", "-C", REPO, "ls-files", "--cached", "--others", "--exclude-standard").stdout.splitlines():
+        if (REPO / name).is_file():
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPO / name, directory / name)
+    git = ("git", "-C", directory, "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for step in (("init",), ("add", "--all"), ("commit", "--no-gpg-sign", "--message=All")):
+        run(*git, *step)
+    return directory
+
+
+@pytest.fixture(scope="module")
+def sources(repository, tmp_path_factory):
+    built = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", f"--outdir={built}", repository)
+    ((wheel,), (sdist,)) = built.glob("*.whl"), built.glob("*.tar.gz")
+    return {"wheel": wheel, "sdist": sdist, "git": f"git+file://{repository}"}
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory):
+    """Installs into one environment, so that the dependencies are fetched once. Returns a way to run there."""
+    venv = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", venv)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def use(program, *arguments, **options):
+        return run(venv / "bin" / program, *arguments, cwd=venv, env=environment, **options)
+
+    def install(source, **variables):
+        use("pip", "uninstall", "--yes", "cgwatch")
+        run(venv / "bin/pip", "install", "--no-cache-dir", source, env=environment | variables)
+        return use
+
+    return install
+
+
+def test_the_wheel_is_abi3_and_whole(sources, repository):
+    assert "-cp311-abi3-linux_" in sources["wheel"].name
+    names = set(zipfile.ZipFile(sources["wheel"]).namelist())
+    package = repository / "agent"
+    tracked = run("git", "-C", package, "ls-files").stdout.splitlines()
+    assert {*tracked, "cgwatch/_native.abi3.so"} == {name for name in names if name.startswith("cgwatch/")}
+    assert any(name.endswith("licenses/LICENSE") for name in names)
+
+
+@pytest.mark.parametrize(
+    "source", ["wheel", *(pytest.param(name, marks=pytest.mark.slow) for name in ("sdist", "git"))]
+)
+def test_the_demo_runs(sources, install, source):
+    use = install(sources[source])
+    use("python", "-c", "import cgwatch._native")
+    assert "CPUThrottled" in use("cgwatch", "demo").stdout
+
+
+def test_a_laptop_needs_no_compiler(sources, install):
+    use = install(sources["sdist"], CGWATCH_NO_NATIVE="1", CC="false")
+    assert use("python", "-c", "import cgwatch._native", check=False).returncode == 1
+    assert "explain" in use("kubectl-cgwatch", "--help").stdout
+    (recording,) = (REPO / "agent/cgwatch").rglob("*.cgw")
+    replay = use("cgwatch", "check", "--from", recording, check=False)
+    assert replay.returncode == 1, replay.stderr
+    assert "CPUThrottled" in replay.stdout
