@@ -22,7 +22,7 @@ VIEWS = {
     "default privilege": ("nobody", ()),
     "root": ("root", ()),
     "no cpu.stat.local": ("nobody", ("throttled_local_us",)),
-    "nor pressure": ("nobody", ("throttled_local_us", *_PRESSURE)),
+    "neither that nor pressure": ("nobody", ("throttled_local_us", *_PRESSURE)),
 }
 
 

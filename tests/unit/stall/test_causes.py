@@ -175,6 +175,26 @@ def test_contention_names_the_neighbours_on_its_cpus_and_advises_a_request(crowd
     assert "--requests=cpu=1" in finding.fix.command
 
 
+def test_a_short_wait_is_told_when_asked_but_is_no_finding(crowded):
+    crowd(crowded, 60, cpu_pressure_full_us=0.15)
+    assert (history(crowded), diagnosis(crowded).label) == ([], "contended")
+
+
+def test_a_short_wait_does_not_hide_the_gil():
+    scenario = node_with(pod("web", container(cpu=(100, 4000))))
+    inspected(scenario, {"cpu_cores": 0.85, "busy_threads": 4})
+    run(scenario, 10, cpu_usage_us=0.85, cpu_pressure_full_us=0.15)
+    assert scenario.reasons() == ["GILBound"]
+
+
+@pytest.mark.parametrize(("run_delay", "stall"), [(0.79, 0.8), (0.6, 0.6)])
+def test_one_thread_that_is_always_runnable_is_stalled_whenever_it_does_not_run(run_delay, stall):
+    scenario = node_with()
+    inspected(scenario, {"cpu_cores": 0.2, "run_delay_cores": run_delay})
+    run(scenario, 10, cpu_usage_us=0.2, nr_periods=10, nr_throttled=10, throttled_us=0.6, throttled_local_us=0.6)
+    assert diagnosis(scenario).stall_share == pytest.approx(stall)
+
+
 def test_contention_blames_the_nodes_own_processes_for_what_no_container_used():
     scenario = node_with(pod("web"), pod("small"))
     for _ in range(10):

@@ -3,7 +3,7 @@
 import math
 
 from cgwatch.checks.cpu import contention, pools
-from cgwatch.checks.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising
+from cgwatch.checks.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising, reaches_warning
 from cgwatch.checks.cpu.throttling import judge_throttling
 from cgwatch.checks.cpu.verdict import Case, Diagnosis, Verdict, format_share
 from cgwatch.model.cpu import CpuWindow
@@ -15,6 +15,8 @@ MINOR_SHARE = 0.01
 _FEWEST_THROTTLED_PERIODS = 2.5
 _HARMLESS_SHARE = 0.05
 _AT_LIMIT_SHARE = 0.9
+
+_Judgement = tuple[Verdict | None, Severity | None, str | None]  # the last is the excuse for a low severity
 
 
 def window_of(container: ContainerView, node: NodeView) -> CpuWindow | None:
@@ -36,8 +38,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
 
     case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
     waiting_share = contention.waiting_share(case)
-    most_share = 1 - window.use_cores if pools.is_serial(case) else 1.0
-    stall_share = min(most_share, window.stall_share + (waiting_share or 0.0) - (window.waiting_share or 0.0))
+    stall_share = _stall_share(case, waiting_share)
     verdict, severity, excuse = _judge(case, waiting_share or 0.0)
     evidence = _evidence(case, stall_share, waiting_share)
     message = _headline(case, verdict, stall_share)
@@ -70,6 +71,19 @@ def is_suspect(case: Case) -> bool:
     return _has_room_beyond_one_core(case) and pools.is_flat_at_one_core(case, PARTS)
 
 
+def _stall_share(case: Case, waiting_share: float | None) -> float:
+    """The counters' figure, corrected by what its threads show."""
+    window = case.window
+    share = min(1.0, window.stall_share + (waiting_share or 0.0) - (window.waiting_share or 0.0))
+    if not pools.is_serial(case):
+        return share
+    not_running_share = 1 - window.use_cores
+    is_saturated = window.throttled_periods * case.period_s >= _AT_LIMIT_SHARE * window.span_s
+    if is_saturated and pools.is_always_runnable(case.container):
+        return not_running_share
+    return min(share, not_running_share)
+
+
 def _why_unknown(container: ContainerView, node: NodeView) -> str:
     if node.still:
         return "A plain copy holds one moment, and a stall is a rate."
@@ -83,8 +97,8 @@ def _has_room_beyond_one_core(case: Case) -> bool:
     return cpu_count > 1 and pools.ONE_CORE[1] < case.limit_cores < math.inf
 
 
-def _judge(case: Case, waiting_share: float) -> tuple[Verdict | None, Severity | None, str | None]:
-    """The worse of throttling and contention; failing both, the GIL."""
+def _judge(case: Case, waiting_share: float) -> _Judgement:
+    """The worse of throttling and contention."""
     window = case.window
     throttled = grade(case, "CPUThrottled", window.throttled_share)
     # One that gets all that its limit allows would get no more for waiting less.
@@ -92,11 +106,23 @@ def _judge(case: Case, waiting_share: float) -> tuple[Verdict | None, Severity |
         window.use_cores >= _AT_LIMIT_SHARE * case.limit_cores
         or window.throttled_periods * case.period_s >= window.span_s / 2  # a limit that it shares
     )
-    if waiting_share >= contention.LEAST_WAITING_SHARE and not is_capped:
+    if is_capped or waiting_share < _least_waiting_share(case):
+        return _judge_limit(case, throttled)
+    if reaches_warning(case, "CPUContended", waiting_share):
         contended = grade(case, "CPUContended", waiting_share)
         if (SEVERITY_RANK[contended[0]], waiting_share) > (SEVERITY_RANK[throttled[0]], window.throttled_share):
             return contention.judge_contention(case, waiting_share), *contended
+    # On a busy node everybody waits a little. That is told to whoever asks, but is no finding and hides none.
+    by_limit = _judge_limit(case, throttled)
+    return by_limit if by_limit[1] else (contention.judge_contention(case, waiting_share), None, None)
 
+
+def _least_waiting_share(case: Case) -> float:
+    return min(contention.LEAST_WAITING_SHARE, case.node.settings.cpu.contended_percent / 100)
+
+
+def _judge_limit(case: Case, throttled: tuple[Severity, str | None]) -> _Judgement:
+    window = case.window
     interpreter = pools.lone_interpreter(case.container)
     if interpreter and window.throttled_share < _HARMLESS_SHARE and pools.is_flat_at_one_core(case, PARTS):
         if _has_room_beyond_one_core(case):

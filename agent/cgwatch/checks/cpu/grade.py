@@ -14,11 +14,9 @@ _PART_FACTOR = 1 / 3  # of the threshold, in each part of the window
 
 def grade(case: Case, reason: CpuReason, share: float) -> tuple[Severity, str | None]:
     """The severity, and why it is no higher where the stall alone would make it so."""
-    warning, critical = _warning_share(case, reason), case.node.settings.cpu.critical_percent / 100
-    present = case.node.open.get((reason, "cpu", case.container.subject))
-    rank = SEVERITY_RANK[present.severity] if present else 0
+    critical, rank = case.node.settings.cpu.critical_percent / 100, _open_rank(case, reason)
     warned = rank >= SEVERITY_RANK["warning"]
-    if share < warning * (_CLOSING_FACTOR if warned else 1):
+    if not reaches_warning(case, reason, share):
         return "info", None
     if excuse := _excuse(case):
         return "info", excuse
@@ -31,6 +29,16 @@ def grade(case: Case, reason: CpuReason, share: float) -> tuple[Severity, str | 
     ):
         return "critical", None
     return "warning", None
+
+
+def reaches_warning(case: Case, reason: CpuReason, share: float) -> bool:
+    warned = _open_rank(case, reason) >= SEVERITY_RANK["warning"]
+    return share >= _warning_share(case, reason) * (_CLOSING_FACTOR if warned else 1)
+
+
+def _open_rank(case: Case, reason: CpuReason) -> int:
+    present = case.node.open.get((reason, "cpu", case.container.subject))
+    return SEVERITY_RANK[present.severity] if present else 0
 
 
 def harm(diagnosis: Diagnosis) -> tuple[bool, int, bool, float]:

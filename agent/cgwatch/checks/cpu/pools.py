@@ -15,6 +15,7 @@ _USUAL_USE_S = 5.0
 _LEAST_OF_USUAL_USE = 0.5
 _THREADS_OVER_WORKERS = 1.5
 _SERIAL_CPUS = 1.4
+_RUNNABLE_SHARE = 0.9
 
 
 def busy_thread_count(container: ContainerView) -> int | None:
@@ -142,6 +143,12 @@ def is_serial(case: Case) -> bool:
     if (case.window.parallelism or 1.0) > _SERIAL_CPUS or case.window.use_cores > 1:
         return False
     return busy_thread_count(case.container) == 1 or lone_interpreter(case.container) is not None
+
+
+def is_always_runnable(container: ContainerView) -> bool:
+    """Whether, when inspected, it was running or waiting to at nearly all times."""
+    processes = container.inspection.processes if container.inspection else ()
+    return sum((each.cpu_cores or 0.0) + (each.run_delay_cores or 0.0) for each in processes) >= _RUNNABLE_SHARE
 
 
 def gil_bound(case: Case, interpreter: Process) -> Verdict:
