@@ -11,6 +11,7 @@ from pathlib import Path
 
 CACHE = Path.home() / ".cache/cgwatch-bench"
 PORT = 19790
+LOG = "cadvisor.log"
 _OFF = (
     "disk,diskIO,network,tcp,udp,advtcp,process,sched,percpu,accelerator,hugetlb,referenced_memory,cpu_topology,resctrl"
 )
@@ -43,7 +44,7 @@ def fetch():
     return binary
 
 
-def start(binary, nowhere):
+def start(binary, directory):
     """Only CPU and memory, each second. Its runtime sockets point at nothing."""
     flags = {
         "listen_ip": "127.0.0.1",
@@ -51,11 +52,12 @@ def start(binary, nowhere):
         "housekeeping_interval": "1s",
         "allow_dynamic_housekeeping": "false",
         "disable_metrics": _OFF,
-        "docker": f"unix://{nowhere}/docker.sock",
-        "containerd": f"{nowhere}/containerd.sock",
+        "docker": f"unix://{directory}/docker.sock",
+        "containerd": f"{directory}/containerd.sock",
     }
     command = [binary, *(f"--{name}={value}" for name, value in flags.items())]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    with (directory / LOG).open("w") as log:
+        return subprocess.Popen(command, stdout=log, stderr=log)
 
 
 def files_opened_per_s(tops, span_s=5.0):

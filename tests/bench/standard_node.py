@@ -148,10 +148,11 @@ def start_cadvisor(binary, node, stack):
     cost = Cost(process.pid, f"http://127.0.0.1:{cadvisor.PORT}")
 
     def sees_all():
+        assert process.poll() is None, (node.root.parent / cadvisor.LOG).read_text()
         with suppress(OSError):
             lines = get(f"{cost.url}/metrics")[1].decode().splitlines()
             ours = [line for line in lines if node.layout.main.name in line]
-            return sum(line.startswith("container_cpu_cfs_periods_total") for line in ours) >= 3 * len(node.pods)
+            return sum(line.startswith("container_cpu_usage_seconds_total") for line in ours) >= 3 * len(node.pods)
 
-    wait_for("cAdvisor to report every cgroup", sees_all, 300, 2)
+    wait_for("cAdvisor to report every cgroup", sees_all, 90, 2)
     return cost

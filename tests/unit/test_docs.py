@@ -1,0 +1,50 @@
+"""The manual agrees with the code."""
+
+import re
+from typing import get_args
+
+import pytest
+
+from cgwatch.cli.main import COMMANDS
+from cgwatch.model.finding import Reason
+from cgwatch.model.frame import PodFeed
+from cgwatch.output.metrics import Health, Metrics
+from tests.support.reference import DOCS, TABLES, refreshed
+from tests.support.scenario import Scenario
+
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def headings(page):
+    return re.findall(r"^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()), re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_tables_made_from_the_code_are_current(name):
+    assert (DOCS / name).read_text() == refreshed(name), "run: python -m tests.support.reference"
+
+
+def test_each_reason_has_its_entry():
+    assert sorted(headings(DOCS / "findings.md")[1:]) == sorted(get_args(Reason))
+
+
+def test_each_command_is_listed():
+    assert [name for name in COMMANDS if not re.search(f"`{name}[ `]", (DOCS / "commands.md").read_text())] == []
+
+
+def test_the_agents_own_metrics_are_those_listed():
+    scenario = Scenario()
+    scenario.frame.pod_feed = PodFeed("live", heard_s=0.0)
+    served = Metrics("findings").render(scenario.tick(), Health(), 0.0)[0].decode()
+    listed = re.findall(r"^\| `(cgwatch_\w*[a-z])` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(re.findall(r"^# TYPE (cgwatch_\w+)", served, re.MULTILINE))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings(target)]
