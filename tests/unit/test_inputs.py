@@ -30,6 +30,7 @@ POD_FORMS = {
     "array": json.dumps(PODS),
     "json in a row": "\n".join(map(json.dumps, PODS)),
     "json with a comment": "# saved on Monday\n" + json.dumps({"items": PODS}, indent=2),
+    "json with // comments": json.dumps({"items": PODS}, indent="\t").replace("[", "[\n  // pods: mine", 1),
     "yaml": yaml.safe_dump({"items": PODS}),
     "documents": yaml.safe_dump_all([PODS[0], None, {"kind": "Service"}, PODS[1], PODS[1]]),
 }
@@ -130,6 +131,7 @@ def test_bad_configuration(refused, saved, text, message):
         (POD_FORMS["list"][:900], "the file is cut off"),
         (POD_FORMS["list"][:907], "the file is cut off"),
         (POD_FORMS["yaml"][:200], "pod 1: Object missing required field"),
+        (json.dumps([PODS[0], PODS[1] | {"kind": "pod"}]), "has the kind 'pod', which should be 'Pod'"),
         ("", "is empty"),
         ("NAME READY STATUS\nweb 1/1 Running\n", "is not a list of pods"),
         ('{"kind": "Node"}', "holds a Node but no Pod"),

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -68,6 +69,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def guarded(command: Callable[[Sequence[str]], int], argv: Sequence[str]) -> int:
     """Run a command so that every failure is one line and status 2: Python's own status 1 would read as a finding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell is no failure
     try:
         status = command(argv)
         sys.stdout.flush()

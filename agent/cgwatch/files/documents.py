@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -13,6 +14,7 @@ from cgwatch.model.errors import UserError
 MAX_FILE_BYTES = 64 << 20
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000
+_COMMENT_LINE = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
 
 
 class Mapping(dict[Any, Any]):
@@ -66,10 +68,11 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 def read_documents(path: str) -> list[Any]:
     """Every document in the file, or in standard input for `-`. Empty documents are left out."""
     text = _read_text(path)
+    bare = _COMMENT_LINE.sub("", text)  # safe for JSON, whose strings hold no line break
     try:
-        documents = _parse_json(text) if text.lstrip()[:1] in ("{", "[") else _parse_yaml(text)
+        documents = _parse_json(bare) if bare.lstrip()[:1] in ("{", "[") else _parse_yaml(text)
     except json.JSONDecodeError as error:
-        is_cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        is_cut = error.pos >= len(bare.rstrip()) or error.msg.startswith("Unterminated")
         problem = "the JSON ends too early: the file is cut off" if is_cut else f"bad JSON: {error.msg}"
         raise UserError(f"{path}:{error.lineno}: {problem}") from error
     except yaml.MarkedYAMLError as error:

@@ -13,6 +13,10 @@ def read_pod_documents(path: str) -> list[dict[str, object]]:
         raise UserError(f"{path}: is empty; it should hold what `kubectl get pods -o json` prints")
     objects = [each for document in documents for each in _objects(document, path)]
     pods = [each for each in objects if each.get("kind", "Pod") == "Pod"]  # a PodList's items have no kind
+    for each in objects:
+        spec = each.get("spec")
+        if each.get("kind", "Pod") != "Pod" and isinstance(spec, dict) and {"containers", "nodeName"} <= spec.keys():
+            raise UserError(f"{path}: a pod in it has the kind {each['kind']!r}, which should be 'Pod'")
     if objects and not pods:
         raise UserError(f"{path}: holds a {objects[0]['kind']} but no Pod; give it `kubectl get pods -o json`")
     return pods
