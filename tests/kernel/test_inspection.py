@@ -216,6 +216,19 @@ def test_a_jvms_heap_is_read_whatever_its_collector(box, idle_class, collector):
     assert full.version == version_of(program("java"), "-version")
 
 
+@pytest.mark.parametrize(("collector", "heap_mib"), [("Serial", 96), ("G1", 96), ("G1", 3072)])
+def test_a_jvms_heap_is_read_without_its_counters(box, idle_class, collector, heap_mib):
+    flags = (f"-XX:+Use{collector}GC", f"-Xmx{heap_mib}m", "-XX:-UsePerfData")
+    box.start(program("java"), *flags, *idle_class, says_ready=True)
+    assert box.both_ways()[1].heap_cap_bytes == heap_mib * MIB
+
+
+def test_the_space_for_classes_is_not_taken_for_heap(box, idle_class):
+    flags = ("-XX:+UseSerialGC", "-Xms3g", "-Xmx3g", "-Xshare:off", "-XX:-UsePerfData")
+    box.start(program("java"), *flags, *idle_class, says_ready=True)
+    assert box.both_ways()[1].heap_cap_bytes in (None, 3072 * MIB)
+
+
 @pytest.mark.parametrize(("limit_mib", "percent"), [(128, None), (400, None), (2048, None), (200, 75), (1024, 75)])
 def test_the_heap_that_a_jvm_would_choose_is_foreseen(limit_mib, percent):
     sizing = {"-XX:MaxRAMPercentage": f"{percent}.0"} if percent else {}

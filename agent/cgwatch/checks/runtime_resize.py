@@ -79,12 +79,11 @@ def check_runtimes(view: PodView, node: NodeView) -> Iterator[Outcome]:
             yield Inspect(container.track.cgroup.id)
         if inspection is None:
             yield Undecided(_REASONS, "the processes of a changed pod have not been inspected yet")
-        elif (
-            attempt is None
-            and not inspection.privileged
-            and any(each.runtime == "jvm" for each in inspection.processes)
+        elif attempt is None and any(
+            each.runtime == "jvm" and not each.heap_cap_bytes for each in inspection.processes
         ):
-            yield Undecided(_REASONS, "a JVM's pod changed before cgwatch looked; reading its heap takes inspection")
+            why = "its heap cap could not be read" if inspection.privileged else "reading its heap takes inspection"
+            yield Undecided(_REASONS, f"a JVM's pod changed before cgwatch looked, and {why}")
 
 
 def _landed_resizes(view: PodView, pod: Pod, container: ContainerView, node: NodeView) -> Iterator[_Resize]:

@@ -31,7 +31,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     parent_pid: int | None = None
     role: Role | None = None
     busy_thread_kinds: dict[ThreadKind, int] = {}  # by their names; unnamed threads are "other"
-    heap_cap_bytes: int | None = None  # as a JVM itself reports it
+    heap_cap_bytes: int | None = None  # a JVM's, from its counters or its address space
     privileged: bool = False  # whether all its flags and variables were read, so that one which is absent is unset
 
 

@@ -42,6 +42,9 @@ class Inside:
             except OSError:
                 return None
 
+    def read_maps(self, limit_bytes: int) -> bytes:
+        return procfs.read_bytes(self._process / "maps", limit_bytes) or b""
+
     def _open(self, path: str, stack: ExitStack) -> int | None:
         names = [name for name in path.split("/") if name]
         if not 0 < len(names) <= _MAX_DEPTH or ".." in names or not self._is_local(names):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
-from cgwatch.kernel.processes import elf, perfdata, sizing
+from cgwatch.kernel.processes import elf, heap_map, perfdata, sizing
 from cgwatch.kernel.processes.evidence import Evidence
 from cgwatch.kernel.processes.inside import Inside
 from cgwatch.kernel.processes.recognize import Identity, java_version
@@ -100,6 +100,9 @@ class Installations:
             found.all_flags = data.arguments is not None
         if any("/libj9vm" in path for path in mapped):
             found.sizing["OpenJ9"] = "1"
+        elif found.heap_cap_bytes is None:
+            shares_classes = any(path.endswith(".jsa") for path in mapped)
+            found.heap_cap_bytes = heap_map.reserved_heap_bytes(inside.read_maps(heap_map.MAPS_BYTES), shares_classes)
         library = next((path for path in mapped if path.endswith("/libjvm.so")), None)
         if found.version is None and library:
             found.version = java_version(self._search(inside, library, _JVM_RELEASE) or "")
