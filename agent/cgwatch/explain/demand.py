@@ -103,12 +103,12 @@ def _queue(count: int, chance: random.Random) -> list[float]:
     return [(point - start) % 1 for point in points]
 
 
-def infer_demand(timeline: Timeline, limit_cores: float, period_us: int) -> Demand:
+def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_count: float) -> Demand:
     spells = find_spells(timeline, limit_cores, period_us)
     stalled = [spell for spell in spells if spell.stalled_us]
     whole = [spell for spell in spells if spell.first > 0 and spell.end < len(timeline.used_us)]
     longest_us = max([timeline.span_us / 5, *(spell.length_us for spell in whole)])
-    pace_cores, cores = _running_cores(timeline, stalled or spells, period_us)
+    pace_cores, cores = (min(each, cpu_count) for each in _running_cores(timeline, stalled or spells, period_us))
     free_us = timeline.span_us - sum(spell.length_us for spell in spells)
     trickle_us = sum(timeline.used_us) - sum(spell.work_us for spell in spells)
     return Demand(

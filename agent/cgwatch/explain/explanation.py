@@ -71,7 +71,7 @@ def explain(followed: Followed, node: NodeView, target_share: float | None, past
         *_caveats(followed, table),
         *filter(None, [obstacle(pod, container, node.settings.burst) if followed.running else None]),
         *(other_cures(pod, container, diagnosis, table, node.host.cpu_count) if choice.change else ()),
-        *_unseen(followed, moment),
+        *_about_the_runtime(followed, moment, node),
     ]
     if not followed.running or diagnosis.limit_cores != followed.latest.diagnosis.limit_cores:
         choice = Choice(*(change and structs.replace(change, stopgap=None) for change in choice))
@@ -157,8 +157,11 @@ def _caveats(followed: Followed, table: WhatIf | None) -> list[str]:
     return notes
 
 
-def _unseen(followed: Followed, moment: Moment) -> list[str]:
+def _about_the_runtime(followed: Followed, moment: Moment, node: NodeView) -> list[str]:
     inspection, diagnosis = followed.container.inspection, moment.diagnosis
-    about_pools = diagnosis.advice is not None and diagnosis.advice.kind == "pool"
-    missing = runtimes.inspection_would_add(inspection) if inspection and about_pools else None
-    return [missing] if missing and missing not in diagnosis.message else []
+    if inspection is None or diagnosis.advice is None:
+        return []
+    process = runtimes.main_process(inspection)
+    notes = [runtimes.awareness(process, node.host.cgroup_version) if process else None]
+    notes += [runtimes.inspection_would_add(inspection)] if diagnosis.advice.kind == "pool" else []
+    return [note for note in notes if note and note not in diagnosis.message]

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from cgwatch.checks.cpu.diagnosis import diagnose
-from cgwatch.checks.cpu.grade import SHORTEST_LOOK_S, STARTING
+from cgwatch.checks.cpu.grade import harm
 from cgwatch.checks.cpu.verdict import Diagnosis
 from cgwatch.explain.history import History
 from cgwatch.explain.measurement import Measurement, UnusableCaptureError, measure
-from cgwatch.model.finding import SEVERITY_RANK, Subject
+from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Capture, Focus
 from cgwatch.model.report import Report
 from cgwatch.model.sample import Sample
@@ -18,19 +18,6 @@ from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 class Moment:
     diagnosis: Diagnosis
     wall_s: float
-
-    @property
-    def badness(self) -> tuple[bool, int, bool, float]:
-        """Whole points of stall, so that of two like moments the later wins: it has seen more."""
-        diagnosis = self.diagnosis
-        telling = diagnosis.window is not None and diagnosis.window.span_s >= SHORTEST_LOOK_S
-        rank = SEVERITY_RANK[diagnosis.severity] if diagnosis.severity else 0
-        return (
-            telling and diagnosis.excuse != STARTING,
-            rank,
-            not diagnosis.needs_inspection,
-            round(diagnosis.stall_share or 0.0, 2),
-        )
 
 
 @dataclass(slots=True)
@@ -92,7 +79,7 @@ class Inquiry:
             followed.first_sample = sample
         followed.pod, followed.container, followed.last_sample = pod, container, sample
         followed.latest, followed.running = now, True
-        if now.badness >= followed.worst.badness:
+        if harm(now.diagnosis) >= harm(followed.worst.diagnosis):
             followed.worst = now
         if container.capture and container.capture is not followed.capture:
             followed.capture, followed.measured_at = container.capture, now
@@ -111,4 +98,4 @@ def _measure(capture: Capture, followed: Followed, track: Track, node: NodeView)
     if diagnosis.evidence.get("level") in ("ancestor", "unseen"):
         raise UnusableCaptureError("the quota that binds is not its own")
     of_pod = followed.pod.track if diagnosis.cause == "pod-limit" else None
-    return measure(capture, followed.pod, of_pod or track)
+    return measure(capture, followed.pod, of_pod or track, node.host.cpu_count)

@@ -42,7 +42,7 @@ class Measurement:
         return round(100 * (self.burst_us or 0) / (self.limit_cores * self.period_us))
 
 
-def measure(capture: Capture, pod: PodView, track: Track) -> Measurement:
+def measure(capture: Capture, pod: PodView, track: Track, node_cpu_count: int | None) -> Measurement:
     """`track` is the container's cgroup or the pod's."""
     traces = {trace.cgroup_id: trace for trace in capture.traces if _is_whole(trace, len(capture.offsets_us))}
     of_pod = track is pod.track and track.cgroup.kind == "pod"
@@ -53,11 +53,12 @@ def measure(capture: Capture, pod: PodView, track: Track) -> Measurement:
     tightest = min(own, key=_limit_cores)
     period_us = tightest.sample.cpu_period_us or _USUAL_PERIOD_US
     offsets_us = capture.offsets_us
+    cpu_count = len(track.sample.cpus or ()) or node_cpu_count or math.inf
     if of_pod and (heir := _sole_heir(pod, track, offsets_us, traces)):
         own = [level for level in (heir.inner, heir) if level and level.cgroup.id in traces] + own
         levels = own
     timeline = read_timeline(
-        offsets_us, traces[track.cgroup.id], [traces[each.cgroup.id] for each in levels], period_us
+        offsets_us, traces[track.cgroup.id], [traces[each.cgroup.id] for each in levels], period_us, cpu_count
     )
     if timeline is None:
         raise UnusableCaptureError("too little was sampled before it stopped")
@@ -75,7 +76,7 @@ def measure(capture: Capture, pod: PodView, track: Track) -> Measurement:
     return Measurement(
         of_pod=of_pod,
         timeline=timeline,
-        replay=Replay(infer_demand(timeline, limit_cores, period_us), bindings),
+        replay=Replay(infer_demand(timeline, limit_cores, period_us, cpu_count), bindings),
         limit_cores=limit_cores,
         period_us=period_us,
         phase_us=_level(tightest, offsets_us, traces[tightest.cgroup.id]).phase_us,

@@ -45,7 +45,9 @@ class Timeline(Struct, frozen=True):
         return self.edges_us[index + 1] - self.edges_us[index]
 
 
-def read_timeline(offsets_us: Sequence[int], own: Trace, levels: Sequence[Trace], period_us: int) -> Timeline | None:
+def read_timeline(
+    offsets_us: Sequence[int], own: Trace, levels: Sequence[Trace], period_us: int, cpu_count: float
+) -> Timeline | None:
     """`levels` are all the cgroups whose quota can hold `own` back. None if too little of it could be read."""
     readable = _readable(offsets_us, own)
     edges_us = [offsets_us[index] for index in readable]
@@ -60,7 +62,7 @@ def read_timeline(offsets_us: Sequence[int], own: Trace, levels: Sequence[Trace]
     stalled_us = [0.0] * len(used_us)
     for index, lump_us in enumerate(lumps_us):
         if lump_us:
-            _place_stall(edges_us, used_us, stalled_us, index, lump_us)
+            _place_stall(edges_us, used_us, stalled_us, index, lump_us, cpu_count)
     # A stall that has not ended yet has left no lump, and would pass for rest.
     count = sum(edge <= edges_us[-1] - period_us for edge in edges_us[1:])
     if not count:
@@ -96,7 +98,9 @@ def _steps(counter: Sequence[int | None], indexes: Sequence[int]) -> list[int]:
     return [increase(counter[before], counter[after]) or 0 for before, after in pairwise(indexes)]
 
 
-def _place_stall(edges_us: list[int], used_us: list[int], stalled_us: list[float], last: int, lump_us: int) -> None:
+def _place_stall(
+    edges_us: list[int], used_us: list[int], stalled_us: list[float], last: int, lump_us: int, cpu_count: float
+) -> None:
     """Mark the stall that ended in interval `last`."""
 
     def length_us(index: int) -> int:
@@ -110,9 +114,14 @@ def _place_stall(edges_us: list[int], used_us: list[int], stalled_us: list[float
     ):
         first -= 1
     silent_us = edges_us[last] - edges_us[first]
-    margins_us = length_us(first - 1) + length_us(last)
-    cpus = max(1, round(lump_us / (silent_us + margins_us / 2)))
-    margin_share = min(1.0, max(0.0, (lump_us / cpus - silent_us) / margins_us))
-    for index in range(max(0, first - 1), last + 1):
-        share = 1.0 if first <= index < last else margin_share
-        stalled_us[index] = max(stalled_us[index], share * length_us(index))
+    # A sampler that competes for the CPUs is late just while the cgroup runs, so a long margin may be all work.
+    room_us = {
+        index: max(0.0, length_us(index) - used_us[index] / cpu_count) for index in (first - 1, last) if index >= 0
+    }
+    margins_us = sum(room_us.values())
+    cpus = min(cpu_count, max(1, round(lump_us / max(silent_us + margins_us / 2, 1))))
+    margin_share = min(1.0, max(0.0, lump_us / cpus - silent_us) / max(margins_us, 1))
+    for index in range(first, last):
+        stalled_us[index] = length_us(index)
+    for index, most_us in room_us.items():
+        stalled_us[index] = max(stalled_us[index], min(most_us, stalled_us[index] + margin_share * most_us))

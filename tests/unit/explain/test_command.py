@@ -133,6 +133,13 @@ def test_dropping_the_limit_names_the_pools_that_would_grow(explained):
     assert "GOMAXPROCS" in notes
 
 
+def test_it_says_whether_the_runtime_sees_its_limit(explained):
+    scenario = node_with()
+    inspected(scenario, {"version": "3.12", "cpu_cores": 0.2})
+    spin(scenario, 10)
+    assert any("CPython 3.12" in note for note in explained(scenario)["notes"])
+
+
 def test_a_pod_level_limit_is_the_one_that_is_replayed(explained):
     """The container has a copy of the limit, and here it is always the copy that runs out first."""
     scenario = node_with(pod("web", container(), pod_resources=resources(cpu=(100, 200))))

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from cgwatch.explain.bandwidth import Job, Level, stalled_us
 from cgwatch.explain.measurement import UnusableCaptureError, measure
@@ -16,10 +16,10 @@ from cgwatch.model.view import PodView, Track
 from tests.support import bandwidth as kernel
 
 
-def measured(capture, millicores, burst_us=0):
+def measured(capture, millicores, cpu_count=64):
     quota_us = millicores * 100 if millicores else UNLIMITED
-    sample = Sample(cpu_quota_us=quota_us, cpu_period_us=100_000, cpu_burst_us=burst_us)
-    return measure(capture, PodView(Subject()), Track(Cgroup(1, "/a", "container"), 0.0, sample))
+    sample = Sample(cpu_quota_us=quota_us, cpu_period_us=100_000, cpu_burst_us=0)
+    return measure(capture, PodView(Subject()), Track(Cgroup(1, "/a", "container"), 0.0, sample), cpu_count)
 
 
 def test_a_spike_waits_for_the_next_period_unless_burst_covers_it():
@@ -116,6 +116,14 @@ def test_a_cgroup_that_goes_midway_is_judged_by_what_was_read():
     usage_us = capture.traces[0].cpu_usage_us
     cut = replace(capture.traces[0], cpu_usage_us=usage_us[:400] + [None] * (len(usage_us) - 400))
     assert measured(replace(capture, traces=(cut,)), 200).timeline.stall == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_sampler_that_runs_only_during_stalls_does_not_lengthen_them():
+    capture, truth = kernel.run(kernel.always(), 1000, cpus=2)
+    kept = [index for index, at_us in enumerate(capture.offsets_us) if not 31_000 < at_us % 100_000 < 81_000]
+    offsets_us, *counters = ([each[i] for i in kept] for each in (capture.offsets_us, *astuple(capture.traces[0])[1:]))
+    result = measured(Capture(offsets_us, (Trace(1, *counters),)), 1000, cpu_count=2)
+    assert (result.timeline.stall, result.replay.demand.cores) == (pytest.approx(truth, abs=0.02), 2)
 
 
 def test_samples_too_far_apart_give_no_forecast():
