@@ -55,7 +55,7 @@ def workload(kind, name, pod_spec):
     if kind == "ReplicationController":
         version, spec["selector"] = "v1", labels
     if kind == "CronJob":
-        template["spec"] = pod_spec | {"restartPolicy": "Never"}
+        template["spec"] = pod_spec | {"restartPolicy": "OnFailure"}
         version, spec = "batch/v1", {"schedule": "@daily", "jobTemplate": {"spec": {"template": template}}}
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
 

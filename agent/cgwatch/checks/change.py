@@ -80,6 +80,8 @@ def restart_on_resize(pod: PodView, container: ContainerView, resource: Resource
     spec, action = container.spec, f"Give {_NOUNS[resource]} the resizePolicy RestartContainer"
     if pod.pod is None or spec is None:
         return Remedy(Fix(f"{action}."))
+    if pod.pod.restart_policy == "Never":
+        return Remedy(Fix("Size it in its manifest: with restartPolicy Never, a resize cannot restart it."))
     names = sorted({*spec.restart_on_resize, resource})  # a patch replaces the whole list
     policy = [{"resourceName": name, "restartPolicy": "RestartContainer"} for name in names]
     return Remedy(_lasting(pod.pod, f"{action} for container {spec.name}", _pod_patch(spec, {"resizePolicy": policy})))

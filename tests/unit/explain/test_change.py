@@ -66,6 +66,10 @@ def test_pod_level_resources_get_a_stopgap_where_the_status_reports_them():
     assert json.loads(shlex.split(command)[-1]) == expected
 
 
+def test_a_pod_that_never_restarts_gets_no_resize_policy():
+    assert change.restart_on_resize(*views("CronJob", restart_policy="Never"), "memory").fix.command is None
+
+
 def test_memory_is_never_rounded():
     assert "--limits=memory=100000001" in change.memory_limit(*views(), 100_000_001).lasting.command
 
