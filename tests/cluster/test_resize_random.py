@@ -77,7 +77,8 @@ def draw_patch(rng, manifest, first):
     targets = [("containers", each["name"]) for each in spec["containers"]]
     targets += [("initContainers", each["name"]) for each in spec.get("initContainers", []) if "restartPolicy" in each]
     patch = {}
-    for kind, container in rng.sample(targets, rng.randint(1, len(targets))):
+    # In the pod's own order: a patch in another would reorder the containers, which the API server refuses.
+    for kind, container in sorted(rng.sample(targets, rng.randint(1, len(targets))), key=targets.index):
         patch.setdefault(kind, []).append({"name": container, "resources": draw(rng, name, container, first)})
     return patch
 
