@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.options import add_settings, load_config
-from cgwatch.cluster.client import Api, in_cluster
+from cgwatch.cluster.client import Api
+from cgwatch.cluster.service_account import in_cluster
 from cgwatch.controller.store import namespace_of
 from cgwatch.controller.undo import Line, Undo
 from cgwatch.model.errors import UserError

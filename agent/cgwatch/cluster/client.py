@@ -1,6 +1,5 @@
 """Requests to the API server. lightkube supplies configuration and credentials; bodies are decoded by our callers."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal, TypeVar
@@ -8,7 +7,7 @@ from typing import Literal, TypeVar
 import httpx2 as httpx
 import msgspec
 from lightkube.config.client_adapter import ConnectionParams
-from lightkube.config.kubeconfig import SERVICE_ACCOUNT, KubeConfig, SingleConfig
+from lightkube.config.kubeconfig import KubeConfig, SingleConfig
 from lightkube.core.exceptions import ConfigError
 
 from cgwatch import __version__
@@ -36,10 +35,6 @@ class Status(msgspec.Struct):
 
     code: int | None = None
     message: str = ""
-
-
-def in_cluster() -> bool:
-    return "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(f"{SERVICE_ACCOUNT}/token")
 
 
 class Api:

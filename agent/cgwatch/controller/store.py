@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from cgwatch.cluster.client import Api, ApiError, in_cluster
+from cgwatch.cluster.client import Api, ApiError
+from cgwatch.cluster.service_account import in_cluster
 from cgwatch.cluster.watch import list_all
 from cgwatch.controller.ledger import Ledger
 from cgwatch.controller.objects import (

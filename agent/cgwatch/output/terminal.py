@@ -35,6 +35,10 @@ class _Unpadded(io.StringIO):
         super().__init__()
         self._stream = stream
 
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return self._stream.encoding
+
     def write(self, chunk: str) -> int:
         return self._stream.write("\n".join(line.rstrip(" ") for line in chunk.split("\n")))
 

@@ -1,11 +1,11 @@
 """Opens the node that the settings name."""
 
-import os
 import sys
 import threading
 import time
 from collections.abc import Callable
 
+from cgwatch.cluster.service_account import in_cluster
 from cgwatch.kernel.layout import Layout, find_layout
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
@@ -15,12 +15,9 @@ from cgwatch.sources.live import LiveSource
 from cgwatch.sources.pods import FilePods, PodSupply
 from cgwatch.sources.sampler import Sampler
 
-_TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount/token"
-
 
 def uses_api(settings: Settings) -> bool:
-    in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(_TOKEN_PATH)
-    return not settings.pods and bool(settings.kubeconfig or in_cluster)
+    return not settings.pods and bool(settings.kubeconfig or in_cluster())
 
 
 def _print_error(message: str) -> None:
