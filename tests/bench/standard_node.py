@@ -152,7 +152,7 @@ def start_cadvisor(binary, node, stack):
         with suppress(OSError):
             lines = get(f"{cost.url}/metrics")[1].decode().splitlines()
             ours = [line for line in lines if node.layout.main.name in line]
-            return sum(line.startswith("container_cpu_usage_seconds_total") for line in ours) >= 3 * len(node.pods)
+            return sum(line.startswith("container_cpu_user_seconds_total") for line in ours) >= 3 * len(node.pods)
 
     wait_for("cAdvisor to report every cgroup", sees_all, 90, 2)
     return cost
