@@ -27,15 +27,19 @@ class Ledger:
 
     def work(self, cpu_s):
         """Run Python code until this thread has had that much CPU, and count it as one unit of work."""
-        ring, now_s, used_s = self._map, time.monotonic(), time.thread_time()
-        # What it ran since its last work, such as HTTP, was not marked.
-        self.mark(RAN, now_s - (used_s - getattr(self._thread, "used_s", used_s)), now_s)
-        end_s = used_s + cpu_s
+        self.mark_unseen()
+        ring, end_s = self._map, time.thread_time() + cpu_s
         while time.thread_time() < end_s:
             for _ in range(200):
                 ring[time.monotonic_ns() // SLOT_NS % SLOTS] = 1
         self._thread.used_s = time.thread_time()
         self.count()
+
+    def mark_unseen(self):
+        """Mark what this thread has run since its last mark, such as HTTP or native code, as if it had just ended."""
+        now_s, used_s = time.monotonic(), time.thread_time()
+        self.mark(RAN, now_s - (used_s - getattr(self._thread, "used_s", used_s)), now_s)
+        self._thread.used_s = used_s
 
     def count(self):
         index = DONE + slot_at(time.monotonic()) % SLOTS

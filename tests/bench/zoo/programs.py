@@ -9,10 +9,9 @@ import threading
 import time
 from urllib.parse import parse_qs, urlsplit
 
-from ledger import RAN, WANTED, Ledger
+from ledger import WANTED, Ledger
 
 LEDGER = Ledger(os.environ["ZOO_LEDGER"])
-_LONGEST_PRODUCT_S = 0.01  # a product takes about a millisecond, so a longer one was stalled
 
 
 def spin():
@@ -42,10 +41,8 @@ def matrices(size=250):
 
     matrix = numpy.random.default_rng(0).random((int(size), int(size)))
     while True:
-        start_s = time.monotonic()
         matrix @ matrix
-        if time.monotonic() - start_s < _LONGEST_PRODUCT_S:
-            LEDGER.mark(RAN, start_s, time.monotonic())
+        LEDGER.mark_unseen()  # this thread works or spins all through a product, so its time is the pool's
         LEDGER.count()
 
 
