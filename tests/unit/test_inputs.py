@@ -6,6 +6,7 @@ import socket
 
 import pytest
 import yaml
+from structlog.testing import CapturingLogger
 
 from cgwatch.files.config import Config
 from cgwatch.model.errors import UserError
@@ -66,13 +67,13 @@ def test_flags_beat_variables_which_beat_the_file(saved):
 
 
 def test_a_refused_edit_keeps_the_old_settings_and_is_told_once(saved):
-    config = Config(saved(CONFIG), {}, {})
+    config, log = Config(saved(CONFIG), {}, {}), CapturingLogger()
     saved("interval: soon")
-    with pytest.raises(UserError, match="not a duration"):
-        config.reload()
-    assert (config.reload(), config.settings.interval_s) == (False, 2)
+    assert (config.reload(log), config.reload(log), config.settings.interval_s) == (False, False, 2)
+    assert "not a duration" in str(config.error)
     saved("interval: 5s")
-    assert (config.reload(), config.settings.interval_s, config.error) == (True, 5, None)
+    assert (config.reload(log), config.settings.interval_s, config.error) == (True, 5, None)
+    assert [call.args for call in log.calls] == [("configuration refused",), ("configuration reloaded",)]
 
 
 def test_of_a_whole_clusters_pods_only_this_nodes_are_taken(saved):

@@ -62,7 +62,7 @@ def _serve(config: Config, layout: Layout, log: Logger) -> bool:
             log.info("started", namespaces=list(settings.burst.allow_namespace), dry_run=dry_run)
             for _ in session.reports():
                 tick.run(session.node, config.settings.burst)
-                _reload(config, log)
+                config.reload(log)
                 if config.settings.burst.dry_run != dry_run:
                     return True
         return False
@@ -78,14 +78,6 @@ def _wait_for_lock(journal: Journal, log: Logger) -> None:
         log.info("waiting for another writer to stop", journal=str(journal.path))
         while not journal.try_lock():
             time.sleep(_LOCK_RETRY_S)
-
-
-def _reload(config: Config, log: Logger) -> None:
-    try:
-        if config.reload():
-            log.info("configuration reloaded")
-    except UserError as error:
-        log.error("configuration refused; the old one stays", error=str(error))
 
 
 class _Tick:

@@ -102,10 +102,7 @@ class Controller:
         return bool(done)
 
     def _reload(self, now: Now) -> None:
-        try:
-            self._config.reload()
-        except UserError:
-            return  # it stays in `error`, which holds new taints back
+        self._config.reload()  # a refusal is told among the problems, and holds new taints back
         settings = self._config.settings.controller
         if settings != self._fleet.settings:
             self._fleet.configure(settings, now)

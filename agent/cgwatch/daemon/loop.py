@@ -9,7 +9,6 @@ from cgwatch.daemon.journal import Journal
 from cgwatch.daemon.taps import Taps
 from cgwatch.files.config import Config
 from cgwatch.footprint import give_back_free_heap
-from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Frame
 from cgwatch.model.report import Report
 from cgwatch.output.log import Logger
@@ -74,13 +73,7 @@ class Loop:
             give_back_free_heap()
 
     def _reload(self) -> None:
-        try:
-            if not self._config.reload():
-                return
-        except UserError as error:
-            self._log.error("configuration refused", error=str(error))
-            return
-        self._session.engine.reconfigure(self._config.settings)
-        if self._live:
-            self._live.settings = self._config.settings
-        self._log.info("configuration reloaded")
+        if self._config.reload(self._log):
+            self._session.engine.reconfigure(self._config.settings)
+            if self._live:
+                self._live.settings = self._config.settings

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import inspect
@@ -14,6 +14,9 @@ from cgwatch.files.schema import settings_named, unwrap
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
 from cgwatch.model.settings.base import Duration
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 
 class Config:
@@ -31,17 +34,20 @@ class Config:
         self.settings = self._load()
         self.error: UserError | None = None  # why the file, as it is now, was refused
 
-    def reload(self) -> bool:
-        """Read the file again if it changed. On a UserError, raised once per edit, the old settings stay."""
+    def reload(self, log: "FilteringBoundLogger | None" = None) -> bool:
+        """Whether an edit of the file changed the settings. One that is refused sets `error`, and they stay."""
         stamp = file_stamp(self._path)
         if stamp == self._stamp:
             return False
-        self._stamp = stamp
+        self._stamp, previous = stamp, self.settings
         try:
-            previous, self.settings, self.error = self.settings, self._load(), None
+            self.settings, self.error = self._load(), None
         except UserError as error:
             self.error = error
-            raise
+        if log and self.error:
+            log.error("configuration refused", error=str(self.error))
+        elif log and self.settings != previous:
+            log.info("configuration reloaded")
         return self.settings != previous
 
     def _load(self) -> Settings:
