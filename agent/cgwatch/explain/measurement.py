@@ -9,12 +9,12 @@ from cgwatch.explain.bandwidth import Level
 from cgwatch.explain.demand import infer_demand
 from cgwatch.explain.replay import STEP_MILLICORES, Binding, Replay
 from cgwatch.explain.timeline import Timeline, period_phase_us, read_timeline
+from cgwatch.model.cpu import DEFAULT_PERIOD_US
 from cgwatch.model.frame import Capture, Trace
 from cgwatch.model.sample import increase
 from cgwatch.model.text import format_duration
 from cgwatch.model.view import PodView, Track
 
-_USUAL_PERIOD_US = 100_000
 _LEAST_SAMPLES_A_PERIOD = 4
 _NEARLY_ALL = 0.8
 
@@ -51,7 +51,7 @@ def measure(capture: Capture, pod: PodView, track: Track, node_cpu_count: int | 
     if track not in levels or any(level.sample.cpu_limit_cores is None for level in own):
         raise UnusableCaptureError("its quota or its counters could not be read")
     tightest = min(own, key=_limit_cores)
-    period_us = tightest.sample.cpu_period_us or _USUAL_PERIOD_US
+    period_us = tightest.sample.cpu_period_us or DEFAULT_PERIOD_US
     offsets_us = capture.offsets_us
     cpu_count = len(track.sample.cpus or ()) or node_cpu_count or math.inf
     if of_pod and (heir := _sole_heir(pod, track, offsets_us, traces)):
@@ -103,7 +103,7 @@ def _limit_cores(track: Track) -> float:
 
 
 def _level(track: Track, offsets_us: list[int], trace: Trace) -> Level:
-    period_us = track.sample.cpu_period_us or _USUAL_PERIOD_US
+    period_us = track.sample.cpu_period_us or DEFAULT_PERIOD_US
     phase_us = period_phase_us(offsets_us, trace, period_us) or 0.0
     return Level(_limit_cores(track) * period_us, period_us, phase_us=phase_us)
 

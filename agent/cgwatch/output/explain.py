@@ -1,6 +1,5 @@
 """An explanation on the terminal: what is wrong, the evidence, what other limits would do, and the change."""
 
-import sys
 from collections.abc import Sequence
 
 from rich.console import Console, RenderableType
@@ -122,7 +121,7 @@ def _sampled_rows(sampled: Sampled) -> list[tuple[str, str]]:
 def _print_plots(console: Console, subject: Subject, inquiry: Inquiry, past: bool) -> None:
     measured, series = inquiry.followed[subject].measured, inquiry.history.series.get(subject)
     width = max(20, min(_WIDEST_PLOT, console.width - MARGIN))
-    glyphs = BLOCKS if (sys.stdout.encoding or "").lower().startswith("utf") else ASCII
+    glyphs = BLOCKS if console.encoding.startswith("utf") else ASCII
     plots = [history_plot(series.points, width, glyphs)] if series and series.points and (past or not measured) else []
     for title, lines in plots + (capture_plots(measured, width, glyphs) if measured else []):
         _heading(console, title)
