@@ -89,6 +89,17 @@ def test_stale_pods_are_not_judged():
     assert any("ResizeNotLanded" in each.reasons for each in node.report.skipped)
 
 
+def test_an_outage_neither_ends_nor_repeats_a_finding_but_the_kernel_can_end_it():
+    node = running(web())
+    node.set("web", cpu_quota_us=30_000)
+    for state in ("live", "stale", "live", "stale"):
+        node.frame.pod_feed = PodFeed(state)
+        assert found(node) == DRIFT
+    assert [change.kind for change in node.changes] == ["opened"]
+    node.set("web", cpu_quota_us=50_000)
+    assert found(node) == []
+
+
 def test_the_pod_cgroup_is_checked_while_no_container_runs():
     before = web(memory=(MI, 60 * MI))
     node, after = running(before), done(patched(before, memory=(MI, 400 * MI)))

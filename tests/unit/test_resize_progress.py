@@ -32,6 +32,16 @@ def test_a_deferred_resize_says_what_it_lacks_and_becomes_a_warning():
     assert node.receipts == []
 
 
+def test_on_stale_data_a_wait_stands_as_it_was_until_the_pods_cgroup_goes():
+    node = running(web())
+    node.declare(seen(patched(web(), cpu=(4000, 4000)), "Pending", "Deferred", NO_ROOM))
+    (before,) = node.tick().findings
+    node.frame.pod_feed = PodFeed("stale")
+    assert node.tick(40, 10).findings == (before,)
+    node.remove_cgroup("web", None)
+    assert node.tick(2).findings == ()
+
+
 def test_the_old_dialect_has_no_message_so_the_room_is_worked_out():
     node = running(web(), pod("other", container(cpu=(1500, None))))
     node.frame.node_info = NodeInfo(allocatable_millicores=2000)

@@ -7,9 +7,10 @@ from cgwatch.checks.base import Claim, Outcome
 from cgwatch.checks.resize.layers import Comparison, compare
 from cgwatch.checks.resize.phase import is_refused
 from cgwatch.checks.resize.reading import Reading
+from cgwatch.checks.resize.stale import unless_stale
 from cgwatch.checks.resize.words import name_of, recreate, show_amount, subject_of
 from cgwatch.model.expected import is_limit, resource_of
-from cgwatch.model.finding import Finding, FindingKey, Fix, Reason, Severity, Undecided
+from cgwatch.model.finding import Finding, FindingKey, Fix, Reason, Severity
 from cgwatch.model.pod import Pod
 from cgwatch.model.receipt import Lapse
 from cgwatch.model.sample import UNLIMITED, Limit
@@ -17,19 +18,17 @@ from cgwatch.model.text import format_duration, format_time
 from cgwatch.model.view import NodeView, PodView
 
 REASONS: tuple[Reason, ...] = ("ResizeNotLanded", "LimitDrift")
-STALE = "the pod data is stale, so no resize is judged"
 
 _FLAP_GAP_S = 300.0  # overwrites further apart than this are separate events
 _FLAP_MARGIN_S = 10.0
 
 
 def check_drift(view: PodView, node: NodeView) -> Iterator[Outcome]:
-    pod = view.pod
-    if pod is None or pod.deleting:
-        return
-    if node.pod_feed.state == "stale":
-        yield Undecided(REASONS, STALE)
-        return
+    if view.pod is not None and not view.pod.deleting:
+        yield from unless_stale(_differences(view, view.pod, node), REASONS, view, node)
+
+
+def _differences(view: PodView, pod: Pod, node: NodeView) -> list[Claim]:
     findings: dict[FindingKey, Finding] = {}
     for comparison in sorted(compare(view, node), key=_importance):
         reading = comparison.reading
@@ -41,8 +40,7 @@ def check_drift(view: PodView, node: NodeView) -> Iterator[Outcome]:
         if comparison.is_fault or interval_s is not None:
             finding = _finding(view, pod, comparison, reading, lapses, interval_s)
             findings.setdefault(finding.key, finding)
-    for finding in findings.values():
-        yield Claim(finding, confirm=True)
+    return [Claim(finding, confirm=True) for finding in findings.values()]
 
 
 def _importance(comparison: Comparison) -> tuple[bool, bool, bool]:

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from cgwatch.checks.resize.drift import STALE
 from cgwatch.checks.resize.layers import Comparison
 from cgwatch.checks.resize.phase import phase_of
+from cgwatch.checks.resize.stale import STALE
 from cgwatch.checks.resize.words import name_of
 from cgwatch.model.finding import SEVERITY_RANK, Finding
 from cgwatch.model.pod import Pod

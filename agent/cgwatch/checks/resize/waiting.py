@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from cgwatch.checks.base import Claim, Outcome, Revisit
 from cgwatch.checks.resize import vpa
 from cgwatch.checks.resize.blockers import find_blockers, rounding_advice
-from cgwatch.checks.resize.drift import STALE
 from cgwatch.checks.resize.layers import Comparison, compare
 from cgwatch.checks.resize.phase import age_s, condition_of, is_refused, phase_of, since_wall_s
 from cgwatch.checks.resize.room import REQUESTS, Room, room_for, room_in_message
+from cgwatch.checks.resize.stale import unless_stale
 from cgwatch.checks.resize.words import name_of, quoted, resize_command, say_amount, show_amount, subject_of
 from cgwatch.model.expected import resource_of
-from cgwatch.model.finding import Finding, Fix, Reason, Subject, Undecided
+from cgwatch.model.finding import Finding, Fix, Reason, Subject
 from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.model.view import NodeView, PodView
@@ -29,9 +29,6 @@ def check_waiting(view: PodView, node: NodeView) -> Iterator[Outcome]:
     pod = view.pod
     if pod is None or pod.deleting or pod.finished or (phase := phase_of(pod)) == "settled":
         return
-    if node.pod_feed.state == "stale":
-        yield Undecided(REASONS, STALE)
-        return
     yield Revisit(_REVISIT_S)  # time alone turns waiting into being stuck
     comparisons = compare(view, node)
     if phase == "unseen":
@@ -40,16 +37,18 @@ def check_waiting(view: PodView, node: NodeView) -> Iterator[Outcome]:
         claims = list(_refusal(view, pod, node, comparisons))
         if phase in ("error", "in-progress"):
             claims += _under_way(view, pod, node, comparisons)
-    deadline_wall_s = vpa.eviction_wall_s(view)
-    for claim in claims:
-        finding = claim.finding
-        if deadline_wall_s is not None:
-            finding = replace(
-                finding,
-                message=f"{finding.message} {vpa.eviction_notice(deadline_wall_s, node.wall_s)}",
-                evidence=finding.evidence | {"vpa_evicts_from": format_time(deadline_wall_s)},
-            )
-        yield Claim(finding, claim.open_after_s, claim.close_after_s, claim.confirm)
+    yield from unless_stale((_with_eviction(claim, view, node) for claim in claims), REASONS, view, node)
+
+
+def _with_eviction(claim: Claim, view: PodView, node: NodeView) -> Claim:
+    if (deadline_wall_s := vpa.eviction_wall_s(view)) is None:
+        return claim
+    finding = replace(
+        claim.finding,
+        message=f"{claim.finding.message} {vpa.eviction_notice(deadline_wall_s, node.wall_s)}",
+        evidence=claim.finding.evidence | {"vpa_evicts_from": format_time(deadline_wall_s)},
+    )
+    return Claim(finding, claim.open_after_s, claim.close_after_s, claim.confirm)
 
 
 def _changes(comparisons: list[Comparison]) -> list[Comparison]:
@@ -83,10 +82,10 @@ def _refusal(view: PodView, pod: Pod, node: NodeView, comparisons: list[Comparis
     if deferred:
         message = f"The resize has waited {format_duration(waited_s)} for room{_shortfall(room, condition)}"
         freed = f"Free {say_amount(room.field, room.lacking)} of requests" if room else "Make room"
-        fix = Fix(f"{freed} on this node, and the kubelet goes on by itself. Or take the resize back.")
+        advice = f"{freed} on this node, and the kubelet goes on by itself. Or take the resize back."
     else:
         message = f"The kubelet refuses the resize and will not retry{_excess(room, condition)}"
-        fix = Fix("Take the resize back, or put the values in the workload's template so that the pod is rescheduled.")
+        advice = "Take the resize back, or put the values in the workload's template so that the pod is rescheduled."
     yield Claim(
         Finding(
             reason="ResizeDeferred" if deferred else "ResizeInfeasible",
@@ -95,7 +94,7 @@ def _refusal(view: PodView, pod: Pod, node: NodeView, comparisons: list[Comparis
             severity="info" if deferred and waited_s < node.settings.resize.stuck_after_s else "warning",
             message=message,
             evidence=evidence,
-            fix=Fix(fix.text, _take_back(pod, changes)),
+            fix=Fix(advice, _take_back(pod, changes)),
             since_wall_s=condition.since_wall_s,
         )
     )
