@@ -2,6 +2,7 @@
 
 import pytest
 
+from cgwatch.model.frame import PodFeed
 from tests.support.scripted_node import ScriptedNode, configured
 
 REASON = "CgroupDriverMismatch"
@@ -48,8 +49,10 @@ def test_an_empty_stray_and_a_tree_of_the_other_driver_prove_nothing():
     assert drivers(node) == ("systemd", "systemd")
 
 
-def test_a_cluster_that_a_privileged_pod_runs_is_not_this_node():
+@pytest.mark.parametrize("pod_data", ["live", "stale"])
+def test_a_cluster_that_a_privileged_pod_runs_is_not_this_node(pod_data):
     node = ScriptedNode()
+    node.frame.pod_feed = PodFeed(pod_data)
     node.start("ci")
     node.start("inner", top=node.kubepods("cgroupfs", below="/kubelet"), known=False)
     node.start("inner-stray", "stray", known=False)
@@ -66,6 +69,17 @@ def test_a_pod_that_picks_a_wrong_handler_cannot_have_the_node_tainted():
     assert node.run() == [(REASON, "handler", "warning")]
     assert node.report.findings[0].evidence["key"] == "gpu.key"
     assert drivers(node) == ("systemd", "systemd")
+
+
+def test_a_proof_made_before_the_pods_were_known_ends_when_they_excuse_it():
+    node = ScriptedNode()
+    node.daemons(started_newest_container=True)
+    node.start("web")
+    node.start("train", "stray", runtime_class="gpu")
+    pods, node.frame.pods, node.frame.pod_feed = node.frame.pods, [], PodFeed("stale")
+    assert node.run() == PROVEN
+    node.frame.pods, node.frame.pod_feed = pods, PodFeed("live")
+    assert node.run() == [(REASON, "handler", "warning")]
 
 
 def test_a_proof_outlives_its_containers_until_the_runtime_restarts():

@@ -47,7 +47,8 @@ def find_placement(node: NodeView, tree: Tree) -> Placement:
     bare = [track for track in running if _is_bare_in_slice(track)] if _may_be_docker(node) else []
     proper = [track for track in running if track not in bare] if bare else running
     misplaced += bare
-    if proper and knows_pods(node):  # a pod with the host's cgroups may run a cluster of its own
+    # A pod with the host's cgroups may run a cluster of its own. Stale pods still tell its containers from ours.
+    if proper and (knows_pods(node) or any(pod_of(node, track) for track in proper)):
         misplaced = [track for track in misplaced if pod_of(node, track)]
     if not misplaced:
         return Placement(proper, [], [], mended=False)
@@ -68,6 +69,8 @@ def standing_proof(node: NodeView, placement: Placement, kubelet: Driver | None)
         return None
     if _started_after(node, placement.proper, _newest_id(proof)):
         return None
+    if (witness := node.tracks.get(_newest_id(proof))) and is_populated(node, witness):
+        return None  # it still runs, so what we have learnt of its pod since then excuses it
     same_daemons = survey.runtime.pid is not None and proof.evidence["daemon_pids"] == _daemon_pids(survey)
     setting = survey.runtime.setting
     return proof if same_daemons or (setting and setting.driver == "cgroupfs") else None
