@@ -1,5 +1,6 @@
 import pytest
 
+from cgwatch.model.frame import PodFeed
 from cgwatch.model.text import format_time
 from tests.support.pods import container, container_id, pod, resources
 from tests.support.scenario import Scenario
@@ -81,6 +82,26 @@ def test_a_kill_from_before_the_agent_started_is_counted_but_not_reported():
     kill(scenario, at_container=1)
     report = scenario.tick(5)
     assert (report.findings, report.containers[0].oom_kills) == ((), 1)
+
+
+def test_an_old_kill_is_no_news_when_the_pods_come_late():
+    scenario = Scenario()
+    scenario.add(web())
+    kill(scenario, at_container=1)
+    scenario.frame.pods, scenario.frame.pod_feed = [], PodFeed("stale")
+    scenario.tick(5)
+    scenario.declare(web())
+    scenario.frame.pod_feed = PodFeed("live")
+    assert (scenario.tick(5).containers[0].oom_kills, scenario.changes) == (1, [])
+
+
+def test_without_pod_data_a_pods_own_limit_is_not_called_a_fault():
+    scenario = Scenario()
+    scenario.add(web(*TWO, **SHARED))
+    scenario.frame.pods, scenario.frame.pod_feed = [], PodFeed("none")
+    scenario.tick()
+    kill(scenario, at_pod=1)
+    assert [each.fix.text for each in scenario.tick().findings] == ["Set its memory limit to 225Mi."]
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def _kill_fix(kill: OomKill, container: ContainerView, pod: PodView) -> Fix:
 
 
 def _raise_limit(pod: PodView, container: ContainerView | None, limit_bytes: int) -> Fix:
-    if container is None and not (pod.pod and pod.pod.spec and pod.pod.spec.memory_limit_bytes):
+    if container is None and pod.pod and not (pod.pod.spec and pod.pod.spec.memory_limit_bytes):
         return Fix(
             "The pod's cgroup allows less than its containers' limits, and no setting asks that. Recreate the pod."
         )

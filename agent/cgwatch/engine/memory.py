@@ -48,13 +48,16 @@ def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[t
     if track is None:
         return kills
     count = (track.inner or track).sample.oom_kills if node.host.cgroup_version == 1 else track.sample.oom_kills
-    known = log.kernel_counts.get(track.cgroup.id, 0)
-    if count is not None and count > known:
-        log.kernel_counts = {key: value for key, value in log.kernel_counts.items() if key in node.tracks}
-        log.kernel_counts[track.cgroup.id] = count
-        # Kills from before our first look have no time, but cannot be older than the container.
-        wall_s = (spec.started_wall_s if spec else None) if node.now_s == node.started_s else node.wall_s
-        kills.append((wall_s, track.cgroup.container_id, count - known))
+    known = log.kernel_counts.get(track.cgroup.id)
+    if count is None or (known is not None and count <= known):
+        return kills
+    log.kernel_counts = {key: value for key, value in log.kernel_counts.items() if key in node.tracks}
+    log.kernel_counts[track.cgroup.id] = count
+    if count:
+        # Kills from before our first look at this pod have no time, but cannot be older than the container.
+        is_recent = known is not None or node.started_s < track.first_seen_s == node.now_s
+        wall_s = node.wall_s if is_recent else spec.started_wall_s if spec else None
+        kills.append((wall_s, track.cgroup.container_id, count - (known or 0)))
     return kills
 
 
