@@ -13,6 +13,7 @@ from cgwatch.cluster.publisher import Publisher
 from cgwatch.model.conditions import PROVEN
 from cgwatch.model.settings import Settings
 from cgwatch.model.settings.node import ConditionSettings, EventSettings
+from tests.support import resizes
 from tests.support.node_reports import MISMATCH, report
 
 from .lab import pods
@@ -125,6 +126,27 @@ def test_without_conditions_a_restart_repeats_no_event_either(site):
             offer_until(publisher, lambda expected=findings: len(site.events()) == len(expected), 5, *findings)
     assert site.counts() == {KIND: 1, "CgroupLeak": 1}
     assert KIND not in site.conditions()
+
+
+@pytest.mark.parametrize(
+    ("kind", "command"),
+    [("Deployment", ("events", "--for=deployment/web")), ("StatefulSet", ("describe", "statefulset/web"))],
+)
+def test_a_deletion_in_mid_resize_is_found_on_the_workload(site, kind, command):
+    space = site.plane.create_namespace(unique("shop"))
+    space.apply(pods.deployment("web", pods.container()) | {"kind": kind})
+    web = resizes.web(namespace=space.name)
+    if kind == "StatefulSet":
+        uid = space.get(kind, "web")["metadata"]["uid"]
+        web["metadata"]["ownerReferences"] = [{"kind": kind, "name": "web", "uid": uid, "controller": True}]
+    node = resizes.running(web)
+    node.declare(resizes.patched(web, cpu=(100, 900)))
+    node.tick()
+    node.delete(web)
+    with site.agent(conditions=False) as publisher:
+        publisher.offer(node.tick())
+        wait_for(lambda: site.events(space.name), "the Event")
+    assert "deleted in mid-resize (app: CPU limit 500m to 900m)" in space.kubectl(*command)
 
 
 def test_repeats_are_counted_in_one_event_across_writers(site):

@@ -12,6 +12,7 @@ from cgwatch.model.receipt import Receipt
 from cgwatch.model.report import Skipped
 from cgwatch.model.settings.node import NodeSettings
 from tests.support.node_reports import MISMATCH, report
+from tests.support.resizes import done, patched, running, web
 
 KIND = MISMATCH.reason
 WEB = Subject("shop", "web-1", pod_uid="u", workload=Workload("Deployment", "web"))
@@ -142,6 +143,14 @@ def test_receipts():
     notes = told(report(0, receipts=receipts))
     assert [(each.reason, each.target) for each in notes] == [("ResizeFailed", pod), ("PodDeletedInResize", deployment)]
     assert told(report(0, receipts=receipts), resize_success=True)[0].reason == "ResizeLanded"
+
+
+@pytest.mark.parametrize(("lands", "reason"), [(True, "ResizeLanded"), (False, "ResizeNotLanded")])
+def test_a_resize_that_the_engine_saw_is_one_event(lands, reason):
+    node = running(web())
+    (node.add if lands else node.declare)(done(patched(web(), cpu=(100, 900))))
+    (note,) = told(*(node.tick() for _ in range(20)), resize_success=True)
+    assert (note.reason, note.target.uid) == (reason, web()["metadata"]["uid"])
 
 
 def test_a_failed_resize_with_a_finding_is_one_event():

@@ -11,7 +11,7 @@ from cgwatch.model.report import Report
 
 _RESIZE_FAILURES: frozenset[Reason] = frozenset(("ResizeNotLanded", "ResizeInfeasible", "ResizeBlocked", "ResizeStuck"))
 # What happened at one moment. Throttling and nearness to a limit come and go, and are for alerts to judge.
-_POD_REASONS = _RESIZE_FAILURES | {"LimitDrift", "RuntimeUnawareOfResize", "VolumeResizeNotLanded", "OOMKilled"}
+_POD_REASONS = _RESIZE_FAILURES | {"LimitDrift", "RuntimeUnawareOfResize", "OOMKilled"}
 _API_VERSIONS = dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps/v1") | {
     "Job": "batch/v1",
     "CronJob": "batch/v1",
@@ -86,7 +86,9 @@ class Narrator:
         if receipt.outcome == "landed":
             return Note(_pod_target(subject), "Normal", "ResizeLanded", receipt.message)
         if receipt.outcome == "deleted":
-            return Note(_workload_target(subject), "Warning", "PodDeletedInResize", receipt.message)
+            return Note(
+                _workload_target(subject, receipt.workload_uid), "Warning", "PodDeletedInResize", receipt.message
+            )
         explained = any(
             each.reason in _RESIZE_FAILURES and each.subject.pod_uid == subject.pod_uid and _is_worth_telling(each)
             for each in report.findings
@@ -106,9 +108,9 @@ def _pod_target(subject: Subject) -> Target:
     return Target("Pod", subject.pod or "", subject.namespace, subject.pod_uid, field_path=field_path)
 
 
-def _workload_target(subject: Subject) -> Target:
-    """Nobody looks at a pod that is gone."""
+def _workload_target(subject: Subject, uid: str | None) -> Target:
+    """Nobody looks at a pod that is gone. Without the UID, `kubectl describe` does not show the Event."""
     workload = subject.workload
-    if workload is None or workload.kind in ("Pod", "Node"):
+    if workload is None or workload.kind == "Pod":
         return _pod_target(subject)
-    return Target(workload.kind, workload.name, subject.namespace, api_version=_API_VERSIONS.get(workload.kind))
+    return Target(workload.kind, workload.name, subject.namespace, uid, _API_VERSIONS.get(workload.kind))

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from cgwatch.model.pod import Container, Pod, ResizeCondition, Resources, Termination, Workload
+from cgwatch.model.pod import Container, Pod, ResizeCondition, ResizeState, Resources, Termination, Workload
 from cgwatch.model.quantity import to_bytes, to_millicores
 
 _KEPT_ANNOTATIONS = re.compile(
@@ -77,6 +77,7 @@ class _Condition(_Json):
 class _Owner(_Json):
     kind: str
     name: str
+    uid: str | None = None
     controller: bool = False
 
 
@@ -137,6 +138,7 @@ def convert_pod(document: object) -> Pod:
 def _pod(raw: _Pod) -> Pod:
     meta, spec, status = raw.metadata, raw.spec, raw.status
     annotations = meta.annotations or {}
+    workload, workload_uid = _workload(meta)
     return Pod(
         uid=meta.uid,
         namespace=sys.intern(meta.namespace),
@@ -147,7 +149,8 @@ def _pod(raw: _Pod) -> Pod:
         resource_version=str(meta.resource_version),
         generation=meta.generation,
         observed_generation=status.observed_generation,
-        workload=_workload(meta),
+        workload=workload,
+        workload_uid=workload_uid,
         labels={sys.intern(key): value for key, value in (meta.labels or {}).items()},
         annotations={key: value for key, value in annotations.items() if _KEPT_ANNOTATIONS.fullmatch(key)},
         phase=status.phase,
@@ -170,17 +173,17 @@ def _config_hash(meta: _Metadata) -> str | None:
     return (meta.annotations or {}).get("kubernetes.io/config.mirror")
 
 
-def _workload(meta: _Metadata) -> Workload:
-    """Told from the owner's name, which saves the right to read ReplicaSets and Jobs."""
+def _workload(meta: _Metadata) -> tuple[Workload, str | None]:
+    """With its UID, if known. Told from the owner's name, which saves the right to read ReplicaSets and Jobs."""
     owner = next((owner for owner in meta.owner_references or () if owner.controller), None)
     if owner is None or owner.kind == "Node":
-        return Workload("Pod", meta.name)
+        return Workload("Pod", meta.name), None
     stem, _, suffix = owner.name.rpartition("-")
     if owner.kind == "ReplicaSet" and suffix == (meta.labels or {}).get("pod-template-hash"):
-        return Workload("Deployment", stem)
+        return Workload("Deployment", stem), None
     if owner.kind == "Job" and _is_schedule_stamp(suffix, meta.creation_timestamp):
-        return Workload("CronJob", stem)
-    return Workload(owner.kind, owner.name)
+        return Workload("CronJob", stem), None
+    return Workload(owner.kind, owner.name), owner.uid
 
 
 def _is_schedule_stamp(suffix: str, created: datetime | None) -> bool:
@@ -246,8 +249,7 @@ def _resources(raw: _Resources | None) -> Resources | None:
     return None if resources == Resources() else resources
 
 
-_ResizeState = Literal["proposed", "deferred", "infeasible", "in-progress", "error"]
-_OLD_DIALECT: dict[str, _ResizeState] = {
+_OLD_DIALECT: dict[str, ResizeState] = {
     "Proposed": "proposed",
     "Deferred": "deferred",
     "Infeasible": "infeasible",
@@ -258,7 +260,7 @@ _OLD_DIALECT: dict[str, _ResizeState] = {
 def _resize(status: _Status) -> tuple[ResizeCondition, ...]:
     found = []
     for condition in status.conditions or ():
-        state: _ResizeState
+        state: ResizeState
         if str(condition.status) != "True":
             continue
         if condition.type == "PodResizePending":

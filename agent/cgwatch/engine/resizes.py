@@ -56,7 +56,7 @@ def _note_pod(view: PodView, pod: Pod, node: NodeView) -> list[Receipt]:
     """A resize is a change of resources between two versions of the pod, so the first version never is one."""
     history = view.resizes
     before = history.pod
-    if pod is before or pod.deleting:
+    if pod is before:
         return []
     history.pod = pod
     if before is None:
@@ -114,7 +114,9 @@ def _receipt(
     view: PodView, node: NodeView, generation: int | None, outcome: Outcome, latency_s: float, message: str
 ) -> Receipt:
     muted = is_muted("ResizeNotLanded", view.pod, node.settings.mute)
-    return Receipt(view.subject, generation, outcome, latency_s, message, muted)
+    return Receipt(
+        view.subject, generation, outcome, latency_s, message, muted, view.pod.workload_uid if view.pod else None
+    )
 
 
 def _overtaken(view: PodView, node: NodeView, before: Pod, pod: Pod) -> list[Receipt]:

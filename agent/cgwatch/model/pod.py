@@ -44,10 +44,13 @@ class Container(Struct, frozen=True, gc=False, omit_defaults=True):
     termination: Termination | None = None  # the latest: the present state, else the last
 
 
+ResizeState = Literal["proposed", "deferred", "infeasible", "in-progress", "error"]
+
+
 class ResizeCondition(Struct, frozen=True, gc=False, omit_defaults=True):
     """One form for both dialects: `status.resize` up to 1.32, conditions from 1.33."""
 
-    state: Literal["proposed", "deferred", "infeasible", "in-progress", "error"]
+    state: ResizeState
     message: str = ""
     since_wall_s: float | None = None
     observed_generation: int | None = None
@@ -64,6 +67,7 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     generation: int | None = None
     observed_generation: int | None = None
     workload: Workload | None = None
+    workload_uid: str | None = None  # only where the workload owns the pod directly
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}  # only those that cgwatch reads: others may hold secrets
     phase: str = ""

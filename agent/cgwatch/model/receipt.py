@@ -20,6 +20,7 @@ class Receipt(Struct, frozen=True):
     latency_s: float
     message: str
     muted: bool = False  # ResizeNotLanded is muted for this pod
+    workload_uid: str | None = None
 
 
 @dataclass(slots=True)
