@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from cgwatch.cluster.node_conditions import Condition, ConditionPlanner, checked_types
 from cgwatch.cluster.notes import Narrator, Target
-from cgwatch.model.conditions import HEARTBEAT_S, PROVEN, SUSPECTED, NodeFacts, is_sound, parse_facts
+from cgwatch.model.conditions import HEARTBEAT_S, PROVEN, SUSPECTED, NodeFacts, parse_facts
 from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Workload
 from cgwatch.model.receipt import Receipt
@@ -36,15 +36,11 @@ class Node:
         self.conditions = {kind: each for kind, each in self.conditions.items() if kind not in update.remove}
         return self.conditions[KIND]
 
-    @property
-    def sound(self):
-        return is_sound({kind: (each.status, each.reason) for kind, each in self.conditions.items()})
-
 
 def test_a_healthy_node_is_sound_and_costs_one_write_a_heartbeat():
     node = Node()
     first = node.at(0)
-    assert node.sound
+    assert {each.status for each in node.conditions.values()} == {"False"}
     assert parse_facts(first.message) == NodeFacts(2, "systemd", None)
     last = [node.at(age_s) for age_s in range(5, int(2 * HEARTBEAT_S) + 1, 5)][-1]
     assert node.writes == 3
@@ -83,7 +79,6 @@ def test_doubt_is_never_an_all_clear(doubt):
     assert Node().at(0, **doubt).status == "Unknown"
     node = Node(INHERITED)
     assert [node.at(age_s, **doubt).status for age_s in (60, 179, 180, 9000)] == ["True", "True", "Unknown", "Unknown"]
-    assert not node.sound
 
 
 def test_a_check_that_raises_does_not_vouch_for_its_last_finding():

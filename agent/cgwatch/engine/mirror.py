@@ -37,14 +37,14 @@ class Mirror:
 
     def apply(self, frame: Frame) -> Touched:
         node, touched = self._node, Touched()
-        trusted_before = self._trusts_pods
+        knew_pods = node.knows_pods
         self._take_node_facts(frame)
         for cgroup_id in frame.gone_cgroup_ids:
             self._remove_track(cgroup_id, touched)
         for cgroup in frame.cgroups:
             self._add_track(cgroup, touched)
         self._take_pods(frame, touched)
-        if self._trusts_pods != trusted_before:
+        if node.knows_pods != knew_pods:
             touched.pod.update(self._tracks, self._pods)
         for cgroup_id, sample in frame.samples.items():
             if (track := node.tracks.get(cgroup_id)) is not None:
@@ -77,10 +77,6 @@ class Mirror:
             pods=list(self._pods.values()),
             answers=[container.inspection for _, container in node.running() if container.inspection],
         )
-
-    @property
-    def _trusts_pods(self) -> bool:
-        return self._node.pod_feed.state in ("file", "live")
 
     def _take_node_facts(self, frame: Frame) -> None:
         node = self._node
@@ -168,7 +164,7 @@ class Mirror:
             subject = Subject(pod.namespace, pod.name, None, pod.uid, pod.workload)
             members = [_member(subject, spec, container_tracks) for spec in pod.containers]
         else:
-            limited = [] if self._trusts_pods else filter(_is_limited, container_tracks)
+            limited = [] if self._node.knows_pods else filter(_is_limited, container_tracks)
             members = [ContainerView(Subject(cgroup=track.cgroup.path), None, track) for track in limited]
             subject = Subject(cgroup=(pod_track or members[0].track or tracks[0]).cgroup.path) if members else Subject()
 

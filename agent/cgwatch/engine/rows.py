@@ -16,16 +16,17 @@ class Rows:
         self._containers: dict[str, list[Row]] = {}  # these two are by the pod's key
         self._pods: dict[str, Row] = {}
 
-    def update(self, key: str, pod: PodView, limits_changed: bool) -> None:
+    def update(self, key: str, pod: PodView, rebuild: bool) -> None:
+        """Without `rebuild`, the members, the limits and the pod's OOM kills are taken to be as they were."""
         running = [(each, each.track) for each in pod.containers if each.track]
-        before = None if limits_changed else self._containers.get(key)
+        before = None if rebuild else self._containers.get(key)
         self._containers[key] = [
             _container_row(container, track, pod, before[index] if before else None)
             for index, (container, track) in enumerate(running)
         ]
         if pod.track is None:
             self._pods.pop(key, None)
-        elif limits_changed or key not in self._pods:
+        elif rebuild or key not in self._pods:
             track = pod.track
             limits = track.cpu_limit_cores, track.memory_limit_bytes
             self._pods[key] = Row(pod.subject, track.cgroup.path, track.sample, *limits, None, track.sample.oom_kills)

@@ -102,7 +102,7 @@ class Engine:
                 self._failures.pop(key, None)
             except Exception as error:  # one odd pod must not blind us to the rest
                 self._failures[key] = failure("meters", (), error)
-            self._rows.update(key, self.node.pods[key], limits_changed=key in touched.kills)
+            self._rows.update(key, self.node.pods[key], rebuild=key in touched.kills)
         return receipts
 
     def _advance_pod(self, key: str, touched: Touched) -> list[Receipt]:

@@ -4,12 +4,9 @@ An agent may write nothing else on its Node, so whatever the cluster needs to kn
 """
 
 import re
-from collections.abc import Mapping
-from typing import Final, Literal, NamedTuple
+from typing import Final, NamedTuple
 
 from cgwatch.model.finding import Reason
-
-ConditionStatus = Literal["True", "False", "Unknown"]
 
 HEALTHY_REASONS: Final[dict[Reason, str]] = {
     "CgroupDriverMismatch": "CgroupDriversMatch",
@@ -37,11 +34,6 @@ def is_proven(status: str, reason: str) -> bool:
 def is_cleared(status: str, reason: str) -> bool:
     """The agent has looked and holds no proof of this fault. Unknown is neither proven nor cleared."""
     return status == "False" or (status == "True" and reason == SUSPECTED)
-
-
-def is_sound(fresh: Mapping[str, tuple[str, str]]) -> bool:
-    """Whether the agent has reported its node sound, from the status and reason of each condition that is not stale."""
-    return all(is_cleared(*fresh.get(kind, ("Unknown", UNDECIDED))) for kind in TAINTING_TYPES)
 
 
 class NodeFacts(NamedTuple):

@@ -34,7 +34,7 @@ class Skipped(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
-    kind: Literal["opened", "changed", "closed"]  # changed: in severity or cause
+    kind: Literal["opened", "changed", "closed"]  # changed: in severity, cause or muting
     finding: Finding
     wall_s: float
 

@@ -118,6 +118,11 @@ class NodeView:
     pods: dict[str, PodView] = field(default_factory=dict)  # by the UID in the cgroup's name, or by a unit's path
     open: dict[FindingKey, Finding] = field(default_factory=dict)  # lets a check close lower than it opens
 
+    @property
+    def knows_pods(self) -> bool:
+        """Whether the pods are current, so that a cgroup without one has none."""
+        return self.pod_feed.state in ("file", "live")
+
     def running(self) -> Iterator[tuple[PodView, ContainerView]]:
         """Every container that was matched to a cgroup."""
         return ((pod, each) for pod in self.pods.values() for each in pod.containers if each.track is not None)

@@ -9,9 +9,9 @@ from tests.support.fleet import MISMATCH, UNHEALTHY, condition
 from tests.unit.controller.world import EPOCH_S, World, settings_of
 
 
-def isolated(**settings):
-    world = World(healthy=20, **settings)
-    world.put("a", broken=[MISMATCH], taints=["theirs=1:NoSchedule"] * settings.get("taint_last_node", 0))
+def isolated(taints=()):
+    world = World(healthy=20)
+    world.put("a", broken=[MISMATCH], taints=taints)
     world.run(120)
     assert world.tainted() == ["a"]
     return world
@@ -128,7 +128,7 @@ def test_a_foreign_condition_of_either_polarity_with_its_own_taint():
 
 @pytest.mark.parametrize("labels", [{"cgwatch/isolate": "false"}, {"node-role.kubernetes.io/control-plane": ""}])
 def test_an_exempt_node_loses_our_taint_at_once_and_gets_no_other(labels):
-    world = isolated(taint_last_node=True)
+    world = isolated(["theirs=1:NoSchedule"])
     world.put("a", broken=[MISMATCH], labels=labels)
     world.run()
     assert world.taints("a") == ["theirs=1:NoSchedule"]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cgwatch.checks.node.tree import Tree, find_tree, is_populated, knows_pods, pod_of
+from cgwatch.checks.node.tree import Tree, find_tree, is_populated, pod_of
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import NODE, Finding
 from cgwatch.model.survey import Survey
@@ -48,7 +48,7 @@ def find_placement(node: NodeView, tree: Tree) -> Placement:
     proper = [track for track in running if track not in bare] if bare else running
     misplaced += bare
     # A pod with the host's cgroups may run a cluster of its own. Stale pods still tell its containers from ours.
-    if proper and (knows_pods(node) or any(pod_of(node, track) for track in proper)):
+    if proper and (node.knows_pods or any(pod_of(node, track) for track in proper)):
         misplaced = [track for track in misplaced if pod_of(node, track)]
     if not misplaced:
         return Placement(proper, [], [], mended=False)

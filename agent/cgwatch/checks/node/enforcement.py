@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from cgwatch.checks.base import Claim, NodeCheck, Outcome
-from cgwatch.checks.node.tree import Tree, find_tree, is_empty, is_populated, knows_pods, lasting
+from cgwatch.checks.node.tree import Tree, find_tree, is_empty, is_populated, lasting
+from cgwatch.model.expected import Field, amount
 from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity, Undecided
-from cgwatch.model.pod import Resources
 from cgwatch.model.survey import Survey
 from cgwatch.model.text import counted, format_cores
-from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.model.view import ContainerView, NodeView, PodView
 
 _MIN_PODS = 2
 _STATUS_LAG_S = 60.0  # how long a pod's status may go on calling a dead container running
@@ -30,8 +30,7 @@ def run(node: NodeView) -> Iterator[Outcome]:
     if finding := _outside_kubepods(node, survey, tree):
         yield Claim(finding, _STATUS_LAG_S, lasting(node, finding).close_after_s)
         return
-    limited = list(_declared_limits(node)) if knows_pods(node) else []
-    candidates = (_memory_unlimited(limited), _cpu_unlimited(survey, limited), _overrun(node, survey))
+    candidates = (_memory_unlimited(node), _cpu_unlimited(node, survey), _overrun(node, survey))
     if findings := [finding for finding in candidates if finding]:
         yield lasting(node, max(findings, key=lambda finding: SEVERITY_RANK[finding.severity]))
     if node.pod_feed.state == "stale":
@@ -57,7 +56,7 @@ def _without_kubepods(node: NodeView, survey: Survey) -> Iterator[Outcome]:
 
 
 def _running_pods(node: NodeView) -> list[PodView]:
-    if not knows_pods(node):
+    if not node.knows_pods:
         return []
     return [
         view
@@ -85,35 +84,33 @@ def _outside_kubepods(node: NodeView, survey: Survey, tree: Tree) -> Finding | N
     return _finding("critical", "outside-kubepods", message, {"cgroup": path, "pod_count": len(running)}, fix)
 
 
-_Limited = tuple[PodView, Track, Resources]
+def _pods_without_their_limit(node: NodeView, field: Field) -> int:
+    """How many pods declare this limit, if the kernel holds it for none of them. Else 0."""
+    declaring = set()
+    for view, container in node.running() if node.knows_pods else ():
+        spec, track = container.spec, container.track
+        # By the status where there is one, since a runtime plugin may take a limit away on purpose.
+        if spec and track and _is_ordinary(view) and amount(spec.status or spec.spec, field):
+            if (track.cpu_limit_cores if field == "cpu-limit" else track.memory_limit_bytes) != math.inf:
+                return 0
+            declaring.add(view)
+    return len(declaring)
 
 
-def _declared_limits(node: NodeView) -> Iterator[_Limited]:
-    """By the status where there is one, since a runtime plugin may take a limit away on purpose."""
-    for view, container in node.running():
-        spec = container.spec
-        if spec and container.track and spec.state == "running" and _is_ordinary(view):
-            yield view, container.track, spec.status or spec.spec
-
-
-def _memory_unlimited(limited: list[_Limited]) -> Finding | None:
-    declared = [(view, track) for view, track, resources in limited if resources.memory_limit_bytes]
-    count = len({view for view, _ in declared})
-    if count < _MIN_PODS or not all(track.memory_limit_bytes == math.inf for _, track in declared):
+def _memory_unlimited(node: NodeView) -> Finding | None:
+    if (count := _pods_without_their_limit(node, "memory-limit")) < _MIN_PODS:
         return None
     message = f"{count} pods declare a memory limit, and the kernel holds none of them."
     fix = Fix("Look for a runtime option, a runtime plugin or a node agent that removes limits.")
     return _finding("critical", "memory-unlimited", message, {"pod_count": count}, fix)
 
 
-def _cpu_unlimited(survey: Survey, limited: list[_Limited]) -> Finding | None:
+def _cpu_unlimited(node: NodeView, survey: Survey) -> Finding | None:
     """No quota at all is a policy, unless the kubelet's configuration says that it is not."""
     policy = survey.kubelet_policy
     if not policy.cfs_quota or policy.cpu_manager_policy != "none" or survey.koordlet_running:
         return None
-    declared = [(view, track) for view, track, resources in limited if resources.cpu_limit_millicores]
-    count = len({view for view, _ in declared})
-    if count < _MIN_PODS or not all(track.cpu_limit_cores == math.inf for _, track in declared):
+    if (count := _pods_without_their_limit(node, "cpu-limit")) < _MIN_PODS:
         return None
     message = f"{count} pods declare a CPU limit and cpuCFSQuota is on, but the kernel holds no quota for any."
     fix = Fix("If cpuCFSQuota was off when they started, recreate them. Otherwise look for what removes quotas.")

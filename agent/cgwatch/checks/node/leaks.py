@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cgwatch.checks.base import Claim, NodeCheck, Outcome
-from cgwatch.checks.node.tree import examples, find_tree, is_empty, knows_pods, pod_of
+from cgwatch.checks.node.tree import examples, find_tree, is_empty, pod_of
 from cgwatch.model.finding import NODE, Finding, Fix, Severity, Undecided
 from cgwatch.model.text import format_duration
 from cgwatch.model.view import NodeView, Track
@@ -46,7 +46,7 @@ def left_over(node: NodeView) -> Iterator[Outcome]:
 def _unowned(node: NodeView) -> Iterator[Track]:
     tree = find_tree(node)
     yield from (stray for stray in tree.strays if is_empty(node, stray))
-    if not knows_pods(node):
+    if not node.knows_pods:
         # A pod that is still starting has no container yet, or only a sandbox.
         children = Counter(track.parent for track in tree.containers)
         dead = {pod for pod in tree.pods if is_empty(node, pod) and children[pod] > 1}

@@ -25,10 +25,6 @@ def pod_of(node: NodeView, track: Track) -> Pod | None:
     return view.pod if view else None
 
 
-def knows_pods(node: NodeView) -> bool:
-    return node.pod_feed.state in ("live", "file")
-
-
 def is_populated(node: NodeView, track: Track) -> bool:
     return node.survey is not None and track.cgroup.id in node.survey.populated_ids
 
