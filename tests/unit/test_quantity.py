@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cgwatch.checks.resize.words import quantity
-from cgwatch.model.quantity import parse_quantity, to_bytes, to_millicores
+from cgwatch.model.quantity import parse_quantity, to_bytes, to_millicores, to_quantity
 
 POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 POWERS_OF_TWO = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
@@ -69,8 +68,8 @@ def test_binary_fractions_round_up_to_a_byte(thousandths, suffix):
 
 @given(st.integers(1, 2**50), st.sampled_from([0, 10, 20, 30]))
 def test_a_quantity_in_a_command_reads_back_exactly(value, shift):
-    assert to_bytes(quantity("memory-limit", value << shift)) == value << shift
-    assert to_millicores(quantity("cpu-limit", value % 10**7 + 1)) == value % 10**7 + 1
+    assert to_bytes(to_quantity("memory", value << shift)) == value << shift
+    assert to_millicores(to_quantity("cpu", value % 10**7 + 1)) == value % 10**7 + 1
 
 
 @pytest.mark.parametrize(

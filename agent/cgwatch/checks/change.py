@@ -1,6 +1,5 @@
 """Advice as commands to paste: the lasting change to a workload's template, and the stopgap on the running pod."""
 
-import json
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -8,7 +7,8 @@ from msgspec import Struct
 from cgwatch.checks.edits import Amounts, Edit, Resource, plan_edit
 from cgwatch.model.finding import Fix
 from cgwatch.model.pod import Container, Pod, Workload
-from cgwatch.model.text import format_cores, shell
+from cgwatch.model.quantity import to_quantity
+from cgwatch.model.text import compact_json, shell
 from cgwatch.model.view import ContainerView, PodView
 
 _Json = dict[str, object]
@@ -132,7 +132,7 @@ def _in_place(pod: Pod, spec: Container | None, edit: Edit, patch: _Json) -> Fix
     text = "Until then, resize the running pod"
     if spec and edit.resource in spec.restart_on_resize:
         text += "; its resizePolicy restarts the container"
-    return Fix(f"{text}.", _kubectl(pod, "patch", "pod", pod.name, "--subresource=resize", "-p", _compact(patch)))
+    return Fix(f"{text}.", _kubectl(pod, "patch", "pod", pod.name, "--subresource=resize", "-p", compact_json(patch)))
 
 
 def _lasting(pod: Pod, action: str, patch: _Json, shortcut: tuple[str, ...] | None = None) -> Fix:
@@ -153,7 +153,7 @@ def _lasting(pod: Pod, action: str, patch: _Json, shortcut: tuple[str, ...] | No
         return Fix(text, _kubectl(pod, "set", shortcut[0], target, *shortcut[1:]))
     for key in reversed(_TEMPLATE_PATHS[workload.kind]):
         patch = {key: patch}
-    return Fix(text, _kubectl(pod, "patch", target, "-p", _compact(patch)))
+    return Fix(text, _kubectl(pod, "patch", target, "-p", compact_json(patch)))
 
 
 def _outside_kubernetes(pod: PodView, container: ContainerView | None, resource: Resource, wanted: Amounts) -> Fix:
@@ -191,23 +191,11 @@ def _entry(spec: Container, fields: _Json) -> _Json:
 
 def _quantities(resource: Resource, amounts: Amounts) -> dict[str, str]:
     values = {"requests": amounts.request, "limits": amounts.limit}
-    return {key: _quantity(resource, value) for key, value in values.items() if value is not None}
-
-
-def _quantity(resource: Resource, value: int) -> str:
-    """Exact, since a rounded request could differ from its limit and change the QoS class."""
-    if resource == "cpu":
-        return format_cores(value / 1000)
-    units = (("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10))
-    return next((f"{value // size}{suffix}" for suffix, size in units if value and value % size == 0), str(value))
+    return {key: to_quantity(resource, value) for key, value in values.items() if value is not None}
 
 
 def _of(spec: Container | None) -> str:
     return f" of container {spec.name}" if spec else ""
-
-
-def _compact(patch: _Json) -> str:
-    return json.dumps(patch, separators=(",", ":"))
 
 
 def _kubectl(pod: Pod, *words: str) -> str:

@@ -8,7 +8,6 @@ from cgwatch.model.expected import qos_class
 from cgwatch.model.pod import Container, Pod, Resources
 
 Resource = Literal["cpu", "memory"]
-_RESOURCES: tuple[Resource, ...] = ("cpu", "memory")
 _FIELDS = {
     "cpu": ("cpu_request_millicores", "cpu_limit_millicores"),
     "memory": ("memory_request_bytes", "memory_limit_bytes"),

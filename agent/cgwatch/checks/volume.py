@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cgwatch.model.finding import Finding, Fix, Severity, Subject
-from cgwatch.model.text import format_bytes, shell
+from cgwatch.model.quantity import to_quantity
+from cgwatch.model.text import compact_json, format_bytes, shell
 from cgwatch.model.volume import ClaimTemplate, Filesystem, VolumeClaim
 
 _MIB = 1 << 20
@@ -65,7 +66,7 @@ class VolumeCheck:
         notes = [*self._shrink_note(), *self._template_note(claim.request_bytes), *self._unread_notes()]
         if claim.expandable is False and not (verdict.finding and verdict.finding.cause == "not-expandable"):
             notes.insert(0, Note("not-expandable", f"{self._why_not_expandable()}.", self._allow_expansion()))
-        return msgspec.structs.replace(verdict, notes=tuple(notes))
+        return replace(verdict, notes=tuple(notes))
 
     def plan(self, size_bytes: int) -> Verdict:
         """What the API server would say to this request."""
@@ -198,14 +199,15 @@ class VolumeCheck:
             message = f"{makes}, not {size}, so a new replica would get the old size."
             yield Note("template", message, self._recreate(template, size_bytes))
         else:
-            patch = _json({"spec": {"resources": {"requests": {"storage": _quantity(template.request_bytes)}}}})
+            requests = {"storage": to_quantity("storage", template.request_bytes)}
+            patch = compact_json({"spec": {"resources": {"requests": requests}}})
             fix = Fix("Grow the claim.", self._command("patch", "pvc", self._claim.name, "-p", patch))
             yield Note("template", f"{makes}, but this one keeps {size}: a template changes no existing claim.", fix)
 
     def _recreate(self, template: ClaimTemplate, size_bytes: int) -> Fix:
         name, saved = template.stateful_set, f"statefulset-{template.stateful_set}.yaml"
         path = f"/spec/volumeClaimTemplates/{template.index}/spec/resources/requests/storage"
-        patch = _json([{"op": "replace", "path": path, "value": _quantity(size_bytes)}])
+        patch = compact_json([{"op": "replace", "path": path, "value": to_quantity("storage", size_bytes)}])
         read = self._command("get", "statefulset", name, "-o", "yaml")
         edit = self._command("patch", "--local", "-f", "-", "--type=json", "-p", patch, "-o", "yaml")
         steps = (
@@ -225,13 +227,3 @@ class VolumeCheck:
 
     def _command(self, *words: str) -> str:
         return shell(*self._kubectl, *words)
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def _quantity(size_bytes: int) -> str:
-    """Exact, where format_bytes may round."""
-    units = (("Ti", 1 << 40), ("Gi", 1 << 30), ("G", 10**9), ("Mi", _MIB), ("M", 10**6), ("", 1))
-    return next(f"{size_bytes // unit}{suffix}" for suffix, unit in units if size_bytes % unit == 0)

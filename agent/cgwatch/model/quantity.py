@@ -5,10 +5,13 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
+from cgwatch.model.text import format_cores
+
 _SUFFIXES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], start=-3)},
     **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", start=1)},
 }
+_WRITTEN_SUFFIXES = ("Ti", "Gi", "G", "Mi", "M", "Ki")
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,2})|([A-Za-z]{0,2}))")
 
 
@@ -30,3 +33,11 @@ def to_millicores(text: str) -> int:
 def to_bytes(text: str) -> int:
     """Rounded up, as the kubelet does."""
     return math.ceil(parse_quantity(text))
+
+
+def to_quantity(resource: str, value: int) -> str:
+    """Millicores of `cpu`, or bytes of anything else, for a command. Exact, where `format_bytes` may round."""
+    if resource == "cpu":
+        return format_cores(value / 1000)
+    suffix = next((each for each in _WRITTEN_SUFFIXES if value and value % _SUFFIXES[each] == 0), "")
+    return f"{value // _SUFFIXES[suffix]}{suffix}"

@@ -1,5 +1,6 @@
 """Text for people: foreign strings made harmless, and values in the units that Kubernetes users read."""
 
+import json
 import shlex
 from datetime import UTC, datetime
 
@@ -22,6 +23,11 @@ def _escaped(char: str) -> str:
 def shell(*words: str) -> str:
     """A command that is safe to paste, whatever the words hold."""
     return shlex.join(printable(word) for word in words)
+
+
+def compact_json(value: object) -> str:
+    """For a patch on a command line."""
+    return json.dumps(value, separators=(",", ":"))
 
 
 def format_bytes(size_bytes: Limit) -> str:

@@ -1,13 +1,13 @@
 """Pieces that the messages about resizes share."""
 
-import json
 from collections.abc import Iterable
 
 from cgwatch.model.expected import FIELDS, Field, amount, is_limit, resource_of
 from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.pod import Container, Pod, Resources
+from cgwatch.model.quantity import to_quantity
 from cgwatch.model.sample import UNLIMITED, Limit
-from cgwatch.model.text import counted, format_bytes, format_cores, printable, shell
+from cgwatch.model.text import compact_json, counted, format_bytes, format_cores, printable, shell
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
 _QUOTE_LENGTH = 400
@@ -29,12 +29,6 @@ def say_amount(field: Field, value: int) -> str:
     """For a sentence in which a bare number of CPUs would have no unit."""
     shown = show_amount(field, value)
     return counted(int(shown), "CPU") if resource_of(field) == "cpu" and shown.isdecimal() else shown
-
-
-def quantity(field: Field, value: int) -> str:
-    """As Kubernetes reads it, with nothing rounded away."""
-    shown = show_amount(field, value)
-    return str(value) if "." in shown else shown
 
 
 def quoted(message: str) -> str:
@@ -80,12 +74,12 @@ def resize_command(pod: Pod, values: Iterable[tuple[Container | None, Field, int
     levels: dict[Container | None, dict[str, dict[str, str]]] = {}
     for container, field, value in values:
         amounts = levels.setdefault(container, {}).setdefault("limits" if is_limit(field) else "requests", {})
-        amounts[resource_of(field)] = quantity(field, value)
+        amounts[resource_of(field)] = to_quantity(resource_of(field), value)
     spec: dict[str, object] = {"resources": levels[None]} if None in levels else {}
     for key, roles in (("containers", ("app",)), ("initContainers", ("sidecar", "init"))):
         if entries := [{"name": c.name, "resources": r} for c, r in levels.items() if c and c.role in roles]:
             spec[key] = entries
-    patch = json.dumps({"spec": spec}, separators=(",", ":"))
+    patch = compact_json({"spec": spec})
     return shell("kubectl", "-n", pod.namespace, "patch", "pod", pod.name, "--subresource=resize", "-p", patch)
 
 
