@@ -1,4 +1,4 @@
-"""CgroupControllerMissing, named at the highest level that is without one."""
+"""CgroupControllerMissing, named at the level with the gravest lack, and of equals the highest."""
 
 from collections.abc import Iterator, Sequence
 
