@@ -7,13 +7,14 @@ import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from cgwatch.checks.cpu import format_share
 from cgwatch.model.text import format_cores
 from tests.support.real_node import RealNode
 
 from .cases import CASES, GROUPS, MINOR, QUIET
-from .keeper import AS_USER, ahead_of_the_pods, frames_of, judge, record, running
+from .keeper import AS_USER, Outcome, ahead_of_the_pods, frames_of, judge, record, running
 
 LOOK_S = 8  # the least in which it warns; `cgwatch check` takes 10 s
 _PRESSURE = ("cpu_pressure_some_us", "cpu_pressure_full_us")
@@ -24,6 +25,17 @@ VIEWS = {
     "no cpu.stat.local": ("nobody", ("throttled_local_us",)),
     "neither that nor pressure": ("nobody", ("throttled_local_us", *_PRESSURE)),
 }
+MOST_STOLEN_SHARE = 0.03  # a workload's clock counts a paused virtual CPU as a stall, and no cgroup does
+
+
+class Run(NamedTuple):
+    outcome: Outcome
+    truth: float  # the stall by the workload's own clock
+    is_calm: bool  # the hypervisor took little
+
+    @property
+    def error(self):
+        return self.outcome.diagnosis.stall_share - self.truth
 
 
 def main():
@@ -46,7 +58,9 @@ def main():
                 _measure(GROUPS[group], stem, scratch)
         for stem, group in stems.items():
             _collect(GROUPS[group], stem, results)
-    return _print(results)
+    names = list(dict.fromkeys(name for _, name in results))
+    _print_workloads(results, names)
+    return _print_views(results, names)
 
 
 def _measure(cases, stem, scratch):
@@ -69,54 +83,66 @@ def _measure(cases, stem, scratch):
 def _collect(cases, stem, results):
     truths = json.loads(Path(f"{stem}.json").read_text())
     for view, (name, without) in VIEWS.items():
-        outcomes = judge(frames_of(f"{stem}-{name}.cgw", without), cases)
+        frames = list(frames_of(f"{stem}-{name}.cgw", without))
+        outcomes, is_calm = judge(frames, cases), _stolen_share(frames) < MOST_STOLEN_SHARE
         for case in cases:
-            pairs = [(outcomes[case.name, each], truths[name][f"{case.name}/{each}"]) for each in case.containers]
+            runs = [
+                Run(outcomes[case.name, each], truths[name][f"{case.name}/{each}"], is_calm) for each in case.containers
+            ]
             # A pod counts once, by the container that cgwatch did worst on.
-            outcome, truth = max(pairs, key=lambda pair: (not pair[0].is_right, abs(_error(*pair))))
-            results[view, case.name].append((outcome, truth))
-            if not outcome.is_right:
-                print(f"wrong: {stem} {case.name}, {view}: {outcome.verdict}, {outcome.severity}")
+            run = max(runs, key=lambda run: (not run.outcome.is_right, abs(run.error)))
+            results[view, case.name].append(run)
+            if not run.outcome.is_right:
+                print(f"wrong: {stem} {case.name}, {view}: {run.outcome.verdict}, {run.outcome.severity}")
 
 
-def _error(outcome, truth):
-    return outcome.diagnosis.stall_share - truth
+def _stolen_share(frames):
+    first, *_, last = (frame.load for frame in frames if frame.load)
+    stolen_s = last.steal_s - first.steal_s
+    return stolen_s / (stolen_s + last.busy_s - first.busy_s + last.idle_s - first.idle_s)
 
 
-def _print(results):
-    names = list(dict.fromkeys(name for _, name in results))
+def _worst_error(runs):
+    return f"{100 * max((run.error for run in runs), key=abs, default=0):+.1f}"
+
+
+def _close(runs):
+    return f"{sum(abs(run.error) <= 0.05 for run in runs)}/{len(runs)}, worst {_worst_error(runs)}"
+
+
+def _print_workloads(results, names):
     print("\n| Workload | Limit | Answer | Right | Stall | By its own clock | Worst error | Throttled periods |")
     print("|---|--:|---|--:|--:|--:|--:|--:|")
     for name in names:
-        case, pairs = CASES[name], results["default privilege", name] + results["root", name]
+        case, runs = CASES[name], results["default privilege", name] + results["root", name]
         cells = (
             case.what,
             format_cores(case.limit / 1000) if case.limit else "none",
             {QUIET: "no finding", MINOR: "at most `info`"}.get(case.answer, f"`{case.answer}`"),
-            f"{sum(outcome.is_right for outcome, _ in pairs)}/{len(pairs)}",
-            format_share(statistics.mean(outcome.diagnosis.stall_share for outcome, _ in pairs)),
-            format_share(statistics.mean(truth for _, truth in pairs)),
-            f"{100 * max((_error(*pair) for pair in pairs), key=abs):+.1f}",
-            format_share(statistics.mean(outcome.diagnosis.window.throttled_ratio or 0 for outcome, _ in pairs)),
+            f"{sum(run.outcome.is_right for run in runs)}/{len(runs)}",
+            format_share(statistics.mean(run.outcome.diagnosis.stall_share for run in runs)),
+            format_share(statistics.mean(run.truth for run in runs)),
+            _worst_error(runs),
+            format_share(statistics.mean(run.outcome.diagnosis.window.throttled_ratio or 0 for run in runs)),
         )
         print(f"| {' | '.join(cells)} |")
 
-    print("\n| Seen with | Verdicts right | False warnings | Slowest verdict | Stall within 5 points | Worst error |")
+
+def _print_views(results, names):
+    print("\n| Seen with | Verdicts right | False warnings | Slowest verdict | Stall within 5 points | In calm runs |")
     print("|---|--:|--:|--:|--:|--:|")
     passed = True
     for view, (_, without) in VIEWS.items():
-        pairs = [pair for name in names for pair in results[view, name]]
-        healthy = [pair[0] for name in names if CASES[name].answer in (QUIET, MINOR) for pair in results[view, name]]
-        right = [outcome for outcome, _ in pairs if outcome.is_right]
-        alarms = sum(outcome.was_alarmed for outcome in healthy)
-        errors = [_error(*pair) for pair in pairs]
+        runs = [run for name in names for run in results[view, name]]
+        healthy = [run for name in names if CASES[name].answer in (QUIET, MINOR) for run in results[view, name]]
+        right = [run.outcome for run in runs if run.outcome.is_right]
+        alarms = sum(run.outcome.was_alarmed for run in healthy)
         slowest_s = max((outcome.right_after_s for outcome in right), default=0)
-        close = sum(abs(error) <= 0.05 for error in errors)
         print(
-            f"| {view} | {len(right)}/{len(pairs)} | {alarms}/{len(healthy)} | {slowest_s:.0f} s "
-            f"| {close}/{len(pairs)} | {100 * max(errors, key=abs):+.1f} |"
+            f"| {view} | {len(right)}/{len(runs)} | {alarms}/{len(healthy)} | {slowest_s:.0f} s "
+            f"| {_close(runs)} | {_close([run for run in runs if run.is_calm])} |"
         )
-        passed &= bool(without) or (len(right) >= 0.95 * len(pairs) and not alarms)
+        passed &= bool(without) or (len(right) >= 0.95 * len(runs) and not alarms)
     return 0 if passed else 1
 
 

@@ -195,6 +195,37 @@ def test_one_thread_that_is_always_runnable_is_stalled_whenever_it_does_not_run(
     assert diagnosis(scenario).stall_share == pytest.approx(stall)
 
 
+def test_what_the_hypervisor_takes_does_not_pass_for_rest():
+    scenario = node_with()
+    inspected(scenario, {"cpu_cores": 0.2, "run_delay_cores": 0.6})
+    for _ in range(10):
+        now_s = scenario.frame.monotonic_s
+        scenario.frame.load = HostLoad(busy_s=0.2 * now_s, idle_s=3 * now_s, steal_s=0.8 * now_s)
+        run(scenario, 1, cpu_usage_us=0.2, nr_periods=10, nr_throttled=10, throttled_us=0.6, throttled_local_us=0.6)
+    assert diagnosis(scenario).stall_share == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(("rest_s", "stall"), [(0, 0.9), (6, 0.7)])
+def test_a_lucky_second_of_inspection_does_not_set_the_stall_of_a_thread_that_never_rests(crowded, rest_s, stall):
+    crowd(crowded, 5, cpu_pressure_full_us=0.6)
+    crowd(crowded, rest_s, cpu_usage_us=0)
+    crowd(crowded, 15 - rest_s, cpu_pressure_full_us=0.6)
+    inspected(crowded, {"cpu_cores": 0.3, "run_delay_cores": 0.7})
+    crowd(crowded, 1, cpu_pressure_full_us=0.6)
+    assert diagnosis(crowded).stall_share == pytest.approx(stall, abs=0.01)
+
+
+def test_an_interpreter_that_begins_to_brush_its_limit_is_inspected_before_it_is_reported():
+    scenario = node_with(pod("web", container(cpu=(100, 1000))))
+    brush = {"cpu_usage_us": 0.99, "nr_periods": 10, "nr_throttled": 9}
+    run(scenario, 10, **brush, throttled_us=0.009, throttled_local_us=0.009)
+    for _ in range(20):
+        run(scenario, 1, **brush, throttled_us=0.012, throttled_local_us=0.012)
+        if Inspect(scenario.cgroup_id("web")) in scenario.wants:
+            inspected(scenario, {"cpu_cores": 0.99, "busy_threads": 4})
+    assert (history(scenario), diagnosis(scenario).window.throttled_share > 0.01) == ([], True)
+
+
 def test_contention_blames_the_nodes_own_processes_for_what_no_container_used():
     scenario = node_with(pod("web"), pod("small"))
     for _ in range(10):
@@ -221,7 +252,8 @@ def test_run_delay_stands_in_where_pressure_is_diluted_or_missing(crowded, press
     inspected(crowded, {"cpu_cores": 0.1, "run_delay_cores": 0.89})
     crowd(crowded, 2, **({"cpu_pressure_full_us": pressure} if pressure else {}))
     (finding,) = crowded.report.findings
-    assert (finding.reason, finding.severity, finding.evidence["stall_share"]) == ("CPUContended", "warning", 0.89)
+    assert (finding.reason, finding.severity) == ("CPUContended", "warning")
+    assert finding.evidence["stall_share"] == pytest.approx(0.9, abs=0.02)
 
 
 @pytest.mark.parametrize("throttled", [True, False])

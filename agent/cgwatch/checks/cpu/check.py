@@ -14,7 +14,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 
 REASONS: tuple[Reason, ...] = ("CPUThrottled", "CPUContended", "GILBound")
 EVERY_S = 2.0
-_SHORTEST_WINDOW_S = 3.5  # time for an inspection, so that a finding opens with its cause
+_INSPECTION_S = 3.5  # time for one to be answered, so that a finding opens with its cause
 # Minor findings linger, or a container that is scraped once a minute would open and close one each time.
 _CLOSE_AFTER_S = {"info": 45.0, "warning": 15.0, "critical": 15.0}
 _REINSPECT_UNDECIDED_S = 20.0
@@ -55,7 +55,7 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
         yield Inspect(track.cgroup.id)
     if diagnosis.reason is None or diagnosis.severity is None or _is_fading(case, diagnosis):
         return
-    if window.span_s < _SHORTEST_WINDOW_S:
+    if window.span_s < _INSPECTION_S:
         yield Revisit(EVERY_S)
         return
     finding = Finding(
@@ -69,6 +69,8 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
         fix=diagnosis.fix,
     )
     open_after_s = 2 * node.settings.cpu.window_s if diagnosis.rising else 0.0
+    if diagnosis.severity == "info" and container.inspected_s is None:  # its processes may yet acquit it
+        open_after_s = max(open_after_s, _INSPECTION_S)
     yield Claim(finding, open_after_s, _CLOSE_AFTER_S[diagnosis.severity])
 
 

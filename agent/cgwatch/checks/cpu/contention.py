@@ -35,6 +35,11 @@ def is_node_full(node: NodeView, start_s: float) -> bool:
     return sum(node_shares(node, start_s) or ()) >= _FULL_NODE_SHARE
 
 
+def steal_share(case: Case) -> float:
+    shares = node_shares(case.node, case.window.start_s)
+    return shares[1] if shares else 0.0
+
+
 def may_be_waiting(case: Case) -> bool:
     if case.window.waiting_share is not None:
         return case.window.waiting_share >= LEAST_WAITING_SHARE / 2
@@ -57,8 +62,7 @@ def waiting_share(case: Case) -> float | None:
     if window.waiting_share is None:
         return max(0.0, by_delay)
     # One second's look must not outweigh the window: pressure is at worst diluted by the number of CPUs.
-    cpu_count = len(case.track.sample.cpus or ()) or case.node.host.cpu_count or 1
-    return max(window.waiting_share, min(by_delay, window.waiting_share * cpu_count))
+    return max(window.waiting_share, min(by_delay, window.waiting_share * (case.cpu_count or 1)))
 
 
 def judge_contention(case: Case, share: float) -> Verdict:
@@ -67,7 +71,7 @@ def judge_contention(case: Case, share: float) -> Verdict:
     neighbours = [
         pair for pair in heapq.nlargest(_NEIGHBOURS_NAMED, others, key=itemgetter(0)) if pair[0] >= _NEIGHBOUR_CORES
     ]
-    busy_share, steal_share = node_shares(case.node, window.start_s) or (None, None)
+    busy_share, stolen_share = node_shares(case.node, window.start_s) or (None, None)
     takers = [(cores, str(name)) for cores, name in neighbours]
     cpus, cpu_count = case.track.sample.cpus, case.node.host.cpu_count
     if busy_share and cpu_count and (cpus is None or len(cpus) >= cpu_count):
@@ -78,8 +82,8 @@ def judge_contention(case: Case, share: float) -> Verdict:
         who = "The CPUs went to " + ", ".join(f"{name} ({format_cores(cores)})" for cores, name in takers) + "."
     else:
         who = "No other container took much on its own."
-    if steal_share and steal_share >= LEAST_WAITING_SHARE:
-        who += f" The hypervisor took {format_share(steal_share)} of the node."
+    if stolen_share and stolen_share >= LEAST_WAITING_SHARE:
+        who += f" The hypervisor took {format_share(stolen_share)} of the node."
     return Verdict(
         reason="CPUContended",
         message=f"Its threads wait for a CPU, not for quota, {format_share(share)} of the time, "
@@ -87,7 +91,7 @@ def judge_contention(case: Case, share: float) -> Verdict:
         evidence={
             "neighbours": [{"name": str(name), "use_cores": round(cores, 3)} for cores, name in neighbours],
             "node_busy_share": None if busy_share is None else round(busy_share, 3),
-            "node_steal_share": None if steal_share is None else round(steal_share, 3),
+            "node_steal_share": None if stolen_share is None else round(stolen_share, 3),
         },
         advice=_request(case, share),
     )

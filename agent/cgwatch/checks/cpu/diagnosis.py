@@ -14,7 +14,8 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 MINOR_SHARE = 0.01
 _FEWEST_THROTTLED_PERIODS = 2.5
 _HARMLESS_SHARE = 0.05
-_AT_LIMIT_SHARE = 0.9
+_NEARLY_ALL = 0.9
+_DILUTED_SHARE = 0.4  # pressure halves for a thread that moves between two busy CPUs
 
 _Judgement = tuple[Verdict | None, Severity | None, str | None]  # the last is the excuse for a low severity
 
@@ -39,6 +40,8 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
     case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
     waiting_share = contention.waiting_share(case)
     stall_share = _stall_share(case, waiting_share)
+    if waiting_share is not None:  # so that the parts add up
+        waiting_share = max(waiting_share, stall_share - window.throttled_share)
     verdict, severity, excuse = _judge(case, waiting_share or 0.0)
     evidence = _evidence(case, stall_share, waiting_share)
     message = _headline(case, verdict, stall_share)
@@ -78,10 +81,21 @@ def _stall_share(case: Case, waiting_share: float | None) -> float:
     if not pools.is_serial(case):
         return share
     not_running_share = 1 - window.use_cores
-    is_saturated = window.throttled_periods * case.period_s >= _AT_LIMIT_SHARE * window.span_s
-    if is_saturated and pools.is_always_runnable(case.container):
-        return not_running_share
-    return min(share, not_running_share)
+    return not_running_share if _never_rests(case) else min(share, not_running_share)
+
+
+def _never_rests(case: Case) -> bool:
+    """Its thread was runnable all through the inspection, and the counters show the same for the rest of the window."""
+    window = case.window
+    # Time that the hypervisor takes counts neither as run time nor as delay.
+    if pools.runnable_share(case.container) < _NEARLY_ALL * (1 - contention.steal_share(case)):
+        return False
+    if window.throttled_periods * case.period_s >= _NEARLY_ALL * window.span_s:
+        return True
+    parts = case.container.cpu.parts(window, PARTS)
+    return (window.waiting_share or 0.0) >= _DILUTED_SHARE and all(
+        part.use_cores + (part.waiting_share or 0.0) >= _DILUTED_SHARE for part in parts
+    )
 
 
 def _why_unknown(container: ContainerView, node: NodeView) -> str:
@@ -93,8 +107,7 @@ def _why_unknown(container: ContainerView, node: NodeView) -> str:
 
 
 def _has_room_beyond_one_core(case: Case) -> bool:
-    cpu_count = len(case.track.sample.cpus or ()) or case.node.host.cpu_count or 2
-    return cpu_count > 1 and pools.ONE_CORE[1] < case.limit_cores < math.inf
+    return case.cpu_count != 1 and pools.ONE_CORE[1] < case.limit_cores < math.inf
 
 
 def _judge(case: Case, waiting_share: float) -> _Judgement:
@@ -103,7 +116,7 @@ def _judge(case: Case, waiting_share: float) -> _Judgement:
     throttled = grade(case, "CPUThrottled", window.throttled_share)
     # One that gets all that its limit allows would get no more for waiting less.
     is_capped = window.throttled_share >= _HARMLESS_SHARE and (
-        window.use_cores >= _AT_LIMIT_SHARE * case.limit_cores
+        window.use_cores >= _NEARLY_ALL * case.limit_cores
         or window.throttled_periods * case.period_s >= window.span_s / 2  # a limit that it shares
     )
     if is_capped or waiting_share < _least_waiting_share(case):

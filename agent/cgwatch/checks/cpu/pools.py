@@ -15,7 +15,6 @@ _USUAL_USE_S = 5.0
 _LEAST_OF_USUAL_USE = 0.5
 _THREADS_OVER_WORKERS = 1.5
 _SERIAL_CPUS = 1.4
-_RUNNABLE_SHARE = 0.9
 
 
 def busy_thread_count(container: ContainerView) -> int | None:
@@ -145,10 +144,10 @@ def is_serial(case: Case) -> bool:
     return busy_thread_count(case.container) == 1 or lone_interpreter(case.container) is not None
 
 
-def is_always_runnable(container: ContainerView) -> bool:
-    """Whether, when inspected, it was running or waiting to at nearly all times."""
+def runnable_share(container: ContainerView) -> float:
+    """The part of the time in which, when inspected, it was running or waiting to."""
     processes = container.inspection.processes if container.inspection else ()
-    return sum((each.cpu_cores or 0.0) + (each.run_delay_cores or 0.0) for each in processes) >= _RUNNABLE_SHARE
+    return sum((each.cpu_cores or 0.0) + (each.run_delay_cores or 0.0) for each in processes)
 
 
 def gil_bound(case: Case, interpreter: Process) -> Verdict:

@@ -28,6 +28,11 @@ class Case(NamedTuple):
     def period_s(self) -> float:
         return (self.track.sample.cpu_period_us or DEFAULT_PERIOD_US) / 1e6
 
+    @property
+    def cpu_count(self) -> int | None:
+        """How many CPUs it may run on."""
+        return len(self.track.sample.cpus or ()) or self.node.host.cpu_count
+
 
 class Advice(Struct, frozen=True):
     """The one change to make."""
