@@ -116,7 +116,7 @@ class Subject:
         self.apply(setup)
         ledger = self.ledgers["app"]
         with ExitStack() as stack:
-            client = self.case.load and stack.enter_context(commands.Client(PORT, ledger, **self.case.load))
+            client = self.case.load and stack.enter_context(commands.Client(PORT, **self.case.load))
             since_s = time.monotonic()
             wait_for("work", lambda: ledger.throughput(since_s, time.monotonic() + 0.001))
             time.sleep(1)
@@ -139,8 +139,7 @@ class Subject:
                 self._readings[repr(setup)] = reading()
         return self._readings[repr(setup)]
 
-    def explain(self, burst_percent=0):
-        setup = Setup(self.case.millicores, burst_percent)
+    def explain(self, setup):
         with self.loaded(setup) as reading:
             command = [*CGWATCH, "explain", "web", "-c", "app", "-o", "json", *self.node.args]
             command += [] if self.case.steady else ["--duration", "15s"]
@@ -162,27 +161,34 @@ def as_printed(change, case):
     return Setup(to_millicores(template["spec"]["resources"]["limits"]["cpu"]))
 
 
+def effect(subject, setup, before):
+    """The table's cells, whether the change cures, and whether a much smaller limit would too."""
+    case, after = subject.case, subject.measure(setup)
+    gain = after.throughput / before.throughput
+    cures = after.stall <= CURED * before.stall or (bool(setup.env) and gain >= FASTER)
+    lower, is_generous = "", False
+    if setup.millicores != case.millicores:
+        # If two thirds of the advice does not work, the advice is within 1.5 times the smallest limit that does.
+        millicores = round(setup.millicores / MOST_OVERSIZE)
+        stall = before.stall if millicores <= case.millicores else subject.measure(Setup(millicores)).stall
+        lower, is_generous = f"{stall:.1%}", stall <= CURED * before.stall
+    p99 = f"{before.p99_s * 1000:.0f} → {after.p99_s * 1000:.0f} ms" if before.p99_s and after.p99_s else ""
+    return (f"{before.stall:.1%} → {after.stall:.1%}", f"{gain:.2f}x", p99, lower), cures, is_generous
+
+
 def advice_rows(subject, explained, before):
     case = subject.case
+    start = (case.title, f"{case.millicores}m", explained["cause"])
     for change in filter(None, (explained["change"], explained["alternative"])):
-        start = (case.title, f"{case.millicores}m", explained["cause"], f"`{change['summary']}`")
-        if change["lasting"]["command"] is None:
-            yield (*start, f"{before.stall:.1%}", "", "", "", "no command")
-            continue
         setup = as_printed(change, case)
-        after = subject.measure(setup)
-        gain = after.throughput / before.throughput
-        met = after.stall <= CURED * before.stall or (bool(setup.env) and gain >= FASTER)
-        lower = ""
-        if setup.millicores != case.millicores:
-            # If two thirds of the advice does not work, the advice is within 1.5 times the smallest limit that does.
-            millicores = round(setup.millicores / MOST_OVERSIZE)
-            stall = before.stall if millicores <= case.millicores else subject.measure(Setup(millicores)).stall
-            lower, met = f"{stall:.1%}", met and stall > CURED * before.stall
-        p99 = f"{before.p99_s * 1000:.0f} → {after.p99_s * 1000:.0f} ms" if before.p99_s and after.p99_s else ""
+        cells, cures, is_generous = effect(subject, setup, before)
         only_part = change is explained["alternative"] and setup.burst_percent  # explain says so itself
-        verdict = "yes" if met else "partial, as said" if only_part else "**no**"
-        yield (*start, f"{before.stall:.1%} → {after.stall:.1%}", f"{gain:.2f}x", p99, lower, verdict)
+        verdict = "**too large**" if is_generous else "yes" if cures else "partial, as said" if only_part else "**no**"
+        yield (*start, f"`{change['summary']}`", *cells, verdict)
+        if is_generous and explained["what_if"]["demand_hidden"]:  # it says to ask again
+            millicores = subject.explain(setup)[0]["what_if"]["smallest_limit_millicores"]
+            cells, cures, is_generous = effect(subject, Setup(millicores), before)
+            yield (*start, f"asked again: {millicores}m", *cells, "yes" if cures and not is_generous else "**no**")
 
 
 def forecast_rows(subject, explained, before):
@@ -193,14 +199,15 @@ def forecast_rows(subject, explained, before):
         # A third of nothing is no tolerance: the workload's own clock also counts waking up and waiting for a CPU.
         met = abs(foretold - stall) <= (0.1 if case.steady else max(stall / 3, CLOCK_FLOOR))
         bound = "up to " if table["demand_hidden"] else ""
-        return case.title, limit, f"{bound}{foretold:.1%}", f"{stall:.1%}", "yes" if met else "**no**"
+        verdict = "yes" if met else "only as a bound" if bound and stall < foretold else "**no**"
+        return case.title, limit, f"{bound}{foretold:.1%}", f"{stall:.1%}", verdict
 
     higher = [f for f in table["forecasts"] if f["limit_millicores"] > case.millicores and not f["burst_percent"]]
     for forecast in higher[0:3:2]:
         millicores = forecast["limit_millicores"]
         yield row(f"{millicores}m", forecast["stall_share"], subject.measure(Setup(millicores)).stall)
     if not table["demand_hidden"]:
-        with_burst, reading = subject.explain(burst_percent=100)
+        with_burst, reading = subject.explain(Setup(case.millicores, burst_percent=100))
         yield row(f"{case.millicores}m, burst put on", explained["burst"]["stall_with_share"], reading.stall)
         yield row(f"{case.millicores}m, burst taken off", with_burst["burst"]["stall_without_share"], before.stall)
 
@@ -219,7 +226,7 @@ def main(names):
     for name in names or CASES:
         with tempfile.TemporaryDirectory() as directory, RealNode(directory) as node:
             subject = Subject(CASES[name], node, Path(directory))
-            explained, before = subject.explain()
+            explained, before = subject.explain(Setup(subject.case.millicores))
             print(json.dumps(explained), file=sys.stderr)
             forecasts += forecast_rows(subject, explained, before)
             advice += advice_rows(subject, explained, before)

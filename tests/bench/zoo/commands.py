@@ -9,7 +9,7 @@ import threading
 import time
 from pathlib import Path
 
-from .ledger import WANTED
+from tests.support.waiting import wait_for
 
 HERE = Path(__file__).parent
 
@@ -43,13 +43,14 @@ class Client:
     Without it each connection asks again at once.
     """
 
-    def __init__(self, port, ledger, cpu_ms, every_ms=None, connections=1):
-        self._port, self._ledger, self._path, self._every_ms = port, ledger, f"/?ms={cpu_ms}", every_ms
+    def __init__(self, port, cpu_ms, every_ms=None, connections=1):
+        self._port, self._cpu_ms, self._every_ms = port, cpu_ms, every_ms
         self._stop = threading.Event()
         self._threads = [threading.Thread(target=self._run, args=(seed,), daemon=True) for seed in range(connections)]
         self._answered = []
 
     def __enter__(self):
+        wait_for("server", self._ask)  # or retries would put the connections out of step, and change the load
         for thread in self._threads:
             thread.start()
         return self
@@ -72,19 +73,14 @@ class Client:
                 due_s = next_s + jitter.uniform(0, min(100, self._every_ms / 2)) / 1000
                 next_s += self._every_ms / 1000
                 self._stop.wait(due_s - time.monotonic())
-            sent_s = time.monotonic()
-            if not self._ask():  # not listening yet
-                self._stop.wait(0.05)
-                next_s = time.monotonic()
-                continue
-            self._answered.append((due_s, time.monotonic()))
-            if self._every_ms:
-                self._ledger.mark(WANTED, sent_s, time.monotonic())
+            if self._ask():
+                self._answered.append((due_s, time.monotonic()))
 
     def _ask(self):
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=30)
         try:
-            connection.request("GET", self._path)
+            connection.connect()
+            connection.request("GET", f"/?ms={self._cpu_ms}&sent={time.monotonic()}")
             return bool(connection.getresponse().read())
         except (OSError, http.client.HTTPException):
             return False

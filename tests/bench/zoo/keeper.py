@@ -60,7 +60,7 @@ def running(node, cases):
                 env = {"PATH": os.environ["PATH"], "ZOO_LEDGER": str(ledger.path), **case.env}
                 node.start(case.name, command, container, env=env, stderr=subprocess.DEVNULL)
                 if case.load:
-                    stack.enter_context(Client(port, ledger, **case.load))
+                    stack.enter_context(Client(port, **case.load))
             wait_for(f"work by {case.name}", ledger.has_worked, pause_s=0.05)
             node.add(node.pods[case.name])
         yield ledgers

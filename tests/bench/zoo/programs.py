@@ -7,7 +7,7 @@ import random
 import sys
 import threading
 import time
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from ledger import WANTED, Ledger
 
@@ -73,12 +73,14 @@ def once(after_s, for_s):
 
 
 def _answer(query):
-    LEDGER.work(float(parse_qs(query).get("ms", ["0"])[0]) / 1000)
+    fields = {name: float(value) for name, value in parse_qsl(query)}
+    LEDGER.work(fields["ms"] / 1000)
+    LEDGER.mark(WANTED, fields["sent"], time.monotonic())
     return b"done\n"
 
 
 def application(environ, start_response):
-    """For gunicorn. GET /?ms=N burns N ms of CPU."""
+    """For gunicorn. GET /?ms=N&sent=T burns N ms of CPU for a request that has waited since T."""
     body = _answer(environ["QUERY_STRING"])
     start_response("200 OK", [("Content-Length", str(len(body)))])
     return [body]
