@@ -12,13 +12,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
+from cgwatch.kernel.host import read_load
 from cgwatch.model.quantity import to_millicores
 from tests.bench.zoo import commands
 from tests.bench.zoo.ledger import Ledger
+from tests.bench.zoo.steal import CALM_SHARE, stolen_share
 from tests.support.pods import container, pod, resources
 from tests.support.real_node import CGWATCH, RealNode
 from tests.support.waiting import wait_for
@@ -29,6 +33,7 @@ CURED = 0.2  # of the stall before
 FASTER = 1.25
 MOST_OVERSIZE = 1.5
 CLOCK_FLOOR = 0.01
+MOST_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,8 @@ class Reading:
 class Subject:
     """One case's pod. Its cgroups stay, as in an in-place resize; its processes restart only for new variables."""
 
-    def __init__(self, case, node, directory):
-        self.case, self.node = case, node
+    def __init__(self, case, node, directory, tally):
+        self.case, self.node, self.tally = case, node, tally
         self.ledgers = {name: Ledger(directory / name) for name in case.containers}
         self.env = None
         self._readings = {}
@@ -132,19 +137,29 @@ class Subject:
 
             yield reading
 
+    def _watch(self, setup, meanwhile):
+        """Keep the Reading of `meanwhile`, and return its result. One that the hypervisor disturbed is taken again."""
+        attempts = []
+        for _ in range(MOST_ATTEMPTS):
+            with self.loaded(setup) as reading:
+                load = read_load("/proc/stat")
+                result = meanwhile()
+                attempts.append((stolen_share(load, read_load("/proc/stat")), result, reading()))
+            if attempts[-1][0] < CALM_SHARE:
+                break
+        share, result, self._readings[repr(setup)] = min(attempts, key=itemgetter(0))
+        self.tally.update(readings=1, repeats=len(attempts) - 1, disturbed=share >= CALM_SHARE)
+        return result
+
     def measure(self, setup):
         if repr(setup) not in self._readings:
-            with self.loaded(setup) as reading:
-                time.sleep(3 if self.case.steady else 15)
-                self._readings[repr(setup)] = reading()
+            self._watch(setup, lambda: time.sleep(3 if self.case.steady else 15))
         return self._readings[repr(setup)]
 
     def explain(self, setup):
-        with self.loaded(setup) as reading:
-            command = [*CGWATCH, "explain", "web", "-c", "app", "-o", "json", *self.node.args]
-            command += [] if self.case.steady else ["--duration", "15s"]
-            printed = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
-            self._readings[repr(setup)] = reading()
+        command = [*CGWATCH, "explain", "web", "-c", "app", "-o", "json", *self.node.args]
+        command += [] if self.case.steady else ["--duration", "15s"]
+        printed = self._watch(setup, lambda: subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
         return json.loads(printed)["containers"][0], self.measure(setup)
 
 
@@ -222,10 +237,10 @@ def main(names):
     if unknown := set(names) - set(CASES):
         sys.exit(f"no case {', '.join(unknown)}; there are {', '.join(CASES)}")
     os.nice(-10)  # the clients and the sampler must keep time on a busy machine
-    advice, forecasts = [], []
+    advice, forecasts, tally = [], [], Counter()
     for name in names or CASES:
         with tempfile.TemporaryDirectory() as directory, RealNode(directory) as node:
-            subject = Subject(CASES[name], node, Path(directory))
+            subject = Subject(CASES[name], node, Path(directory), tally)
             explained, before = subject.explain(Setup(subject.case.millicores))
             print(json.dumps(explained), file=sys.stderr)
             forecasts += forecast_rows(subject, explained, before)
@@ -234,6 +249,7 @@ def main(names):
         ("Workload", "Limit", "Cause", "Change", "Stall", "Throughput", "p99", "Stall at ⅔ of it", "Met"), advice
     )
     print_table(("Workload", "Limit", "Forecast", "Measured", "Met"), forecasts)
+    print(f"\n{tally['readings']} readings, with {tally['repeats']} repeats; {tally['disturbed']} stayed disturbed.")
 
 
 if __name__ == "__main__":

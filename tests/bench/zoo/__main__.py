@@ -15,6 +15,7 @@ from tests.support.real_node import RealNode
 
 from .cases import CASES, GROUPS, MINOR, QUIET
 from .keeper import AS_USER, Outcome, ahead_of_the_pods, frames_of, judge, record, running
+from .steal import CALM_SHARE, stolen_share
 
 LOOK_S = 8  # the least in which it warns; `cgwatch check` takes 10 s
 _PRESSURE = ("cpu_pressure_some_us", "cpu_pressure_full_us")
@@ -25,7 +26,6 @@ VIEWS = {
     "no cpu.stat.local": ("nobody", ("throttled_local_us",)),
     "neither that nor pressure": ("nobody", ("throttled_local_us", *_PRESSURE)),
 }
-MOST_STOLEN_SHARE = 0.03  # a workload's clock counts a paused virtual CPU as a stall, and no cgroup does
 
 
 class Run(NamedTuple):
@@ -84,7 +84,8 @@ def _collect(cases, stem, results):
     truths = json.loads(Path(f"{stem}.json").read_text())
     for view, (name, without) in VIEWS.items():
         frames = list(frames_of(f"{stem}-{name}.cgw", without))
-        outcomes, is_calm = judge(frames, cases), _stolen_share(frames) < MOST_STOLEN_SHARE
+        first, *_, last = (frame.load for frame in frames if frame.load)
+        outcomes, is_calm = judge(frames, cases), stolen_share(first, last) < CALM_SHARE
         for case in cases:
             runs = [
                 Run(outcomes[case.name, each], truths[name][f"{case.name}/{each}"], is_calm) for each in case.containers
@@ -94,12 +95,6 @@ def _collect(cases, stem, results):
             results[view, case.name].append(run)
             if not run.outcome.is_right:
                 print(f"wrong: {stem} {case.name}, {view}: {run.outcome.verdict}, {run.outcome.severity}")
-
-
-def _stolen_share(frames):
-    first, *_, last = (frame.load for frame in frames if frame.load)
-    stolen_s = last.steal_s - first.steal_s
-    return stolen_s / (stolen_s + last.busy_s - first.busy_s + last.idle_s - first.idle_s)
 
 
 def _worst_error(runs):
