@@ -24,10 +24,11 @@ from tests.bench.zoo import commands
 from tests.bench.zoo.ledger import Ledger
 from tests.bench.zoo.steal import CALM_SHARE, stolen_share
 from tests.support.pods import container, pod, resources
+from tests.support.ports import free_port
 from tests.support.real_node import CGWATCH, RealNode
 from tests.support.waiting import wait_for
 
-PORT = commands.free_port()
+PORT = free_port()
 SERVER = commands.python("server", PORT)
 CURED = 0.2  # of the stall before
 FASTER = 1.25

@@ -14,9 +14,7 @@ _THERE = "/tmp/bench"
 
 def run_in_guest(code, cache):
     """`cache` is a directory below this user's home, which the code finds below root's."""
-    lab = Lab()
-    started = lab.up()
-    try:
+    with Lab().running() as lab:
         source = Path(tree.install(lab.node)).parent
         with tempfile.NamedTemporaryFile() as archive:
             members = ["-C", REPO, "tests/bench", "tests/support", "-C", Path.home(), cache.relative_to(Path.home())]
@@ -27,6 +25,3 @@ def run_in_guest(code, cache):
         print(
             lab.node.sh(f"cd {_THERE} && {environment} unshare --net sh -c {shlex.quote(inner)}", timeout=1800), end=""
         )
-    finally:
-        if started:
-            lab.down()

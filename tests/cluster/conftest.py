@@ -33,15 +33,12 @@ def control_plane(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    """The cluster of LAB_KUBECONFIG, else the lab. A lab that was up already stays up."""
+    """The cluster of LAB_KUBECONFIG, else the lab."""
     if kubeconfig := os.environ.get("LAB_KUBECONFIG"):
         yield Cluster(kubeconfig, tmp_path_factory.mktemp("cluster"))
         return
-    lab = Lab()
-    started = lab.up()
-    yield lab
-    if started:
-        lab.down()
+    with Lab().running() as lab:
+        yield lab
 
 
 @pytest.fixture

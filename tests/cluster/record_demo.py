@@ -31,10 +31,7 @@ def record(lab, shop):
 
 
 def main():
-    lab = Lab()
-    with ExitStack() as stack:
-        if lab.up():
-            stack.callback(lab.down)
+    with Lab().running() as lab, ExitStack() as stack:
         shop = lab.create_namespace("shop")
         stack.callback(shop.delete)
         Path(cgwatch.demo.__file__).with_name("node.cgw").write_bytes(record(lab, shop))

@@ -85,8 +85,7 @@ class Watcher:
 @contextmanager
 def watcher(cluster, namespace):
     node, port = cluster.node, random.SystemRandom().randrange(21000, 29000)
-    addresses = cluster.get("node", node.name)["status"]["addresses"]
-    address = next(each["address"] for each in addresses if each["type"] == "InternalIP")
+    address = node.address
     inputs = ("--root", "/mnt", "--cgroup-root", "/sys/fs/cgroup", "--proc-root", "/proc")
     listen = ("--listen", f"{address}:{port}", "--api-listen", f"{address}:{port + 1}")
     with (

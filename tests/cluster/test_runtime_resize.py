@@ -20,7 +20,7 @@ def jvm(name, *flags, **fields):
 @pytest.fixture(scope="module")
 def report(cluster):
     """Returns the report of an agent that runs without privilege."""
-    address = f"{cluster.get('node', cluster.node.name)['status']['addresses'][0]['address']}:{API_PORT}"
+    address = f"{cluster.node.address}:{API_PORT}"
     flags = ("--listen", "127.0.0.1:0", "--api-listen", address)
 
     def read():

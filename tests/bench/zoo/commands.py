@@ -3,7 +3,6 @@
 import http.client
 import os
 import random
-import socket
 import sys
 import threading
 import time
@@ -28,12 +27,6 @@ def gunicorn(port):
 def java():
     """JAVA_TOOL_OPTIONS=-XX:ActiveProcessorCount=N sets its threads. It compiles first: start it without a limit."""
     return ["java", "-XX:-UsePerfData", str(HERE / "Spinner.java")]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Client:

@@ -13,11 +13,12 @@ from cgwatch.checks.cpu import CHECKS, diagnose
 from cgwatch.engine.step import Engine
 from cgwatch.model.settings import Settings
 from cgwatch.sources.recording import read_frames
+from tests.support.ports import free_port
 from tests.support.real_node import CGWATCH
 from tests.support.waiting import wait_for
 
 from .cases import MINOR, QUIET
-from .commands import HERE, Client, free_port
+from .commands import HERE, Client
 from .ledger import Ledger
 
 AS_USER = {"root": CGWATCH, "nobody": [sys.executable, str(HERE / "as_nobody.py")]}  # the chart's default

@@ -12,9 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from cgwatch.cluster.client import Api
 from cgwatch.cluster.watch import Watch
 from tests.cluster.lab.chart import render
-from tests.cluster.lab.host import free_port, wait_for
+from tests.cluster.lab.host import wait_for
 from tests.cluster.lab.kube import unique
 from tests.support import fleet
+from tests.support.ports import free_port
 
 NODES = "/api/v1/nodes"
 QUICK = {"dry-run": False, "taint-after": "0s", "release-after": "0s", "max-per-hour": 9999, "lease-duration": "5s"}

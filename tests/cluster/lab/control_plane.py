@@ -4,8 +4,10 @@ import base64
 import json
 import secrets
 
+from tests.support.ports import free_port
+
 from .daemon import Daemon
-from .host import free_port, run, wait_for
+from .host import run, wait_for
 from .kube import Kube
 from .tools import tool
 

@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import os
 import shlex
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -53,12 +52,6 @@ def wait_for(probe, what="a condition", timeout=300, interval=1.0):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}; last saw: {last}")
         time.sleep(interval)
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 def digest(*parts):

@@ -73,6 +73,16 @@ class Lab(Cluster):
             (STATE / "ready").touch()
             return True
 
+    @contextmanager
+    def running(self):
+        """A lab that was up already stays up."""
+        started = self.up()
+        try:
+            yield self
+        finally:
+            if started:
+                self.down()
+
     def down(self):
         for pid in _processes():
             with suppress(ProcessLookupError):

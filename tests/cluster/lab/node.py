@@ -16,6 +16,11 @@ class Node:
         self.name = name
         self.shell = shell
 
+    @property
+    def address(self):
+        addresses = self.kube.get("node", self.name)["status"]["addresses"]
+        return next(each["address"] for each in addresses if each["type"] == "InternalIP")
+
     def run(self, script, **options):
         return self.kube.run(*self.shell, script, **options)
 

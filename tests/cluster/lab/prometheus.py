@@ -5,8 +5,10 @@ from urllib.parse import urlencode
 
 import yaml
 
+from tests.support.ports import free_port
+
 from .daemon import Daemon
-from .host import free_port, wait_for
+from .host import wait_for
 from .network import http_get
 from .tools import require
 
