@@ -81,5 +81,6 @@ class Taps:
             return True
         if not self._served[tap]:
             return False
-        tap.send(None if tap.is_behind else line)  # without a frame the source has ended, and so does the stream
-        return line is not None and not tap.is_behind
+        chunk = None if tap.is_behind else line  # without a frame the source has ended, and so does the stream
+        tap.send(chunk)
+        return chunk is not None
