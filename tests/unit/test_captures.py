@@ -60,6 +60,20 @@ def test_another_nodes_pods_are_no_all_clear(check, capture):
     assert (status, document["containers"], alarms(document)) == (2, [], set())
 
 
+@pytest.mark.parametrize(
+    ("name", "pods_of", "status", "start"),
+    [
+        ("healthy-systemd-crun", "healthy-systemd-crun", 0, "OK\n"),
+        ("driver-mismatch", "driver-mismatch", 1, "CgroupDriverMismatch"),
+        ("healthy-systemd-crun", "healthy-cgroup-v1", 2, "Unknown: no cgroup was found"),
+    ],
+)
+def test_the_one_line_agrees_with_the_status(cgwatch, capture, name, pods_of, status, start):
+    result = cgwatch("check", "--root", capture(name) / "root", "--pods", capture(pods_of) / "pods.json", "-o", "line")
+    assert (result.status, result.out[: len(start)]) == (status, start)
+    assert len(result.out.rstrip("\n").encode()) <= 80
+
+
 def test_the_finding_has_the_published_fields(check):
     finding = check("resize-faults")[1]["findings"][0]
     assert {name: finding[name] for name in ("reason", "resource", "cause", "severity", "muted")} == {

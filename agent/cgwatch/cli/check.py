@@ -3,6 +3,8 @@
 import argparse
 from typing import get_args
 
+import msgspec
+
 from cgwatch.checks.base import Check
 from cgwatch.checks.catalog import CHECKS, NODE_CHECKS, WORKLOAD_CHECKS
 from cgwatch.checks.coverage import COVERAGE
@@ -10,6 +12,7 @@ from cgwatch.checks.node import GATE_CHECKS
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_output, duration
 from cgwatch.cli.session import add_inputs, open_session
+from cgwatch.model.errors import UserError
 from cgwatch.model.finding import Reason
 from cgwatch.output.capabilities import capabilities
 from cgwatch.output.document import Document, decode_document, to_document
@@ -43,8 +46,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output == "json":
         print_json(document)
     elif args.output == "line":
-        doubt = None if document.failing(args.fail_on) else _in_doubt(document, args)
-        print(f"Unknown: {doubt}"[:80] if doubt else one_line(document, args.fail_on))
+        print(one_line(document.failing(args.fail_on), _doubt(document, args)))
     else:
         print_document(open_console(), document)
     return exit_status(document, args)
@@ -60,7 +62,10 @@ def _ask_agent(address: str) -> Document:
     """It has been looking for longer than we could."""
     from cgwatch.sources.agent import get_from_agent
 
-    return decode_document(get_from_agent(address, "report"))
+    try:
+        return decode_document(get_from_agent(address, "report"))
+    except msgspec.DecodeError as error:
+        raise UserError(f"what {address} serves is no report that this cgwatch can read: {error}") from error
 
 
 def _checks_for(args: argparse.Namespace) -> list[Check]:
@@ -81,14 +86,15 @@ def narrowed(document: Document, args: argparse.Namespace) -> Document:
 def exit_status(document: Document, args: argparse.Namespace) -> int:
     if document.failing(args.fail_on):
         return EXIT_FINDING
-    matched_none = not document.containers and any(each.check == COVERAGE for each in document.skipped)
-    is_blind = (document.node.pod_data == "stale" or matched_none) and args.scope != "node"
-    unsure = is_blind or any(each.failed for each in document.skipped) or _in_doubt(document, args)
-    return EXIT_UNKNOWN if unsure else EXIT_CLEAR
+    return EXIT_UNKNOWN if _doubt(document, args) else EXIT_CLEAR
 
 
-def _in_doubt(document: Document, args: argparse.Namespace) -> str | None:
-    """Whoever asks for one reason by name, as node-problem-detector does, takes a 0 for an all-clear."""
-    if not args.only:
-        return None
-    return next((each.why for each in document.skipped), "a fault may be starting" if document.pending else None)
+def _doubt(document: Document, args: argparse.Namespace) -> str | None:
+    """Why the lack of a finding is no all-clear. Any doubt counts with `--only`, as node-problem-detector runs it."""
+    needs_pods = args.scope != "node"
+    if needs_pods and document.node.pod_data == "stale":
+        return "pod data is stale"
+    for each in document.skipped:
+        if args.only or each.failed or (needs_pods and each.check == COVERAGE and not document.containers):
+            return each.why
+    return "a fault may be starting" if args.only and document.pending else None

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("pvc/NAME is read from the cluster by kubectl; --pods, --from, --agent and -c do not apply")
     kubectl = Kubectl(settings.kubeconfig, args.context, args.namespace)
     prefix = ("kubectl", *kubectl.cluster_flags())
-    if args.plan:
+    if args.plan is not None:
         size_bytes = _planned_bytes(args.plan)
         claim = read_claim(kubectl, name, measure=False)
         verdict = VolumeCheck(claim, prefix).plan(size_bytes)

@@ -1,9 +1,9 @@
 """Findings for a person at a terminal."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cgwatch.model.finding import Severity
 from cgwatch.model.text import counted, printable
 from cgwatch.output.document import Document, FindingEntry
 from cgwatch.output.terminal import SEVERITY_STYLES, text
@@ -44,15 +44,18 @@ def print_finding(console: "Console", finding: FindingEntry) -> None:
             console.print(text(f"    {finding.fix.command}", "green"), soft_wrap=True)
 
 
-def one_line(document: Document, fail_on: Severity) -> str:
-    """The worst finding, or OK."""
-    failing = document.failing(fail_on)
+def one_line(failing: Sequence[FindingEntry], doubt: str | None) -> str:
+    """The worst finding, else the doubt, else OK."""
     if not failing:
-        return "OK"
+        return _cut(f"Unknown: {doubt}") if doubt else "OK"
     first = failing[0]
     where = "" if first.where == "node" else f" {first.where}"
     more = f" (+{len(failing) - 1})" if len(failing) > 1 else ""
-    line = printable(f"{first.reason}{where}{more}: {first.message}").encode()
+    return _cut(f"{first.reason}{where}{more}: {first.message}")
+
+
+def _cut(message: str) -> str:
+    line = printable(message).encode()
     return (line if len(line) <= _LINE_BYTES else line[: _LINE_BYTES - 3] + b"...").decode(errors="ignore")
 
 

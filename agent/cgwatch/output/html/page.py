@@ -125,7 +125,9 @@ def _name(subject: Subject, anchors: dict[Subject, str]) -> Node:
 def _skipped(report: Report) -> list[Element]:
     if not report.skipped:
         return []
-    items = (tag("li", tag("strong", ", ".join(each.reasons)), f": {each.why}") for each in report.skipped)
+    items = (
+        tag("li", tag("strong", ", ".join(each.reasons) or each.check), f": {each.why}") for each in report.skipped
+    )
     return [tag("h2", "Could not be checked"), tag("ul", *items, id="skipped")]
 
 
