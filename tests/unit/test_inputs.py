@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import os
 import socket
+from contextlib import closing
 
 import pytest
 import yaml
@@ -11,6 +13,7 @@ from structlog.testing import CapturingLogger
 from cgwatch.files.config import Config
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import MuteRule, Settings
+from cgwatch.output.http import Response, serve
 from cgwatch.sources.pods import FilePods
 from tests.support.pods import container, pod
 
@@ -74,6 +77,25 @@ def test_a_refused_edit_keeps_the_old_settings_and_is_told_once(saved):
     saved("interval: 5s")
     assert (config.reload(log), config.settings.interval_s, config.error) == (True, 5, None)
     assert [call.args for call in log.calls] == [("configuration refused",), ("configuration reloaded",)]
+
+
+def test_a_configuration_from_a_pipe_is_read_once():
+    reading, writing = os.pipe()
+    os.write(writing, CONFIG.encode())
+    os.close(writing)
+    with open(reading):
+        config = Config(f"/dev/fd/{reading}", {}, {})
+        os.utime(reading, (1, 1))  # as a writer that ends after we have started does, on most kernels
+        assert (config.reload(), config.settings.interval_s) == (False, 2)
+
+
+def test_pods_are_fresh_again_when_their_file_is_put_back(saved):
+    path = saved(POD_FORMS["list"])
+    pods = FilePods(path, None, ())
+    os.rename(path, f"{path}.away")
+    assert pods.poll().feed.state == "stale"
+    os.rename(f"{path}.away", path)
+    assert pods.poll().feed.state == "file"
 
 
 def test_of_a_whole_clusters_pods_only_this_nodes_are_taken(saved):
@@ -163,10 +185,17 @@ def test_a_port_in_use(refused):
         assert f"cannot listen on {address}: address already in use" in refused("--listen", address, command="run")
 
 
+def test_a_server_that_is_no_agent(refused):
+    with closing(serve("127.0.0.1:0", {"/api/v1/report": lambda _: Response(b"<html>")})) as server:
+        assert "serves is no report" in refused("--agent", f"127.0.0.1:{server.port}")
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         (b"", "not a recording"),
+        (b'{"format": "\xff"}', "not a recording"),
+        (b'{"format": "cgwatch-recording", "version": 1}\n{"gone_pod_uids": ["\xff"]}', "damaged"),
         (b'{"items": []}', "not a recording"),
         (b'{"format": "cgwatch-recording", "version": 1}\n', "holds no frames"),
         (gzip.compress(b'{"format": "cgwatch-recording", "version": 99}\n'), "written in format 99"),

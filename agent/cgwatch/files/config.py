@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import stat
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -84,12 +85,12 @@ class Config:
 
 
 def file_stamp(path: str | None) -> tuple[int, int, int] | None:
-    """Changes when the file does, also when a ConfigMap swaps its link."""
+    """Changes when the file does, also when a ConfigMap swaps its link. None for a pipe: it can be read only once."""
     try:
         status = os.stat(path) if path else None
     except OSError:
         return None
-    return status and (status.st_ino, status.st_mtime_ns, status.st_size)
+    return (status.st_ino, status.st_mtime_ns, status.st_size) if status and stat.S_ISREG(status.st_mode) else None
 
 
 def _decode_custom(shape: type, value: object) -> object:

@@ -50,8 +50,7 @@ class FilePods(PodSupply):
         self._unsent: list[Pod] | None = pods
 
     def poll(self) -> PodNews:
-        # A pipe can be read only once, and has no size.
-        if self._stamp and self._stamp[2] and (stamp := file_stamp(self._path)) != self._stamp:
+        if self._stamp and ((stamp := file_stamp(self._path)) != self._stamp or self._feed.state == "stale"):
             try:
                 self._unsent, self._feed, self._stamp = _read_pods(self._path), PodFeed("file"), stamp
             except UserError as error:
