@@ -6,8 +6,8 @@ import os
 import pytest
 
 from cgwatch.kernel.layout import find_layout
+from cgwatch.kernel.survey.config_files import ConfigFiles
 from cgwatch.kernel.survey.containerd import read_containerd_config
-from cgwatch.kernel.survey.files import ConfigFiles
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import DriverSetting, KubeletPolicy
 from tests.support.node_files import CONTAINERD_FILE, KUBELET_FILE, NodeFiles, containerd_toml

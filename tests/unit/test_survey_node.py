@@ -46,6 +46,21 @@ def test_a_restarted_kubelet_is_found_at_once_and_is_not_settled(node):
     assert (kubelet.pid, kubelet.settled) == (20, False)
 
 
+def test_a_kubelet_that_could_not_be_read_once_is_found_again(node):
+    node.process(10, "kubelet")
+    assert [node.survey() for _ in range(13)][-1].kubelet.pid == 10
+    node.write("/proc/10/stat", "")
+    assert node.survey().kubelet is None
+    node.process(10, "kubelet")
+    assert node.survey().kubelet.pid == 10
+
+
+def test_a_kubelet_whose_flags_are_unknown_is_not_given_the_default_driver(node):
+    node.process(10, "kubelet", "--cgroup-driver=systemd")
+    (node.root / "proc/10/cmdline").unlink()
+    assert node.survey().kubelet is None
+
+
 def test_koordlet_is_unknown_without_the_hosts_processes_and_is_found_within_a_minute(node):
     assert node.survey().koordlet_running is None
     node.process(2, "kthreadd")

@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 
 from cgwatch.kernel.layout import Layout
+from cgwatch.kernel.proc_formats import USER_HZ
 from cgwatch.model.host import Host, HostLoad
 from cgwatch.model.text import printable
-
-_USER_HZ = 100
 
 
 def read_host(layout: Layout, name: str | None) -> Host:
@@ -34,7 +33,7 @@ def read_load(stat_path: str) -> HostLoad | None:
         user, nice, system, idle, iowait, irq, softirq, steal = map(int, words)
     except (OSError, ValueError):
         return None
-    return HostLoad((user + nice + system + irq + softirq) / _USER_HZ, (idle + iowait) / _USER_HZ, steal / _USER_HZ)
+    return HostLoad((user + nice + system + irq + softirq) / USER_HZ, (idle + iowait) / USER_HZ, steal / USER_HZ)
 
 
 def read_copy_clocks(layout: Layout) -> tuple[float, float] | None:

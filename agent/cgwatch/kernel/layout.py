@@ -1,12 +1,11 @@
 """Where a node's files are, and which cgroup hierarchy holds each controller."""
 
 import os
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from cgwatch.kernel.proc_formats import Mount, parse_mounts
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
 
@@ -39,12 +38,6 @@ class Layout:
         return self.main / cgroup_path.lstrip("/")
 
 
-class _Mount(NamedTuple):
-    point: Path
-    filesystem: str
-    options: list[str]
-
-
 def find_layout(settings: Settings) -> Layout:
     root = Path(settings.root)
     cgroup_root = Path(settings.cgroup_root or root / "sys/fs/cgroup")
@@ -57,7 +50,7 @@ def find_layout(settings: Settings) -> Layout:
     except OSError as error:
         raise UserError(f"no cgroup mount at {cgroup_root}: {error.strerror}") from error
 
-    mounts = list(_read_mounts(Path("/proc/self/mountinfo")))
+    mounts = _own_mounts()
     mounted = {path: mount for path in candidates if (mount := _cgroup_mount_of(path, mounts))}
     unified, v1 = _from_mounts(mounted) if mounted else _from_copy(candidates)
     if unified is None and not v1:
@@ -65,20 +58,14 @@ def find_layout(settings: Settings) -> Layout:
     return Layout(root, proc, live=bool(mounted), unified=unified, v1=v1)
 
 
-def _read_mounts(mountinfo: Path) -> Iterator[_Mount]:
+def _own_mounts() -> list[Mount]:
     try:
-        text = os.fsdecode(mountinfo.read_bytes())
+        return list(parse_mounts(Path("/proc/self/mountinfo").read_bytes()))
     except OSError:
-        return  # not Linux: only a copy can be read here
-    for line in text.split("\n"):
-        before, _, after = line.partition(" - ")
-        if after:
-            point = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), before.split(" ")[4])
-            filesystem, *_, options = after.split(" ")
-            yield _Mount(Path(point), filesystem, options.split(","))
+        return []  # not Linux: only a copy can be read here
 
 
-def _cgroup_mount_of(path: Path, mounts: list[_Mount]) -> _Mount | None:
+def _cgroup_mount_of(path: Path, mounts: list[Mount]) -> Mount | None:
     real = path.resolve()
     # Of mounts on one point, the last hides the others.
     holders = (mount for mount in reversed(mounts) if real.is_relative_to(mount.point))
@@ -86,7 +73,7 @@ def _cgroup_mount_of(path: Path, mounts: list[_Mount]) -> _Mount | None:
     return holder if holder and holder.filesystem in ("cgroup", "cgroup2") else None
 
 
-def _from_mounts(mounted: dict[Path, _Mount]) -> tuple[Path | None, dict[str, Path]]:
+def _from_mounts(mounted: dict[Path, Mount]) -> tuple[Path | None, dict[str, Path]]:
     unified = next((path for path, mount in mounted.items() if mount.filesystem == "cgroup2"), None)
     v1: dict[str, Path] = {}
     for path, mount in mounted.items():

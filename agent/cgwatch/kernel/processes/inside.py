@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from cgwatch.kernel.proc_formats import parse_mounts
 from cgwatch.kernel.processes import procfs
 
 _UNSAFE_FILESYSTEM = re.compile(r"fuse|nfs|cifs|smb|ceph|lustre|autofs|proc|sysfs|debugfs|tracefs")
@@ -71,10 +72,6 @@ class Inside:
         content = procfs.read_bytes(self._process / "mountinfo", _MAX_MOUNTINFO_BYTES)
         if content is None or len(content) == _MAX_MOUNTINFO_BYTES:
             return None
-        points = []
-        for line in os.fsdecode(content).split("\n"):
-            before, _, after = line.partition(" - ")
-            if _UNSAFE_FILESYSTEM.match(after) and len(fields := before.split(" ")) > 4:
-                point = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), fields[4])
-                points.append([name for name in point.split("/") if name])
-        return points
+        return [
+            list(each.point.parts[1:]) for each in parse_mounts(content) if _UNSAFE_FILESYSTEM.match(each.filesystem)
+        ]

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from cgwatch.kernel.proc_formats import USER_HZ
 from cgwatch.kernel.processes import procfs
 
 MAX_THREADS = 4096  # for one cgroup
-_TICK_S = 0.01  # USER_HZ
+_TICK_S = 1 / USER_HZ
 _PSUTIL_LOCK = threading.Lock()
 
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.survey import features
+from cgwatch.kernel.survey.config_files import Cached
 from cgwatch.kernel.survey.daemons import K3S_NAMES, Daemon, Daemons
 from cgwatch.kernel.survey.dying import DyingCounter
-from cgwatch.kernel.survey.files import Cached, read_text
+from cgwatch.kernel.survey.files import read_text
 from cgwatch.kernel.survey.kubelet import KubeletConfig, read_kubelet_config
 from cgwatch.kernel.survey.network import NetworkReader
 from cgwatch.kernel.survey.runtime import Choice, RuntimeConfig, choose_runtime, read_runtime_config, read_version

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cgwatch.kernel.survey.files import ConfigFiles, UnreadableError, dig, parse_toml, table
+from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError, dig, parse_toml, table
 from cgwatch.model.survey import DriverSetting
 
 Release = tuple[int, int]

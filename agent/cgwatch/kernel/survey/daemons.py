@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 
 from cgwatch.kernel.layout import Layout
+from cgwatch.kernel.proc_formats import USER_HZ
 from cgwatch.kernel.survey.files import read_text
 
 K3S_NAMES = ("k3s", "k3s-server", "k3s-agent")
 _NAMES = frozenset(("kubelet", *K3S_NAMES, "containerd", "crio", "dockerd", "koordlet"))
 _SURVEYS_PER_SCAN = 6
 _IN_A_POD = re.compile(r"pod[0-9a-f_-]{32,36}(?:\.slice)?[/:]")
-_TICKS_PER_S = 100  # USER_HZ
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,9 @@ class Daemons:
         for pid, daemon in list(self._found.items()):
             if self.started_s(pid) != daemon.started_s:
                 del self._found[pid]
+                # Its pid is looked at afresh: the read may have failed only for a moment, as for want of descriptors.
+                self._settled.discard(pid)
+                self._listed.discard(pid)
                 self._eager_until = self._surveys + _SURVEYS_PER_SCAN
         if self._surveys % _SURVEYS_PER_SCAN == 0 or self._surveys < self._eager_until:
             self._scan()
@@ -92,7 +95,10 @@ class Daemons:
             return Daemon(int(pid), name, *stat)
         if not self._belongs_to_node(pid):
             return None
-        arguments = (read_text(f"{self._proc}/{pid}/cmdline", 1 << 16) or "").rstrip("\0").split("\0")
+        command = read_text(f"{self._proc}/{pid}/cmdline", 1 << 16)
+        if not command:
+            return None  # it would pass for a daemon without flags, whose driver is the default one
+        arguments = command.rstrip("\0").split("\0")
         if name in K3S_NAMES and not {"server", "agent"} & set(" ".join(arguments).split()[:2]):
             return None  # the same binary is also kubectl and crictl
         return Daemon(int(pid), name, *stat, tuple(arguments))
@@ -108,6 +114,6 @@ class Daemons:
         """The parent's pid and the start time."""
         fields = (read_text(f"{self._proc}/{pid}/stat") or "").rpartition(")")[2].split()
         try:
-            return None if fields[0] == "Z" else (int(fields[1]), int(fields[19]) / _TICKS_PER_S)
+            return None if fields[0] == "Z" else (int(fields[1]), int(fields[19]) / USER_HZ)
         except (IndexError, ValueError):
             return None

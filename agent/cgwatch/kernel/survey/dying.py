@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from cgwatch.kernel.layout import Layout
-from cgwatch.kernel.survey.files import read_text, subdirectories
+from cgwatch.kernel.survey.files import read_text, walk
 from cgwatch.kernel.survey.tree import v1_controller_rows
 from cgwatch.model.cgroup import Cgroup
 
@@ -40,17 +40,9 @@ class DyingCounter:
         # Only the top of a hierarchy has a release agent. A part of one would make every other cgroup look dead.
         if row is None or top is None or (self._layout.live and not (top / "release_agent").exists()):
             return None
-        return 0 if row.cgroup_count - listed < _STEP else row.cgroup_count - _count_directories(str(top))
+        return 0 if row.cgroup_count - listed < _STEP else row.cgroup_count - sum(1 for _ in walk(str(top)))
 
 
 def _dying_below(directory: str) -> int | None:
     found = re.search(r"^nr_dying_descendants (\d+)$", read_text(f"{directory}/cgroup.stat") or "", re.MULTILINE)
     return int(found[1]) if found else None
-
-
-def _count_directories(top: str) -> int:
-    count, stack = 0, [top]
-    while stack:
-        count += 1
-        stack += subdirectories(stack.pop())
-    return count

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import yaml
 
+from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError
 from cgwatch.kernel.survey.daemons import K3S_NAMES, Daemon
-from cgwatch.kernel.survey.files import ConfigFiles, UnreadableError
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.survey import DriverSetting, KubeletPolicy
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cgwatch.kernel.layout import Layout
+from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError, dig, parse_toml
 from cgwatch.kernel.survey.containerd import Handlers, read_containerd_config
 from cgwatch.kernel.survey.daemons import K3S_NAMES, Daemon
-from cgwatch.kernel.survey.files import ConfigFiles, UnreadableError, dig, parse_toml, read_text
+from cgwatch.kernel.survey.files import read_text
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.survey import DriverSetting, RuntimeName
 

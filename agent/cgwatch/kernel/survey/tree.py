@@ -1,12 +1,12 @@
 """Which of the kubelet's cgroups hold processes, and which controllers each has."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from cgwatch.kernel.layout import Layout
-from cgwatch.kernel.survey.files import read_text, subdirectories
+from cgwatch.kernel.survey.files import read_text, walk
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.survey import CONTROLLERS
 
@@ -117,7 +117,7 @@ class TreeReader:
         return states
 
     def some_pids(self, cgroup: Cgroup) -> list[str]:
-        directories = islice(_walk(self._top + cgroup.path), _MAX_BELOW)
+        directories = islice(walk(self._top + cgroup.path), _MAX_BELOW)
         # The last line of a file that was not read to its end is cut.
         pids = (pid for each in directories for pid in (read_text(f"{each}/cgroup.procs") or "").split("\n")[:-1])
         return list(islice(pids, _MAX_PIDS))
@@ -126,7 +126,7 @@ class TreeReader:
         if self._v2:
             events = read_text(f"{directory}/cgroup.events") or ""
             return True if "populated 1" in events else False if "populated 0" in events else None
-        for count, below in enumerate(_walk(directory)):
+        for count, below in enumerate(walk(directory)):
             pids = read_text(f"{below}/cgroup.procs", 32)
             if pids:
                 return True
@@ -138,10 +138,3 @@ class TreeReader:
 def _listed_controllers(directory: str) -> str:
     listed = read_text(f"{directory}/cgroup.controllers")
     return " ".join(CONTROLLERS) if listed is None else listed
-
-
-def _walk(directory: str) -> Iterator[str]:
-    stack = [directory]
-    while stack:
-        yield (current := stack.pop())
-        stack += subdirectories(current)
