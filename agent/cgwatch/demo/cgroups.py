@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from cgwatch.kernel.layout import Layout
+from cgwatch.model import expected
 from cgwatch.model.errors import UserError
 
-PERIOD_US = 100_000
 _REMOVAL_S = 10.0
 # The process joins before it becomes the program, so that nothing it does or starts is counted elsewhere.
 _JOIN_THEN_RUN = 'while [ "$1" != -- ]; do echo $$ >"$1" || exit; shift; done; shift; exec "$@"'
@@ -48,16 +48,16 @@ class OwnCgroups:
                     level.mkdir()
 
     def set_quota(self, path: str, millicores: int | None) -> None:
-        quota_us = None if millicores is None else max(1000, millicores * PERIOD_US // 1000)
+        quota_us = None if millicores is None else expected.quota_us(millicores)
         if self.layout.version == 2:
-            self.write(path, "cpu.max", f"{quota_us or 'max'} {PERIOD_US}")
+            self.write(path, "cpu.max", f"{quota_us or 'max'} {expected.DEFAULT_PERIOD_US}")
         else:
             self.write(path, "cpu.cfs_quota_us", quota_us or -1)
 
     def set_request(self, path: str, millicores: int | None) -> None:
-        shares = min(max((millicores or 0) * 1024 // 1000, 2), 262144)
+        shares = expected.shares(millicores or 0)
         if self.layout.version == 2:
-            self.write(path, "cpu.weight", 1 + (shares - 2) * 9999 // 262142)
+            self.write(path, "cpu.weight", expected.linear_weight(shares))
         else:
             self.write(path, "cpu.shares", shares)
 

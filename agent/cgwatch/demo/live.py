@@ -9,6 +9,7 @@ from cgwatch.model.frame import PodFeed, PodFetched
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.model.settings import Settings
 from cgwatch.sources.live import LiveSource
+from cgwatch.sources.node import print_error
 from cgwatch.sources.pods import PodNews, PodSupply
 from cgwatch.sources.sampler import Sampler
 
@@ -59,7 +60,7 @@ def stage(cgroups: OwnCgroups, settings: Settings) -> LiveSource:
     pods = [_start(cgroups, workload, number) for number, workload in enumerate(_WORKLOADS, start=1)]
     cgroups.set_request("", _TOP_MILLICORES)
     sampler = Sampler(cgroups.layout, settings.interval_s, with_units=False)
-    return LiveSource(sampler, _FixedPods(pods), settings, None, lambda message: print(message, file=sys.stderr))
+    return LiveSource(sampler, _FixedPods(pods), settings, None, print_error)
 
 
 def _start(cgroups: OwnCgroups, workload: _Workload, number: int) -> Pod:

@@ -20,7 +20,7 @@ def uses_api(settings: Settings) -> bool:
     return not settings.pods and bool(settings.kubeconfig or in_cluster())
 
 
-def _print_error(message: str) -> None:
+def print_error(message: str) -> None:
     print(f"cgwatch: {printable(message)}", file=sys.stderr)
 
 
@@ -28,7 +28,7 @@ def open_node(
     settings: Settings,
     prompt: bool = False,
     patient: bool = False,
-    on_error: Callable[[str], None] = _print_error,
+    on_error: Callable[[str], None] = print_error,
     layout: Layout | None = None,
 ) -> LiveSource | CopySource:
     """A source for a live node or a plain copy.
