@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable
 
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
-from cgwatch.cli.options import add_output, duration
+from cgwatch.cli.options import add_duration_or_since, add_output
 from cgwatch.cli.session import add_inputs, open_session
 from cgwatch.output.advice import Replica, Replicas, advice_rows, is_harmed, print_advice
 from cgwatch.sources.session import Session
@@ -17,9 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def add_view_options(parser: argparse.ArgumentParser) -> None:
-    when = parser.add_mutually_exclusive_group()
-    when.add_argument("--duration", type=duration, default=10.0, help="how long to look (default: 10s)")
-    when.add_argument("--since", type=duration, metavar="DURATION", help="go by the agent's history instead")
+    add_duration_or_since(parser)
     add_output(parser, "csv")
 
 

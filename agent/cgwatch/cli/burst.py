@@ -3,14 +3,12 @@
 import argparse
 
 from cgwatch.cli.main import EXIT_CLEAR
-from cgwatch.cli.options import add_settings, load_config
+from cgwatch.cli.options import NODE_INPUTS, add_settings, load_config
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, "log-level", own="burst")
-    add_settings(
-        parser, "root", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval", title="node"
-    )
+    add_settings(parser, *NODE_INPUTS, title="node")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -13,6 +13,7 @@ from cgwatch.controller.objects import DaemonPod, decode_node, decode_pod
 from cgwatch.controller.overview import AGENT_SELECTOR, NodeRow, node_rows
 from cgwatch.controller.store import NODES
 from cgwatch.model.text import counted
+from cgwatch.output.document import DOCUMENT_VERSION
 from cgwatch.output.terminal import open_console, print_json, table, text
 
 _HEADINGS = ("NODE", "AGENT", "IMAGE", "KERNEL", "RUNTIME", "CGROUP", "DRIVERS", "CONDITIONS", "TAINTS")
@@ -42,7 +43,7 @@ def _agents(api: Api) -> list[DaemonPod] | None:
 def print_nodes(rows: Sequence[NodeRow], output: str) -> int:
     """Returns the exit status: a fault or an unmonitored node is a finding."""
     if output == "json":
-        print_json({"version": 1, "nodes": rows})
+        print_json({"version": DOCUMENT_VERSION, "nodes": rows})
     else:
         console = open_console()
         if rows:

@@ -8,6 +8,8 @@ from cgwatch.files.schema import Setting, settings_named
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import format_duration
 
+NODE_INPUTS = ("root", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval")
+CHECK_SETTINGS = ("cpu", "memory", "resize", "node")
 _PREFIX = "setting:"
 
 
@@ -48,6 +50,12 @@ def load_config(args: argparse.Namespace) -> Config:
 def add_output(parser: argparse.ArgumentParser, *more_formats: str) -> None:
     formats = ("table", "json", *more_formats)
     parser.add_argument("-o", "--output", choices=formats, default="table", help="how to print (default: table)")
+
+
+def add_duration_or_since(parser: argparse.ArgumentParser) -> None:
+    when = parser.add_mutually_exclusive_group()
+    when.add_argument("--duration", type=duration, default=10.0, help="how long to look (default: 10s)")
+    when.add_argument("--since", type=duration, metavar="DURATION", help="go by the agent's history instead")
 
 
 def duration(text: str) -> float:

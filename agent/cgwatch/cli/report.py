@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
-from cgwatch.cli.options import duration
+from cgwatch.cli.options import add_duration_or_since
 from cgwatch.cli.session import add_inputs, open_session
 from cgwatch.explain.history import History
 from cgwatch.model.errors import UserError
@@ -22,9 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="cgwatch-report.html",
         help="the page to write, or - for standard output (default: cgwatch-report.html)",
     )
-    when = parser.add_mutually_exclusive_group()
-    when.add_argument("--duration", type=duration, default=10.0, help="how long to look (default: 10s)")
-    when.add_argument("--since", type=duration, metavar="DURATION", help="go by the agent's history instead")
+    add_duration_or_since(parser)
     add_inputs(parser)
 
 

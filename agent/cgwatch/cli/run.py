@@ -3,8 +3,7 @@
 import argparse
 
 from cgwatch.cli.main import EXIT_CLEAR
-from cgwatch.cli.options import add_settings, load_config
-from cgwatch.cli.session import CHECK_SETTINGS, NODE_INPUTS
+from cgwatch.cli.options import CHECK_SETTINGS, NODE_INPUTS, add_settings, load_config
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

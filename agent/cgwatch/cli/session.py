@@ -6,16 +6,13 @@ from contextlib import contextmanager
 
 from cgwatch.checks.base import Check
 from cgwatch.checks.catalog import CHECKS
-from cgwatch.cli.options import add_settings, load_config
+from cgwatch.cli.options import CHECK_SETTINGS, NODE_INPUTS, add_settings, load_config
 from cgwatch.engine.step import Engine
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.sources.base import Source
 from cgwatch.sources.session import Session
-
-NODE_INPUTS = ("root", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval")
-CHECK_SETTINGS = ("cpu", "memory", "resize", "node")
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:

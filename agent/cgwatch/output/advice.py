@@ -13,8 +13,8 @@ from cgwatch.checks.cpu.grade import STARTING, harm
 from cgwatch.model.finding import SEVERITY_RANK, Fix, Severity, Subject
 from cgwatch.model.text import format_cores, printable
 from cgwatch.model.view import NodeView
-from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_json, table, text
-from cgwatch.output.top import json_number
+from cgwatch.output.document import DOCUMENT_VERSION
+from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -142,7 +142,7 @@ def _row(group: Sequence[Replica]) -> AdviceRow:
 def print_advice(rows: Sequence[AdviceRow], output: str = "table") -> None:
     if output == "json":
         documents = [{key: json_number(value) for key, value in structs.asdict(row).items()} for row in rows]
-        print_json({"version": 1, "workloads": documents})
+        print_json({"version": DOCUMENT_VERSION, "workloads": documents})
     elif output == "csv":
         _print_csv(rows)
     elif rows:

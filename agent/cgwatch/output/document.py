@@ -5,7 +5,7 @@ import math
 import msgspec
 from msgspec import Struct
 
-from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity
+from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity, Subject
 from cgwatch.model.pod import Workload
 from cgwatch.model.report import Report, Row
 from cgwatch.model.text import format_time
@@ -52,7 +52,7 @@ class FindingEntry(Struct, kw_only=True):
 
     @property
     def where(self) -> str:
-        return "/".join(part for part in (self.namespace, self.pod, self.container) if part) or self.cgroup or "node"
+        return str(Subject(self.namespace, self.pod, self.container, cgroup=self.cgroup))
 
 
 class SkippedEntry(Struct):

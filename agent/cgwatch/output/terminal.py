@@ -1,6 +1,7 @@
 """Tables and JSON on standard output."""
 
 import io
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
@@ -64,6 +65,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence["str | Text"]], right
     for row in rows:
         result.add_row(*(text(cell) if isinstance(cell, str) else cell for cell in row))
     return result
+
+
+def json_number(value: object) -> object:
+    """JSON has no infinity, and null already means unknown, so no limit is "max", as the kernel writes it."""
+    if isinstance(value, float):
+        return "max" if math.isinf(value) else round(value, 4)
+    return value
 
 
 def print_json(document: object) -> None:

@@ -11,7 +11,8 @@ from cgwatch.checks.cpu import diagnose, format_share
 from cgwatch.model.finding import Severity, Subject
 from cgwatch.model.text import format_bytes, format_cores
 from cgwatch.model.view import ContainerView, NodeView
-from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_json, table, text
+from cgwatch.output.document import DOCUMENT_VERSION
+from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -102,7 +103,7 @@ def print_top(rows: Iterable[TopRow], output: str = "table", sort: str = "stall"
     """The rows may be those of several nodes."""
     ordered = sort_rows(rows, sort)
     if output == "json":
-        print_json({"version": 1, "containers": [_document(row) for row in ordered]})
+        print_json({"version": DOCUMENT_VERSION, "containers": [_document(row) for row in ordered]})
     elif ordered:
         console = open_console()
         console.print(top_table(ordered, console.width, plain=not console.is_terminal or console.options.ascii_only))
@@ -157,10 +158,3 @@ def _limit(value: float | None, formatted: Callable[[float], str]) -> str:
 def _document(row: TopRow) -> dict[str, object]:
     fields = structs.asdict(row)
     return structs.asdict(fields.pop("subject")) | {key: json_number(value) for key, value in fields.items()}
-
-
-def json_number(value: object) -> object:
-    """JSON has no infinity, and null already means unknown, so no limit is "max", as the kernel writes it."""
-    if isinstance(value, float):
-        return "max" if math.isinf(value) else round(value, 4)
-    return value

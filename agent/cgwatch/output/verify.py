@@ -14,7 +14,7 @@ from cgwatch.model.finding import Finding
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.view import PodView
-from cgwatch.output.document import finding_entry
+from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
 from cgwatch.output.findings import print_finding
 from cgwatch.output.terminal import open_console, table, text
 
@@ -72,7 +72,8 @@ def _kernel_json(comparison: Comparison) -> dict[str, object] | None:
 
 
 def _head_json(pod: Pod) -> dict[str, object]:
-    return {"version": 1, "namespace": pod.namespace, "pod": pod.name, "pod_uid": pod.uid, "generation": pod.generation}
+    names = {"namespace": pod.namespace, "pod": pod.name, "pod_uid": pod.uid}
+    return {"version": DOCUMENT_VERSION, **names, "generation": pod.generation}
 
 
 def layers_json(
