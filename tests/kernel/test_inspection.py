@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 
 import msgspec
 import psutil  # noqa: F401  (loaded before root is given up: the interpreter may be in root's home)
@@ -15,6 +17,7 @@ from cgwatch.kernel.processes import inspect_cgroups
 from cgwatch.kernel.processes.usage import MAX_THREADS
 from cgwatch.model import runtimes
 from cgwatch.model.process import Process
+from tests.support.agent import AgentProcess, get
 from tests.support.pods import container, pod
 from tests.support.real_node import CGWATCH, SPIN
 from tests.support.waiting import wait_for
@@ -265,3 +268,39 @@ def test_a_planted_secret_reaches_no_output(box, node, idle_class, tmp_path):
     assert b'"MKL_NUM_THREADS":"7"' in frames
     assert b"python" in explained.lower()
     assert SECRET.encode() not in inspection + explained + logged + frames
+
+
+def test_a_planted_secret_leaves_the_agent_by_no_way(box, node, cgwatch, tmp_path):
+    variables = {"PASSWORD": SECRET, "OMP_NUM_THREADS": SECRET, "MKL_NUM_THREADS": "7"}
+    box.start(*python("print()\nwhile True: pass"), f"--password={SECRET}", says_ready=True, **variables)
+    node.add(pod("box", container(cpu=(100, 200))))
+    allowed = b'"MKL_NUM_THREADS":"7"'
+
+    def frames_until_inspected(agent):
+        with closing(HTTPConnection("127.0.0.1", agent.api_port, timeout=60)) as connection:
+            connection.request("GET", "/api/v1/frames?pod=box")
+            with connection.getresponse() as response:
+                lines = []
+                wait_for("an inspection", lambda: lines.append(response.readline()) or allowed in lines[-1], pause_s=0)
+        return b"".join(lines)
+
+    with AgentProcess(*node.args, "--metrics=full", "--log-level=debug") as agent:
+        wait_for("a finding, with its evidence and fix", agent.alarms, timeout_s=120)
+        said = {"/api/v1/frames": frames_until_inspected(agent)}
+        said["/metrics"] = get(f"{agent.url}/metrics")[1]
+        said["/api/v1/report"] = get(f"{agent.api_url}/api/v1/report")[1]
+        node.delete("box")
+        wait_for("the finding to close", lambda: agent.log("finding closed"))
+        for url in (agent.url, agent.api_url):
+            # A 404 lists the routes, so one that is added later is covered too.
+            for route in set(re.findall(r"/[\w/]+", get(url)[1].decode())) - said.keys():
+                status, body = get(url + route)
+                assert status == 200
+                said[route] = gzip.decompress(body) if route.endswith("history") else body
+        assert cgwatch("record", tmp_path / "past.cgw", "--agent", agent.api_url, "--since", "1h").status == 0
+        said["recording"] = gzip.decompress((tmp_path / "past.cgw").read_bytes())
+        said["log"] = msgspec.json.encode(agent.log())
+
+    assert all(allowed in said[way] for way in ("/api/v1/frames", "/api/v1/history", "recording"))
+    assert all(b"CPUThrottled" in said[way] for way in ("/metrics", "/api/v1/report", "/api/v1/closed", "log"))
+    assert [way for way, text in said.items() if SECRET.encode() in text] == []
