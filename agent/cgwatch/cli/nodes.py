@@ -9,7 +9,8 @@ from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
 from cgwatch.cli.options import add_output, add_settings, load_config
 from cgwatch.cluster.client import Api, ApiError
 from cgwatch.cluster.watch import list_all
-from cgwatch.controller.objects import DaemonPod, decode_node, decode_pod
+from cgwatch.controller.object_json import decode_node, decode_pod
+from cgwatch.controller.objects import DaemonPod
 from cgwatch.controller.overview import AGENT_SELECTOR, NodeRow, node_rows
 from cgwatch.controller.store import NODES
 from cgwatch.model.text import counted

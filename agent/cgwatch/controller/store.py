@@ -10,16 +10,8 @@ from cgwatch.cluster.client import Api, ApiError
 from cgwatch.cluster.service_account import in_cluster
 from cgwatch.cluster.watch import list_all
 from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.objects import (
-    FENCE_ANNOTATION,
-    DaemonPod,
-    DaemonSet,
-    Node,
-    Taint,
-    decode_daemon_set,
-    decode_node,
-    decode_pod,
-)
+from cgwatch.controller.object_json import decode_daemon_set, decode_node, decode_pod
+from cgwatch.controller.objects import FENCE_ANNOTATION, DaemonPod, DaemonSet, Node, Taint
 from cgwatch.model.errors import UserError
 from cgwatch.model.selector import format_selector
 from cgwatch.model.settings.controller import ControllerSettings

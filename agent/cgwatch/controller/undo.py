@@ -11,7 +11,8 @@ from cgwatch.cluster.client import Api, ApiError
 from cgwatch.cluster.watch import list_all
 from cgwatch.controller.lease import LEASE_NAME, RENEWALS_PER_DURATION, Lease, leases_path
 from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.objects import FENCE_ANNOTATION, Node, decode_node
+from cgwatch.controller.object_json import decode_node
+from cgwatch.controller.objects import FENCE_ANNOTATION, Node
 from cgwatch.controller.store import LEDGER_NAME, NODES, Store, StoredLedger, find
 from cgwatch.model.conditions import CONDITION_TYPES
 from cgwatch.model.errors import UserError

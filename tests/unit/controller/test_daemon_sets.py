@@ -3,7 +3,7 @@
 import pytest
 
 from cgwatch.controller import notices
-from cgwatch.controller.objects import decode_pod
+from cgwatch.controller.object_json import decode_pod
 from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.selector import format_selector, parse_selector
 from cgwatch.model.text import format_time

@@ -1,7 +1,7 @@
 """What `cgwatch nodes` makes of nodes and agent pods."""
 
 from cgwatch.cli.nodes import print_nodes
-from cgwatch.controller.objects import decode_node, decode_pod
+from cgwatch.controller.object_json import decode_node, decode_pod
 from cgwatch.controller.overview import node_rows
 from cgwatch.model.conditions import TAINTING_TYPES, NodeFacts, with_facts
 from tests.support.fleet import MISMATCH, UNHEALTHY, condition, daemon_pod, node

@@ -10,7 +10,7 @@ import pytest
 from cgwatch.cluster.client import ApiError
 from cgwatch.controller.apply import Applier
 from cgwatch.controller.fleet import Fleet, News
-from cgwatch.controller.objects import decode_node
+from cgwatch.controller.object_json import decode_node
 from cgwatch.controller.plan import make_plan
 from cgwatch.controller.rules import Now
 from cgwatch.controller.store import Store

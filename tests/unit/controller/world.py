@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cgwatch.controller.fleet import Fleet, News
 from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.objects import decode_daemon_set, decode_node, decode_pod
+from cgwatch.controller.object_json import decode_daemon_set, decode_node, decode_pod
 from cgwatch.controller.plan import make_plan, next_ledger
 from cgwatch.controller.rules import Now
 from cgwatch.model.settings.base import Duration

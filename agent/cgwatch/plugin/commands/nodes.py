@@ -5,7 +5,7 @@ import time
 
 from cgwatch.cli.nodes import print_nodes
 from cgwatch.cli.options import add_output
-from cgwatch.controller.objects import decode_node, decode_pod
+from cgwatch.controller.object_json import decode_node, decode_pod
 from cgwatch.controller.overview import node_rows
 from cgwatch.model.conditions import NodeFacts
 from cgwatch.plugin.fleet import Fleet
