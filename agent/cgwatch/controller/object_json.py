@@ -42,7 +42,7 @@ class _Metadata(ApiStruct, frozen=True):
     generation: int = 0
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
     annotations: _Annotations = _Annotations()
     owner_references: tuple[_Owner, ...] = ()
 
@@ -101,7 +101,7 @@ class _Affinity(ApiStruct, frozen=True):
 
 class _PodSpec(ApiStruct, frozen=True):
     node_name: str = ""
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
     affinity: _Affinity = _Affinity()
     tolerations: tuple[Toleration, ...] = ()
     host_network: bool = False
@@ -112,7 +112,7 @@ class _Template(ApiStruct, frozen=True):
 
 
 class _Selector(ApiStruct, frozen=True):
-    match_labels: dict[str, str] = {}
+    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
     match_expressions: tuple[Requirement, ...] = ()
 
 
