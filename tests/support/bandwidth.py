@@ -27,8 +27,11 @@ def poisson(cpu_ms, mean_gap_ms):
     return arrivals
 
 
-def run(arrivals, millicores, *, cpus=1, burst_percent=0, tick_us=4000, phase_us=31_000, every_us=5000):
-    """The capture of cgroup 1, and the true share of time stalled. `arrivals` are (time, CPU work) in microseconds."""
+def run(arrivals, millicores, *, cpus=1, burst_percent=0, tick_us=4000, phase_us=31_000, every_us=5000, rest=None):
+    """The capture of cgroup 1, and the true share of time stalled. `arrivals` are (time, CPU work) in microseconds.
+
+    With `rest`, a function that gives microseconds, the first arrival comes again so long after it is done.
+    """
     quota_us, waiting = millicores * 100, sorted(arrivals, reverse=True)
     burst_us = quota_us * burst_percent // 100
     runtime_us = quota_us + burst_us
@@ -48,6 +51,8 @@ def run(arrivals, millicores, *, cpus=1, burst_percent=0, tick_us=4000, phase_us
             offsets_us.append(now_us)
             rows.append((shown_us, periods, throttled_periods, throttled_us, throttled_us, None))
         backlog_us, runtime_us, used_us = backlog_us - ran_us, runtime_us - ran_us, used_us + ran_us
+        if rest and ran_us and not backlog_us:
+            waiting.append((now_us + rest(), arrivals[0][1]))
         if backlog_us and not ran_us:
             stalled_us, held_us = stalled_us + STEP_US, held_us + STEP_US
     return Capture(offsets_us, (Trace(1, *map(list, zip(*rows, strict=True))),)), stalled_us / SPAN_US

@@ -19,6 +19,9 @@ from cgwatch.explain.timeline import Timeline
 _BIN_US = 20_000
 _STEPS_TO_TIME_A_RUN = 10
 _LEAST_GAPS = 4
+_LEAST_LOOPS = 3
+_UNEVEN_STEPS = 2  # less is the error of sampling
+_EVEN_FACTOR = 0.8
 _SHORT_GAPS_SHARE = 0.15  # 0.39 is to be expected of random arrivals
 _TIMING_ERROR = 0.06
 _LOST_TO_NEIGHBOURS = 0.35
@@ -34,6 +37,7 @@ class Demand(Struct, frozen=True):
     endless: frozenset[Spell]  # long, and cut by an end of the capture
     typical_us: float  # the work of a spell
     arrivals_per_us: float  # how readily a spell follows on the heels of another: zero for work on a timer
+    paces_itself: bool  # it rests for a set time after each spell, so with less stall it does more
 
     @property
     def hidden(self) -> bool:
@@ -46,6 +50,8 @@ class Demand(Struct, frozen=True):
 
     def likely_jobs(self, chance: random.Random) -> list[Job]:
         """Work goes on arriving during a stall as it does outside one."""
+        if self.paces_itself:  # a loop has all its work from the start
+            return self.worst_jobs()
         return sorted([*self.seen, *(job for spell in self.spells for job in self._spread(spell, chance))])
 
     def _ran_us(self, spell: Spell) -> float:
@@ -111,6 +117,7 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
     pace_cores, cores = (min(each, cpu_count) for each in _running_cores(timeline, stalled or spells, period_us))
     free_us = timeline.span_us - sum(spell.length_us for spell in spells)
     trickle_us = sum(timeline.used_us) - sum(spell.work_us for spell in spells)
+    arrivals_per_us = _arrival_rate(spells, timeline.step_us)
     return Demand(
         timeline=timeline,
         spells=stalled,
@@ -120,7 +127,8 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
         cores=cores,
         endless=frozenset(spell for spell in stalled if spell.length_us > longest_us),
         typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
-        arrivals_per_us=_arrival_rate(spells, timeline.step_us),
+        arrivals_per_us=arrivals_per_us,
+        paces_itself=not arrivals_per_us and _rests_evenly(spells, timeline.step_us),
     )
 
 
@@ -157,9 +165,25 @@ def _running_cores(timeline: Timeline, spells: list[Spell], period_us: int) -> t
     return cores, whole if slowed else cores
 
 
+def _gaps_us(spells: list[Spell]) -> list[int]:
+    return [after.start_us - before.start_us - before.length_us for before, after in pairwise(spells)]
+
+
+def _rests_evenly(spells: list[Spell], step_us: float) -> bool:
+    """On a timer a longer spell leaves a shorter gap. In a loop of work and sleep the gap owes nothing to the spell.
+
+    Where all spells are alike the two look the same, and the loop is the safer guess.
+    """
+    if len(spells) <= _LEAST_LOOPS:
+        return False
+    whole = spells[1:]  # the first may have begun before the capture
+    cycle_spread_us = statistics.stdev(after.start_us - before.start_us for before, after in pairwise(whole))
+    return statistics.stdev(_gaps_us(spells)) < max(_EVEN_FACTOR * cycle_spread_us, _UNEVEN_STEPS * step_us)
+
+
 def _arrival_rate(spells: list[Spell], step_us: float) -> float:
     """Random arrivals leave many short gaps between spells, and a timer leaves none."""
-    gaps_us = [after.start_us - before.start_us - before.length_us for before, after in pairwise(spells)]
+    gaps_us = _gaps_us(spells)
     if len(gaps_us) < _LEAST_GAPS:
         return 0.0
     mean_us = statistics.fmean(gaps_us)

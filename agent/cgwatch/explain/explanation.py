@@ -18,6 +18,7 @@ from cgwatch.model.text import counted, format_cores, format_time
 from cgwatch.model.view import NodeView, PodView
 
 _FEW_SPIKES = 5
+_TELLING_SHARE = 0.2  # of stall, from which the pace of a loop moves the table much
 
 
 class Sampled(Struct, frozen=True):
@@ -150,6 +151,10 @@ def _caveats(followed: Followed, table: WhatIf | None) -> list[str]:
         )
     elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= HARMLESS_SHARE:
         notes.append(f"The table rests on {counted(spikes, 'spike')}; a longer --duration would see more.")
+    if demand.paces_itself and measured.timeline.stall >= _TELLING_SHARE:
+        notes.append(
+            "It rests evenly, as a loop of work and sleep does, so the table lets it do more as it stalls less."
+        )
     if measured.of_pod and (most := _containers_millicores(followed.pod)):
         notes.append(
             f"The table counts only the pod's limit. The others, {format_cores(most / 1000)} in all, bind next."

@@ -9,7 +9,7 @@ from cgwatch.explain.bandwidth import Level
 from cgwatch.explain.demand import infer_demand
 from cgwatch.explain.replay import STEP_MILLICORES, Binding, Replay
 from cgwatch.explain.timeline import Timeline, period_phase_us, read_timeline
-from cgwatch.model.cpu import DEFAULT_PERIOD_US
+from cgwatch.model.expected import DEFAULT_PERIOD_US
 from cgwatch.model.frame import Capture, Trace
 from cgwatch.model.sample import increase
 from cgwatch.model.text import format_duration

@@ -75,19 +75,22 @@ class Replay:
         return enough * STEP_MILLICORES
 
     def _stall(self, trials: list[list[Job]], limit_millicores: int, burst_percent: int) -> float:
-        edges_us = self.demand.timeline.edges_us
-        return statistics.fmean(
+        timeline = self.demand.timeline
+        waited_us = statistics.fmean(
             stalled_us(
                 jobs,
                 [
                     each.under(limit_millicores / 1000, burst_percent / 100, trial / len(trials))
                     for each in self._bindings
                 ],
-                edges_us[0],
-                edges_us[-1],
+                timeline.edges_us[0],
+                timeline.edges_us[-1],
             )
             for trial, jobs in enumerate(trials)
-        ) / (edges_us[-1] - edges_us[0])
+        )
+        if self.demand.paces_itself:  # the same work and rests would take less time
+            return waited_us / (timeline.span_us * (1 - timeline.stall) + waited_us)
+        return waited_us / timeline.span_us
 
 
 def round_up(value: float, step: int) -> int:

@@ -32,7 +32,7 @@ def find_spells(timeline: Timeline, limit_cores: float, period_us: int) -> list[
         runs = [list(range(count))]
     else:
         busy_cores = _BUSY_CORES if math.isinf(limit_cores) else max(_BUSY_CORES, _BUSY_SHARE_OF_LIMIT * limit_cores)
-        busy = _busy_intervals(timeline, busy_cores)
+        busy = _bridged(timeline, _busy_intervals(timeline, busy_cores), period_us)
         busy_runs = (list(run) for is_busy, run in groupby(range(count), busy.__getitem__) if is_busy)
         runs = [part for run in busy_runs for part in _cut_where_calm(timeline, run, period_us)]
     return [spell for run in runs if (spell := _spell(timeline, run[0], run[-1] + 1)).work_us]
@@ -61,6 +61,20 @@ def _busy_intervals(timeline: Timeline, busy_cores: float) -> list[bool]:
             working = after_us > 0 and (let_go or (before_us > 0 and neighbours_us >= _LONG_TICK_US))
         busy.append(working or timeline.stalled_us[index] > 0 or timeline.wanting[index])
     return busy
+
+
+def _bridged(timeline: Timeline, busy: list[bool], period_us: int) -> list[bool]:
+    """One quiet sample between the stalls of two periods in a row is a late tick or a late sampler, and no rest."""
+    stalls_us = [
+        edge_us for edge_us, stalled_us in zip(timeline.edges_us, timeline.stalled_us, strict=False) if stalled_us
+    ]
+
+    def is_a_glitch(index: int) -> bool:
+        after = bisect_left(stalls_us, timeline.edges_us[index])
+        between_stalls = 0 < after < len(stalls_us) and stalls_us[after] - stalls_us[after - 1] < period_us
+        return between_stalls and busy[index - 1] and busy[index + 1]
+
+    return [is_busy or is_a_glitch(index) for index, is_busy in enumerate(busy)]
 
 
 def _spell(timeline: Timeline, first: int, end: int) -> Spell:

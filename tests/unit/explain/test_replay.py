@@ -83,6 +83,31 @@ def test_spikes_stand_out_of_a_load_that_never_rests(millicores):
     assert replay.forecast(2200).stall_share == pytest.approx(kernel.mean_stall(arrivals, 2200, cpus=8), rel=1 / 3)
 
 
+@pytest.mark.parametrize(("cpu_ms", "rest_ms", "millicores"), [(200, 300, 150), (100, 200, 200), (90, 470, 250)])
+def test_a_loop_of_work_and_sleep_does_more_once_it_stalls_less(cpu_ms, rest_ms, millicores):
+    work, loop = [(0, cpu_ms * 1000)], {"rest": lambda: rest_ms * 1000}
+    capture, before = kernel.run(work, millicores, **loop)
+    result = measured(capture, millicores)
+    later = kernel.mean_stall(work, 2 * millicores, **loop)
+    assert result.replay.forecast(2 * millicores).stall_share == pytest.approx(later, rel=1 / 3)
+    assert kernel.mean_stall(work, what_if(result, None).advised_limit_millicores, **loop) < before / 5
+
+
+@pytest.mark.parametrize("arrivals", [kernel.pulses(35, 400), kernel.pulses(80, 700), kernel.poisson(35, 400)])
+def test_work_that_arrives_from_outside_is_not_taken_for_such_a_loop(arrivals):
+    assert not measured(kernel.run(arrivals, 200)[0], 200).replay.demand.paces_itself
+
+
+def test_a_sample_that_shows_no_use_in_mid_run_does_not_cut_a_spike_in_two():
+    capture, _ = kernel.run(kernel.pulses(200, 2000), 300)
+    usage_us = capture.traces[0].cpu_usage_us
+    for index, at_us in enumerate(capture.offsets_us):
+        if at_us % 100_000 == 45_000:  # halfway through each period's run
+            usage_us[index] = usage_us[index - 1]
+    spells = measured(capture, 300).replay.demand.spells
+    assert [spell.work_us for spell in spells] == pytest.approx([200_000] * 4, rel=0.02)
+
+
 def test_a_queue_of_small_requests_is_not_taken_for_large_spikes():
     arrivals = kernel.poisson(5, 17)
     capture, before = kernel.run(arrivals, 330)
