@@ -25,7 +25,8 @@ def _settings():
     for setting in settings_named():
         choices = f": {setting.metavar[1:-1].replace(',', ', ')}" if setting.metavar.startswith("{") else ""
         only = "; file only" if setting.kind == "nested" else ""
-        yield f"| `{setting.key}` | {_default(setting)} | {setting.description}{choices}{only} |"
+        meaning = setting.description.replace("|", "\\|")
+        yield f"| `{setting.key}` | {_default(setting)} | {meaning}{choices}{only} |"
 
 
 def _series():

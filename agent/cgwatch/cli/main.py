@@ -14,6 +14,7 @@ from cgwatch.model.errors import UserError
 EXIT_CLEAR = 0
 EXIT_FINDING = 1
 EXIT_UNKNOWN = 2
+EXIT_PENDING = 3
 EXIT_INTERRUPTED = 130
 
 # Each is a module here, with `configure(parser)` and `run(args) -> exit status`.

@@ -9,7 +9,7 @@ from cgwatch.checks.resize.plan import predict
 from cgwatch.checks.resize.proposal import parse_plan, propose
 from cgwatch.checks.resize.verdict import Verdict, judge
 from cgwatch.cli import verify_volume
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_output, duration
 from cgwatch.cli.session import add_inputs, add_pod, find_pod, focus_of, open_session
 from cgwatch.model.errors import UserError
@@ -24,7 +24,6 @@ from cgwatch.output.document import finding_entry
 from cgwatch.output.terminal import print_json
 from cgwatch.sources.session import Session
 
-EXIT_PENDING = 3
 _EXIT_STATUSES = {
     **dict.fromkeys(("landed", "restart"), EXIT_CLEAR),
     **dict.fromkeys(("pending", "deferred"), EXIT_PENDING),

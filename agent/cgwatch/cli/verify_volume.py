@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from cgwatch.checks.volume import Verdict, VolumeCheck
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
 from cgwatch.cli.options import load_config
 from cgwatch.cluster.kubectl import Kubectl
 from cgwatch.cluster.volumes import read_claim
@@ -26,7 +26,7 @@ _EXIT_STATUSES = {
     "failed": EXIT_FINDING,
     "refused": EXIT_FINDING,
     "unknown": EXIT_UNKNOWN,
-    "pending": 3,
+    "pending": EXIT_PENDING,
 }
 _POLL_S = 5.0
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cgwatch.model.cpu import DEFAULT_PERIOD_US, CpuMeter, Step
+from cgwatch.model.cpu import CpuMeter, Step
+from cgwatch.model.expected import DEFAULT_PERIOD_US
 from cgwatch.model.sample import Sample, increase
 from cgwatch.model.view import NodeView, PodView, Track
 

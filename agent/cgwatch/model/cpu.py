@@ -14,7 +14,6 @@ from msgspec import Struct
 
 from cgwatch.model.sample import Sample
 
-DEFAULT_PERIOD_US = 100_000
 _ROW_SPACING_S = 1.9  # every second tick, though ticks come a hair early
 
 

@@ -79,6 +79,10 @@ class PodFeed(Struct, frozen=True, omit_defaults=True):
     error: str | None = None
     heard_s: float | None = None  # when the API server last answered
 
+    @property
+    def is_current(self) -> bool:
+        return self.state in ("file", "live")
+
 
 class Frame(Struct, omit_defaults=True):
     """What changed since the last frame. A source's first frame holds everything."""

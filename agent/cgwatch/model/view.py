@@ -121,7 +121,7 @@ class NodeView:
     @property
     def knows_pods(self) -> bool:
         """Whether the pods are current, so that a cgroup without one has none."""
-        return self.pod_feed.state in ("file", "live")
+        return self.pod_feed.is_current
 
     def running(self) -> Iterator[tuple[PodView, ContainerView]]:
         """Every container that was matched to a cgroup."""

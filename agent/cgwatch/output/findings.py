@@ -80,7 +80,9 @@ def _notes(document: Document) -> list[str]:
     if document.node.pod_data == "stale":
         notes.insert(0, f"Pod data is stale: {document.node.pod_data_error}")
     if document.pending:
-        notes.append(f"{', '.join(document.pending)}: suspected, but not yet for long enough; try a longer --duration")
+        notes.append(
+            f"{', '.join(document.pending)}: suspected, but not yet for long enough; look again, or for longer"
+        )
     return notes
 
 

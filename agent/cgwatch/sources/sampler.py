@@ -38,7 +38,7 @@ class Sampler:
         if self.discovery.cgroups is not self._tree:
             self._take_tree(frame)
         if feed_changed or frame.pods or frame.gone_pod_uids or frame.cgroups or frame.gone_cgroup_ids:
-            self._follow(trust_pods=news.feed.state in ("file", "live"))
+            self._follow(trust_pods=news.feed.is_current)
 
         for cgroup_id in (*reread_ids, *self._cgroups_of(frame.pods, news)):
             self.reader.read_fully(cgroup_id)

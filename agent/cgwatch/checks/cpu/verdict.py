@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from cgwatch.checks.change import Remedy
-from cgwatch.model.cpu import DEFAULT_PERIOD_US, CpuWindow
+from cgwatch.model.cpu import CpuWindow
+from cgwatch.model.expected import DEFAULT_PERIOD_US
 from cgwatch.model.finding import Fix, Severity, Subject
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 

@@ -4,14 +4,14 @@ import argparse
 import sys
 
 from cgwatch.cli import verify, verify_volume
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod
 from cgwatch.model.text import printable
 from cgwatch.plugin.choice import named_pods
 from cgwatch.plugin.fleet import Fleet, add_selection, through
 
-_WORST_FIRST = (EXIT_FINDING, EXIT_UNKNOWN, verify.EXIT_PENDING, EXIT_CLEAR)
+_WORST_FIRST = (EXIT_FINDING, EXIT_UNKNOWN, EXIT_PENDING, EXIT_CLEAR)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
