@@ -124,7 +124,7 @@ class Subject:
         with ExitStack() as stack:
             client = self.case.load and stack.enter_context(commands.Client(PORT, **self.case.load))
             since_s = time.monotonic()
-            wait_for("work", lambda: ledger.throughput(since_s, time.monotonic() + 0.001))
+            wait_for(lambda: ledger.throughput(since_s, time.monotonic() + 0.001), "work")
             time.sleep(1)
             start_s = time.monotonic()
 

@@ -89,7 +89,7 @@ def measure(node, load, duration_s):
     arms = [("plain", cpus[0], {}), ("burst", cpus[-1], ASK)]
     servers = [Server(node, name, cpu, load, LIMIT_MILLICORES, annotations) for name, cpu, annotations in arms]
     neighbours = [Server(node, f"beside-{name}", cpu, NEIGHBOUR, None, {}) for name, cpu, _ in arms]
-    wait_for("the writer", lambda: bursts(node, "burst") == [LIMIT_MILLICORES * 100] * 2)
+    wait_for(lambda: bursts(node, "burst") == [LIMIT_MILLICORES * 100] * 2, "the writer")
     before = [server.counters_s() for server in servers]
     clients = [server.start_client(duration_s) for server in servers + neighbours]
     time.sleep(2)

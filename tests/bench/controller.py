@@ -99,7 +99,7 @@ def measure(stage, count, directory):
     started_s = time.monotonic()
     rules = [{"condition": kind} for kind in (*fleet.TAINTING_TYPES, "Storm")]
     controller.configure(SETTINGS | {"grace": "2h", "rules": rules})
-    eventually(lambda: len(witness.tainted) >= count // 10, timeout=600)
+    eventually(lambda: len(witness.tainted) >= count // 10, timeout_s=600)
     print(f"every node due at once: the cap was reached in {time.monotonic() - started_s:.1f} s", flush=True)
     report_quiet("held at the cap", controller, directory)
     print(f"most tainted at once: {witness.catch_up().most}; load average {psutil.getloadavg()[1]:.1f}")

@@ -34,7 +34,7 @@ def main():
 
     def timed(what, probe):
         start_s = time.monotonic()
-        wait_for(what, probe)
+        wait_for(probe, what)
         delays_s[what].append(time.monotonic() - start_s)
 
     with tempfile.TemporaryDirectory() as directory, RealNode(directory) as node, AgentProcess(*node.args) as agent:

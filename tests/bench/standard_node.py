@@ -154,5 +154,5 @@ def start_cadvisor(binary, node, stack):
             ours = [line for line in lines if node.layout.main.name in line]
             return sum(line.startswith("container_cpu_user_seconds_total") for line in ours) >= 3 * len(node.pods)
 
-    wait_for("cAdvisor to report every cgroup", sees_all, 90, 2)
+    wait_for(sees_all, "cAdvisor to report every cgroup", 90, 2)
     return cost

@@ -47,7 +47,7 @@ class Watcher:
         return next(f for f in self.findings(pod) if f["reason"] == reason)
 
     def wait_clear(self, pod):
-        wait_for(lambda: not self.findings(pod), f"the findings on {pod} to close", interval=3)
+        wait_for(lambda: not self.findings(pod), f"the findings on {pod} to close", pause_s=3)
 
     def wait_outcomes(self, pod, *outcomes):
         def arrived():
@@ -94,7 +94,7 @@ def watcher(cluster, namespace):
         cluster.spawn(*node.shell, f"tail --pid={job.pid} -n +1 -F {job.log_path}") as mirrored,
     ):
         try:
-            wait_for(lambda: '"started"' in mirrored.log(), "the agent", timeout=600)
+            wait_for(lambda: '"started"' in mirrored.log(), "the agent", timeout_s=600)
             wait_for(lambda: cluster.http_get(f"http://{address}:{port}/readyz"), "the agent's first report")
         except TimeoutError as error:
             error.add_note(mirrored.log())

@@ -45,7 +45,7 @@ def patch_status(control_plane):
         )
         return "" if response.is_success else response.json()["message"]
 
-    wait_for(lambda: "denied" in patch("other", conditions(OURS)), "the policy to load", timeout=60)
+    wait_for(lambda: "denied" in patch("other", conditions(OURS)), "the policy to load", timeout_s=60)
     return patch
 
 

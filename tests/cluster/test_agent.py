@@ -103,7 +103,7 @@ def test_counters_agree_with_the_files_and_with_cadvisor(cluster, monitor, workl
     # Frozen, the counters stand still, so readers that look at different times must agree exactly.
     node.write(f"{cgroup}/cgroup.freeze", "1")
     try:
-        wait_for(agree, "the three to agree", interval=4)
+        wait_for(agree, "the three to agree", pause_s=4)
     finally:
         node.write(f"{cgroup}/cgroup.freeze", "0")
 
@@ -149,4 +149,6 @@ def test_every_query_of_the_dashboard_gets_data(monitor, workloads):
     chosen = {"node": ".+", "namespace": workloads.name, "pod": "spinner", "__rate_interval": "10m"}
     for query in queries:
         expression = Template(query).substitute(chosen)
-        wait_for(lambda e=expression: [s for s in monitor.query(e) if s["value"][1] != "NaN"], expression, timeout=120)
+        wait_for(
+            lambda e=expression: [s for s in monitor.query(e) if s["value"][1] != "NaN"], expression, timeout_s=120
+        )

@@ -55,7 +55,7 @@ def world(control_plane, tmp_path):
             "200ms",
         )
         with AgentProcess(*args) as agent:
-            wait_for("the pod", lambda: pods_of(agent) == {web})
+            wait_for(lambda: pods_of(agent) == {web}, "the pod")
             yield SimpleNamespace(**locals())
             assert get(f"{agent.url}/healthz")[0] == 200
 
@@ -75,7 +75,7 @@ def set_kernel_limit(world, millicores):
 
 
 def wait_stale(agent, cause):
-    wait_for(f"stale pods: {cause}", lambda: cause in (agent.report()["node"]["pod_data_error"] or ""), 120)
+    wait_for(lambda: cause in (agent.report()["node"]["pod_data_error"] or ""), f"stale pods: {cause}", 120)
     assert (agent.value("cgwatch_pod_data_stale"), get(f"{agent.url}/healthz")[0]) == (1, 200)
 
 
@@ -83,7 +83,7 @@ def test_pod_events_that_trail_the_kernel_give_no_finding(world):
     world.proxy.flowing["pods"].clear()
     world.api_node.resize(limited(world.web, 400))
     set_kernel_limit(world, 400)
-    wait_for("a GET of the pod", lambda: any(path.endswith(f"/pods/{world.web}") for _, path in world.proxy.requests))
+    wait_for(lambda: any(path.endswith(f"/pods/{world.web}") for _, path in world.proxy.requests), "a GET of the pod")
     world.agent.wait_sweeps(10)
     world.proxy.flowing["pods"].set()
     world.agent.wait_sweeps(35)
@@ -95,7 +95,7 @@ def test_killed_and_restarted_with_its_history_gone(world, control_plane):
     control_plane.apiserver.kill()
     wait_stale(world.agent, "no answer from the API server")
     set_kernel_limit(world, 400)
-    wait_for("the kernel's new limit", lambda: world.agent.value("cgwatch_container_cpu_limit_cores") == 0.4)
+    wait_for(lambda: world.agent.value("cgwatch_container_cpu_limit_cores") == 0.4, "the kernel's new limit")
     world.agent.wait_sweeps(35)
 
     os.kill(world.agent.pid, signal.SIGSTOP)
@@ -104,7 +104,7 @@ def test_killed_and_restarted_with_its_history_gone(world, control_plane):
     new = world.add("new")
     control_plane.restart()  # it keeps no events from before its start
     os.kill(world.agent.pid, signal.SIGCONT)
-    wait_for("the pods as they are now", lambda: pods_of(world.agent) == {new}, 120)
+    wait_for(lambda: pods_of(world.agent) == {new}, "the pods as they are now", 120)
     assert world.agent.alarms() == set()
 
 
@@ -117,7 +117,7 @@ def test_frozen(world, control_plane):
         assert world.agent.alarms() == set()
     finally:
         control_plane.apiserver.thaw()
-    wait_for("the drift, now that it can be confirmed", world.agent.alarms, 180)
+    wait_for(world.agent.alarms, "the drift, now that it can be confirmed", 180)
 
 
 @pytest.mark.slow
@@ -142,7 +142,7 @@ def test_refused_then_let_in_with_a_rotated_token(world, control_plane):
     control_plane.kubectl("create", *world.binding)
     world.api_node.resize(limited(world.web, 400))
     world.token_file.write_text(control_plane.token("default", world.name))
-    wait_for("fresh pods", lambda: pods_of(world.agent) == {world.web}, 120)
+    wait_for(lambda: pods_of(world.agent) == {world.web}, "fresh pods", 120)
     assert world.agent.alarms() == set()
 
 
@@ -169,8 +169,8 @@ def test_a_silent_watch_is_given_up_and_a_410_status_brings_a_new_list(control_p
                 self.send_error(410) if "watch=true" in self.path else self.forward()
 
         watch.start()
-        wait_for("two silences", lambda: len(ears.errors) >= 2)
+        wait_for(lambda: len(ears.errors) >= 2, "two silences")
         assert (ears.lists, "timed out" in str(ears.errors[0])) == (1, True)
         proxy.RequestHandlerClass = Gone
-        wait_for("a new list", lambda: ears.lists > 1)
+        wait_for(lambda: ears.lists > 1, "a new list")
         watch.stop()

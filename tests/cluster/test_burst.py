@@ -48,7 +48,7 @@ class Askers:
             assert self.read("cpu.max.burst") == {burst_us}
             return True
 
-        wait_for(reached, f"a burst of {burst_us}", interval=2)
+        wait_for(reached, f"a burst of {burst_us}", pause_s=2)
 
     def resize(self, millicores):
         for name in self.names:
@@ -59,7 +59,7 @@ class Askers:
             limit = pod["status"]["containerStatuses"][0]["resources"]["limits"]["cpu"]
             return limit == f"{millicores}m" and not condition(pod, "PodResizeInProgress")
 
-        wait_for(lambda: all(map(landed, self.objects())), f"the resize to {millicores}m", interval=2)
+        wait_for(lambda: all(map(landed, self.objects())), f"the resize to {millicores}m", pause_s=2)
         assert self.read("cpu.max") == {millicores * 100}
         self.wait_for_burst(millicores * 100)
 
@@ -121,7 +121,7 @@ def test_a_kubelet_that_was_quicker_succeeds_on_its_retry(asker, release, cluste
         signal_container(cluster.node, writer, "STOP")
         try:
             asker.resize(200)
-            wait_for(lambda: is_in_error(asker.objects()[0]), "the kubelet to fail", interval=2)
+            wait_for(lambda: is_in_error(asker.objects()[0]), "the kubelet to fail", pause_s=2)
         finally:
             signal_container(cluster.node, writer, "CONT")
         asker.wait_landed(200)

@@ -53,7 +53,7 @@ def test_check_finds_the_stalled_pod_and_keeps_to_the_selection(user, cluster, m
         (node,) = user.json("check", "deployment/web")["nodes"]
         return any(finding["reason"] == "CPUThrottled" for finding in node["findings"]) and node
 
-    node = wait_for(throttled, "a finding", interval=5)
+    node = wait_for(throttled, "a finding", pause_s=5)
     assert node["node"]["name"] == cluster.node.name
     assert [(each["namespace"], each["pod"][:4]) for each in node["containers"]] == [(module_namespace.name, "web-")]
     assert "CPUThrottled" not in user("check", "calm").stdout

@@ -121,7 +121,7 @@ def fleet(control_plane, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stalled(fleet):
-    wait_for(lambda: "CPUThrottled" in fleet("check", "shop/web-b").stdout, "a finding", interval=3)
+    wait_for(lambda: "CPUThrottled" in fleet("check", "shop/web-b").stdout, "a finding", pause_s=3)
 
 
 def test_rows_of_several_nodes_make_one_table(fleet):
@@ -203,7 +203,7 @@ def test_a_live_table_outlasts_an_agent(fleet):
                 screen.extend(os.read(ours, 1 << 16))
             return all(word.encode() in screen for word in words)
 
-        wait_for(shown, f"{words} on the screen", timeout=120, interval=0)
+        wait_for(shown, f"{words} on the screen", timeout_s=120, pause_s=0)
 
     with subprocess.Popen(fleet.command("top", "-n", "shop"), env=fleet.environment, **terminal) as process:
         try:

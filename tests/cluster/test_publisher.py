@@ -88,7 +88,7 @@ def offer_until(publisher, probe, from_s, *findings):
         publisher.offer(replace(report(from_s, *findings), monotonic_s=next(ticks)))
         return probe()
 
-    wait_for(offered, "the publisher", interval=0.2)
+    wait_for(offered, "the publisher", pause_s=0.2)
 
 
 def test_a_fault_outlasts_a_restart_and_clears(site):

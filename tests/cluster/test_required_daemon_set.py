@@ -13,7 +13,7 @@ from .lab.kube import condition, unique
 
 pytestmark = pytest.mark.reconfigures
 
-wait_for = partial(host.wait_for, interval=3)  # each kubectl takes CPU from the emulated node
+wait_for = partial(host.wait_for, pause_s=3)  # each kubectl takes CPU from the emulated node
 
 SETTINGS = {
     "daemon-sets": [{"name": "cni"}],

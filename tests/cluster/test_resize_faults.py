@@ -40,7 +40,7 @@ def start(watch, *manifests):
     wait_for(
         lambda: (view := watch.pods(watch.view()).get(name)) and view.containers[0].track,
         f"{name}'s cgroup",
-        interval=3,
+        pause_s=3,
     )
     return watch.namespace.get("pod", name)
 
@@ -71,7 +71,7 @@ def oom_loop(watch):
         back_off_s = min(300, 10 * 2 ** (status["restartCount"] - 1))
         return datetime.fromisoformat(ended["finishedAt"]).timestamp() + back_off_s - time.time() > 28
 
-    wait_for(stays_down, "a long back-off", timeout=900, interval=3)
+    wait_for(stays_down, "a long back-off", timeout_s=900, pause_s=3)
     assert foretold(watch, "oom", "memory=400Mi") == (1, "not-landed", ["container-down"])
     watch.namespace.resize("oom", limits={"memory": "400Mi"})
     finding = watch.wait_finding("oom", "ResizeNotLanded")
@@ -87,14 +87,14 @@ def shrink_below_usage(watch):
     pod = start(watch, manifest("shrink", pods.python(HOLD_UNTIL_SIGNAL)))
     wait_for(lambda: "holding" in watch.namespace.kubectl("logs", "shrink"), "the memory to be taken")
     # The kubelet goes by statistics that are up to 15 s old, and would let the container be killed.
-    wait_for(lambda: kubelet_usage_bytes(watch, "shrink") > 80 * MI, "the kubelet to see the usage", interval=5)
+    wait_for(lambda: kubelet_usage_bytes(watch, "shrink") > 80 * MI, "the kubelet to see the usage", pause_s=5)
     assert foretold(watch, "shrink", "memory=50Mi") == (1, "blocked", ["memory-usage"])
     watch.namespace.resize("shrink", limits={"memory": "50Mi"})
     finding = watch.wait_finding("shrink", "ResizeBlocked")
     assert finding["cause"] == "memory-usage"
     assert finding["evidence"]["anon_bytes"] >= 80 * MI
     watch.cluster.node.sh(f"kill -USR1 $(cat {watch.cluster.node.cgroup(pod, 'app')}/cgroup.procs)")
-    wait_for(lambda: kubelet_usage_bytes(watch, "shrink") < 50 * MI, "the kubelet to see the drop", interval=5)
+    wait_for(lambda: kubelet_usage_bytes(watch, "shrink") < 50 * MI, "the kubelet to see the drop", pause_s=5)
     nudge(watch, "shrink")
     watch.wait_clear("shrink")
     assert watch.verify("shrink", "--wait")[0] == 0

@@ -99,7 +99,7 @@ def resize_at_random(cluster, seed, manifests, at_least, inspect=lambda watch: N
     try:
         for manifest in manifests:
             manifest["spec"]["runtimeClassName"] = classes[manifest["metadata"]["labels"]["runtime"]]
-        wait_for(lambda: namespace.apply(*manifests) is None, "admission to know the classes", timeout=60)
+        wait_for(lambda: namespace.apply(*manifests) is None, "admission to know the classes", timeout_s=60)
         with watcher(cluster, namespace) as watch:
             namespace.wait_ready(*(manifest["metadata"]["name"] for manifest in manifests))
             generations = {}
@@ -112,7 +112,7 @@ def resize_at_random(cluster, seed, manifests, at_least, inspect=lambda watch: N
         namespace.delete()
         cluster.kubectl("delete", "runtimeclass", *classes.values())
         if len(runtimes) > 1:  # containerd is about to lose their handlers
-            wait_for(lambda: not namespace.get("pods"), "the pods to go", interval=3)
+            wait_for(lambda: not namespace.get("pods"), "the pods to go", pause_s=3)
 
 
 def runtime_binaries(watch):
@@ -129,7 +129,7 @@ def play_round(rng, watch, manifests, generations, first):
         lasting = [each for view in watch.pods(node).values() for each in view.containers if each.spec.role != "init"]
         return len(watch.pods(node)) == len(manifests) and all(each.track for each in lasting) and node
 
-    node = wait_for(all_running, "the agent to see every container", interval=3)
+    node = wait_for(all_running, "the agent to see every container", pause_s=3)
     for manifest in manifests:
         name = manifest["metadata"]["name"]
         restarts = name.startswith("restarts") and first
@@ -152,7 +152,7 @@ def play_round(rng, watch, manifests, generations, first):
 def audit(watch, seed, generations):
     # A false difference would need 5 s to become a finding.
     started_s = watch.view().now_s
-    wait_for(lambda: watch.view().now_s > started_s + 8, "the agent to have had its say", interval=4)
+    wait_for(lambda: watch.view().now_s > started_s + 8, "the agent to have had its say", pause_s=4)
     assert watch.opened() == []
 
     receipts = watch.receipts()
@@ -169,7 +169,7 @@ def audit(watch, seed, generations):
         counts = re.findall(r'^cgwatch_resizes_total\{outcome="(\w+)"\} (\S+)', metrics, re.MULTILINE)
         return counts and all(float(count) == watch.job.log().count(f'"outcome": "{name}"') for name, count in counts)
 
-    wait_for(counter_agrees, "the counter to equal the log", timeout=60)
+    wait_for(counter_agrees, "the counter to equal the log", timeout_s=60)
 
     for pod in watch.namespace.get("pods"):
         restarts = sum(status["restartCount"] for status in pod["status"]["containerStatuses"])

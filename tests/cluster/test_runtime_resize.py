@@ -5,6 +5,7 @@ import json
 import pytest
 
 from .lab import pods
+from .lab.host import wait_for
 
 API_PORT = 19787
 MIB = 1 << 20
@@ -37,11 +38,9 @@ def resized(cluster, module_namespace, report):
     restarts = [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]
     limits = {"grown": "1Gi", "shrunk": "256Mi", "restarted": "1Gi"}
     namespace.start(jvm("grown"), jvm("shrunk", "-XX:MaxRAMPercentage=75"), jvm("restarted", resizePolicy=restarts))
-    cluster.wait_for(
-        lambda: sum(each["namespace"] == namespace.name for each in report()["containers"]) == 3, "the agent"
-    )
+    wait_for(lambda: sum(each["namespace"] == namespace.name for each in report()["containers"]) == 3, "the agent")
     for name, limit in limits.items():
-        cluster.wait_for(lambda name=name: namespace.kubectl("logs", name), "the JVM to start")
+        wait_for(lambda name=name: namespace.kubectl("logs", name), "the JVM to start")
         namespace.resize(name, limits={"memory": limit})
     for name in limits:
         namespace.wait_resized(name)
@@ -59,7 +58,7 @@ def test_the_default_privilege_sees_that_the_heap_stayed(cluster, resized, repor
         assert set(found) == {"grown", "shrunk"}, found
         return found
 
-    found = cluster.wait_for(reported, "two findings")
+    found = wait_for(reported, "two findings")
 
     grown, shrunk = found["grown"], found["shrunk"]
     assert (grown["severity"], grown["evidence"]["heap_cap_bytes"]) == ("info", None)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from .lab import pods
+from .lab.host import wait_for
 
 # Spikes of three times the quota. They are sized in CPU time, so a slow node makes no difference.
 SPIKES = """
@@ -43,7 +44,7 @@ def test_a_pod_level_cap_a_spinner_and_spikes_each_get_their_cause(cluster, name
         }
         return found
 
-    found = cluster.wait_for(judged, "each pod's cause", 200)
+    found = wait_for(judged, "each pod's cause", 200)
     for (pod, _), finding in found.items():
         if pod != "spiky":  # a spinner always wants to run, so it is stalled whenever it does not
             evidence = finding["evidence"]

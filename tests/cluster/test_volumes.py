@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from .lab import pods
+from .lab.host import wait_for
 from .lab.kube import unique
 
 CGWATCH = Path(sys.executable).with_name("cgwatch")
@@ -125,7 +126,7 @@ def test_a_plan_agrees_with_the_api_server(control_plane, bound):
     (note,) = planned("3Gi")["notes"]
     assert note["topic"] == "not-expandable"
     control_plane.run("sh", "-c", note["fix"]["command"])
-    assert control_plane.wait_for(lambda: planned("3Gi"), "the class to be seen")["outcome"] == "allowed"
+    assert wait_for(lambda: planned("3Gi"), "the class to be seen")["outcome"] == "allowed"
     assert planned("1Gi")["outcome"] == "refused"
 
 
@@ -134,7 +135,7 @@ def test_what_the_user_may_not_read_is_unknown(control_plane, bound):
     bound.kubectl("create", "rolebinding", "claims", "--role=claims", f"--serviceaccount={bound.name}:default")
     kubeconfig = control_plane.token_kubeconfig(bound.name, "default")
 
-    status, result = control_plane.wait_for(
+    status, result = wait_for(
         lambda: verify(control_plane, bound, "data", "--kubeconfig", kubeconfig), "the role to apply"
     )
 

@@ -48,7 +48,7 @@ def test_a_stalled_deployment_is_found_explained_mended_and_handed_over(
     namespace.apply(
         pods.deployment("web", pods.container(command=SERVER, requests={"cpu": "100m"}, limits={"cpu": "150m"}))
     )
-    pod = monitor.wait_for(firing, timeout=600)[0]["metric"]["pod"]
+    pod = monitor.wait_for(firing, timeout_s=600)[0]["metric"]["pod"]
 
     found = shell("kubectl cgwatch check -A", status=1)
     assert pod in found

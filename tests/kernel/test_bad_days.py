@@ -27,8 +27,8 @@ def healthy(node):
 
 def assert_sampling(agent):
     usage = partial(agent.value, "cgwatch_container_cpu_usage_seconds_total", pod="web")
-    before_s = wait_for("a usage", usage)
-    wait_for("more usage", lambda: (usage() or 0) > before_s)
+    before_s = wait_for(usage, "a usage")
+    wait_for(lambda: (usage() or 0) > before_s, "more usage")
     assert get(f"{agent.url}/healthz")[0] == 200
     assert agent.alarms() == set()
 
@@ -41,7 +41,7 @@ def test_churn_leaves_nothing_behind(node, cgroup_count):
         for batch in range(cgroup_count // CGROUPS_A_POD // BATCH):
             # Half of them take the names, and so the paths, of the batch before.
             churn_once(node, agent, [f"job-{number}-{number % 2 * batch}" for number in range(BATCH)])
-        wait_for("series, descriptors and watches as before", lambda: footprint(agent)[:3] == before[:3])
+        wait_for(lambda: footprint(agent)[:3] == before[:3], "series, descriptors and watches as before")
         assert agent.value("cgwatch_reads_total") > cgroup_count
         assert (agent.alarms(), agent.value("cgwatch_read_errors_total"), agent.log("trouble")) == (set(), 0, [])
 
@@ -69,7 +69,7 @@ def test_a_stepped_clock(healthy, tmp_path):
             (tmp_path / "next").symlink_to(str(step_s))
             (tmp_path / "next").replace(offset)
             year = time.strftime("%Y", time.gmtime(time.time() + step_s))
-            wait_for("the new date", lambda year=year: agent.report()["time"].startswith(year))
+            wait_for(lambda year=year: agent.report()["time"].startswith(year), "the new date")
             assert_sampling(agent)
 
 
@@ -80,7 +80,7 @@ def test_the_agent_is_frozen(healthy, frozen_s):
         healthy.add(pod("web", container(cpu=(500, 1500)), generation=2))
         time.sleep(frozen_s)
         os.kill(agent.pid, signal.SIGCONT)
-        wait_for("the new limit", lambda: agent.value("cgwatch_container_cpu_limit_cores") == 1.5)
+        wait_for(lambda: agent.value("cgwatch_container_cpu_limit_cores") == 1.5, "the new limit")
         agent.wait_sweeps(60)
         assert_sampling(agent)
 
@@ -101,10 +101,10 @@ def test_descriptors_run_out(healthy):
         limits = resource.prlimit(agent.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
         healthy.add(pod("new", container(cpu=(100, 300))))
-        wait_for("a complaint", lambda: any("Too many open files" in each["error"] for each in agent.log("trouble")))
+        wait_for(lambda: any("Too many open files" in each["error"] for each in agent.log("trouble")), "a complaint")
         time.sleep(11)  # past a survey and a full read
         resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, limits)
-        wait_for("the new pod", lambda: agent.value("cgwatch_container_cpu_limit_cores", pod="new") == 0.3)
+        wait_for(lambda: agent.value("cgwatch_container_cpu_limit_cores", pod="new") == 0.3, "the new pod")
         assert_sampling(agent)
         assert agent.value("cgwatch_read_errors_total") > 0
 
@@ -116,7 +116,7 @@ catalog.CHECKS = (base.PodCheck("broken", ("GILBound",), lambda *_: 1 / 0, "acti
 """
     healthy.cgroups.set_quota(healthy.path("web"), 900)
     with AgentProcess(*healthy.args, *FAST, command=patched(broken)) as agent:
-        wait_for("the other check's finding", lambda: agent.value("cgwatch_finding", reason="LimitDrift"))
+        wait_for(lambda: agent.value("cgwatch_finding", reason="LimitDrift"), "the other check's finding")
         failing = [each for each in agent.samples() if each.name == "cgwatch_check_success" and not each.value]
         assert ([each.labels["check"] for each in failing], len(agent.log("trouble"))) == (["broken"], 1)
 
@@ -125,5 +125,5 @@ def test_health_fails_while_sampling_hangs_and_sigterm_still_works(healthy, tmp_
     with AgentProcess(*healthy.args, *FAST) as agent:
         os.mkfifo(tmp_path / "pipe")
         (tmp_path / "pipe").replace(healthy.pods_file)  # opening it blocks the loop
-        wait_for("a failing probe", lambda: get(f"{agent.url}/healthz")[0] == 503, pause_s=0.5)
+        wait_for(lambda: get(f"{agent.url}/healthz")[0] == 503, "a failing probe", pause_s=0.5)
         assert agent.value("cgwatch_sample_age_seconds") > 10

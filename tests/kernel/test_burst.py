@@ -26,7 +26,7 @@ def asking(name, millicores=500, status=None, **metadata):
 
 
 def wait_for_bursts(node, name, expected, containers=("app",)):
-    wait_for(f"bursts of {expected} on {name}", lambda: bursts(node, name, containers) == expected)
+    wait_for(lambda: bursts(node, name, containers) == expected, f"bursts of {expected} on {name}")
 
 
 def everything(node):
@@ -44,12 +44,12 @@ def test_it_follows_the_annotation_and_cleans_up(node, start):
     node.add(asking("other"))
     writer = start()
     wait_for_bursts(node, "web", [55_000, 50_000, 5000], ("app", "proxy"))
-    wait_for("a burst on crun's child", lambda: everything(node).get(inner) == 50_000)
+    wait_for(lambda: everything(node).get(inner) == 50_000, "a burst on crun's child")
 
     web["metadata"]["annotations"] = {}
     node.publish()
     wait_for(
-        "only the other pod's burst", lambda: set(everything(node)) == {node.path("other"), node.path("other", None)}
+        lambda: set(everything(node)) == {node.path("other"), node.path("other", None)}, "only the other pod's burst"
     )
     assert writer.stop() == 0
     assert everything(node) == {}
@@ -191,6 +191,6 @@ def test_it_withdraws_while_the_node_is_busy(node, start, tmp_path):
     writer = start("--restore-after=1s")
     wait_for_bursts(node, "web", [50_000, 50_000])
     ticks = iter(range(100, 10**6, 100))
-    wait_for("a withdrawal", lambda: set_load(next(ticks), 0) or bursts(node, "web") == [0, 0])
-    wait_for("burst to return", lambda: set_load(10**6, next(ticks) * 10**5) or bursts(node, "web") == [50_000] * 2)
+    wait_for(lambda: set_load(next(ticks), 0) or bursts(node, "web") == [0, 0], "a withdrawal")
+    wait_for(lambda: set_load(10**6, next(ticks) * 10**5) or bursts(node, "web") == [50_000] * 2, "burst to return")
     assert [line["why"] for line in writer.events("burst withdrawn")] == ["the node's CPUs are contended"]

@@ -36,10 +36,10 @@ def test_the_agent_reports_mutes_clears_and_replays(troubled, cgwatch, tmp_path)
             [*CGWATCH, "record", tmp_path / "live.cgw", "--agent", agent.api_url, "--duration=1h"]
         )
         try:
-            wait_for("both findings", lambda: alarms(agent.report()) == ALARMS)
+            wait_for(lambda: alarms(agent.report()) == ALARMS, "both findings")
             replay = ["check", "--from", tmp_path / "live.cgw", "-o", "json"]
             wait_for(
-                "the same in the recording", lambda: (out := cgwatch(*replay).out) and alarms(json.loads(out)) == ALARMS
+                lambda: (out := cgwatch(*replay).out) and alarms(json.loads(out)) == ALARMS, "the same in the recording"
             )
         finally:
             follower.terminate()
@@ -49,11 +49,11 @@ def test_the_agent_reports_mutes_clears_and_replays(troubled, cgwatch, tmp_path)
         assert cgwatch("check", "--agent", agent.api_url).status == 1
 
         config.write_text("mute: [{selector: app=spin}]")
-        wait_for("the mute", lambda: agent.value("cgwatch_finding", pod="spin") is None)
+        wait_for(lambda: agent.value("cgwatch_finding", pod="spin") is None, "the mute")
         config.write_text("mutes: []")
-        wait_for("the refusal", lambda: agent.value("cgwatch_config_valid") == 0)
+        wait_for(lambda: agent.value("cgwatch_config_valid") == 0, "the refusal")
         troubled.cgroups.set_quota(troubled.path("drift"), 200)
-        wait_for("the all-clear", lambda: agent.log("finding closed"))
+        wait_for(lambda: agent.log("finding closed"), "the all-clear")
         assert cgwatch("check", "--agent", agent.api_url).status == 0
         assert [each["event"] for each in agent.log() if each.get("pod") == "drift"] == [
             "finding opened",
@@ -62,7 +62,7 @@ def test_the_agent_reports_mutes_clears_and_replays(troubled, cgwatch, tmp_path)
         assert json.loads(get(f"{agent.api_url}/api/v1/closed")[1])["closed"][0]["finding"]["pod"] == "drift"
 
         troubled.delete("spin")
-        wait_for("its series to go", lambda: "spin" not in {each.labels.get("pod") for each in agent.samples()})
+        wait_for(lambda: "spin" not in {each.labels.get("pod") for each in agent.samples()}, "its series to go")
         assert cgwatch("record", tmp_path / "past.cgw", "--agent", agent.api_url, "--since", "1h").status == 0
         assert "Stalled" in cgwatch("explain", "spin", "--from", tmp_path / "past.cgw", "--since", "1h").out
 
@@ -74,7 +74,7 @@ def test_without_pods_a_limited_cgroup_goes_by_its_path(node, cgwatch):
     node.cgroups.start("system.slice/batch.service", SPIN)
     with AgentProcess("--cgroup-root", node.root) as agent:
         wait_for(
-            "the finding", lambda: agent.value("cgwatch_finding", reason="CPUThrottled", container="batch.service")
+            lambda: agent.value("cgwatch_finding", reason="CPUThrottled", container="batch.service"), "the finding"
         )
         assert [each["cgroup"] for each in agent.report()["containers"]] == ["/system.slice/batch.service"]
 

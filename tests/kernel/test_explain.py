@@ -34,7 +34,7 @@ def test_spikes_are_sized_and_burst_is_advised(cgwatch, node, tmp_path):
     ledger = Ledger(tmp_path / "ledger")
     node.add(pod("web", container(cpu=(100, 100))))
     node.start("web", commands.python("pulses", 17, 500), env=os.environ | {"ZOO_LEDGER": str(ledger.path)})
-    wait_for("the start-up to end", lambda: ledger.throughput(time.monotonic() - 2, time.monotonic()) >= 1.5)
+    wait_for(lambda: ledger.throughput(time.monotonic() - 2, time.monotonic()) >= 1.5, "the start-up to end")
     result = explain(cgwatch, node, "--duration", "6s")
     assert result["cause"] == "spikes"
     assert 0.010 < result["sampled"]["median_spike_cpu_s"] < 0.025
@@ -53,10 +53,10 @@ def test_through_an_agent_now_and_after_the_pod_has_gone(cgwatch, node, tmp_path
 
         assert ask("--duration", "2s")["what_if"]["demand_hidden"]
         wait_for(
-            "a whole step of history", lambda: ask("--since", "30m")["evidence"].get("window_s", 0) > 11, pause_s=1
+            lambda: ask("--since", "30m")["evidence"].get("window_s", 0) > 11, "a whole step of history", pause_s=1
         )
         node.delete("web")
-        past = wait_for("the pod to go", lambda: not (seen := ask("--since", "30m"))["running"] and seen, pause_s=1)
+        past = wait_for(lambda: not (seen := ask("--since", "30m"))["running"] and seen, "the pod to go", pause_s=1)
         assert (past["cause"], past["change"]["stopgap"]) == ("limit-too-low", None)
         cgwatch("report", tmp_path / "page.html", "--agent", agent.api_url, "--since", "30m")
     assert "default/web/app" in (tmp_path / "page.html").read_text()

@@ -45,7 +45,7 @@ def test_thousands_of_children_and_threads(node, cgwatch, tmp_path, monkeypatch)
     node.add(pod("web", container(cpu=(100, 100)), generation=2))
     os.rmdir(own / "container")
     with AgentProcess(*node.args) as agent:
-        wait_for("the finding", agent.alarms)
+        wait_for(agent.alarms, "the finding")
         assert agent.alarms() == {("CPUThrottled", "web")}
         assert (agent.report()["node"]["runtime_driver"], agent.value("cgwatch_containers")) == ("cgroupfs", 1)
         assert agent.descriptor_count() < 100
@@ -59,7 +59,7 @@ def test_a_units_name_stays_text(node, cgwatch, tmp_path, monkeypatch):
     node.cgroups.set_quota(path, 100)
     node.cgroups.start(path, SPIN)
     with AgentProcess("--cgroup-root", node.root) as agent:
-        wait_for("the finding", lambda: agent.value("cgwatch_finding", container=shown[1:]))
+        wait_for(lambda: agent.value("cgwatch_finding", container=shown[1:]), "the finding")
         texts = outputs(cgwatch, agent, shown, tmp_path)
     pages = [page.read_text() for page in tmp_path.glob("*.html")]
     assert not any("\x1b" in text for text in (*texts, *pages))

@@ -63,7 +63,7 @@ def test_streams_and_captures_are_bounded(agent, query, most):
     with ExitStack() as stack:
         assert [stream(stack) for _ in range(most + 2)] == [200] * most + [429] * 2
     with ExitStack() as stack:
-        wait_for("a free place", lambda: stream(stack) == 200)
+        wait_for(lambda: stream(stack) == 200, "a free place")
 
 
 def test_tls(node, tmp_path):

@@ -65,7 +65,7 @@ class Box:
             os.seteuid(0)
 
     def until(self, what, holds, **how):
-        return wait_for(what, lambda: holds(found := self.inspect(**how)) and found, timeout_s=120)
+        return wait_for(lambda: holds(found := self.inspect(**how)) and found, what, timeout_s=120)
 
     def both_ways(self):
         """Its main process with the default privilege, and as root."""
@@ -281,16 +281,16 @@ def test_a_planted_secret_leaves_the_agent_by_no_way(box, node, cgwatch, tmp_pat
             connection.request("GET", "/api/v1/frames?pod=box")
             with connection.getresponse() as response:
                 lines = []
-                wait_for("an inspection", lambda: lines.append(response.readline()) or allowed in lines[-1], pause_s=0)
+                wait_for(lambda: lines.append(response.readline()) or allowed in lines[-1], "an inspection", pause_s=0)
         return b"".join(lines)
 
     with AgentProcess(*node.args, "--metrics=full", "--log-level=debug") as agent:
-        wait_for("a finding, with its evidence and fix", agent.alarms, timeout_s=120)
+        wait_for(agent.alarms, "a finding, with its evidence and fix", timeout_s=120)
         said = {"/api/v1/frames": frames_until_inspected(agent)}
         said["/metrics"] = get(f"{agent.url}/metrics")[1]
         said["/api/v1/report"] = get(f"{agent.api_url}/api/v1/report")[1]
         node.delete("box")
-        wait_for("the finding to close", lambda: agent.log("finding closed"))
+        wait_for(lambda: agent.log("finding closed"), "the finding to close")
         for url in (agent.url, agent.api_url):
             # A 404 lists the routes, so one that is added later is covered too.
             for route in set(re.findall(r"/[\w/]+", get(url)[1].decode())) - said.keys():

@@ -43,13 +43,13 @@ def test_each_way_for_a_link_to_fail(netns, read):
     ]
     for command, state in steps:
         netns.ip(command)
-        wait_for(state, lambda state=state: read(("cable0",)).links == {"cable0": state})
+        wait_for(lambda state=state: read(("cable0",)).links == {"cable0": state}, state)
 
 
 def test_one_link_of_a_pattern_is_enough_and_an_empty_bridge_is_up(netns, read):
     netns.ip("link add cable1 type veth peer name peer1", "link add cni0 type bridge", "link set cni0 up")
     netns.ip("link set peer1 master cni0", "link set peer1 nomaster")
-    wait_for("both up", lambda: read(("cable*", "cni0")).links == {"cable*": "up", "cni0": "up"})
+    wait_for(lambda: read(("cable*", "cni0")).links == {"cable*": "up", "cni0": "up"}, "both up")
 
 
 def test_routes(netns, read):

@@ -50,7 +50,7 @@ def test_on_v1_the_gate_lists_a_node_js_that_is_too_old(node, cgwatch, tmp_path)
     if node.layout.version == 2:
         assert "too_old_for_v2" not in listed()
     else:
-        (entry,) = wait_for("an inspection", lambda: listed()["too_old_for_v2"])
+        (entry,) = wait_for(lambda: listed()["too_old_for_v2"], "an inspection")
         assert entry.startswith("default/old/app: ")
 
 

@@ -36,7 +36,7 @@ def test_values_are_the_files(node, layout, max_kept):
     spinner = node.start("web", SPIN)
     with closing(Reader(layout, max_kept_descriptors=max_kept)) as reader:
         inode = follow(reader, layout, path)
-        wait_for("throttling", lambda: (sample := reader.sweep().get(inode)) and sample.nr_throttled > 2)
+        wait_for(lambda: (sample := reader.sweep().get(inode)) and sample.nr_throttled > 2, "throttling")
         spinner.send_signal(signal.SIGSTOP)
 
         def agrees():
@@ -44,7 +44,7 @@ def test_values_are_the_files(node, layout, max_kept):
                 follow(fresh, layout, path)
                 return (sample := fresh.sweep()[inode]) == read_sample(layout, path) and sample
 
-        sample = wait_for("the counters to rest", agrees)
+        sample = wait_for(agrees, "the counters to rest")
         assert reader.totals.errors == 0
         assert (reader.totals.kept_descriptors == 0) == (max_kept == 0)
     page = os.sysconf("SC_PAGE_SIZE")
@@ -83,7 +83,7 @@ def test_a_capture_sees_single_periods(node, layout):
     node.start("web", SPIN)
     with closing(Reader(layout)) as reader:
         inode = follow(reader, layout, node.path("web"))
-        wait_for("throttling", lambda: read_sample(layout, node.path("web")).nr_throttled)
+        wait_for(lambda: read_sample(layout, node.path("web")).nr_throttled, "throttling")
         capture = reader.capture(1.0)
     (trace,) = capture.traces
     assert (trace.cgroup_id, len(trace.cpu_usage_us)) == (inode, len(capture.offsets_us))

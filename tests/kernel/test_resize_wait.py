@@ -41,9 +41,9 @@ def test_a_resize_that_did_not_land_fails_live_and_in_a_recording(node, cgwatch,
     recording = tmp_path / "node.cgw"
     with subprocess.Popen([*CGWATCH, "record", recording, "--duration", "10m", *node.args]) as recorder:
         try:
-            wait_for("recording", recording.exists)
+            wait_for(recording.exists, "recording")
             live = cgwatch("verify", "web", *node.args)
-            wait_for("replayed failure", lambda: cgwatch("verify", "web", "--from", recording).status == 1, pause_s=1)
+            wait_for(lambda: cgwatch("verify", "web", "--from", recording).status == 1, "replayed failure", pause_s=1)
         finally:
             recorder.terminate()
     assert live.status == 1

@@ -56,11 +56,11 @@ def test_top_on_a_terminal_follows_the_node_sorts_and_restores_the_terminal(node
         return False
 
     try:
-        wait_for("the spinner first", lambda: shows("by stall", "default/spinner/app", "limit-too-low", "default/calm"))
+        wait_for(lambda: shows("by stall", "default/spinner/app", "limit-too-low", "default/calm"), "the spinner first")
         os.write(ours, b"n")
-        wait_for("rows by name", lambda: shows("by name", "default/calm/app", "default/spinner/app"))
+        wait_for(lambda: shows("by name", "default/calm/app", "default/spinner/app"), "rows by name")
         os.write(ours, b"q")
-        wait_for("the usual screen", lambda: shows("\x1b[?1049l"))
+        wait_for(lambda: shows("\x1b[?1049l"), "the usual screen")
         assert top.wait(60) == 0
         assert termios.tcgetattr(theirs) == before
     finally:

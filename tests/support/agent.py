@@ -44,10 +44,10 @@ class AgentProcess:
 
     def __enter__(self):
         try:
-            (started,) = wait_for("start", lambda: self.process.poll() is not None or self.log("started"), 120)
+            (started,) = wait_for(lambda: self.process.poll() is not None or self.log("started"), "start", 120)
             self.port, self.api_port = started["metrics_port"], started["api_port"]
             self.url, self.api_url = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.api_port}"
-            wait_for("first sample", lambda: get(f"{self.api_url}/api/v1/report")[0] == 200)
+            wait_for(lambda: get(f"{self.api_url}/api/v1/report")[0] == 200, "first sample")
         except BaseException:
             self.process.kill()
             print(Path(self._log.name).read_text())
@@ -91,7 +91,7 @@ class AgentProcess:
 
     def wait_sweeps(self, count):
         until = self.value("cgwatch_sweep_duration_seconds_count") + count
-        wait_for(f"{count} more sweeps", lambda: self.value("cgwatch_sweep_duration_seconds_count") >= until, 180, 0.2)
+        wait_for(lambda: self.value("cgwatch_sweep_duration_seconds_count") >= until, f"{count} more sweeps", 180, 0.2)
 
     def descriptor_count(self):
         return len(os.listdir(f"/proc/{self.pid}/fd"))

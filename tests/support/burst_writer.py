@@ -47,5 +47,5 @@ class Writer:
         return [line for line in lines if line["event"] == event]
 
     def wait_for(self, event, count=1):
-        wait_for(f"{event!r} in the log", lambda: len(self.events(event)) >= count)
+        wait_for(lambda: len(self.events(event)) >= count, f"{event!r} in the log")
         return self.events(event)

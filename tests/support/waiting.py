@@ -1,10 +1,15 @@
 import time
 
 
-def wait_for(what, probe, timeout_s=60.0, pause_s=0.1):
-    """The first true value of `probe()`."""
+def wait_for(probe, what="a condition", timeout_s=60.0, pause_s=0.1, not_yet=()):
+    """The first true value of `probe()`. The exceptions in `not_yet` count as a false one."""
     deadline_s = time.monotonic() + timeout_s
-    while not (value := probe()):
-        assert time.monotonic() < deadline_s, f"no {what} within {timeout_s:g} s"
+    while True:
+        try:
+            if last := probe():
+                return last
+        except not_yet as error:
+            last = error
+        if time.monotonic() > deadline_s:
+            raise TimeoutError(f"waited {timeout_s:g} s for {what}; last saw: {last}")
         time.sleep(pause_s)
-    return value

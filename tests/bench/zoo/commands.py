@@ -43,7 +43,7 @@ class Client:
         self._answered = []
 
     def __enter__(self):
-        wait_for("server", self._ask)  # or retries would put the connections out of step, and change the load
+        wait_for(self._ask, "server")  # or retries would put the connections out of step, and change the load
         for thread in self._threads:
             thread.start()
         return self

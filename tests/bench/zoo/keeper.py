@@ -62,7 +62,7 @@ def running(node, cases):
                 node.start(case.name, command, container, env=env, stderr=subprocess.DEVNULL)
                 if case.load:
                     stack.enter_context(Client(port, **case.load))
-            wait_for(f"work by {case.name}", ledger.has_worked, pause_s=0.05)
+            wait_for(ledger.has_worked, f"work by {case.name}", pause_s=0.05)
             node.add(node.pods[case.name])
         yield ledgers
 

@@ -23,8 +23,8 @@ _RIGHTS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleB
 _POLICY = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 
 
-def eventually(probe, what="a condition", timeout=300):
-    return wait_for(probe, what, timeout, interval=0.25)
+def eventually(probe, what="a condition", timeout_s=300):
+    return wait_for(probe, what, timeout_s, pause_s=0.25)
 
 
 def grant(kube, namespace, policy=False):

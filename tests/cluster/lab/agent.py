@@ -43,7 +43,7 @@ class Agent:
                     raise RuntimeError(f"{status['name']} keeps exiting: {status['lastState']}")
             return self.namespace.kubectl("rollout", "status", f"daemonset/{self.release}", "--timeout=10s")
 
-        wait_for(rolled_out, "the agent", timeout=600)
+        wait_for(rolled_out, "the agent", timeout_s=600)
 
     def uninstall(self):
         if self.installed:
@@ -106,7 +106,7 @@ class Agent:
         pod = self.pod()
         forward = ("port-forward", f"--namespace={self.namespace}", pod["metadata"]["name"], f":{_port(pod, 'api')}")
         with self.cluster.spawn("kubectl", *forward) as tunnel:
-            local = wait_for(lambda: re.search(r"127\.0\.0\.1:\d+", tunnel.log()), "a port-forward", interval=0.2)
+            local = wait_for(lambda: re.search(r"127\.0\.0\.1:\d+", tunnel.log()), "a port-forward", pause_s=0.2)
             return json.loads(self.cluster.http_get(f"http://{local[0]}{path}"))
 
     def logs(self, container="agent"):

@@ -5,9 +5,10 @@ import hashlib
 import os
 import shlex
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
+
+from tests.support import waiting
 
 REPO = Path(__file__).resolve().parents[3]
 CACHE = Path(os.environ.get("LAB_CACHE", Path.home() / ".cache/cgwatch-lab"))
@@ -39,19 +40,10 @@ def run(*command, stdin=None, check=True, timeout=600, **options):
     return result
 
 
-def wait_for(probe, what="a condition", timeout=300, interval=1.0):
-    """Return probe's first true answer. A failed command, connection or assertion means not yet."""
-    deadline = time.monotonic() + timeout
-    while True:
-        try:
-            last = probe()
-            if last:
-                return last
-        except (CommandError, subprocess.TimeoutExpired, OSError, AssertionError) as error:
-            last = error
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {timeout} s for {what}; last saw: {last}")
-        time.sleep(interval)
+def wait_for(probe, what="a condition", timeout_s=300, pause_s=1.0):
+    """With the patience that a cluster needs. A failed command, connection or assertion means not yet."""
+    not_yet = (CommandError, subprocess.TimeoutExpired, OSError, AssertionError)
+    return waiting.wait_for(probe, what, timeout_s, pause_s, not_yet)
 
 
 def digest(*parts):

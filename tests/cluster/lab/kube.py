@@ -25,8 +25,6 @@ class Kube:
         self.directory = Path(directory)
         self.netns = netns
 
-    wait_for = staticmethod(wait_for)
-
     def network(self):
         """A context in which this thread's new sockets and processes can reach the cluster."""
         return inside(self.netns)
@@ -107,13 +105,13 @@ class Namespace:
         self.apply(*pods)
         self.wait_ready(*(pod["metadata"]["name"] for pod in pods))
 
-    def wait_ready(self, *names, timeout=600):
+    def wait_ready(self, *names, timeout_s=600):
         def ready():
             assert not (waiting := set(names) - {p["metadata"]["name"] for p in self.ready_pods()}), waiting
             return True
 
         try:
-            wait_for(ready, f"pods in {self.name}", timeout, interval=2)
+            wait_for(ready, f"pods in {self.name}", timeout_s, pause_s=2)
         except TimeoutError as error:
             error.add_note(self.kubectl("get", "events"))
             raise
@@ -131,7 +129,7 @@ class Namespace:
         patch = {"spec": {"containers": [{"name": container, "resources": resources}]}}
         self.kubectl("patch", "pod", pod, "--subresource=resize", "-p", json.dumps(patch))
 
-    def wait_resized(self, name, timeout=300):
+    def wait_resized(self, name, timeout_s=300):
         """Wait until the kubelet says that every container has what its spec asks for."""
 
         def resized():
@@ -141,7 +139,7 @@ class Namespace:
                 assert reported[container["name"]] == container["resources"], reported
             return not (condition(pod, "PodResizePending") or condition(pod, "PodResizeInProgress"))
 
-        wait_for(resized, f"the resize of {name}", timeout)
+        wait_for(resized, f"the resize of {name}", timeout_s)
 
     def delete(self):
         # The namespace controller would leave the pods running for several seconds more.

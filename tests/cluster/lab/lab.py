@@ -97,7 +97,7 @@ class Lab(Cluster):
         _make_network()
         _start_guest()
         plane = _start_control_plane()
-        wait_for(lambda: self.node.run("true"), f"the guest: see {STATE}/guest.log", timeout=900)
+        wait_for(lambda: self.node.run("true"), f"the guest: see {STATE}/guest.log", timeout_s=900)
         self.node.write("/etc/kubernetes/kubelet.conf", plane.kubeconfig_text(KUBELET_USER))
         self.node.write("/etc/kubernetes/admin.conf", plane.kubeconfig_text("admin"))
         self.configure(NodeSetup())
@@ -116,7 +116,7 @@ class Lab(Cluster):
         # Only a Ready that the new kubelet wrote counts.
         before = self._heartbeat()
         self.node.sh("systemctl start kubelet")
-        wait_for(lambda: self._heartbeat() not in (None, before), "the node", timeout=900)
+        wait_for(lambda: self._heartbeat() not in (None, before), "the node", timeout_s=900)
 
     @contextmanager
     def reconfigured(self, *, reboot=False, **changes):
@@ -150,7 +150,7 @@ class Lab(Cluster):
             self.run(*self.node.shell[:-1], "-Oexit", self.node.shell[-1], check=False)
             return self.node.sh(f"cat {boot_id}", timeout=90).strip() != before
 
-        wait_for(rebooted, "the guest to reboot", timeout=900, interval=5)
+        wait_for(rebooted, "the guest to reboot", timeout_s=900, pause_s=5)
 
 
 def _processes():

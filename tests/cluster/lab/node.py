@@ -89,6 +89,6 @@ class Job:
         self.signal("TERM")
         self.signal("CONT")
         try:
-            wait_for(lambda: not self.signal("0"), "a job to end", timeout=60)
+            wait_for(lambda: not self.signal("0"), "a job to end", timeout_s=60)
         except TimeoutError:
             self.signal("KILL")

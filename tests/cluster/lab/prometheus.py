@@ -54,5 +54,5 @@ class Prometheus(Daemon):
         assert len(series) <= 1, series
         return float(series[0]["value"][1]) if series else None
 
-    def wait_for(self, expression, timeout=180):
-        return wait_for(lambda: self.query(expression), expression, timeout)
+    def wait_for(self, expression, timeout_s=180):
+        return wait_for(lambda: self.query(expression), expression, timeout_s)
