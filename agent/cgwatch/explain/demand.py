@@ -21,6 +21,7 @@ _STEPS_TO_TIME_A_RUN = 10
 _LEAST_GAPS = 4
 _LEAST_LOOPS = 3
 _UNEVEN_STEPS = 2  # less is the error of sampling
+_MOST_GAPS_SHARE = 0.75
 _EVEN_FACTOR = 0.8
 _SHORT_GAPS_SHARE = 0.15  # 0.39 is to be expected of random arrivals
 _TIMING_ERROR = 0.06
@@ -128,7 +129,7 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
         endless=frozenset(spell for spell in stalled if spell.length_us > longest_us),
         typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
         arrivals_per_us=arrivals_per_us,
-        paces_itself=not arrivals_per_us and _rests_evenly(spells, timeline.step_us),
+        paces_itself=not arrivals_per_us and _rests_evenly(stalled, timeline.step_us),
     )
 
 
@@ -178,7 +179,10 @@ def _rests_evenly(spells: list[Spell], step_us: float) -> bool:
         return False
     whole = spells[1:]  # the first may have begun before the capture
     cycle_spread_us = statistics.stdev(after.start_us - before.start_us for before, after in pairwise(whole))
-    return statistics.stdev(_gaps_us(spells)) < max(_EVEN_FACTOR * cycle_spread_us, _UNEVEN_STEPS * step_us)
+    gaps_us = _gaps_us(spells)
+    usual_us = statistics.median(gaps_us)
+    alike = sum(abs(gap_us - usual_us) <= _UNEVEN_STEPS * step_us for gap_us in gaps_us)
+    return alike >= _MOST_GAPS_SHARE * len(gaps_us) or statistics.stdev(gaps_us) < _EVEN_FACTOR * cycle_spread_us
 
 
 def _arrival_rate(spells: list[Spell], step_us: float) -> float:

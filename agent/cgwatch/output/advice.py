@@ -41,6 +41,8 @@ class Replicas:
         """Call after every frame."""
         for pod, container in node.running():
             worst = self._worst.get(container.subject)
+            if worst and container.track and container.track.cpu_limit_cores not in (None, worst.diagnosis.limit_cores):
+                worst = None  # somebody has acted on it already
             if worst and worst.harm[0] and container.cpu.notable_s < node.now_s - node.settings.cpu.window_s:
                 continue
             diagnosis = diagnose(pod, container, node)

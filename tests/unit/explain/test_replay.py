@@ -98,6 +98,12 @@ def test_work_that_arrives_from_outside_is_not_taken_for_such_a_loop(arrivals):
     assert not measured(kernel.run(arrivals, 200)[0], 200).replay.demand.paces_itself
 
 
+def test_one_odd_rest_does_not_hide_the_loop():
+    rests_us = iter([300_000, 300_000, 550_000, *[300_000] * 9])
+    capture, _ = kernel.run([(0, 200_000)], 200, rest=lambda: next(rests_us))
+    assert measured(capture, 200).replay.demand.paces_itself
+
+
 def test_a_sample_that_shows_no_use_in_mid_run_does_not_cut_a_spike_in_two():
     capture, _ = kernel.run(kernel.pulses(200, 2000), 300)
     usage_us = capture.traces[0].cpu_usage_us

@@ -117,6 +117,16 @@ def test_advise_remembers_a_stall_that_is_over_and_a_pod_that_is_gone(cgwatch, r
     assert (row["severity"], row["cause"], row["stall_share"]) == ("critical", "limit-too-low", 0.8)
 
 
+def test_advise_forgets_a_stall_under_a_limit_that_has_since_been_raised(cgwatch, recorded):
+    scenario = node_with(replica("web"))
+    spin(scenario, 40)
+    scenario.set("web", cpu_quota_us=100_000)
+    scenario.set("web", None, cpu_quota_us=100_000)
+    scenario.tick(20)
+    (row,) = json.loads(cgwatch("advise", "-o", "json", *recorded(scenario)).out)["workloads"]
+    assert (row["limit_cores"], row["stall_share"], row["change"]) == (1, 0, None)
+
+
 def test_advise_suggests_nothing_for_start_up_and_fails_on_nothing_muted(cgwatch, recorded):
     starting = pod("new", container(cpu=(100, 200), started=False))
     scenario = node_with(starting, replica("web", annotations={"cgwatch/mute": "*"}))
