@@ -118,7 +118,6 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
     pace_cores, cores = (min(each, cpu_count) for each in _running_cores(timeline, stalled or spells, period_us))
     free_us = timeline.span_us - sum(spell.length_us for spell in spells)
     trickle_us = sum(timeline.used_us) - sum(spell.work_us for spell in spells)
-    arrivals_per_us = _arrival_rate(spells, timeline.step_us)
     return Demand(
         timeline=timeline,
         spells=stalled,
@@ -128,8 +127,8 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
         cores=cores,
         endless=frozenset(spell for spell in stalled if spell.length_us > longest_us),
         typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
-        arrivals_per_us=arrivals_per_us,
-        paces_itself=not arrivals_per_us and _rests_evenly(stalled, timeline.step_us),
+        arrivals_per_us=_arrival_rate(spells, timeline.step_us),
+        paces_itself=_rests_evenly(stalled, timeline.step_us),
     )
 
 
@@ -181,8 +180,12 @@ def _rests_evenly(spells: list[Spell], step_us: float) -> bool:
     cycle_spread_us = statistics.stdev(after.start_us - before.start_us for before, after in pairwise(whole))
     gaps_us = _gaps_us(spells)
     usual_us = statistics.median(gaps_us)
-    alike = sum(abs(gap_us - usual_us) <= _UNEVEN_STEPS * step_us for gap_us in gaps_us)
-    return alike >= _MOST_GAPS_SHARE * len(gaps_us) or statistics.stdev(gaps_us) < _EVEN_FACTOR * cycle_spread_us
+    if usual_us < _STEPS_TO_TIME_A_RUN * step_us:
+        return False
+    if sum(abs(gap_us - usual_us) <= _UNEVEN_STEPS * step_us for gap_us in gaps_us) >= _MOST_GAPS_SHARE * len(gaps_us):
+        return True
+    # Random arrivals owe nothing to the spell either, but their gaps vary by as much as their mean.
+    return statistics.stdev(gaps_us) < min(_EVEN_FACTOR * cycle_spread_us, usual_us / 3)
 
 
 def _arrival_rate(spells: list[Spell], step_us: float) -> float:

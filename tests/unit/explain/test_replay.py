@@ -98,8 +98,9 @@ def test_work_that_arrives_from_outside_is_not_taken_for_such_a_loop(arrivals):
     assert not measured(kernel.run(arrivals, 200)[0], 200).replay.demand.paces_itself
 
 
-def test_one_odd_rest_does_not_hide_the_loop():
-    rests_us = iter([300_000, 300_000, 550_000, *[300_000] * 9])
+@pytest.mark.parametrize("odd_us", [120_000, 550_000])
+def test_one_odd_rest_does_not_hide_the_loop(odd_us):
+    rests_us = iter([300_000, 300_000, odd_us, *[300_000] * 9])
     capture, _ = kernel.run([(0, 200_000)], 200, rest=lambda: next(rests_us))
     assert measured(capture, 200).replay.demand.paces_itself
 
