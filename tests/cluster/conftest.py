@@ -73,12 +73,14 @@ def prometheus(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def agent(cluster):
-    """Installs the chart with the given values, until the module's tests are over."""
+    """Installs the chart with the given values, until the module's tests are over. `first` is a kubectl command."""
     with ExitStack() as stack:
 
-        def install(values=None):
+        def install(values=None, first=()):
             release = Agent(cluster)
             stack.callback(release.remove)
+            if first:
+                release.namespace.kubectl(*first)
             release.upgrade(values)
             return release
 

@@ -74,6 +74,7 @@ def test_explain_takes_a_deployment(user):
     (container,) = user.json("explain", "deploy/web", "--duration=3s")["containers"]
     assert container["pod"].startswith("web-")
     assert container["stall_share"] > 0.5
+    assert container["what_if"]["demand_hidden"]
 
 
 def test_a_recording_replays_on_the_laptop(user, tmp_path):

@@ -1,24 +1,23 @@
 """A new user's first hour, by the manual: from `helm install` to `helm uninstall`."""
 
 import json
-import os
 import re
-import sys
-from pathlib import Path
 
 import pytest
+
+from tests.support.laptop import install_programs
 
 from .lab import pods
 from .lab.chart import ALERTS
 from .lab.host import wait_for
 
-# Wants about a third of a core, in whatever time the machine gives it.
+# It does more once it stalls less, so a limit that fits only what it got would not end the alert.
 SERVER = pods.python("""
 import time
 while True:
     until = time.process_time() + 0.2
     while time.process_time() < until: pass
-    time.sleep(0.6)
+    time.sleep(0.3)
 """)
 # So that the walk takes minutes, and not half an hour.
 IMPATIENT = {"config": {"cpu": {"startup": "0s", "window": "10s"}}}
@@ -29,7 +28,7 @@ def test_a_stalled_deployment_is_found_explained_mended_and_handed_over(
     cluster, agent, namespace, prometheus, tmp_path
 ):
     release = agent(IMPATIENT)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{cluster.environment()['PATH']}"
+    path = f"{install_programs(tmp_path)}:{cluster.environment()['PATH']}"
     environment = {"PATH": path, "CGWATCH_AGENT_NAMESPACE": release.namespace.name, "COLUMNS": "200"}
 
     def shell(command, status=0):
@@ -57,11 +56,16 @@ def test_a_stalled_deployment_is_found_explained_mended_and_handed_over(
     shell(f"kubectl cgwatch record -n {namespace} --duration 10s web.cgw deployment/web")
 
     explained = shell(f"kubectl cgwatch explain -n {namespace} deployment/web", status=1)
+    assert "What if" in explained
     commands = re.findall(r"^\W*(kubectl .*)$", explained, re.MULTILINE)
     shell(next(command for command in commands if "--subresource=resize" in command))
     shell(f"kubectl cgwatch verify -n {namespace} {pod} --wait")
     monitor.wait_for(f'cgwatch_container_cpu_limit_cores{{pod="{pod}"}} > 0.15')
     wait_for(lambda: not monitor.query(firing), "the alert to resolve")
+
+    # Whoever comes late can still see what it was.
+    assert "Its limit has since changed" in shell(f"kubectl cgwatch explain -n {namespace} {pod} --since 30m", status=1)
+    assert "deployment/web" in shell(f"kubectl cgwatch advise -n {namespace} --since 30m")
 
     # The lasting change must give the template what the running pod now has.
     limits = namespace.get("pod", pod)["spec"]["containers"][0]["resources"]["limits"]
@@ -72,5 +76,6 @@ def test_a_stalled_deployment_is_found_explained_mended_and_handed_over(
 
     release.uninstall()
     replayed = json.loads(shell("cgwatch check --from web.cgw --cpu-startup 0s -o json", status=1))
+    assert "What if" in shell(f"cgwatch explain {pod} --from web.cgw --cpu-startup 0s", status=1)
     assert (pod, "CPUThrottled") in {(finding["pod"], finding["reason"]) for finding in replayed["findings"]}
     wait_for(lambda: not release.leftovers(), "the release to be gone")

@@ -80,23 +80,10 @@ class Agent:
         return f"{pod['status']['podIP']}:{_port(pod, 'metrics')}"
 
     def scrape_job(self):
-        """The manual's Prometheus job. Debian's build cannot discover pods, so this lists what it would find."""
-        manual = (REPO / "docs/install.md").read_text()
-        job = yaml.safe_load(re.search(r"job_name:[^`]*", manual)[0])
-        del job["kubernetes_sd_configs"]
-        job["static_configs"] = [
-            {
-                "targets": [f"{pod['status']['podIP']}:{port['containerPort']}"],
-                "labels": {
-                    "__meta_kubernetes_pod_node_name": pod["spec"]["nodeName"],
-                    "__meta_kubernetes_pod_container_name": container["name"],
-                    "__meta_kubernetes_pod_container_port_name": port["name"],
-                },
-            }
-            for pod in self.namespace.ready_pods()
-            for container in pod["spec"]["containers"]
-            for port in container.get("ports", [])
-        ]
+        """The manual's Prometheus job, for this release's namespace."""
+        job = yaml.safe_load(re.search(r"job_name:[^`]*", (REPO / "docs/install.md").read_text())[0])
+        (discovery,) = job["kubernetes_sd_configs"]
+        discovery |= {"kubeconfig_file": str(self.cluster.kubeconfig), "namespaces": {"names": [self.namespace.name]}}
         return job
 
     def metrics(self):

@@ -10,14 +10,13 @@ from tests.support.ports import free_port
 from .daemon import Daemon
 from .host import wait_for
 from .network import http_get
-from .tools import require
+from .tools import tool
 
 
 class Prometheus(Daemon):
     """`targets` are host:port, with the job name cgwatch. `jobs` are further scrape_configs."""
 
     def __init__(self, directory, targets=(), *, netns=None, labels=None, jobs=(), rule_files=()):
-        require("prometheus")
         self.address = f"127.0.0.1:{free_port()}"
         static = {"targets": list(targets), "labels": labels or {}}
         agents = {"job_name": "cgwatch", "honor_labels": True, "static_configs": [static]}
@@ -28,7 +27,7 @@ class Prometheus(Daemon):
         }
         (directory / "prometheus.yaml").write_text(yaml.safe_dump(config))
         command = [
-            "prometheus",
+            tool("prometheus"),
             f"--config.file={directory / 'prometheus.yaml'}",
             f"--storage.tsdb.path={directory / 'data'}",
             f"--web.listen-address={self.address}",

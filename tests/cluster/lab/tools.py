@@ -1,4 +1,4 @@
-"""The programs that the lab needs: Kubernetes and Helm from conda-forge, the rest from Debian."""
+"""The programs that the lab needs: Kubernetes, Helm and Prometheus from conda-forge, the rest from Debian."""
 
 import shutil
 from functools import cache
@@ -11,6 +11,7 @@ KUBERNETES_VERSION = "1.34.3"
 CONDA_PACKAGES = (
     "etcd",
     "runc",
+    "prometheus",  # Debian's build cannot discover pods
     "kubernetes-helm",
     *(f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node", "client")),
 )
