@@ -15,7 +15,7 @@ import pytest
 
 from cgwatch.kernel.processes import inspect_cgroups
 from cgwatch.kernel.processes.usage import MAX_THREADS
-from cgwatch.model import runtimes
+from cgwatch.model import heaps, runtimes
 from cgwatch.model.process import Process
 from tests.support.agent import AgentProcess, get
 from tests.support.pods import container, pod
@@ -179,7 +179,7 @@ def test_node_under_a_title(box):
     plain, full = box.both_ways()
 
     assert (plain.name, plain.runtime, full.version) == ("shop", "node", version_of(program("node"), "--version"))
-    assert runtimes.heap_cap(full, None).size_bytes == 99 * MIB
+    assert heaps.heap_cap(full, None).size_bytes == 99 * MIB
 
 
 def test_go(box, tmp_path):
@@ -241,7 +241,7 @@ def test_the_heap_that_a_jvm_would_choose_is_foreseen(limit_mib, percent):
     jvm = Process(1, 0.0, "java", 1, runtime="jvm", sizing=sizing, privileged=True)
 
     chosen_bytes = int(re.search(r" MaxHeapSize +:?= ([0-9]+)", said)[1])
-    assert runtimes.heap_for_limit(jvm, limit_mib * MIB) == pytest.approx(chosen_bytes, abs=2 * MIB)
+    assert heaps.heap_for_limit(jvm, limit_mib * MIB) == pytest.approx(chosen_bytes, abs=2 * MIB)
 
 
 def test_a_planted_secret_reaches_no_output(box, node, idle_class, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cgwatch.model import runtimes
+from cgwatch.model import heaps, runtimes
 from cgwatch.model.process import Inspection, Process, least_busy_cores
 
 MIB = 1 << 20
@@ -147,7 +147,7 @@ def test_only_unpinned_pools_would_size_themselves_to_the_node():
     ],
 )
 def test_the_heap_cap_under_a_gibibyte(candidate, expected):
-    assert runtimes.heap_cap(candidate, 1024 * MIB) == expected
+    assert heaps.heap_cap(candidate, 1024 * MIB) == expected
 
 
 @pytest.mark.parametrize(

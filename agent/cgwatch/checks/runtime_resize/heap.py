@@ -3,10 +3,10 @@
 import math
 
 from cgwatch.checks.runtime_resize.landed import Resize, process_evidence
-from cgwatch.model import runtimes
+from cgwatch.model import heaps, runtimes
 from cgwatch.model.finding import Finding, Fix, Severity
+from cgwatch.model.heaps import MIB, HeapCap
 from cgwatch.model.process import Inspection, Process
-from cgwatch.model.runtimes import MIB, HeapCap
 from cgwatch.model.text import format_bytes
 from cgwatch.model.view import NodeView
 
@@ -17,14 +17,14 @@ _HEAP_ALIGNMENT_BYTES = 32 * MIB
 
 def heap_finding(resize: Resize, process: Process, inspection: Inspection, node: NodeView) -> Finding | None:
     start_bytes, limit_bytes = resize.start_limit(process), resize.limit
-    cap = runtimes.heap_cap(process, start_bytes)
+    cap = heaps.heap_cap(process, start_bytes)
     if cap is None:
         return _unknown_heap(resize, process, inspection, start_bytes)
     before_bytes = resize.seen_limit if cap.setting else start_bytes
     if before_bytes is None and not _proves_resize(process, cap, limit_bytes, node):
         return None
     name, size = runtimes.describe(process), format_bytes(cap.size_bytes)
-    due_bytes = None if cap.setting else runtimes.heap_for_limit(process, limit_bytes)
+    due_bytes = None if cap.setting else heaps.heap_for_limit(process, limit_bytes)
     if cap.setting:
         stays = f"{name} keeps the heap cap of {size} that {cap.setting} sets"
     else:
@@ -44,13 +44,13 @@ def heap_finding(resize: Resize, process: Process, inspection: Inspection, node:
 
 def _proves_resize(process: Process, cap: HeapCap, limit_bytes: float, node: NodeView) -> bool:
     """Whether a JVM chose a cap that neither this limit nor the node's memory would have given it."""
-    due_bytes = runtimes.heap_for_limit(process, limit_bytes)
+    due_bytes = heaps.heap_for_limit(process, limit_bytes)
     if cap.basis != "measured" or due_bytes is None or not process.privileged or node.host.memory_bytes is None:
         return False
     # On some kernels some versions fail to find their cgroup, and size themselves to the node.
-    blind_bytes = runtimes.heap_for_limit(process, node.host.memory_bytes)
+    blind_bytes = heaps.heap_for_limit(process, node.host.memory_bytes)
     if blind_bytes is None:
-        blind_bytes = runtimes.JVM_COMPRESSED_HEAP_BYTES
+        blind_bytes = heaps.JVM_COMPRESSED_HEAP_BYTES
     return _differs(cap.size_bytes, due_bytes) and _differs(cap.size_bytes, blind_bytes)
 
 
