@@ -62,9 +62,9 @@ def prometheus(tmp_path_factory):
     """Starts a Prometheus, until the module's tests are over. Takes that class's arguments, after the directory."""
     with ExitStack() as stack:
 
-        def start(*arguments, **options):
+        def start(**options):
             directory = tmp_path_factory.mktemp("prometheus")
-            server = stack.enter_context(Prometheus(directory, *arguments, **options))
+            server = stack.enter_context(Prometheus(directory, **options))
             server.wait_ready()
             return server
 

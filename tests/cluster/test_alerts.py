@@ -42,7 +42,7 @@ def test_every_rule_fires_in_some_case():
 
 
 def test_every_reason_that_can_be_a_warning_has_an_alert():
-    covered = {link.partition("#")[2] for link in LINKS if "findings.md" in link}
+    covered = {link.partition("#")[2] for link in LINKS if "#cgwatch" not in link}
     assert covered == {reason.lower() for reason in get_args(Reason)} - {"cgroupv1"}
 
 
@@ -50,7 +50,8 @@ def test_every_reason_that_can_be_a_warning_has_an_alert():
 def test_each_link_leads_to_its_entry(link):
     page, _, anchor = link.partition("#")
     headings = re.findall(r"^#+ (.*)", (REPO / page).read_text(), re.MULTILINE)
-    assert anchor in {"", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)}
+    assert page == "docs/findings.md"
+    assert anchor in map(str.lower, headings)
 
 
 def test_the_chart_ships_the_rules_with_links_to_the_users_copy_of_the_docs():

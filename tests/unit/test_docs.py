@@ -25,7 +25,8 @@ def test_the_tables_made_from_the_code_are_current(name):
 
 
 def test_each_reason_has_its_entry():
-    assert sorted(headings(DOCS / "findings.md")[1:]) == sorted(get_args(Reason))
+    entries = re.findall(r"^## (\w+)$", (DOCS / "findings.md").read_text(), re.MULTILINE)
+    assert sorted(entries) == sorted(get_args(Reason))
 
 
 def test_each_command_is_listed():

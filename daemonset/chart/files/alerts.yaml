@@ -101,7 +101,7 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.node }} does not answer, so the node is unmonitored"
           description: kubectl cgwatch nodes
-          runbook_url: docs/findings.md#requireddaemonsetmissing
+          runbook_url: docs/findings.md#cgwatchagentdown
       - alert: CgwatchAgentImpaired
         expr: >-
           max without (instance, check) (cgwatch_pod_data_stale == 1 or cgwatch_check_success == 0 or cgwatch_config_valid == 0)
@@ -110,7 +110,7 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.node }} has stale pods, a failing check or a refused configuration"
           description: kubectl cgwatch check node/{{ $labels.node }}
-          runbook_url: docs/metrics.md
+          runbook_url: docs/findings.md#cgwatchagentimpaired
       # An agent that never started is no scrape target. This needs kube-state-metrics.
       - alert: CgwatchAgentsMissing
         expr: max by (cluster, namespace, daemonset) (kube_daemonset_status_number_unavailable{daemonset=~".*cgwatch.*"}) > 0
@@ -119,7 +119,7 @@ groups:
         annotations:
           summary: "Nodes without a ready agent: {{ $value }}"
           description: kubectl cgwatch nodes
-          runbook_url: docs/findings.md#requireddaemonsetmissing
+          runbook_url: docs/findings.md#cgwatchagentsmissing
 
   - name: cgwatch-controller
     rules:
@@ -130,7 +130,7 @@ groups:
         annotations:
           summary: "The {{ $labels.guard }} guard keeps {{ $value }} nodes with {{ $labels.cause }} in service"
           description: kubectl cgwatch nodes
-          runbook_url: docs/isolation.md#guards
+          runbook_url: docs/findings.md#cgwatchtaintsheldback
       - alert: CgwatchDaemonSetMissing
         expr: max without (instance, node) (cgwatch_controller_daemonset_missing_nodes) > 0
         for: 10m
@@ -145,7 +145,7 @@ groups:
         annotations:
           summary: A new node was released from its start-up taint without having become fit
           description: kubectl cgwatch nodes
-          runbook_url: docs/isolation.md#start-up-taints
+          runbook_url: docs/findings.md#cgwatchstartuptimedout
       - alert: CgwatchControllerLeaderless
         expr: >-
           max without (instance, node) (up{job="cgwatch-controller"})
@@ -155,7 +155,7 @@ groups:
         annotations:
           summary: No controller leads, so no taint is added or lifted, start-up taints included
           description: kubectl -n cgwatch logs -l app.kubernetes.io/component=controller
-          runbook_url: docs/isolation.md
+          runbook_url: docs/findings.md#cgwatchcontrollerleaderless
       - alert: CgwatchControllerHindered
         expr: max without (instance, node) (cgwatch_controller_problems) > 0
         for: 10m
@@ -163,4 +163,4 @@ groups:
         annotations:
           summary: "The controller cannot do its work: {{ $labels.problem }}"
           description: kubectl -n cgwatch logs -l app.kubernetes.io/component=controller
-          runbook_url: docs/isolation.md
+          runbook_url: docs/findings.md#cgwatchcontrollerhindered

@@ -14,15 +14,11 @@ from .tools import tool
 
 
 class Prometheus(Daemon):
-    """`targets` are host:port, with the job name cgwatch. `jobs` are further scrape_configs."""
-
-    def __init__(self, directory, targets=(), *, netns=None, labels=None, jobs=(), rule_files=()):
+    def __init__(self, directory, *, netns, jobs, rule_files=()):
         self.address = f"127.0.0.1:{free_port()}"
-        static = {"targets": list(targets), "labels": labels or {}}
-        agents = {"job_name": "cgwatch", "honor_labels": True, "static_configs": [static]}
         config = {
             "global": {"scrape_interval": "3s", "evaluation_interval": "2s"},
-            "scrape_configs": [agents, *jobs] if targets else list(jobs),
+            "scrape_configs": jobs,
             "rule_files": [str(path) for path in rule_files],
         }
         (directory / "prometheus.yaml").write_text(yaml.safe_dump(config))
