@@ -63,6 +63,7 @@ CASES = {
     "numpy": Case("numpy", commands.python("matrices"), 500, True),
     "small-spikes": Case("35 ms each 400 ms", commands.python("pulses", 35, 400), 200, False),
     "large-spikes": Case("80 ms each 700 ms", commands.python("pulses", 80, 700), 200, False),
+    "loop": Case("150 ms, then a sleep of 330 ms", commands.python("loop", 150, 330), 200, False),
     "server": Case("HTTP, 30 ms each 300 ms", SERVER, 200, False, {"cpu_ms": 30, "every_ms": 300}),
     "busy-server": Case(
         "HTTP, 6 clients, 8 ms each 170 ms", SERVER, 370, False, {"cpu_ms": 8, "every_ms": 170, "connections": 6}

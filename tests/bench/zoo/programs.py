@@ -61,6 +61,16 @@ def pulses(cpu_ms, every_ms, process_count=1):
         LEDGER.mark(WANTED, max(due_s, start_s - every_ms / 1000), time.monotonic())
 
 
+def loop(cpu_ms, rest_ms):
+    """It sleeps after its work, so it does more the less it stalls."""
+    jitter = random.Random(0)
+    while True:
+        start_s = time.monotonic()
+        LEDGER.work(cpu_ms / 1000)
+        LEDGER.mark(WANTED, start_s, time.monotonic())
+        time.sleep((rest_ms + jitter.uniform(-5, 5)) / 1000)
+
+
 def once(after_s, for_s):
     """One blip in an idle life."""
     LEDGER.count()
@@ -105,5 +115,5 @@ def server(port):
 
 
 if __name__ == "__main__":
-    KINDS = {each.__name__: each for each in (spin, threads, processes, matrices, pulses, once, server)}
+    KINDS = {each.__name__: each for each in (spin, threads, processes, matrices, pulses, loop, once, server)}
     KINDS[sys.argv[1]](*map(float, sys.argv[2:]))
