@@ -123,3 +123,21 @@ sys.exit(main(["demo"]))
     assert (result.returncode, "Permission denied" in result.stderr, "Replaying" in result.stderr) == (0, True, True)
     assert "CPUThrottled shop/checkout" in result.stdout
     assert "ResizeNotLanded shop/search" in result.stdout
+
+
+def test_through_an_agent_its_settings_apply_unless_overridden(node, cgwatch, tmp_path):
+    node.add(pod("spin", container(cpu=(100, 200))))
+    node.start("spin", SPIN)
+    (config := tmp_path / "agent.yaml").write_text(
+        "cpu: {window: 10s, critical-percent: 99}\nmute: [{namespace: default, reasons: [CPUThrottled]}]"
+    )
+    (empty := tmp_path / "own.yaml").write_text("{}")
+    with AgentProcess(*node.args, "--config", config) as agent:
+
+        def verdict(*flags):
+            printed = cgwatch("advise", "--agent", agent.api_url, "--since", "1m", "-o", "json", *flags).out
+            return [(row["severity"], row["muted"]) for row in json.loads(printed)["workloads"]]
+
+        wait_for(lambda: verdict() == [("warning", True)], "the agent's verdict", pause_s=1)
+        assert verdict("--cpu-critical-percent", "20") == [("critical", True)]
+        assert verdict("--config", empty) == [("critical", False)]

@@ -39,16 +39,20 @@ def open_session(
     With `since_s` the frames are those of the past: the end of a recording, or the history of the agent (the one on
     this machine, unless `--agent` names another). `patient`: go on when the API server does not answer.
     """
-    settings = load_config(args).settings
+    config = load_config(args)
+    settings = config.settings
     source: Source
     if args.recording:
         from cgwatch.sources.recording import RecordingSource
 
         source = RecordingSource(args.recording, since_s)
     elif args.agent or since_s is not None:
-        from cgwatch.sources.agent import AgentSource
+        from cgwatch.sources.agent import AgentSource, get_settings
 
-        source = AgentSource(args.agent or settings.api_listen, focus, since_s)
+        address = args.agent or settings.api_listen
+        if not args.config:  # so that our verdict is the one that raised the alert
+            settings = config.over(get_settings(address), "the agent's settings (--config replaces them)")
+        source = AgentSource(address, focus, since_s)
     else:
         from cgwatch.sources.node import open_node
 

@@ -11,6 +11,7 @@ from cgwatch.files.config import Config
 from cgwatch.footprint import give_back_free_heap
 from cgwatch.model.frame import Frame
 from cgwatch.model.report import Report
+from cgwatch.model.settings import Settings
 from cgwatch.output.log import Logger
 from cgwatch.output.metrics import Health, Metrics
 from cgwatch.sources.live import LiveSource
@@ -37,6 +38,10 @@ class Loop:
         self.taps = Taps(session.engine, self._history)
         self.report: Report | None = None
         self.health = Health()
+
+    @property
+    def settings(self) -> Settings:
+        return self._config.settings
 
     def hung_for_s(self) -> float | None:
         silence_s = time.monotonic() - self._ticked_s

@@ -10,9 +10,11 @@ from prometheus_client.exposition import gzip_accepted
 
 from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.taps import Tap
+from cgwatch.files.config import changed_sections
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
 from cgwatch.model.report import Report
+from cgwatch.model.settings import JUDGING_SECTIONS
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.output.document import finding_entry, to_document
 from cgwatch.output.http import Request, Response, Route
@@ -31,7 +33,13 @@ def metrics_routes(loop: Loop) -> dict[str, Route]:
 
 
 def api_routes(loop: Loop) -> dict[str, Route]:
-    routes: dict[str, _ReportRoute] = {"report": _report, "closed": _closed, "frames": _frames, "history": _history}
+    routes: dict[str, _ReportRoute] = {
+        "report": _report,
+        "closed": _closed,
+        "settings": _settings,
+        "frames": _frames,
+        "history": _history,
+    }
     return {f"/api/v1/{name}": partial(_once_ready, route, loop) for name, route in routes.items()}
 
 
@@ -60,6 +68,10 @@ def _report(_loop: Loop, report: Report, _request: Request) -> Response:
 def _closed(_loop: Loop, report: Report, _request: Request) -> Response:
     closed = [{"closed": format_time(each.wall_s), "finding": finding_entry(each.finding)} for each in report.closed]
     return _json({"closed": closed})
+
+
+def _settings(loop: Loop, _report: Report, _request: Request) -> Response:
+    return _json(changed_sections(loop.settings, *JUDGING_SECTIONS))
 
 
 def _frames(loop: Loop, _report: Report, request: Request) -> Response:

@@ -51,9 +51,9 @@ class Config:
             log.info("configuration reloaded")
         return self.settings != previous
 
-    def _load(self) -> Settings:
-        document = self._read_file()
-        tree = _checked(document, inspect.type_info(Settings), self._path or "", ())
+    def over(self, document: object, origin: str) -> Settings:
+        """The settings, with this document in the place of the file."""
+        tree = _checked(document, inspect.type_info(Settings), origin, ())
         for path, (_, value) in self._overrides.items():
             section = tree
             for key in path[:-1]:
@@ -62,7 +62,10 @@ class Config:
         try:
             return msgspec.convert(tree, Settings, strict=False, dec_hook=_decode_custom)
         except msgspec.ValidationError as error:
-            raise UserError(self._explain(str(error), document)) from error
+            raise UserError(self._explain(str(error), document, origin)) from error
+
+    def _load(self) -> Settings:
+        return self.over(self._read_file(), self._path or "")
 
     def _read_file(self) -> dict[str, Any]:
         documents = read_documents(self._path) if self._path else []
@@ -71,17 +74,27 @@ class Config:
         document: dict[str, Any] = documents[0] if documents else {}
         return document
 
-    def _explain(self, message: str, document: object) -> str:
+    def _explain(self, message: str, document: object, origin: str) -> str:
         """Turn msgspec's `problem - at $.a.b[0]` into where the user wrote that value."""
         problem, _, place = message.partition(" - at `$")
         problem = problem[:1].lower() + problem[1:].replace("`", "")
         path = tuple(re.findall(r"[\w-]+", place))
-        for known, (origin, _) in self._overrides.items():
+        for known, (name, _) in self._overrides.items():
             if path[: len(known)] == known:
-                return f"{origin}: {problem}"
-        if not path or not self._path:
+                return f"{name}: {problem}"
+        if not path or not origin:
             return problem
-        return f"{_place(self._path, document, path)}: {'.'.join(path)}: {problem}"
+        return f"{_place(origin, document, path)}: {'.'.join(path)}: {problem}"
+
+
+def changed_sections(settings: Settings, *keys: str) -> dict[str, object]:
+    """As a file would give them. Defaults are left out, so that an older cgwatch can read most of a newer one's."""
+    ours, usual = (msgspec.to_builtins(each, enc_hook=_encode_custom) for each in (settings, Settings()))
+
+    def changed(value: Any, default: Any) -> object:
+        return {key: item for key, item in value.items() if item != default[key]} if isinstance(value, dict) else value
+
+    return {key: changed(ours[key], usual[key]) for key in keys if ours[key] != usual[key]}
 
 
 def file_stamp(path: str | None) -> tuple[int, int, int] | None:
@@ -97,6 +110,10 @@ def _decode_custom(shape: type, value: object) -> object:
     if shape is Duration:
         return Duration.parse(value)
     raise NotImplementedError(shape)
+
+
+def _encode_custom(value: Duration) -> str:
+    return f"{value:f}s"
 
 
 def _checked(value: Any, shape: inspect.Type, where: str, path: tuple[str, ...]) -> Any:

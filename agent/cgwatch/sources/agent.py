@@ -2,6 +2,7 @@
 
 import http.client
 import io
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import cast
@@ -46,6 +47,12 @@ def get_from_agent(address: str, route: str, timeout_s: float = 20.0) -> bytes:
     """The body of /api/v1/ROUTE."""
     with _get(address, route, {}, timeout_s) as response, _translated(address):
         return response.read()
+
+
+def get_settings(address: str) -> object:
+    """Those that the agent judges by, as a configuration."""
+    with _translated(address):
+        return json.loads(get_from_agent(address, "settings"))
 
 
 def _get(address: str, route: str, query: Mapping[str, object], timeout_s: float) -> http.client.HTTPResponse:

@@ -12,6 +12,7 @@ from cgwatch.model.settings.node import ConditionSettings, EventSettings, NodeSe
 from cgwatch.model.settings.resize import ResizeSettings
 
 MetricsLevel = Literal["findings", "standard", "full"]
+JUDGING_SECTIONS = ("mute", "cpu", "memory", "resize", "node", "burst")  # what a verdict depends on
 
 
 class MuteRule(Section, frozen=True):
