@@ -48,7 +48,7 @@ isolation:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 256Mi}
   nodeSelector: {}
-  # Beyond cgwatch's own taints. The uninstall job is placed by these two values as well.
+  # Beyond those for cgwatch's own taints. The uninstall job is placed by these two values as well.
   tolerations: []
 
 # Read processes' executables, maps and environments, as root.

@@ -115,6 +115,15 @@ def test_isolation_turns_the_writers_on_and_reports_a_missing_agent(tmp_path):
     assert {"example.com/no-cni", "cgwatch/unhealthy"} < {toleration["key"] for toleration in pod["tolerations"]}
 
 
+@pytest.mark.parametrize(
+    ("controller", "broken"),
+    [({}, set()), ({"taint-last-node": True}, {"cgwatch/unhealthy", "cgwatch/daemonset-missing"})],
+)
+def test_the_uninstall_job_goes_to_a_broken_node_only_if_there_may_be_no_other(controller, broken):
+    job = find(render({"isolation": ON, "config": {"controller": controller}}, hooks=True), "Job", "cgwatch-undo")
+    assert {each["key"] for each in job["spec"]["template"]["spec"]["tolerations"]} == {"cgwatch/starting"} | broken
+
+
 def test_a_user_may_require_the_agent(tmp_path):
     resources = render({"isolation": ON, "config": {"controller": {"daemon-sets": [{"name": "cgwatch"}]}}})
     assert [d.report_only for d in settings(resources, tmp_path).controller.daemon_sets] == [False]

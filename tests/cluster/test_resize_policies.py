@@ -40,7 +40,7 @@ def cpu_max(watch, pod, container=None):
 
 
 def test_exclusive_cpus_and_another_period(watch_under):
-    static = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
+    static = {"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "100m"}}
     period = {"cpuCFSQuotaPeriod": "10ms", "featureGates": {"CustomCPUCFSQuotaPeriod": True}}
     watch = watch_under(static | period, SHARED, PINNED)
     assert cpu_max(watch, "pinned", "app").startswith("max")

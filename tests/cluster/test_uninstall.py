@@ -12,6 +12,7 @@ from .lab.host import wait_for
 from .lab.kube import condition
 
 TAINT = "example.com/faulty"
+UNREACHABLE = "node.kubernetes.io/unreachable"
 FAULT = "ExampleFault"
 
 
@@ -69,10 +70,13 @@ def test_uninstalling_leaves_nothing(cluster, agent, namespace):
             "apiVersion": "v1",
             "kind": "Node",
             "metadata": {"name": "dead", "labels": {"kubernetes.io/os": "linux"}},
-            "spec": {"taints": [{"key": "cgwatch/unhealthy", "effect": "NoSchedule"}]},
+            "spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in ("cgwatch/unhealthy", UNREACHABLE)]},
             "status": {
                 "allocatable": {"cpu": "64", "memory": "64Gi", "pods": "10"},
-                "conditions": [{"type": "CgroupDriverMismatch", "status": "True"}],
+                "conditions": [
+                    {"type": "CgroupDriverMismatch", "status": "True"},
+                    {"type": "Ready", "status": "Unknown"},
+                ],
             },
         }
     )

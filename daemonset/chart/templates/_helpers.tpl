@@ -91,21 +91,27 @@ readinessProbe:
 {{- end }}
 
 {{/*
-Where the controller and the uninstall job run. They must reach nodes that cgwatch tainted, but
-tolerating everything would let them be sent to a dead one.
+Where the controller and the uninstall job run. Tolerating everything would let them be sent to a
+dead node. Takes (list $ ON_BROKEN_NODES): whether to go to those that cgwatch tainted for a fault.
 */}}
 {{- define "cgwatch.placement" -}}
-{{- $keys := list "cgwatch/starting" "cgwatch/unhealthy" "cgwatch/daemonset-missing" -}}
-{{- $controller := .Values.config.controller | default dict -}}
-{{- range concat ($controller.rules | default list) (get $controller "daemon-sets" | default list) (list ($controller.startup | default dict)) -}}
+{{- $values := (first .).Values -}}
+{{- $controller := $values.config.controller | default dict -}}
+{{- $keys := list "cgwatch/starting" -}}
+{{- $rules := list ($controller.startup | default dict) -}}
+{{- if last . -}}
+{{- $keys = concat $keys (list "cgwatch/unhealthy" "cgwatch/daemonset-missing") -}}
+{{- $rules = concat $rules ($controller.rules | default list) (get $controller "daemon-sets" | default list) -}}
+{{- end -}}
+{{- range $rules -}}
 {{- with .key }}{{ $keys = append $keys . }}{{ end -}}
 {{- end -}}
-nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.isolation.nodeSelector | toJson }}
+nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $values.isolation.nodeSelector | toJson }}
 tolerations:
   {{- range uniq $keys }}
   - {key: {{ quote . }}, operator: Exists}
   {{- end }}
-  {{- range .Values.isolation.tolerations }}
+  {{- range $values.isolation.tolerations }}
   - {{ toJson . }}
   {{- end }}
 {{- end }}

@@ -16,7 +16,7 @@ spec:
       serviceAccountName: {{ include "cgwatch.name" . }}-controller
       {{- include "cgwatch.podBasics" . | nindent 6 }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
-      {{- include "cgwatch.placement" . | nindent 6 }}
+      {{- include "cgwatch.placement" (list . true) | nindent 6 }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

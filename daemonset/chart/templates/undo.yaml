@@ -65,7 +65,8 @@ spec:
       serviceAccountName: {{ include "cgwatch.name" . }}-undo
       {{- include "cgwatch.podBasics" . | nindent 6 }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
-      {{- include "cgwatch.placement" . | nindent 6 }}
+      {{- /* The scheduler prefers an empty node, and on a broken one the job might never start. */}}
+      {{- include "cgwatch.placement" (list . (get (.Values.config.controller | default dict) "taint-last-node")) | nindent 6 }}
       restartPolicy: Never
       containers:
         - name: undo
