@@ -9,7 +9,6 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from cgwatch.cli.main import main
-from cgwatch.sources.recording import Recorder
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 from tests.unit.stall.loads import count, saturate
@@ -58,13 +57,7 @@ def recording(tmp_path_factory):
             count(scenario, "web", cpu_usage_us=0.5 + second % 7 / 50)
         scenario.set("web", memory_current_bytes=(80 + second // 3) * MI, memory_inactive_file_bytes=0)
         scenario.tick()
-    path = tmp_path_factory.mktemp("report") / "node.cgw"
-    with path.open("wb") as file:
-        recorder = Recorder(file)
-        for frame in scenario.frames:
-            recorder.write(frame)
-        recorder.close()
-    return path
+    return scenario.save(tmp_path_factory.mktemp("report") / "node.cgw")
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from cgwatch.model.frame import FetchPod, Frame, PodFeed, PodFetched
 from cgwatch.model.host import Host
 from cgwatch.model.sample import UNLIMITED, Sample
 from cgwatch.model.settings import Settings
+from cgwatch.sources.recording import Recorder
 from tests.support.kubelet import levels
 
 _COUNTERS = (
@@ -90,6 +91,15 @@ class Scenario:
                 self.frame.answers += [PodFetched(want.uid, frame.monotonic_s) for want in fetches]
             assert not [each for each in self.report.skipped if each.failed]
         return self.report
+
+    def save(self, path):
+        """As a recording."""
+        with path.open("wb") as file:
+            recorder = Recorder(file)
+            for frame in self.frames:
+                recorder.write(frame)
+            recorder.close()
+        return path
 
     def reasons(self):
         return [finding.reason for finding in self.report.findings]

@@ -6,7 +6,6 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.sources.recording import Recorder
 from tests.support import bandwidth as kernel
 from tests.support.pods import container, pod, resources
 from tests.unit.stall.loads import count, inspected, node_with, run, saturate, spin
@@ -17,12 +16,7 @@ SPIKY = {"cpu_usage_us": 0.088, "nr_periods": 8, "nr_throttled": 2.5, "throttled
 @pytest.fixture
 def explain(cgwatch, tmp_path):
     def replay(scenario, *args):
-        with (tmp_path / "node.cgw").open("wb") as file:
-            recorder = Recorder(file)
-            for frame in scenario.frames:
-                recorder.write(frame)
-            recorder.close()
-        result = cgwatch("explain", *args, "--from", tmp_path / "node.cgw")
+        result = cgwatch("explain", *args, "--from", scenario.save(tmp_path / "node.cgw"))
         assert "internal error" not in result.err
         return result
 

@@ -8,7 +8,6 @@ import pytest
 from rich.console import Console
 
 from cgwatch.output.top import Board, top_table
-from cgwatch.sources.recording import Recorder
 from tests.support.pods import container, pod
 from tests.unit.stall.loads import count, inspected, node_with, saturate, spin
 
@@ -20,15 +19,7 @@ def replica(name, **options):
 
 @pytest.fixture
 def recorded(tmp_path):
-    def write(scenario):
-        with (tmp_path / "node.cgw").open("wb") as file:
-            recorder = Recorder(file)
-            for frame in scenario.frames:
-                recorder.write(frame)
-            recorder.close()
-        return "--from", tmp_path / "node.cgw"
-
-    return write
+    return lambda scenario: ("--from", scenario.save(tmp_path / "node.cgw"))
 
 
 @pytest.fixture
