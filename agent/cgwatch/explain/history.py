@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from cgwatch.model.finding import SEVERITY_RANK, Finding, FindingKey, Subject
+from cgwatch.model.finding import SEVERITY_RANK, Finding, FindingKey, Severity, Subject
 from cgwatch.model.report import Report, Row
 from cgwatch.model.sample import increase
 
@@ -44,7 +44,14 @@ class Episode:
 
     finding: Finding  # the latest at its worst severity
     opened_wall_s: float
+    last_severity: Severity
     closed_wall_s: float | None = None
+
+    @property
+    def easing(self) -> str:
+        """Words to follow its times, if it is still open but no longer at its worst."""
+        has_eased = self.closed_wall_s is None and self.last_severity != self.finding.severity
+        return f", down to {self.last_severity} at the end" if has_eased else ""
 
 
 class History:
@@ -80,10 +87,11 @@ class History:
         for key, finding in current.items():
             episode = self._open.get(key)
             if episode is None:
-                self._open[key] = episode = Episode(finding, finding.since_wall_s or report.wall_s)
+                self._open[key] = episode = Episode(finding, finding.since_wall_s or report.wall_s, finding.severity)
                 self.episodes.append(episode)
             elif SEVERITY_RANK[finding.severity] >= SEVERITY_RANK[episode.finding.severity]:
                 episode.finding = finding
+            episode.last_severity = finding.severity
 
     def _sample(self, report: Report) -> None:
         self._unsampled, self._sampled_s = None, report.monotonic_s

@@ -206,7 +206,7 @@ def _print_findings(console: Console, episodes: Sequence[Episode]) -> None:
         _heading(console, "Findings on this pod")
     for episode in episodes:
         finding = episode.finding
-        when = f"since {format_time(episode.opened_wall_s)}"
+        when = f"since {format_time(episode.opened_wall_s)}{episode.easing}"
         if episode.closed_wall_s is not None:
             when = f"from {format_time(episode.opened_wall_s)} to {format_time(episode.closed_wall_s)}"
         facts = (finding.reason, finding.cause, finding.subject.container, when, "muted" if finding.muted else None)

@@ -183,6 +183,16 @@ def test_the_past_is_explained_by_its_worst_moment(explain):
     assert [(each["reason"], bool(each["closed"])) for each in document["findings"]] == [("CPUThrottled", True)]
 
 
+def test_an_open_finding_is_shown_at_its_worst_and_says_how_it_ended(explain):
+    scenario = node_with()
+    spin(scenario, 40)
+    assert "down to" not in explain(scenario, "web").out
+    run(scenario, 40, **SPIKY)
+    last_line = explain(scenario, "web").out.splitlines()[-1]
+    assert last_line.startswith("  critical CPUThrottled")
+    assert "down to warning at the end" in last_line
+
+
 def test_a_capture_from_a_calm_time_does_not_stand_for_the_worst(explained):
     scenario, _ = past_stall()
     sampled(scenario, kernel.pulses(5, 400))

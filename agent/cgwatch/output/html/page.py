@@ -95,7 +95,7 @@ def _tally(episodes: Sequence[Episode], report: Report) -> str:
 def _finding(episode: Episode, anchors: dict[Subject, str]) -> Element:
     finding, closed_wall_s = episode.finding, episode.closed_wall_s
     kind = finding.reason + "".join(f" · {part}" for part in (finding.resource, finding.cause) if part)
-    when = f"Open since {format_time(episode.opened_wall_s)}"
+    when = f"Open since {format_time(episode.opened_wall_s)}{episode.easing}"
     if closed_wall_s is not None:
         when = f"Closed at {format_time(closed_wall_s)}, after {format_duration(closed_wall_s - episode.opened_wall_s)}"
     workload = finding.subject.workload
