@@ -11,6 +11,7 @@ from cgwatch.model.view import NodeView, PodView, Track
 _SHORTEST_GAP_S = 15.0
 _NOTABLE_WAITING_SHARE = 0.05
 _NOTABLE_USE_CORES = 0.85  # near the one core that an interpreter tops out at
+_SLICE_S = 0.005  # the kernel hands quota to each CPU in these
 _PRESSURE_LAG_S = 0.2  # pressure rises all through a stall, throttled time in a lump at its end
 
 
@@ -125,12 +126,18 @@ def _measure(
         used_s,
         *_waiting_s(meter, pressure_s, throttled_s, used_s, step_s),
         periods=periods,
-        throttled_s=throttled_s,
+        throttled_s=_on_all_cpus_s(throttled_s, cpus, binding.periods),
         throttled_periods=binding.periods,
         own_throttled_periods=max(level.periods for level in levels if not level.shared),
         pod_throttled_periods=max((level.periods for level in levels if level.is_pod), default=0),
         cpu_periods=cpus * binding.periods,
     )
+
+
+def _on_all_cpus_s(throttled_s: float, cpus: float, throttled_periods: int) -> float:
+    """Each CPU stops when its own slice is spent, so the last one runs on for about half a slice more than the mean."""
+    lag_s = min(1.0, cpus - 1) * throttled_periods * _SLICE_S / 2
+    return max(throttled_s / 2, throttled_s - lag_s)
 
 
 def _throttling(before: Sample, level: Track, container: Track) -> _Throttling:

@@ -137,6 +137,6 @@ def test_foreign_text_stays_text(cgwatch, recorded, name):
     spin(scenario, 10, cpus=4)
     out = cgwatch("advise", "-o", "csv", *recorded(scenario)).out
     (row,) = csv.DictReader(io.StringIO(out))
-    assert (row["change"], row["stall_share"], len(out.splitlines())) == ("'-XX:ActiveProcessorCount=1", "0.95", 2)
+    assert (row["change"], row["stall_share"], len(out.splitlines())) == ("'-XX:ActiveProcessorCount=1", "0.925", 2)
     assert not any(part.strip().startswith(tuple("=+-@")) for cell in row.values() for part in cell.split(";"))
     assert "\x1b" not in out + cgwatch("advise", *recorded(scenario)).out

@@ -17,8 +17,9 @@ def forget(scenario, *fields, name="web", containers=("app", None)):
         scenario.set(name, each, **dict.fromkeys(fields))
 
 
-@pytest.mark.parametrize(("limit", "cpus", "stall"), [(0.2, 1, 0.8), (1, 2, 0.5), (0.5, 2, 0.75), (2, 4, 0.5)])
+@pytest.mark.parametrize(("limit", "cpus", "stall"), [(0.2, 1, 0.8), (1, 2, 0.475), (0.5, 2, 0.725), (2, 4, 0.475)])
 def test_time_summed_over_cpus_and_levels_becomes_wall_time(limit, cpus, stall):
+    """Of several CPUs the last runs on for half a slice: 2.5 ms of each period."""
     scenario = node_with(pod("web", container(cpu=(100, int(limit * 1000)))))
     spin(scenario, 10, limit=limit, cpus=cpus)
     window = diagnosis(scenario).window
@@ -45,7 +46,7 @@ def test_without_local_time_pressure_restores_what_equal_quotas_split():
         count(scenario, "web", None, **both, throttled_us=0.75)
         scenario.tick()
     window = diagnosis(scenario).window
-    assert (window.throttled_share, window.waiting_share, window.parallelism) == (near(0.75), near(0), near(2))
+    assert (window.throttled_share, window.waiting_share, window.parallelism) == (near(0.725), near(0), near(2))
 
 
 def test_without_local_time_an_idle_sidecar_does_not_inherit_its_pods_stall():
@@ -66,7 +67,7 @@ def test_pressure_corrects_parallel_spikes():
     scenario = node_with()
     rates = {"cpu_usage_us": 0.035, "nr_periods": 3, "nr_throttled": 1, "cpu_pressure_full_us": 0.053}
     run(scenario, 10, **rates, throttled_us=0.106, throttled_local_us=0.106)
-    assert diagnosis(scenario).stall_share == near(0.053, 0.002)
+    assert diagnosis(scenario).stall_share == near(0.053 - 0.0025, 0.002)
 
 
 def test_pressure_that_reads_low_for_moving_threads_does_not_lower_a_steady_stall():
