@@ -111,7 +111,7 @@ def _measure(
 
     levels = [_throttling(old, level, track) for old, level in zip(levels_before, _levels(track), strict=True)]
     binding = max(levels, key=lambda level: (level.periods, not level.shared))
-    cpu_count = len(sample.cpus or ()) or node.host.cpu_count or 1 << 16
+    cpu_count = sample.cpu_count(node.host.cpu_count) or 1 << 16
     if held_cpu_s is not None and not binding.periods:
         # A level that we cannot see, such as the container that a kind node runs in; or the counter wrapped.
         throttled_s = min(held_cpu_s, step_s, pressure_s or held_cpu_s)

@@ -53,7 +53,7 @@ def measure(capture: Capture, pod: PodView, track: Track, node_cpu_count: int | 
     tightest = min(own, key=_limit_cores)
     period_us = tightest.sample.cpu_period_us or DEFAULT_PERIOD_US
     offsets_us = capture.offsets_us
-    cpu_count = len(track.sample.cpus or ()) or node_cpu_count or math.inf
+    cpu_count = track.sample.cpu_count(node_cpu_count) or math.inf
     if of_pod and (heir := _sole_heir(pod, track, offsets_us, traces)):
         own = [level for level in (heir.inner, heir) if level and level.cgroup.id in traces] + own
         levels = own

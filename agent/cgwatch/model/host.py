@@ -23,6 +23,12 @@ class HostLoad(Struct, frozen=True, gc=False, omit_defaults=True):
     idle_s: float
     steal_s: float = 0.0
 
+    def shares_since(self, first: "HostLoad") -> tuple[float, float] | None:
+        """The busy and the stolen share of all CPU time between the two."""
+        busy_s, steal_s = self.busy_s - first.busy_s, self.steal_s - first.steal_s
+        total_s = busy_s + steal_s + self.idle_s - first.idle_s
+        return (busy_s / total_s, steal_s / total_s) if total_s > 0 else None
+
 
 class NodeInfo(Struct, frozen=True, omit_defaults=True):
     """From the Node object."""

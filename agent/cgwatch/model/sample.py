@@ -91,6 +91,10 @@ class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
     def cpus(self) -> frozenset[int] | None:
         return None if self.cpuset is None else parse_cpu_list(self.cpuset)
 
+    def cpu_count(self, node_cpu_count: int | None) -> int | None:
+        """How many CPUs it may run on."""
+        return len(self.cpus or ()) or node_cpu_count
+
 
 _MAX_CPUS = 1 << 16
 

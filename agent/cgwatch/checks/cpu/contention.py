@@ -23,12 +23,7 @@ _RUN_DELAY_LASTS_S = 90.0
 def node_shares(node: NodeView, start_s: float) -> tuple[float, float] | None:
     """The busy and the stolen share of the node's CPUs since then."""
     first = next((load for at_s, load in node.loads if at_s >= start_s - 0.5), None)
-    if first is None:
-        return None
-    last = node.loads[-1][1]
-    busy_s, steal_s = last.busy_s - first.busy_s, last.steal_s - first.steal_s
-    total_s = busy_s + steal_s + last.idle_s - first.idle_s
-    return (busy_s / total_s, steal_s / total_s) if total_s > 0 else None
+    return None if first is None else node.loads[-1][1].shares_since(first)
 
 
 def is_node_full(node: NodeView, start_s: float) -> bool:

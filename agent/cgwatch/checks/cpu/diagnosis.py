@@ -92,10 +92,10 @@ def _never_rests(case: Case) -> bool:
         return False
     if window.throttled_periods * case.period_s >= _NEARLY_ALL * window.span_s:
         return True
+    if (window.waiting_share or 0.0) < _DILUTED_SHARE:
+        return False
     parts = case.container.cpu.parts(window, PARTS)
-    return (window.waiting_share or 0.0) >= _DILUTED_SHARE and all(
-        part.use_cores + (part.waiting_share or 0.0) >= _DILUTED_SHARE for part in parts
-    )
+    return all(part.use_cores + (part.waiting_share or 0.0) >= _DILUTED_SHARE for part in parts)
 
 
 def _why_unknown(container: ContainerView, node: NodeView) -> str:

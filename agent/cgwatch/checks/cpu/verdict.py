@@ -31,8 +31,7 @@ class Case(NamedTuple):
 
     @property
     def cpu_count(self) -> int | None:
-        """How many CPUs it may run on."""
-        return len(self.track.sample.cpus or ()) or self.node.host.cpu_count
+        return self.track.sample.cpu_count(self.node.host.cpu_count)
 
 
 class Advice(Struct, frozen=True):
