@@ -2,12 +2,12 @@
 
 import http.client
 import os
-import random
 import sys
 import threading
 import time
 from pathlib import Path
 
+from tests.bench.zoo.jitter import even_shares
 from tests.support.waiting import wait_for
 
 HERE = Path(__file__).parent
@@ -59,11 +59,11 @@ class Client:
 
     def _run(self, seed):
         os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), -20)  # our own delays would count as the server's
-        jitter, next_s = random.Random(seed), time.monotonic()
+        shares, next_s = even_shares(seed), time.monotonic()
         while not self._stop.is_set():
             due_s = time.monotonic()
             if self._every_ms:
-                due_s = next_s + jitter.uniform(0, min(100, self._every_ms / 2)) / 1000
+                due_s = next_s + next(shares) * min(100, self._every_ms / 2) / 1000
                 next_s += self._every_ms / 1000
                 self._stop.wait(due_s - time.monotonic())
             if self._ask():

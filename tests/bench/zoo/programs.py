@@ -9,6 +9,7 @@ import threading
 import time
 from urllib.parse import parse_qsl, urlsplit
 
+from jitter import even_shares
 from ledger import WANTED, Ledger
 
 LEDGER = Ledger(os.environ["ZOO_LEDGER"])
@@ -52,9 +53,8 @@ def pulses(cpu_ms, every_ms, process_count=1):
     for _ in range(int(process_count) - 1):
         if os.fork() == 0:
             break
-    jitter = random.Random(0)  # or every pulse would fall in the same part of the CFS period
-    for index in range(sys.maxsize):
-        due_s = first_s + (index * every_ms + jitter.uniform(0, min(100, every_ms / 2))) / 1000
+    for index, share in enumerate(even_shares(0)):
+        due_s = first_s + (index * every_ms + share * min(100, every_ms / 2)) / 1000
         time.sleep(max(0, due_s - time.monotonic()))
         start_s = time.monotonic()
         LEDGER.work(cpu_ms / 1000 / process_count)
