@@ -2,6 +2,7 @@
 
 import pytest
 
+from cgwatch.cluster.node_conditions import judge
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host
 from cgwatch.model.process import Inspection, Process
@@ -90,9 +91,23 @@ def test_memory_limits_are_the_nodes_fault_only_if_no_pod_has_one(node):
     assert node.run(60) == []
     node.unlimit(node.apps[0], "memory_max_bytes")
     assert node.run(60) == [(UNENFORCED, "memory-unlimited", "critical")]
-    node.frame.pod_feed = PodFeed("stale")
-    node.run(60)
-    assert UNENFORCED in node.undecided()
+
+
+def test_an_api_outage_neither_ends_a_fault_nor_proves_it(node):
+    for app in node.apps:
+        node.unlimit(app, "memory_max_bytes")
+    for index in range(2):
+        node.start(f"gone-{index}", populated=False, known=False)
+
+    def after(state):
+        node.frame.pod_feed = PodFeed(state)
+        return node.run(700, step_s=10), [judge(node.report, kind).status for kind in (UNENFORCED, LEAK)]
+
+    faults = [(UNENFORCED, "memory-unlimited", "critical"), (LEAK, "directories", "warning")]
+    assert after("live") == (faults, ["True", "True"])
+    assert after("stale") == (faults, ["Unknown", "Unknown"])
+    assert after("live") == (faults, ["True", "True"])
+    assert len(node.changes) == len(faults)
 
 
 @pytest.mark.parametrize(

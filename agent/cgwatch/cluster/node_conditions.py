@@ -63,7 +63,9 @@ def checked_types(settings: NodeSettings) -> tuple[Reason, ...]:
 
 
 def judge(report: Report, kind: Reason) -> Verdict:
-    faults = [each for each in report.findings if each.reason == kind and is_node_fault(each)]
+    faults = [
+        each for each in report.findings if each.reason == kind and is_node_fault(each) and not each.is_unconfirmed
+    ]
     skipped = [each for each in report.skipped if kind in each.reasons]
     if faults and not any(each.failed for each in skipped):
         worst = max(faults, key=lambda each: (not each.muted, SEVERITY_RANK[each.severity]))

@@ -1,6 +1,6 @@
 """What cgwatch tells people."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
@@ -56,6 +56,9 @@ class Fix(Struct, frozen=True):
     command: str | None = None
 
 
+UNCONFIRMED: Final = "unconfirmed"  # a key of the evidence
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     reason: Reason
     subject: Subject = NODE
@@ -71,6 +74,11 @@ class Finding(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> FindingKey:
         return (self.reason, self.resource, self.subject)
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """It stands as it was last seen, since what would confirm or end it is out of sight."""
+        return UNCONFIRMED in self.evidence
 
 
 class Undecided(Struct, frozen=True):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from cgwatch.checks.base import Claim, NodeCheck, Outcome
-from cgwatch.checks.node.tree import Tree, find_tree, is_empty, is_populated, lasting
+from cgwatch.checks.node.tree import Tree, find_tree, is_empty, is_populated, last_seen, lasting
 from cgwatch.model.expected import Field, amount
 from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity, Undecided
 from cgwatch.model.survey import Survey
@@ -16,6 +16,7 @@ _STATUS_LAG_S = 60.0  # how long a pod's status may go on calling a dead contain
 _OVERRUN_WINDOW_S = 30.0
 _MIN_OVERRUN_SPAN_S = 3.0
 _OVERRUN_RATIO = 1.25
+_NEED_PODS = ("outside-kubepods", "memory-unlimited", "cpu-unlimited")
 
 
 def run(node: NodeView) -> Iterator[Outcome]:
@@ -30,11 +31,13 @@ def run(node: NodeView) -> Iterator[Outcome]:
     if finding := _outside_kubepods(node, survey, tree):
         yield Claim(finding, _STATUS_LAG_S, lasting(node, finding).close_after_s)
         return
-    candidates = (_memory_unlimited(node), _cpu_unlimited(node, survey), _overrun(node, survey))
-    if findings := [finding for finding in candidates if finding]:
-        yield lasting(node, max(findings, key=lambda finding: SEVERITY_RANK[finding.severity]))
+    candidates = [_memory_unlimited(node), _cpu_unlimited(node, survey), _overrun(node, survey)]
     if node.pod_feed.state == "stale":
         yield _undecided("the pod data is stale")
+        if (before := last_seen(node, "LimitsNotEnforced")) and before.cause in _NEED_PODS:
+            candidates.append(before)
+    if findings := [finding for finding in candidates if finding]:
+        yield lasting(node, max(findings, key=lambda finding: SEVERITY_RANK[finding.severity]))
 
 
 def _without_kubepods(node: NodeView, survey: Survey) -> Iterator[Outcome]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cgwatch.checks.base import Claim, NodeCheck, Outcome
-from cgwatch.checks.node.tree import examples, find_tree, is_empty, pod_of
+from cgwatch.checks.node.tree import examples, find_tree, is_empty, last_seen, pod_of
 from cgwatch.model.finding import NODE, Finding, Fix, Severity, Undecided
 from cgwatch.model.text import format_duration
 from cgwatch.model.view import NodeView, Track
@@ -24,6 +24,8 @@ def left_over(node: NodeView) -> Iterator[Outcome]:
         return
     if node.pod_feed.state == "stale":
         yield Undecided(("CgroupLeak",), "the pod data is stale")
+        if before := last_seen(node, "CgroupLeak", "directories"):
+            yield Claim(before, close_after_s=_CLOSE_AFTER_S)
         return
     tracks = list(_unowned(node))
     since_s = node.trend.empty_since_s

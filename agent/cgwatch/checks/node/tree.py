@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cgwatch.checks.base import CONFIRM_AFTER_S, Claim
-from cgwatch.model.finding import Finding
+from cgwatch.model.finding import NODE, UNCONFIRMED, Finding, Reason
 from cgwatch.model.pod import Pod
 from cgwatch.model.view import NodeView, Track
 
@@ -18,6 +20,12 @@ def lasting(node: NodeView, finding: Finding) -> Claim:
     """What was wrong before we came opens within a short `check`. What goes wrong under our eyes may be a blip."""
     at_start = node.now_s - node.started_s < _FIRST_SURVEYS_S
     return Claim(finding, CONFIRM_AFTER_S if at_start else _OPEN_AFTER_S, _CLOSE_AFTER_S)
+
+
+def last_seen(node: NodeView, reason: Reason, resource: str | None = None) -> Finding | None:
+    """The open finding, to stand while the pod data is stale: an outage mends nothing."""
+    finding = node.open.get((reason, resource, NODE))
+    return finding and replace(finding, evidence=finding.evidence | {UNCONFIRMED: True})
 
 
 def pod_of(node: NodeView, track: Track) -> Pod | None:
