@@ -91,6 +91,25 @@ def test_pod_events_that_trail_the_kernel_give_no_finding(world):
     assert sum("watch=true" in path for _, path in world.proxy.requests) == 1
 
 
+def test_one_refused_get_is_asked_again_while_the_watch_is_quiet(world):
+    refused = []
+
+    class Once(world.proxy.RequestHandlerClass):
+        def do_GET(self):  # noqa: N802
+            if self.path.endswith(f"/pods/{world.web}") and not refused:
+                refused.append(self.path)
+                self.send_error(503)
+            else:
+                self.forward()
+
+    world.proxy.flowing["pods"].clear()
+    world.proxy.RequestHandlerClass = Once
+    set_kernel_limit(world, 400)
+    wait_for(world.agent.alarms, "the drift")
+    world.agent.wait_sweeps(35)  # past the grace time
+    assert (len(refused), world.agent.log("pod data is stale")) == (1, [])
+
+
 def test_killed_and_restarted_with_its_history_gone(world, control_plane):
     control_plane.apiserver.kill()
     wait_stale(world.agent, "no answer from the API server")

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,6 +22,13 @@ _FIRST_LIST_WAIT_S = 3.0
 _NODE_REFRESH_S = 1800.0
 _NODE_RETRY_S = 60.0
 _NODE_JOB = ""  # no pod has this UID
+_FETCH_RETRY_S = (1.0, 30.0)
+
+
+class _Failure(NamedTuple):
+    since_s: float
+    why: str
+    uid: str | None  # of the pod whose GET failed; None if the watch did, which only the watch can make good
 
 
 class ApiPods(PodSupply):
@@ -39,7 +47,7 @@ class ApiPods(PodSupply):
         self._fetched: list[PodFetched] = []
         self._node_info: NodeInfo | None = None
         self._heard_s: float | None = None
-        self._failure: tuple[float, str] | None = None
+        self._failure: _Failure | None = None
 
         self._answered = threading.Event()
         self._node_due_s = 0.0
@@ -58,6 +66,8 @@ class ApiPods(PodSupply):
         now_s = time.monotonic()
         if now_s >= self._node_due_s:
             self._fetcher.submit(_NODE_JOB)
+        if (failure := self._failure) and failure.uid:  # a quiet watch may say nothing for a minute
+            self._fetcher.submit(failure.uid)
         with self._lock:
             news = PodNews(
                 self._feed(now_s), dict(self._pods) if self._changed else None, self._fetched, self._node_info
@@ -74,9 +84,9 @@ class ApiPods(PodSupply):
 
     def _feed(self, now_s: float) -> PodFeed:
         if self._heard_s is None:
-            return PodFeed("stale", self._failure[1] if self._failure else "the API server has not answered yet")
-        if self._failure and now_s - self._failure[0] >= _GRACE_S:
-            return PodFeed("stale", self._failure[1], self._heard_s)
+            return PodFeed("stale", self._failure.why if self._failure else "the API server has not answered yet")
+        if self._failure and now_s - self._failure.since_s >= _GRACE_S:
+            return PodFeed("stale", self._failure.why, self._heard_s)
         return PodFeed("live", None, self._heard_s)
 
     def listed(self, items: list[Pod]) -> None:
@@ -101,9 +111,10 @@ class ApiPods(PodSupply):
             self._heard_s, self._failure = time.monotonic(), None
         self._answered.set()
 
-    def failed(self, error: ApiError) -> None:
+    def failed(self, error: ApiError, uid: str | None = None) -> None:
         with self._lock:
-            self._failure = (self._failure[0] if self._failure else time.monotonic(), str(error))
+            before = self._failure or _Failure(time.monotonic(), "", uid)
+            self._failure = _Failure(before.since_s, str(error), before.uid and uid)
         self._answered.set()
 
     def _fetch(self, uids: list[str]) -> None:
@@ -114,9 +125,16 @@ class ApiPods(PodSupply):
                 try:
                     self._fetch_pod(known)
                 except ApiError as error:
-                    self.failed(error)
-                    time.sleep(min(max(error.retry_after_s, 1.0), _GRACE_S))
+                    self.failed(error, uid)
+                    self._back_off(error)
                     return
+                with self._lock:
+                    self._failure = None if self._failure and self._failure.uid else self._failure
+
+    def _back_off(self, error: ApiError) -> None:
+        failure, (least_s, most_s) = self._failure, _FETCH_RETRY_S
+        failing_s = time.monotonic() - failure.since_s if failure else 0.0
+        time.sleep(min(max(error.retry_after_s, failing_s, least_s), most_s))
 
     def _fetch_pod(self, known: Pod) -> None:
         asked_s = time.monotonic()
