@@ -15,9 +15,6 @@ class Narrator:
         self._failures: set[Write] = set()
         self._pause: str | None = None
 
-    def tell_trouble(self, message: str) -> None:
-        self._log.warning("trouble", error=message)
-
     def tell_writes(self, writes: list[Write]) -> None:
         for write in writes:
             facts = {"subject": write.owner, "from_us": write.before_us, "to_us": write.after_us, "cgroup": write.path}

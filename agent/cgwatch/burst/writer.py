@@ -16,7 +16,7 @@ from cgwatch.kernel.layout import Layout, find_layout
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.view import NodeView
-from cgwatch.output.log import Logger
+from cgwatch.output.log import Logger, Troubles
 from cgwatch.sources.node import open_node
 from cgwatch.sources.session import Session
 
@@ -56,7 +56,7 @@ def _serve(config: Config, layout: Layout, log: Logger) -> bool:
         _wait_for_lock(journal, log)
     applier = Applier(files, journal, dry_run)
     try:
-        source = open_node(settings, prompt=True, patient=True, on_error=narrator.tell_trouble, layout=layout)
+        source = open_node(settings, prompt=True, patient=True, on_error=Troubles(log).tell, layout=layout)
         with closing(source):
             session, tick = Session(source, Engine(settings, checks=())), _Tick(applier, narrator)
             log.info("started", namespaces=list(settings.burst.allow_namespace), dry_run=dry_run)

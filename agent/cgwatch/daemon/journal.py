@@ -1,13 +1,8 @@
 """What the agent logs: each change once."""
 
-import time
-
 from cgwatch.model.finding import FindingKey, Subject
 from cgwatch.model.report import Change, Report
-from cgwatch.output.log import Logger
-
-_REPEAT_S = 600.0
-_MAX_TROUBLES = 64
+from cgwatch.output.log import Logger, Troubles
 
 
 class Journal:
@@ -15,15 +10,7 @@ class Journal:
         self._log = log
         self._is_stale = False
         self._alarmed: set[FindingKey] = set()
-        self._troubles: dict[str, float] = {}
-
-    def trouble(self, message: str) -> None:
-        """For what may come up every tick. Any thread may call it."""
-        now_s = time.monotonic()
-        recent = {key: at_s for key, at_s in list(self._troubles.items()) if now_s - at_s < _REPEAT_S}
-        if message not in recent and len(recent) < _MAX_TROUBLES:
-            self._troubles = {**recent, message: now_s}
-            self._log.error("trouble", error=message)
+        self.trouble = Troubles(log).tell
 
     def write(self, report: Report) -> None:
         for change in report.changes:

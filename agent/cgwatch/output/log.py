@@ -1,6 +1,7 @@
 """The log: JSON lines on standard error, or plain lines on a terminal."""
 
 import sys
+import time
 from collections.abc import MutableMapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ else:
     Logger = Any
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
+_REPEAT_S = 600.0
+_MAX_TROUBLES = 64
 
 
 def open_log(level: str = "info") -> Logger:
@@ -31,6 +34,21 @@ def open_log(level: str = "info") -> Logger:
         wrapper_class=structlog.make_filtering_bound_logger(_LEVELS[level]),
     ).bind()
     return logger
+
+
+class Troubles:
+    """Logs what may come up every tick, and then keeps quiet about it for a while. Any thread may call it."""
+
+    def __init__(self, log: Logger) -> None:
+        self._log = log
+        self._told_s: dict[str, float] = {}
+
+    def tell(self, message: str) -> None:
+        now_s = time.monotonic()
+        recent = {key: at_s for key, at_s in list(self._told_s.items()) if now_s - at_s < _REPEAT_S}
+        if message not in recent and len(recent) < _MAX_TROUBLES:
+            self._told_s = {**recent, message: now_s}
+            self._log.error("trouble", error=message)
 
 
 def _tidy(_logger: object, _method: str, facts: MutableMapping[str, Any]) -> dict[str, Any]:
