@@ -9,6 +9,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from cgwatch.cli.main import main
+from cgwatch.model.frame import PodFeed
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 from tests.unit.stall.loads import count, saturate
@@ -145,3 +146,14 @@ def test_a_newer_recording_gets_one_line_and_no_page(cgwatch, tmp_path):
     result = cgwatch("report", tmp_path / "new.html", "--from", tmp_path / "new.cgw")
     assert (result.status, (tmp_path / "new.html").exists()) == (2, False)
     assert "upgrade" in result.err
+
+
+def test_stale_pods_give_no_all_clear(browser, cgwatch, tmp_path):
+    scenario = Scenario()
+    scenario.add(pod("web", container(cpu=(100, 200))))
+    scenario.tick()
+    scenario.frame.pod_feed = PodFeed("stale", "connection refused")
+    scenario.tick()
+    assert cgwatch("report", tmp_path / "page.html", "--from", scenario.save(tmp_path / "node.cgw")).status == 2
+    browser.get((tmp_path / "page.html").as_uri())
+    assert texts(browser, ".notice") == ["Pod data is stale: connection refused."]

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
+from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_duration_or_since
 from cgwatch.cli.session import add_inputs, open_session
 from cgwatch.explain.history import History
@@ -37,7 +37,10 @@ def run(args: argparse.Namespace) -> int:
             history.add(report)
         damage = session.source.damage if isinstance(session.source, RecordingSource) else None
     history.finish()
-    page = render(report, history, [f"The recording is not whole. {damage}."] if damage else []).encode()
+    is_stale = report.pod_feed.state == "stale"
+    warnings = [f"The recording is not whole. {damage}."] if damage else []
+    warnings += [f"Pod data is stale: {report.pod_feed.error}."] if is_stale else []
+    page = render(report, history, warnings).encode()
     findings = [episode.finding for episode in history.episodes if not episode.finding.muted]
     if args.file == "-":
         sys.stdout.buffer.write(page)
@@ -45,7 +48,9 @@ def run(args: argparse.Namespace) -> int:
         Path(args.file).write_bytes(page)
         contents = f"{counted(len(findings), 'finding')}, {counted(len(history.series), 'container')}"
         print(f"Wrote {printable(args.file)}: {contents}.")
-    return EXIT_FINDING if any(finding.severity != "info" for finding in findings) else EXIT_CLEAR
+    if any(finding.severity != "info" for finding in findings):
+        return EXIT_FINDING
+    return EXIT_UNKNOWN if is_stale else EXIT_CLEAR
 
 
 def _check_destination(path: Path) -> None:
