@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--target",
         type=_share,
         metavar="PERCENT",
-        help="the stall to size the limit for (default: an eighth of the present one, and at most 5%%)",
+        help="the stall to size the limit for, also downward (default: about an eighth of the present one)",
     )
     add_output(parser)
     add_inputs(parser)

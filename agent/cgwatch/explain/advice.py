@@ -40,7 +40,8 @@ def choose(
 ) -> Choice:
     advice = diagnosis.advice
     if advice is None:
-        return Choice()
+        lower = table and table.lower_limit_millicores
+        return Choice(_limit(pod, container, lower) if lower else None)
     if advice.kind not in ("limit", "pod-limit") or advice.millicores is None:
         return Choice(_change(advice.summary, advice.remedy))
     millicores = advice.millicores if diagnosis.severity else None

@@ -12,18 +12,18 @@ from itertools import accumulate, groupby, pairwise
 
 from msgspec import Struct
 
+from cgwatch.explain.arrivals import Arrivals, arrive, fit_arrivals
 from cgwatch.explain.bandwidth import Job
-from cgwatch.explain.spells import Spell, find_spells
+from cgwatch.explain.spells import Spell, find_spells, gaps_between
 from cgwatch.explain.timeline import Timeline
 
 _BIN_US = 20_000
 _STEPS_TO_TIME_A_RUN = 10
-_LEAST_GAPS = 4
+_ALIKE_FACTOR = 1.5
 _LEAST_LOOPS = 3
 _UNEVEN_STEPS = 2  # less is the error of sampling
 _MOST_GAPS_SHARE = 0.75
 _EVEN_FACTOR = 0.8
-_SHORT_GAPS_SHARE = 0.15  # 0.39 is to be expected of random arrivals
 _TIMING_ERROR = 0.06
 _LOST_TO_NEIGHBOURS = 0.35
 
@@ -37,8 +37,18 @@ class Demand(Struct, frozen=True):
     cores: float  # the same, had neighbours not slowed it
     endless: frozenset[Spell]  # long, and cut by an end of the capture
     typical_us: float  # the work of a spell
-    arrivals_per_us: float  # how readily a spell follows on the heels of another: zero for work on a timer
-    paces_itself: bool  # it rests for a set time after each spell, so with less stall it does more
+    arrivals: Arrivals | None  # None for work on a timer
+    rests_evenly: bool  # for a set time after each spell
+
+    @property
+    def pauses(self) -> bool:
+        """It is throttled in every period, and yet pauses between stalls: its rests are too short to end a spell."""
+        return self.cores < 1 and any(spell.length_us == self.timeline.span_us for spell in self.spells)
+
+    @property
+    def paces_itself(self) -> bool:
+        """As a loop of work and sleep does, which does more as it stalls less."""
+        return self.rests_evenly or self.pauses
 
     @property
     def hidden(self) -> bool:
@@ -47,13 +57,25 @@ class Demand(Struct, frozen=True):
 
     def worst_jobs(self) -> list[Job]:
         """Each spell's work arrives at its start."""
-        return sorted([*self.seen, *(self._whole(spell) for spell in self.spells)])
+        if self.pauses:
+            return self._without_stalls(_as_seen(self.timeline, [], 1.0))
+        jobs = sorted([*self.seen, *(self._whole(spell) for spell in self.spells)])
+        return self._without_stalls(jobs) if self.paces_itself else jobs
 
     def likely_jobs(self, chance: random.Random) -> list[Job]:
         """Work goes on arriving during a stall as it does outside one."""
         if self.paces_itself:  # a loop has all its work from the start
             return self.worst_jobs()
         return sorted([*self.seen, *(job for spell in self.spells for job in self._spread(spell, chance))])
+
+    def _without_stalls(self, jobs: list[Job]) -> list[Job]:
+        """A loop's jobs by its own clock, which stands still in a stall."""
+        edges_us, lost_us = self.timeline.edges_us, [0.0, *accumulate(self.timeline.stalled_us)]
+
+        def own_us(at_us: float) -> float:
+            return at_us - lost_us[min(bisect_left(edges_us, at_us), len(edges_us) - 1)]
+
+        return [job._replace(start_us=own_us(job.start_us), until_us=own_us(job.until_us)) for job in jobs]
 
     def _ran_us(self, spell: Spell) -> float:
         return max(spell.length_us - spell.stalled_us, self.timeline.step_us)
@@ -68,6 +90,8 @@ class Demand(Struct, frozen=True):
 
     def _spread(self, spell: Spell, chance: random.Random) -> list[Job]:
         whole = self._whole(spell)
+        if spell in self.endless and not self._may_be_ordinary(spell):
+            return [whole]
         if spell not in self.endless:
             whole = whole._replace(cores=min(whole.cores, max(self.pace_cores, spell.work_us / self._ran_us(spell))))
         full_cores = max(whole.cores, self.cores, 1.0)  # work that has queued up has no pauses in it
@@ -77,37 +101,17 @@ class Demand(Struct, frozen=True):
             Job(spell.start_us + (n + 1) * spell.length_us / bins, bin_us, full_cores) for n in range(bins) if bin_us
         ]
         work_us = spell.work_us - bins * bin_us
-        expected = self.arrivals_per_us * spell.length_us
-        count = max(1, round(work_us / self.typical_us)) if self.typical_us else math.inf
-        if count - 1 <= math.ceil(expected + 2 * math.sqrt(expected)):  # it may well be a queue of ordinary spells
-            parts = [(share, work_us / count) for share in _queue(int(count), chance)]
-        elif spell in self.endless:
-            return [whole]
-        else:  # one large piece of work, and the ordinary ones that arrived behind it
-            behind = [(chance.random(), self.typical_us) for _ in range(round(expected))]
-            parts = [(0.0, work_us - len(behind) * self.typical_us), *behind]
-        cores = whole.cores if len(parts) == 1 else full_cores
-        return self._no_later_than_they_ran(spell, sorted(parts), cores) + trickle
+        sizes_us = self.arrivals.sizes_us(spell, work_us, chance) if self.arrivals and work_us > 0 else [work_us]
+        if len(sizes_us) == 1:
+            return [Job(spell.start_us, work_us, whole.cores), *trickle]
+        return [Job(*each, full_cores) for each in arrive(self.timeline, spell, sizes_us, chance)] + trickle
 
-    def _no_later_than_they_ran(self, spell: Spell, parts: list[tuple[float, float]], cores: float) -> list[Job]:
-        """Each part is when it arrives, as a share of the spell, and its work."""
-        done_us = list(accumulate(self.timeline.used_us[spell.first : spell.end]))
-        jobs, ahead_us = [], 0.0
-        for share, work_us in parts:
-            its_turn_us = self.timeline.edges_us[spell.first + bisect_left(done_us, ahead_us)]
-            jobs.append(Job(min(spell.start_us + share * spell.length_us, its_turn_us), work_us, cores))
-            ahead_us += work_us
-        return jobs
-
-
-def _queue(count: int, chance: random.Random) -> list[float]:
-    """When equal jobs arrive, as shares of their spell: at random, given that each came before the others were done.
-
-    Of random points on a circle, exactly one is a start from which that holds (the cycle lemma).
-    """
-    points = sorted(chance.random() for _ in range(count))
-    start = max(enumerate(points), key=lambda pair: pair[1] - pair[0] / count)[1]
-    return [(point - start) % 1 for point in points]
+    def _may_be_ordinary(self, spell: Spell) -> bool:
+        """Whether the work that it has done so far is no more than would have arrived anyway."""
+        if self.arrivals is None:
+            return spell.work_us < _ALIKE_FACTOR * self.typical_us
+        expected = self.arrivals.per_us * spell.length_us
+        return spell.work_us / self.arrivals.mean_us - 1 <= expected + 2 * math.sqrt(expected)
 
 
 def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_count: float) -> Demand:
@@ -127,8 +131,8 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
         cores=cores,
         endless=frozenset(spell for spell in stalled if spell.length_us > longest_us),
         typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
-        arrivals_per_us=_arrival_rate(spells, timeline.step_us),
-        paces_itself=_rests_evenly(stalled, timeline.step_us),
+        arrivals=fit_arrivals(spells, timeline.step_us),
+        rests_evenly=_rests_evenly(_like_the_stalled(spells, stalled), timeline.step_us),
     )
 
 
@@ -165,8 +169,10 @@ def _running_cores(timeline: Timeline, spells: list[Spell], period_us: int) -> t
     return cores, whole if slowed else cores
 
 
-def _gaps_us(spells: list[Spell]) -> list[int]:
-    return [after.start_us - before.start_us - before.length_us for before, after in pairwise(spells)]
+def _like_the_stalled(spells: list[Spell], stalled: list[Spell]) -> list[Spell]:
+    """A turn of a loop that happened to fit its quota is still a turn, and a heartbeat between turns is none."""
+    least_us = statistics.median(spell.work_us for spell in stalled) / 2 if stalled else math.inf
+    return [spell for spell in spells if spell.stalled_us or spell.work_us >= least_us]
 
 
 def _rests_evenly(spells: list[Spell], step_us: float) -> bool:
@@ -178,7 +184,7 @@ def _rests_evenly(spells: list[Spell], step_us: float) -> bool:
         return False
     whole = spells[1:]  # the first may have begun before the capture
     cycle_spread_us = statistics.stdev(after.start_us - before.start_us for before, after in pairwise(whole))
-    gaps_us = _gaps_us(spells)
+    gaps_us = gaps_between(spells)
     usual_us = statistics.median(gaps_us)
     if usual_us < _STEPS_TO_TIME_A_RUN * step_us:
         return False
@@ -186,14 +192,3 @@ def _rests_evenly(spells: list[Spell], step_us: float) -> bool:
         return True
     # Random arrivals owe nothing to the spell either, but their gaps vary by as much as their mean.
     return statistics.stdev(gaps_us) < min(_EVEN_FACTOR * cycle_spread_us, usual_us / 3)
-
-
-def _arrival_rate(spells: list[Spell], step_us: float) -> float:
-    """Random arrivals leave many short gaps between spells, and a timer leaves none."""
-    gaps_us = _gaps_us(spells)
-    if len(gaps_us) < _LEAST_GAPS:
-        return 0.0
-    mean_us = statistics.fmean(gaps_us)
-    if sum(gap_us <= mean_us / 2 + step_us / 2 for gap_us in gaps_us) < _SHORT_GAPS_SHARE * len(gaps_us):
-        return 0.0
-    return 1 / max(mean_us - step_us, step_us / 2)  # a gap of less than one step is never seen

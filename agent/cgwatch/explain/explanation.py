@@ -14,7 +14,7 @@ from cgwatch.explain.what_if import HARMLESS_SHARE, WhatIf, what_if
 from cgwatch.model import runtimes
 from cgwatch.model.finding import Severity
 from cgwatch.model.pod import Workload
-from cgwatch.model.text import counted, format_cores, format_time
+from cgwatch.model.text import counted, format_cores, format_duration, format_time
 from cgwatch.model.view import NodeView, PodView
 
 _FEW_SPIKES = 5
@@ -146,15 +146,18 @@ def _caveats(followed: Followed, table: WhatIf | None) -> list[str]:
     if demand.hidden:
         notes.append(
             f"Throttling hides its demand, which lies between the {measured.timeline.use_cores:.2f} cores that it got "
-            f"and the {demand.cores:.2f} that it uses between stalls. The table takes the most. "
-            "Once it is no longer stalled, explain can tell how far the limit may come down."
+            f"and the {demand.cores:.2f} that it uses between stalls. The table takes the most, so its limits are "
+            "upper bounds. Once it has caught up, explain with --target 1% prints the limit that it needs."
         )
     elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= HARMLESS_SHARE:
         notes.append(f"The table rests on {counted(spikes, 'spike')}; a longer --duration would see more.")
+    if table.lower_limit_millicores:
+        span = format_duration(measured.timeline.span_us / 1e6)
+        note = f"The lower limit fits {span} of its work: sample it at its busiest."
+        is_guaranteed = followed.pod.pod and followed.pod.pod.qos_class == "Guaranteed"
+        notes.append(note + (" If it has CPUs of its own, it would lose them." if is_guaranteed else ""))
     if demand.paces_itself and measured.timeline.stall >= _TELLING_SHARE:
-        notes.append(
-            "It rests evenly, as a loop of work and sleep does, so the table lets it do more as it stalls less."
-        )
+        notes.append("It rests as a loop of work and sleep does, so the table lets it do more as it stalls less.")
     if measured.of_pod and (most := _containers_millicores(followed.pod)):
         notes.append(
             f"The table counts only the pod's limit. The others, {format_cores(most / 1000)} in all, bind next."

@@ -54,7 +54,8 @@ class Replay:
     @property
     def ample_millicores(self) -> int:
         """A limit that this demand cannot reach."""
-        return round_up(1000 * max((job.cores for job in self._worst[0]), default=1.0), STEP_MILLICORES)
+        cores = max((job.cores for job in self._worst[0]), default=1.0)
+        return math.ceil(round(1000 * cores / STEP_MILLICORES, 6)) * STEP_MILLICORES
 
     def forecast(self, limit_millicores: int, burst_percent: int = 0) -> Forecast:
         stall = self._stall(self._likely, limit_millicores, burst_percent)
@@ -75,7 +76,8 @@ class Replay:
         return enough * STEP_MILLICORES
 
     def _stall(self, trials: list[list[Job]], limit_millicores: int, burst_percent: int) -> float:
-        timeline = self.demand.timeline
+        timeline, is_loop = self.demand.timeline, self.demand.paces_itself
+        span_us = timeline.span_us * (1 - timeline.stall if is_loop else 1)
         waited_us = statistics.fmean(
             stalled_us(
                 jobs,
@@ -84,14 +86,9 @@ class Replay:
                     for each in self._bindings
                 ],
                 timeline.edges_us[0],
-                timeline.edges_us[-1],
+                timeline.edges_us[0] + span_us,
+                stops_the_clock=is_loop,
             )
             for trial, jobs in enumerate(trials)
         )
-        if self.demand.paces_itself:  # the same work and rests would take less time
-            return waited_us / (timeline.span_us * (1 - timeline.stall) + waited_us)
-        return waited_us / timeline.span_us
-
-
-def round_up(value: float, step: int) -> int:
-    return math.ceil(value / step - 1e-9) * step
+        return waited_us / (span_us + waited_us if is_loop else span_us)

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from cgwatch.explain.timeline import Timeline
@@ -36,6 +36,10 @@ def find_spells(timeline: Timeline, limit_cores: float, period_us: int) -> list[
         busy_runs = (list(run) for is_busy, run in groupby(range(count), busy.__getitem__) if is_busy)
         runs = [part for run in busy_runs for part in _cut_where_calm(timeline, run, period_us)]
     return [spell for run in runs if (spell := _spell(timeline, run[0], run[-1] + 1)).work_us]
+
+
+def gaps_between(spells: list[Spell]) -> list[int]:
+    return [after.start_us - before.start_us - before.length_us for before, after in pairwise(spells)]
 
 
 def _cut_where_calm(timeline: Timeline, run: list[int], period_us: int) -> Iterator[list[int]]:

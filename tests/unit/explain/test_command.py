@@ -115,6 +115,17 @@ def test_a_target_that_is_met_needs_no_change(explained):
     assert explained(saturated(), "--target", "90%")["change"] is None
 
 
+def test_with_a_target_a_limit_that_is_never_reached_comes_down(explained):
+    scenario = node_with(pod("web", container(cpu=(500, 1000))))
+    run(scenario, 9, cpu_usage_us=0.088)
+    sampled(scenario, kernel.pulses(35, 400), 1000)
+    run(scenario, 1, cpu_usage_us=0.088)
+    assert explained(scenario)["change"] is None
+    result = explained(scenario, "--target", "1%")
+    assert result["change"]["lasting"]["command"].endswith("--requests=cpu=390m --limits=cpu=390m")
+    assert any("at its busiest" in note for note in result["notes"])
+
+
 def test_dropping_the_limit_names_the_pools_that_would_grow(explained):
     scenario = node_with()
     inspected(scenario, {"runtime": "go", "cpu_cores": 0.088})

@@ -1,5 +1,7 @@
 """Captures of a stepped kernel, read back into stalls and demand, and replayed under other limits."""
 
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,6 +28,26 @@ def test_a_spike_waits_for_the_next_period_unless_burst_covers_it():
     spike = [Job(10_000, 35_000, 1.0)]
     assert stalled_us(spike, [Level(20_000, 100_000)], 0, 1e6) == 70_000
     assert stalled_us(spike, [Level(20_000, 100_000, burst_us=20_000)], 0, 1e6) == 0
+
+
+def test_a_cpu_keeps_a_millisecond_from_one_spike_to_the_next():
+    def stall(work_us):
+        return stalled_us([Job(10_000, 2000, 1.0), Job(310_000, work_us, 1.0)], [Level(20_000, 100_000)], 0, 1e6)
+
+    assert (stall(21_000), stall(21_500)) == (0, 69_000)
+
+
+def test_what_is_left_of_a_slice_outlasts_its_period():
+    def stall(work_us):
+        return stalled_us([Job(99_000, work_us, 1.0)], [Level(20_000, 100_000)], 0, 1e6)
+
+    assert (stall(25_000), stall(25_500)) == (0, 76_000)
+
+
+def test_in_a_loop_a_stall_puts_off_the_next_turn():
+    turns, levels = [Job(0, 30_000, 1.0), Job(100_000, 10_000, 1.0)], [Level(20_000, 100_000)]
+    assert stalled_us([*turns, Job(125_000, 15_000, 1.0)], levels, 0, 1e6) == 155_000
+    assert stalled_us([*turns, Job(125_000, 15_000, 1.0)], levels, 0, 1e6, stops_the_clock=True) == 80_000
 
 
 def test_it_waits_for_the_later_of_two_levels():
@@ -83,13 +105,17 @@ def test_spikes_stand_out_of_a_load_that_never_rests(millicores):
     assert replay.forecast(2200).stall_share == pytest.approx(kernel.mean_stall(arrivals, 2200, cpus=8), rel=1 / 3)
 
 
-@pytest.mark.parametrize(("cpu_ms", "rest_ms", "millicores"), [(200, 300, 150), (100, 200, 200), (90, 470, 250)])
+@pytest.mark.parametrize(
+    ("cpu_ms", "rest_ms", "millicores"),
+    [(200, 300, 150), (100, 200, 200), (90, 470, 250), (45, 75, 250), (30, 40, 250)],
+)
 def test_a_loop_of_work_and_sleep_does_more_once_it_stalls_less(cpu_ms, rest_ms, millicores):
     work, loop = [(0, cpu_ms * 1000)], {"rest": lambda: rest_ms * 1000}
     capture, before = kernel.run(work, millicores, **loop)
     result = measured(capture, millicores)
-    later = kernel.mean_stall(work, 2 * millicores, **loop)
-    assert result.replay.forecast(2 * millicores).stall_share == pytest.approx(later, rel=1 / 3)
+    higher = round(1.5 * millicores)
+    later = kernel.mean_stall(work, higher, **loop)
+    assert result.replay.forecast(higher).stall_share == pytest.approx(later, rel=1 / 3)
     assert kernel.mean_stall(work, what_if(result, None).advised_limit_millicores, **loop) < before / 5
 
 
@@ -105,6 +131,12 @@ def test_one_odd_rest_does_not_hide_the_loop(odd_us):
     assert measured(capture, 200).replay.demand.paces_itself
 
 
+def test_turns_that_fit_their_quota_do_not_hide_the_loop():
+    rests = random.Random(1)
+    capture, _ = kernel.run([(0, 45_000)], 400, rest=lambda: rests.randrange(70_000, 80_000))
+    assert measured(capture, 400).replay.demand.paces_itself
+
+
 def test_a_sample_that_shows_no_use_in_mid_run_does_not_cut_a_spike_in_two():
     capture, _ = kernel.run(kernel.pulses(200, 2000), 300)
     usage_us = capture.traces[0].cpu_usage_us
@@ -115,10 +147,34 @@ def test_a_sample_that_shows_no_use_in_mid_run_does_not_cut_a_spike_in_two():
     assert [spell.work_us for spell in spells] == pytest.approx([200_000] * 4, rel=0.02)
 
 
-def test_a_queue_of_small_requests_is_not_taken_for_large_spikes():
-    arrivals = kernel.poisson(5, 17)
-    capture, before = kernel.run(arrivals, 330)
-    advised = what_if(measured(capture, 330), None).advised_limit_millicores
+def rarely_large(chance):
+    return 12 if chance.random() < 0.1 else 1
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "has_large"), [(kernel.poisson(10, 40), False), (kernel.poisson(5, 40, rarely_large), True)]
+)
+def test_a_few_large_requests_are_told_from_a_queue_of_small_ones(arrivals, has_large):
+    replay = measured(kernel.run(arrivals, 320)[0], 320).replay
+    assert bool(replay.demand.arrivals.mix.large_work_share) == has_large
+    assert replay.forecast(450).stall_share == pytest.approx(kernel.mean_stall(arrivals, 450), rel=1 / 3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "millicores"),
+    [
+        (kernel.poisson(5, 17), 330),
+        (kernel.poisson(15, 70, lambda chance: chance.expovariate(1)), 300),
+        (kernel.poisson(5, 40, rarely_large), 320),
+        (kernel.pulses(100, 1000), 120),
+    ],
+    ids=["small requests", "uneven requests", "a few large", "a stall that falls slowly"],
+)
+def test_the_advised_limit_cures_and_two_thirds_of_it_do_not(arrivals, millicores):
+    capture, before = kernel.run(arrivals, millicores)
+    table = what_if(measured(capture, millicores), None)
+    advised = table.advised_limit_millicores
+    assert table.smallest_limit_millicores <= advised
     assert kernel.mean_stall(arrivals, advised) < before / 5 < kernel.mean_stall(arrivals, round(advised / 1.5))
 
 
