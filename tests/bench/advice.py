@@ -64,10 +64,27 @@ CASES = {
     "small-spikes": Case("35 ms each 400 ms", commands.python("pulses", 35, 400), 200, False),
     "large-spikes": Case("80 ms each 700 ms", commands.python("pulses", 80, 700), 200, False),
     "loop": Case("150 ms, then a sleep of 330 ms", commands.python("loop", 150, 330), 200, False),
+    "short-loop": Case("45 ms, then a sleep of 75 ms", commands.python("loop", 45, 75), 250, False),
+    "parallel": Case("2 processes, 120 ms each 500 ms", commands.python("pulses", 120, 500, 2), 600, False),
     "server": Case("HTTP, 30 ms each 300 ms", SERVER, 200, False, {"cpu_ms": 30, "every_ms": 300}),
     "busy-server": Case(
         "HTTP, 6 clients, 8 ms each 170 ms", SERVER, 370, False, {"cpu_ms": 8, "every_ms": 170, "connections": 6}
     ),
+    "random": Case(
+        "HTTP at random, 15 ms each 70 ms on average",
+        SERVER,
+        300,
+        False,
+        {"cpu_ms": 15, "every_ms": 70, "vary": lambda chance: chance.expovariate(1)},
+    ),
+    "mixed": Case(
+        "HTTP at random, 4 ms each 40 ms, one in 20 takes 80 ms",
+        SERVER,
+        300,
+        False,
+        {"cpu_ms": 4, "every_ms": 40, "vary": lambda chance: 20 if chance.random() < 0.05 else 1},
+    ),
+    "saturated": Case("HTTP, 10 ms, asked again at once", SERVER, 400, True, {"cpu_ms": 10}),
     "overloaded": Case("HTTP, 10 ms each 20 ms, overloaded", SERVER, 400, False, {"cpu_ms": 10, "every_ms": 20}),
 }
 
@@ -158,8 +175,8 @@ class Subject:
             self._watch(setup, lambda: time.sleep(3 if self.case.steady else 15))
         return self._readings[repr(setup)]
 
-    def explain(self, setup):
-        command = [*CGWATCH, "explain", "web", "-c", "app", "-o", "json", *self.node.args]
+    def explain(self, setup, *options):
+        command = [*CGWATCH, "explain", "web", "-c", "app", "-o", "json", *options, *self.node.args]
         command += [] if self.case.steady else ["--duration", "15s"]
         printed = self._watch(setup, lambda: subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
         return json.loads(printed)["containers"][0], self.measure(setup)
@@ -203,9 +220,9 @@ def advice_rows(subject, explained, before):
         verdict = "**too large**" if is_generous else "yes" if cures else "partial, as said" if only_part else "**no**"
         yield (*start, f"`{change['summary']}`", *cells, verdict)
         if is_generous and explained["what_if"]["demand_hidden"]:  # it says to ask again
-            millicores = subject.explain(setup)[0]["what_if"]["smallest_limit_millicores"]
-            cells, cures, is_generous = effect(subject, Setup(millicores), before)
-            yield (*start, f"asked again: {millicores}m", *cells, "yes" if cures and not is_generous else "**no**")
+            again = subject.explain(setup, "--target", "1%")[0]["change"] or change
+            cells, cures, is_generous = effect(subject, as_printed(again, case), before)
+            yield (*start, f"then `{again['summary']}`", *cells, "yes" if cures and not is_generous else "**no**")
 
 
 def forecast_rows(subject, explained, before):

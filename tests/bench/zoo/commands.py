@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import random
 import sys
 import threading
 import time
@@ -33,11 +34,12 @@ class Client:
     """Asks a server on loopback for `cpu_ms` of work, from threads of this process, until the `with` block ends.
 
     With `every_ms` requests fall due on a schedule and latency counts from then, so a slow server cannot slow the load.
-    Without it each connection asks again at once.
+    Without it each connection asks again at once. With `vary`, a function from a Random to a factor for `cpu_ms`,
+    requests differ in size and fall due at random; each Client sends the same ones.
     """
 
-    def __init__(self, port, cpu_ms, every_ms=None, connections=1):
-        self._port, self._cpu_ms, self._every_ms = port, cpu_ms, every_ms
+    def __init__(self, port, cpu_ms, every_ms=None, connections=1, vary=None):
+        self._port, self._cpu_ms, self._every_ms, self._vary = port, cpu_ms, every_ms, vary
         self._stop = threading.Event()
         self._threads = [threading.Thread(target=self._run, args=(seed,), daemon=True) for seed in range(connections)]
         self._answered = []
@@ -59,21 +61,29 @@ class Client:
 
     def _run(self, seed):
         os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), -20)  # our own delays would count as the server's
-        shares, next_s = even_shares(seed), time.monotonic()
-        while not self._stop.is_set():
-            due_s = time.monotonic()
-            if self._every_ms:
-                due_s = next_s + next(shares) * min(100, self._every_ms / 2) / 1000
-                next_s += self._every_ms / 1000
-                self._stop.wait(due_s - time.monotonic())
-            if self._ask():
+        for due_s, factor in self._schedule(seed):
+            if self._stop.wait(due_s - time.monotonic()):
+                return
+            if self._ask(factor):
                 self._answered.append((due_s, time.monotonic()))
 
-    def _ask(self):
+    def _schedule(self, seed):
+        chance, next_s = random.Random(seed), time.monotonic()
+        for share in even_shares(seed):
+            if self._vary:
+                next_s += chance.expovariate(1000 / self._every_ms)
+                yield next_s, self._vary(chance)
+            elif self._every_ms:
+                yield next_s + share * min(100, self._every_ms / 2) / 1000, 1
+                next_s += self._every_ms / 1000
+            else:
+                yield time.monotonic(), 1
+
+    def _ask(self, factor=1):
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=30)
         try:
             connection.connect()
-            connection.request("GET", f"/?ms={self._cpu_ms}&sent={time.monotonic()}")
+            connection.request("GET", f"/?ms={self._cpu_ms * factor}&sent={time.monotonic()}")
             return bool(connection.getresponse().read())
         except (OSError, http.client.HTTPException):
             return False
