@@ -46,10 +46,10 @@ class Replay:
         self.demand = demand
         self._bindings = bindings
         chance = random.Random(0)  # the same capture always gives the same answer
-        worst = demand.worst_jobs()
-        count = min(_MOST_TRIALS, max(_FEWEST_TRIALS, _JOBS_FOR_A_STEADY_MEAN // (len(worst) or 1)))
-        self._likely = [demand.likely_jobs(chance) for _ in range(count)]
-        self._worst = [worst] * count
+        first = demand.likely_jobs(chance)
+        count = min(_MOST_TRIALS, max(_FEWEST_TRIALS, _JOBS_FOR_A_STEADY_MEAN // (len(first) or 1)))
+        self._likely = [first, *(demand.likely_jobs(chance) for _ in range(count - 1))]
+        self._worst = [demand.worst_jobs()] * count
 
     @property
     def ample_millicores(self) -> int:

@@ -72,7 +72,7 @@ def _most_worthwhile_millicores(measured: Measurement) -> int | None:
     if stall < HARMLESS_SHARE:
         return None
     curing = measured.replay.smallest_limit_millicores(stall * _CURED_OF_PRESENT, measured.burst_percent)
-    return curing and max(curing, _neat(curing * _MOST_ABOVE_CURE, math.floor))
+    return curing and max(_neat(curing * _HEADROOM), _neat(curing * _MOST_ABOVE_CURE, math.floor))
 
 
 def _default_target(measured: Measurement, worthwhile_millicores: int | None) -> float:
