@@ -22,7 +22,7 @@ from cgwatch.kernel.host import read_load
 from cgwatch.model.quantity import to_millicores
 from tests.bench.zoo import commands
 from tests.bench.zoo.ledger import Ledger
-from tests.bench.zoo.steal import CALM_SHARE, stolen_share
+from tests.bench.zoo.steal import CALM_SHARE, MOST_ATTEMPTS, stolen_share
 from tests.support.pods import container, pod, resources
 from tests.support.ports import free_port
 from tests.support.real_node import CGWATCH, RealNode
@@ -34,7 +34,7 @@ CURED = 0.2  # of the stall before
 FASTER = 1.25
 MOST_OVERSIZE = 1.5
 CLOCK_FLOOR = 0.01
-MOST_ATTEMPTS = 4
+MISSED, TOO_LARGE = "**no**", "**too large**"
 
 
 @dataclass(frozen=True)
@@ -217,12 +217,13 @@ def advice_rows(subject, explained, before):
         setup = as_printed(change, case)
         cells, cures, is_generous = effect(subject, setup, before)
         only_part = change is explained["alternative"] and setup.burst_percent  # explain says so itself
-        verdict = "**too large**" if is_generous else "yes" if cures else "partial, as said" if only_part else "**no**"
-        yield (*start, f"`{change['summary']}`", *cells, verdict)
-        if is_generous and explained["what_if"]["demand_hidden"]:  # it says to ask again
+        is_a_bound = is_generous and explained["what_if"]["demand_hidden"]
+        verdict = TOO_LARGE if is_generous else "yes" if cures else "partial, as said" if only_part else MISSED
+        yield (*start, f"`{change['summary']}`", *cells, f"{verdict}: a bound" if is_a_bound else verdict)
+        if is_a_bound:  # it says to ask again
             again = subject.explain(setup, "--target", "1%")[0]["change"] or change
             cells, cures, is_generous = effect(subject, as_printed(again, case), before)
-            yield (*start, f"then `{again['summary']}`", *cells, "yes" if cures and not is_generous else "**no**")
+            yield (*start, f"then `{again['summary']}`", *cells, "yes" if cures and not is_generous else MISSED)
 
 
 def forecast_rows(subject, explained, before):
@@ -233,7 +234,7 @@ def forecast_rows(subject, explained, before):
         # A third of nothing is no tolerance: the workload's own clock also counts waking up and waiting for a CPU.
         met = abs(foretold - stall) <= (0.1 if case.steady else max(stall / 3, CLOCK_FLOOR))
         bound = "up to " if table["demand_hidden"] else ""
-        verdict = "yes" if met else "only as a bound" if bound and stall < foretold else "**no**"
+        verdict = "yes" if met else "only as a bound" if bound and stall < foretold else MISSED
         return case.title, limit, f"{bound}{foretold:.1%}", f"{stall:.1%}", verdict
 
     higher = [f for f in table["forecasts"] if f["limit_millicores"] > case.millicores and not f["burst_percent"]]
@@ -269,7 +270,8 @@ def main(names):
     )
     print_table(("Workload", "Limit", "Forecast", "Measured", "Met"), forecasts)
     print(f"\n{tally['readings']} readings, with {tally['repeats']} repeats; {tally['disturbed']} stayed disturbed.")
+    return any(row[-1] in (MISSED, TOO_LARGE) for row in (*advice, *forecasts))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

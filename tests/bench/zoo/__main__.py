@@ -5,7 +5,8 @@ import json
 import statistics
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +16,10 @@ from tests.support.real_node import RealNode
 
 from .cases import CASES, GROUPS, MINOR, QUIET
 from .keeper import AS_USER, Outcome, ahead_of_the_pods, frames_of, judge, record, running
-from .steal import CALM_SHARE, stolen_share
+from .steal import CALM_SHARE, MOST_ATTEMPTS, stolen_share
 
 LOOK_S = 8  # the least in which it warns; `cgwatch check` takes 10 s
+_CLOSE_SHARE = 0.05
 _PRESSURE = ("cpu_pressure_some_us", "cpu_pressure_full_us")
 # Each is a recording, and the values to forget from it.
 VIEWS = {
@@ -37,6 +39,10 @@ class Run(NamedTuple):
     def error(self):
         return self.outcome.diagnosis.stall_share - self.truth
 
+    @property
+    def is_close(self):
+        return abs(self.error) <= _CLOSE_SHARE
+
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench.zoo", description=__doc__)
@@ -51,13 +57,15 @@ def main():
         Path(scratch).chmod(0o755)
         directory = args.keep or Path(scratch)
         directory.mkdir(parents=True, exist_ok=True)
-        stems = {f"{directory}/{name}-{run}": name for run in range(args.runs) for name in args.groups or GROUPS}
-        for stem, group in stems.items():
-            if not Path(f"{stem}.json").exists():
-                print(f"recording {Path(stem).name}", file=sys.stderr)
-                _measure(GROUPS[group], stem, scratch)
-        for stem, group in stems.items():
-            _collect(GROUPS[group], stem, results)
+        calm_runs = Counter()
+        # A disturbed run is judged like any other, but another is made in its place.
+        for run, group in product(range(MOST_ATTEMPTS * args.runs), args.groups or GROUPS):
+            if calm_runs[group] < args.runs:
+                stem = f"{directory}/{group}-{run}"
+                if not Path(f"{stem}.json").exists():
+                    print(f"recording {Path(stem).name}", file=sys.stderr)
+                    _measure(GROUPS[group], stem, scratch)
+                calm_runs[group] += _collect(GROUPS[group], stem, results)
     names = list(dict.fromkeys(name for _, name in results))
     _print_workloads(results, names)
     return _print_views(results, names)
@@ -81,11 +89,11 @@ def _measure(cases, stem, scratch):
 
 
 def _collect(cases, stem, results):
+    """Adds one run to the results, and returns whether it was calm."""
     truths = json.loads(Path(f"{stem}.json").read_text())
+    is_calm = all(_is_calm(frames_of(f"{stem}-{name}.cgw")) for name in AS_USER)
     for view, (name, without) in VIEWS.items():
-        frames = list(frames_of(f"{stem}-{name}.cgw", without))
-        first, *_, last = (frame.load for frame in frames if frame.load)
-        outcomes, is_calm = judge(frames, cases), stolen_share(first, last) < CALM_SHARE
+        outcomes = judge(frames_of(f"{stem}-{name}.cgw", without), cases)
         for case in cases:
             runs = [
                 Run(outcomes[case.name, each], truths[name][f"{case.name}/{each}"], is_calm) for each in case.containers
@@ -95,6 +103,12 @@ def _collect(cases, stem, results):
             results[view, case.name].append(run)
             if not run.outcome.is_right:
                 print(f"wrong: {stem} {case.name}, {view}: {run.outcome.verdict}, {run.outcome.severity}")
+    return is_calm
+
+
+def _is_calm(frames):
+    first, *_, last = (frame.load for frame in frames if frame.load)
+    return stolen_share(first, last) < CALM_SHARE
 
 
 def _worst_error(runs):
@@ -102,7 +116,7 @@ def _worst_error(runs):
 
 
 def _close(runs):
-    return f"{sum(abs(run.error) <= 0.05 for run in runs)}/{len(runs)}, worst {_worst_error(runs)}"
+    return f"{sum(run.is_close for run in runs)}/{len(runs)}, worst {_worst_error(runs)}"
 
 
 def _print_workloads(results, names):
@@ -130,14 +144,15 @@ def _print_views(results, names):
     for view, (_, without) in VIEWS.items():
         runs = [run for name in names for run in results[view, name]]
         healthy = [run for name in names if CASES[name].answer in (QUIET, MINOR) for run in results[view, name]]
+        calm = [run for run in runs if run.is_calm]
         right = [run.outcome for run in runs if run.outcome.is_right]
         alarms = sum(run.outcome.was_alarmed for run in healthy)
         slowest_s = max((outcome.right_after_s for outcome in right), default=0)
         print(
             f"| {view} | {len(right)}/{len(runs)} | {alarms}/{len(healthy)} | {slowest_s:.0f} s "
-            f"| {_close(runs)} | {_close([run for run in runs if run.is_calm])} |"
+            f"| {_close(runs)} | {_close(calm)} |"
         )
-        passed &= bool(without) or (len(right) >= 0.95 * len(runs) and not alarms)
+        passed &= bool(without) or (len(right) >= 0.95 * len(runs) and not alarms and all(run.is_close for run in calm))
     return 0 if passed else 1
 
 
