@@ -59,8 +59,8 @@ def run(args: argparse.Namespace) -> int:
             _watch(session, inquiry)
         node = session.node
     _insist_on_one_pod(inquiry, node, past)
-    past = past and not node.still
-    explained = [(subject, explain(each, node, args.target, past)) for subject, each in inquiry.followed.items()]
+    past, alone = past and not node.still, len(inquiry.followed) == 1
+    explained = [(subject, explain(each, node, args.target, past, alone)) for subject, each in inquiry.followed.items()]
     explained.sort(key=lambda pair: (-_rank(pair[1]), -(pair[1].stall_share or 0.0)))
     _print(explained, inquiry, past, args.output)
     return _exit_status(explained, inquiry)

@@ -58,13 +58,14 @@ class Explanation(Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
-def explain(followed: Followed, node: NodeView, target_share: float | None, past: bool) -> Explanation:
-    """Of the past, it is the worst moment that is explained."""
+def explain(followed: Followed, node: NodeView, target_share: float | None, past: bool, alone: bool) -> Explanation:
+    """Of the past, it is the worst moment that is explained. It is `alone` if no other container was asked about."""
     moment = followed.worst if past else followed.latest
     pod, container, diagnosis, measured = followed.pod, followed.container, moment.diagnosis, followed.measured
     table = burst = None
     if measured and any(measured.timeline.used_us) and diagnosis.reason != "CPUContended":
-        table = what_if(measured, target_share, _containers_millicores(pod) if measured.of_pod else None)
+        may_lower = alone and target_share is not None  # a target for a stalled container is none for its quiet sidecar
+        table = what_if(measured, target_share, _containers_millicores(pod) if measured.of_pod else None, may_lower)
         burst = judge_burst(measured, followed.first_sample, followed.last_sample)
     choice = choose(pod, container, diagnosis, table, burst)
     notes = [
@@ -147,7 +148,7 @@ def _caveats(followed: Followed, table: WhatIf | None) -> list[str]:
         notes.append(
             f"Throttling hides its demand, which lies between the {measured.timeline.use_cores:.2f} cores that it got "
             f"and the {demand.cores:.2f} that it uses between stalls. The table takes the most, so its limits are "
-            "upper bounds. Once it has caught up, explain with --target 1% prints the limit that it needs."
+            "upper bounds. Once it has caught up, explain with -c and --target 1% prints the limit that it needs."
         )
     elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= HARMLESS_SHARE:
         notes.append(f"The table rests on {counted(spikes, 'spike')}; a longer --duration would see more.")

@@ -36,10 +36,12 @@ class WhatIf(Struct, frozen=True):
         return advised if advised and advised < (self.limit_millicores or 0) else None
 
 
-def what_if(measured: Measurement, target_share: float | None, most_millicores: int | None = None) -> WhatIf:
+def what_if(
+    measured: Measurement, target_share: float | None, most_millicores: int | None = None, may_lower: bool = False
+) -> WhatIf:
     """`most_millicores` is where other limits take over: the containers' own, when it is the pod's that varies."""
     replay, stall, present = measured.replay, measured.timeline.stall, measured.limit_millicores
-    is_asked, worthwhile = target_share is not None, None
+    worthwhile = None
     if target_share is None:
         worthwhile = _most_worthwhile_millicores(measured)
         target_share = _default_target(measured, worthwhile)
@@ -51,7 +53,7 @@ def what_if(measured: Measurement, target_share: float | None, most_millicores: 
         if stall > target_share:
             # A stall at a limit that its demand cannot reach is accounting error, which headroom cures.
             advised = max(roomy, _neat(present * _HEADROOM))
-        elif is_asked and stall < HARMLESS_SHARE and roomy <= _WORTH_LOWERING * present:
+        elif may_lower and stall < HARMLESS_SHARE and roomy <= _WORTH_LOWERING * present:
             advised = roomy
     ladder = _ladder(present, smallest[0] or replay.ample_millicores) | {advised or 0}
     return WhatIf(

@@ -126,6 +126,16 @@ def test_with_a_target_a_limit_that_is_never_reached_comes_down(explained):
     assert any("at its busiest" in note for note in result["notes"])
 
 
+def test_a_target_lowers_no_limit_of_a_container_that_was_not_singled_out(explained):
+    scenario = node_with(pod("web", container(cpu=(500, 1000)), container("proxy", cpu=(500, 1000))))
+    run(scenario, 9, cpu_usage_us=0.088)
+    sampled(scenario, kernel.pulses(35, 400), 1000)
+    run(scenario, 1, cpu_usage_us=0.088)
+    among_others, named = (explained(scenario, "--target", "1%", *more) for more in ((), ("-c", "app")))
+    assert (among_others["container"], among_others["change"]) == ("app", None)
+    assert named["change"]["summary"] == "limit 390m"
+
+
 def test_dropping_the_limit_names_the_pools_that_would_grow(explained):
     scenario = node_with()
     inspected(scenario, {"runtime": "go", "cpu_cores": 0.088})
