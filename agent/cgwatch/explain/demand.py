@@ -35,6 +35,7 @@ class Demand(Struct, frozen=True):
     trickle_cores: float  # the light use between spells
     pace_cores: float  # how fast it ran between stalls
     cores: float  # the same, had neighbours not slowed it
+    cpu_count: float  # which no work can outrun, whatever the error of sampling suggests
     endless: frozenset[Spell]  # long, and cut by an end of the capture
     typical_us: float  # the work of a spell
     arrivals: Arrivals | None  # None for work on a timer
@@ -58,7 +59,7 @@ class Demand(Struct, frozen=True):
     def worst_jobs(self) -> list[Job]:
         """Each spell's work arrives at its start."""
         if self.pauses:
-            return self._without_stalls(_as_seen(self.timeline, [], 1.0))
+            return self._without_stalls(_as_seen(self.timeline, [], 1.0, self.cpu_count))
         jobs = sorted([*self.seen, *(self._whole(spell) for spell in self.spells)])
         return self._without_stalls(jobs) if self.paces_itself else jobs
 
@@ -86,7 +87,7 @@ class Demand(Struct, frozen=True):
             return Job(spell.start_us, math.inf, self.cores, spell.start_us + spell.length_us)
         if ran_us < _STEPS_TO_TIME_A_RUN * self.timeline.step_us:
             return Job(spell.start_us, spell.work_us, max(1.0, self.cores))
-        return Job(spell.start_us, spell.work_us, max(1.0, spell.work_us / ran_us))
+        return Job(spell.start_us, spell.work_us, max(1.0, min(spell.work_us / ran_us, self.cpu_count)))
 
     def _spread(self, spell: Spell, chance: random.Random) -> list[Job]:
         whole = self._whole(spell)
@@ -119,16 +120,19 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
     stalled = [spell for spell in spells if spell.stalled_us]
     whole = [spell for spell in spells if spell.first > 0 and spell.end < len(timeline.used_us)]
     longest_us = max([timeline.span_us / 5, *(spell.length_us for spell in whole)])
-    pace_cores, cores = (min(each, cpu_count) for each in _running_cores(timeline, stalled or spells, period_us))
+    # Far under its limit, what stands out as a spell is only where two scheduler ticks fell into one sample.
+    timed = stalled or find_spells(timeline, math.inf, period_us)
+    pace_cores, cores = (min(each, cpu_count) for each in _running_cores(timeline, timed, period_us))
     free_us = timeline.span_us - sum(spell.length_us for spell in spells)
     trickle_us = sum(timeline.used_us) - sum(spell.work_us for spell in spells)
     return Demand(
         timeline=timeline,
         spells=stalled,
-        seen=_as_seen(timeline, stalled, max(1.0, cores)),
+        seen=_as_seen(timeline, stalled, max(1.0, cores), cpu_count),
         trickle_cores=trickle_us / free_us if free_us else 0.0,
         pace_cores=pace_cores,
         cores=cores,
+        cpu_count=cpu_count,
         endless=frozenset(spell for spell in stalled if spell.length_us > longest_us),
         typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
         arrivals=fit_arrivals(spells, timeline.step_us),
@@ -136,17 +140,16 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
     )
 
 
-def _as_seen(timeline: Timeline, stalled: list[Spell], cores: float) -> list[Job]:
+def _as_seen(timeline: Timeline, stalled: list[Spell], cores: float, cpu_count: float) -> list[Job]:
     """All other use, in bins that are short beside a period."""
     hidden = {index for spell in stalled for index in range(spell.first, spell.end)}
     indexes = (index for index, used_us in enumerate(timeline.used_us) if used_us and index not in hidden)
     jobs = []
     for _, group in groupby(indexes, lambda index: timeline.edges_us[index] // _BIN_US):
-        first, *rest = group
-        work_us = timeline.used_us[first] + sum(timeline.used_us[index] for index in rest)
-        jobs.append(
-            Job(timeline.edges_us[first], work_us, max(cores, work_us / max(_BIN_US, timeline.length_us(first))))
-        )
+        members = list(group)
+        start_us, work_us = timeline.edges_us[members[0]], sum(timeline.used_us[index] for index in members)
+        length_us = max(_BIN_US, timeline.edges_us[members[-1] + 1] - start_us)  # a late sample makes a long one
+        jobs.append(Job(start_us, work_us, max(cores, min(work_us / length_us, cpu_count))))
     return jobs
 
 

@@ -147,6 +147,33 @@ def test_a_sample_that_shows_no_use_in_mid_run_does_not_cut_a_spike_in_two():
     assert [spell.work_us for spell in spells] == pytest.approx([200_000] * 4, rel=0.02)
 
 
+def late(capture, is_missed):
+    """As from a sampler that a busy node kept waiting."""
+    kept = [index for index in range(len(capture.offsets_us)) if not is_missed(index)]
+    cgroup_id, *counters = astuple(capture.traces[0])
+    trace = Trace(cgroup_id, *([counter[index] for index in kept] for counter in counters))
+    return replace(capture, offsets_us=[capture.offsets_us[index] for index in kept], traces=(trace,))
+
+
+def test_a_late_sample_is_no_spike():
+    capture, _ = kernel.run(kernel.always(), 4000, cpus=2)
+    replay = measured(late(capture, lambda index: 2 < index % 100 < 40), 4000).replay
+    assert replay.ample_millicores < 2500
+    assert replay.forecast(2500).stall_at_most_share == 0
+
+
+@pytest.mark.parametrize(("cpus", "millicores"), [(1, 2000), (2, 4000), (2, 3000), (4, 16000), (6, 8000)])
+def test_steady_work_far_under_its_limit_is_forecast_at_its_own_pace(cpus, millicores):
+    replay = measured(kernel.run(kernel.always(), millicores, cpus=cpus)[0], millicores).replay
+    assert replay.forecast(750 * cpus).stall_share == pytest.approx(0.25, abs=0.03)
+
+
+def test_no_demand_is_faster_than_the_cpus_that_it_has():
+    capture, _ = kernel.run(kernel.always(), 4000, cpus=2, tick_us=10_000)
+    replay = measured(late(capture, lambda index: index % 3), 4000, cpu_count=2).replay
+    assert (replay.ample_millicores, replay.forecast(2000).stall_at_most_share) == (2000, 0)
+
+
 def rarely_large(chance):
     return 12 if chance.random() < 0.1 else 1
 
