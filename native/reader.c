@@ -145,6 +145,8 @@ static void end_visit(struct visit *visit)
 /* A new limit seldom comes alone, and an OOM kill is explained by the files that are read rarely. */
 static bool calls_for_full_read(const int64_t *before, const int64_t *after)
 {
+    if (after[CGW_POPULATED] == 0 && before[CGW_CPU_USAGE_US] != after[CGW_CPU_USAGE_US])
+        return true; /* it was empty at the last full read, and something has run in it since */
     static const enum cgw_value triggers[] = {CGW_CPU_QUOTA_US, CGW_MEMORY_MAX_BYTES, CGW_OOM_EVENTS, CGW_OOM_KILLS};
     for (size_t i = 0; i < sizeof triggers / sizeof *triggers; i++)
         if (before[triggers[i]] != after[triggers[i]])

@@ -79,6 +79,15 @@ def test_a_new_cgroup_at_an_old_path_is_not_taken_for_the_old_one(node, layout, 
         assert reader.sweep()[inode].cpu_quota_us == UNLIMITED
 
 
+def test_an_empty_cgroup_is_populated_in_the_first_sample_that_shows_it_at_work(node, layout):
+    with closing(Reader(layout, interval_s=0.001)) as reader:  # so that no regular full read comes first
+        inode = follow(reader, layout, node.path("web"))
+        assert reader.sweep()[inode].populated == 0
+        node.start("web", SPIN)
+        sample = wait_for(lambda: (sample := reader.sweep().get(inode)) and sample.cpu_usage_us and sample, "work")
+    assert sample.populated == 1
+
+
 def test_a_capture_sees_single_periods(node, layout):
     node.start("web", SPIN)
     with closing(Reader(layout)) as reader:

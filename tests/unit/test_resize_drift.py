@@ -70,6 +70,14 @@ def test_an_unknown_page_size_allows_any_real_one():
     assert found(node) == DRIFT
 
 
+def test_a_cgroup_that_was_empty_is_judged_once_it_holds_a_process():
+    node = running(web())
+    node.set("web", cpu_quota_us=30_000, populated=0)
+    assert found(node) == []
+    node.set("web", populated=1)
+    assert found(node) == [("LimitDrift", None, "container")]
+
+
 def test_a_difference_needs_a_fresh_get_and_clears_at_once():
     node = running(web())
     node.answers_fetches = False

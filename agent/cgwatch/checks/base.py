@@ -43,7 +43,8 @@ class PodCheck:
     name: str
     reasons: tuple[Reason, ...]
     run: Callable[[PodView, NodeView], Iterable[Outcome]]
-    wakes_on: Literal["limits", "kills", "activity"]  # a change of Sample.limits, of the OOM kills, or of any value
+    # A change of Sample.limits or Sample.populated, of the OOM kills too, or of any value.
+    wakes_on: Literal["limits", "kills", "activity"]
     every_s: float = 0.0  # the least time between two runs on one pod
     settled_every_s: float = 0.0  # a slower pace, for a pod whose findings have all been open for a while
 

@@ -128,7 +128,8 @@ class Mirror:
     def _take_sample(self, track: Track, sample: Sample, touched: Touched) -> None:
         before, track.sample, track.sampled_s = track.sample, sample, self._node.now_s
         key = _key_of(track.cgroup)
-        if before.limits != sample.limits:
+        # The limits of an empty cgroup are not judged, so its first process is as much news as a new limit.
+        if before.limits != sample.limits or before.populated != sample.populated:
             touched.limits.update([key] if key and track.cgroup.kind != "unit" else self._keys_below(track))
         elif key:
             (touched.activity if before.oom_kills == sample.oom_kills else touched.kills).add(key)
