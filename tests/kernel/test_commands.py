@@ -83,6 +83,19 @@ def demo_cgroups(node):
     return {path for top in node.cgroups.tops for path in top.parent.glob("cgwatch-demo-*")}
 
 
+def test_a_workload_is_in_its_cgroups_as_soon_as_it_has_been_started(node):
+    node.make("job")
+    for _ in range(20):
+        pid = str(node.cgroups.start("job", ["sleep", "600"]).pid)
+        assert all(pid in (top / "job/cgroup.procs").read_text().split() for top in node.cgroups.tops)
+
+
+def test_a_workload_that_cannot_join_its_cgroup_is_an_error_and_does_not_run(node, tmp_path):
+    with pytest.raises(FileNotFoundError):
+        node.cgroups.start("missing", ["touch", str(tmp_path / "ran")])
+    assert not (tmp_path / "ran").exists()
+
+
 def test_the_demo_finds_its_two_faults_and_leaves_nothing(node, cgwatch):
     result = cgwatch("demo", "-o", "json")
     document = json.loads(result.out)

@@ -17,8 +17,8 @@ from cgwatch.model import expected
 from cgwatch.model.errors import UserError
 
 _REMOVAL_S = 10.0
-# The process joins before it becomes the program, so that nothing it does or starts is counted elsewhere.
-_JOIN_THEN_RUN = 'while [ "$1" != -- ]; do echo $$ >"$1" || exit; shift; done; shift; exec "$@"'
+# The process is moved before it becomes the program, so that nothing it does or starts is counted elsewhere.
+_STOP_THEN_RUN = 'kill -STOP $$; exec "$@"'
 
 
 class OwnCgroups:
@@ -65,16 +65,20 @@ class OwnCgroups:
         (self.layout.directory(path) / cpu_file).write_text(str(value))
 
     def start(self, path: str, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
-        procs_files = [str(top / path / "cgroup.procs") for top in self.tops]
+        """Returns once the process is in the cgroup."""
         options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **options}
-        process = subprocess.Popen(["/bin/sh", "-c", _JOIN_THEN_RUN, "sh", *procs_files, "--", *command], **options)
+        process = subprocess.Popen(["/bin/sh", "-c", _STOP_THEN_RUN, "sh", *command], **options)
         self._processes.append(process)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        for top in self.tops:
+            (top / path / "cgroup.procs").write_text(str(process.pid))
+        process.send_signal(signal.SIGCONT)
         return process
 
     def remove(self, path: str = "") -> None:
         """End the processes in this cgroup and below it, and remove them all. By default, everything."""
         for process in self._processes if not path else ():
-            process.kill()  # one that has not joined yet is in no cgroup of ours
+            process.kill()  # one that could not be moved is in no cgroup of ours
         deadline_s = time.monotonic() + _REMOVAL_S
         for top in self.tops:
             for directory, _, _ in os.walk(top / path, topdown=False):
