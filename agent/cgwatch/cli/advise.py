@@ -1,11 +1,14 @@
 """`cgwatch advise`."""
 
 import argparse
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_duration_or_since, add_output
 from cgwatch.cli.session import add_inputs, open_session
+from cgwatch.model.text import printable
+from cgwatch.model.view import NodeView
 from cgwatch.output.advice import Replica, Replicas, advice_rows, is_harmed, print_advice
 from cgwatch.sources.session import Session
 
@@ -23,7 +26,8 @@ def add_view_options(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with open_session(args, since_s=args.since) as session:
-        return advise(collect_replicas(session, args.duration, args.namespace), args.output)
+        replicas = collect_replicas(session, args.duration, args.namespace)
+        return advise(replicas, args.output, doubts_about(session.node))
 
 
 def collect_replicas(session: Session, duration_s: float, namespace: str | None = None) -> list[Replica]:
@@ -33,10 +37,22 @@ def collect_replicas(session: Session, duration_s: float, namespace: str | None 
     return [each for each in replicas.all() if namespace in (None, each.diagnosis.subject.namespace)]
 
 
-def advise(replicas: Iterable[Replica], output: str) -> int:
+def doubts_about(node: NodeView) -> list[str]:
+    """Why this node's replicas may not be all of them."""
+    if node.pod_feed.state != "stale":
+        return []
+    where = f" on {node.host.name}" if node.host.name else ""
+    return [f"the pod data is stale{where}, so newer containers are missing: {node.pod_feed.error}"]
+
+
+def advise(replicas: Iterable[Replica], output: str, doubts: Sequence[str] = ()) -> int:
     """Print the replicas of one node or of several, and return the exit status."""
     rows = advice_rows(replicas)
     print_advice(rows, output)
+    for doubt in doubts:
+        print(f"cgwatch: {printable(doubt)}", file=sys.stderr)
     if rows and all(row.stall_share is None for row in rows):
         return EXIT_UNKNOWN
-    return EXIT_FINDING if any(map(is_harmed, rows)) else EXIT_CLEAR
+    if any(map(is_harmed, rows)):
+        return EXIT_FINDING
+    return EXIT_UNKNOWN if doubts else EXIT_CLEAR

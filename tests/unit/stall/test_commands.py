@@ -7,6 +7,7 @@ import json
 import pytest
 from rich.console import Console
 
+from cgwatch.model.frame import PodFeed
 from cgwatch.output.top import Board, top_table
 from tests.support.pods import container, pod
 from tests.unit.stall.loads import count, inspected, node_with, saturate, spin
@@ -95,6 +96,15 @@ def test_advise_has_a_row_for_each_workload_and_goes_by_its_worst_replica(cgwatc
     assert "set resources deployment/web" in web["fix"]["command"]
     assert (batch["cause"], batch["change"], batch["fix"]) == (None, None, None)
     assert web["fix"]["command"] in cgwatch("advise", *recorded(shop)).out
+
+
+@pytest.mark.parametrize(("namespace", "status"), [("default", 1), ("other", 2), ("unheard-of", 2)])
+def test_advise_gives_no_all_clear_on_stale_pods(cgwatch, recorded, shop, namespace, status):
+    shop.frame.pod_feed = PodFeed("stale", "connection refused")
+    shop.tick()
+    result = cgwatch("advise", "-n", namespace, *recorded(shop))
+    said = "cgwatch: the pod data is stale on node-a, so newer containers are missing: connection refused\n"
+    assert (result.status, result.err) == (status, said)
 
 
 def test_advise_remembers_a_stall_that_is_over_and_a_pod_that_is_gone(cgwatch, recorded):
