@@ -180,7 +180,8 @@ def _start_guest():
         *("-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4G", "-nographic"),
         *("-kernel", kernel, "-initrd", initrd),
         # QEMU translates code once for each address, so random addresses would cost every new process dearly.
-        *("-append", "root=/dev/vda rw quiet console=ttyS0 mitigations=off delayacct norandmaps"),
+        # Under QEMU 7.2 a rare boot panics while the kernel patches its own code; panic=1 makes it boot again.
+        *("-append", "root=/dev/vda rw quiet console=ttyS0 mitigations=off delayacct norandmaps panic=1"),
         *("-drive", f"file={overlay},if=virtio,cache=unsafe", "-device", "virtio-rng-pci"),
         *("-nic", "tap,ifname=guest,script=no,downscript=no,model=virtio-net-pci"),
     ]
