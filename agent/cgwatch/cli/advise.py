@@ -1,16 +1,15 @@
 """`cgwatch advise`."""
 
 import argparse
-import sys
 from collections.abc import Iterable, Sequence
 
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_duration_or_since, add_output
 from cgwatch.cli.session import add_inputs, open_session
-from cgwatch.model.text import printable
 from cgwatch.model.view import NodeView
 from cgwatch.output.advice import Replica, Replicas, advice_rows, is_harmed, print_advice
 from cgwatch.sources.session import Session
+from cgwatch.stderr import print_error
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +49,7 @@ def advise(replicas: Iterable[Replica], output: str, doubts: Sequence[str] = ())
     rows = advice_rows(replicas)
     print_advice(rows, output)
     for doubt in doubts:
-        print(f"cgwatch: {printable(doubt)}", file=sys.stderr)
+        print_error(doubt)
     if rows and all(row.stall_share is None for row in rows):
         return EXIT_UNKNOWN
     if any(map(is_harmed, rows)):

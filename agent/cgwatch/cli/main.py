@@ -83,9 +83,9 @@ def guarded(command: Callable[[Sequence[str]], int], argv: Sequence[str]) -> int
     except Exception as error:
         if os.environ.get("CGWATCH_TRACEBACK"):
             raise
-        from cgwatch.model.text import printable
+        from cgwatch.stderr import print_error
 
-        print(f"cgwatch: {printable(describe(error))}", file=sys.stderr)
+        print_error(describe(error))
         return EXIT_UNKNOWN
     return status
 

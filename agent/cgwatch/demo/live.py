@@ -9,9 +9,9 @@ from cgwatch.model.frame import PodFeed, PodFetched
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.model.settings import Settings
 from cgwatch.sources.live import LiveSource
-from cgwatch.sources.node import print_error
 from cgwatch.sources.pods import PodNews, PodSupply
 from cgwatch.sources.sampler import Sampler
+from cgwatch.stderr import print_error
 
 _REQUEST_MILLICORES = 100
 _TOP_MILLICORES = 256_000  # or a busy machine would stall them all; their quotas keep them to one core in all

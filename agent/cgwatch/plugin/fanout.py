@@ -16,6 +16,7 @@ from cgwatch.model.text import printable
 from cgwatch.output.terminal import open_console
 from cgwatch.plugin.agents import Agent
 from cgwatch.plugin.tunnel import Tunnels
+from cgwatch.stderr import print_error
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ class Answers(Struct, Generic[T]):
     def conclude(self, status: int) -> int:
         """Name the silent nodes. With any of them there is no all-clear."""
         for silence in self.silences:
-            print(f"cgwatch: {silence}", file=sys.stderr)
+            print_error(str(silence))
         return EXIT_UNKNOWN if self.silences and status == EXIT_CLEAR else status
 
 

@@ -1,6 +1,5 @@
 """Opens the node that the settings name."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -9,19 +8,15 @@ from cgwatch.cluster.service_account import in_cluster
 from cgwatch.kernel.layout import Layout, find_layout
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
-from cgwatch.model.text import printable
 from cgwatch.sources.copy import CopySource
 from cgwatch.sources.live import LiveSource
 from cgwatch.sources.pods import FilePods, PodSupply
 from cgwatch.sources.sampler import Sampler
+from cgwatch.stderr import print_error
 
 
 def uses_api(settings: Settings) -> bool:
     return not settings.pods and bool(settings.kubeconfig or in_cluster())
-
-
-def print_error(message: str) -> None:
-    print(f"cgwatch: {printable(message)}", file=sys.stderr)
 
 
 def open_node(

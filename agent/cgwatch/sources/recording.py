@@ -5,7 +5,6 @@ Lines are flushed one by one, so a file that was cut off still holds every frame
 
 import gzip
 import io
-import sys
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import IO
@@ -15,8 +14,9 @@ import msgspec
 from cgwatch import __version__
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Frame, Want
-from cgwatch.model.text import counted, printable
+from cgwatch.model.text import counted
 from cgwatch.sources.fold import Fold
+from cgwatch.stderr import print_error
 
 FORMAT = "cgwatch-recording"
 FORMAT_VERSION = 1
@@ -136,4 +136,4 @@ class RecordingSource:
             except DamageError as damage:
                 if warn:
                     self.damage = str(damage)
-                    print(f"cgwatch: {printable(str(damage))}; using those", file=sys.stderr)
+                    print_error(f"{damage}; using those")

@@ -1,15 +1,14 @@
 """`kubectl cgwatch verify`: every pod that was selected, in turn."""
 
 import argparse
-import sys
 
 from cgwatch.cli import verify, verify_volume
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod
-from cgwatch.model.text import printable
 from cgwatch.plugin.choice import named_pods
 from cgwatch.plugin.fleet import Fleet, add_selection, through
+from cgwatch.stderr import print_error
 
 _WORST_FIRST = (EXIT_FINDING, EXIT_UNKNOWN, EXIT_PENDING, EXIT_CLEAR)
 
@@ -39,5 +38,5 @@ def _verify(pod: Pod, args: argparse.Namespace, fleet: Fleet) -> int:
             str(pod.node_name), lambda url: verify.run(through(url, args, pod=pod.name, namespace=pod.namespace))
         )
     except UserError as error:
-        print(printable(f"cgwatch: {pod.namespace}/{pod.name}: {error}"), file=sys.stderr)
+        print_error(f"{pod.namespace}/{pod.name}: {error}")
         return EXIT_UNKNOWN
