@@ -20,9 +20,8 @@ def unmatched(node: NodeView) -> Iterator[Outcome]:
         if container.track is None and container.spec and container.spec.state == "running"
     ]
     if missing:
-        yield Undecided(
-            _REASONS, f"no cgroup was found for {counted(len(missing), 'running container')}, such as {missing[0]}"
-        )
+        count, example = counted(len(missing), "running container"), min(map(str, missing))
+        yield Undecided(_REASONS, f"no cgroup was found for {count}, such as {example}")
 
 
 CHECKS: tuple[Check, ...] = (NodeCheck(COVERAGE, _REASONS, unmatched, every_s=10),)
