@@ -6,11 +6,11 @@ Run as root: python -m tests.bench.survey
 import tempfile
 import time
 
-from cgwatch.checks.node import CHECKS
 from cgwatch.engine.step import Engine
 from cgwatch.kernel.survey import SURVEY_INTERVAL_S, Surveyor
 from cgwatch.kernel.survey.files import read_text
 from cgwatch.sources.node import open_node
+from cgwatch.topics.node import CHECKS
 from tests.support.pods import container, pod
 from tests.support.real_node import RealNode
 

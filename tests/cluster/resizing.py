@@ -5,12 +5,12 @@ import random
 import sys
 from contextlib import contextmanager
 
-from cgwatch.checks.resize import drift, waiting
-from cgwatch.checks.resize.plan import predict
-from cgwatch.checks.resize.proposal import parse_plan, propose
 from cgwatch.engine.step import Engine
 from cgwatch.model.settings import Settings
 from cgwatch.sources.agent import AgentSource
+from cgwatch.topics.resize import drift, waiting
+from cgwatch.topics.resize.plan import predict
+from cgwatch.topics.resize.proposal import parse_plan, propose
 
 from .lab.host import wait_for
 

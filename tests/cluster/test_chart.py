@@ -7,7 +7,7 @@ import yaml
 
 from cgwatch import __version__
 from cgwatch.cli.main import build_parser
-from cgwatch.files.config import Config
+from cgwatch.config.load import Config
 from cgwatch.model.conditions import CONDITION_TYPES
 
 from .lab.agent import CONFIGURATION_PATHS

@@ -12,7 +12,7 @@ from cgwatch.cluster.notes import Note, Target, node_target
 from cgwatch.cluster.publisher import Publisher
 from cgwatch.model.conditions import PROVEN
 from cgwatch.model.settings import Settings
-from cgwatch.model.settings.node import ConditionSettings, EventSettings
+from cgwatch.model.settings.publishing import ConditionSettings, EventSettings
 from tests.support import resizes
 from tests.support.node_reports import MISMATCH, report
 

@@ -111,7 +111,7 @@ def test_descriptors_run_out(healthy):
 
 def test_a_check_that_raises_stops_no_other(healthy):
     broken = """
-from cgwatch.checks import base, catalog
+from cgwatch.topics import base, catalog
 catalog.CHECKS = (base.PodCheck("broken", ("GILBound",), lambda *_: 1 / 0, "activity"), *catalog.CHECKS)
 """
     healthy.cgroups.set_quota(healthy.path("web"), 900)

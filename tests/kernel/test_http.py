@@ -8,8 +8,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from cgwatch.daemon.taps import MAX_CAPTURES, MAX_TAPS
-from cgwatch.output.http import MAX_CONNECTIONS
+from cgwatch.daemon.streams import MAX_CAPTURES, MAX_TAPS
+from cgwatch.server.http import MAX_CONNECTIONS
 from tests.support.agent import AgentProcess, get
 from tests.support.pods import container, pod
 from tests.support.waiting import wait_for

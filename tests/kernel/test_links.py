@@ -9,7 +9,7 @@ import pytest
 from cgwatch.kernel.layout import find_layout
 from cgwatch.kernel.survey.network import NetworkReader
 from cgwatch.model.settings import Settings
-from cgwatch.model.settings.node import NodeSettings
+from cgwatch.topics.node.settings import NodeSettings
 from tests.cluster.lab.network import inside
 from tests.support.netns import cabled_netns
 from tests.support.real_node import CGWATCH

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cgwatch.files.schema import settings_named
+from cgwatch.config.schema import settings_named
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import format_duration
 from cgwatch.output.series import FULL, STANDARD

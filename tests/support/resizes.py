@@ -2,8 +2,8 @@
 
 import copy
 
-from cgwatch.checks import resize
 from cgwatch.model.text import format_time
+from cgwatch.topics import resize
 from tests.support.pods import container, pod, resources
 from tests.support.scenario import Scenario
 

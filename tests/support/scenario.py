@@ -5,15 +5,15 @@ import time
 
 from msgspec.structs import replace
 
-from cgwatch.checks.catalog import CHECKS
 from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.engine.step import Engine
+from cgwatch.history.recording import Recorder
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.frame import FetchPod, Frame, PodFeed, PodFetched
 from cgwatch.model.host import Host
 from cgwatch.model.sample import UNLIMITED, Sample
 from cgwatch.model.settings import Settings
-from cgwatch.sources.recording import Recorder
+from cgwatch.topics.catalog import CHECKS
 from tests.support.kubelet import levels
 
 _COUNTERS = (

@@ -2,12 +2,12 @@
 
 import pytest
 
-from cgwatch.checks.base import Claim, PodCheck
-from cgwatch.checks.catalog import CHECKS
 from cgwatch.engine.step import Engine
 from cgwatch.model.finding import Finding
 from cgwatch.model.frame import CaptureFast, FetchPod, Focus, Frame, Inspect, PodFeed
 from cgwatch.model.settings import MuteRule, Settings
+from cgwatch.topics.base import Claim, PodCheck
+from cgwatch.topics.catalog import CHECKS
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 

@@ -10,10 +10,10 @@ import pytest
 import yaml
 from structlog.testing import CapturingLogger
 
-from cgwatch.files.config import Config
+from cgwatch.config.load import Config
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import MuteRule, Settings
-from cgwatch.output.http import Response, serve
+from cgwatch.server.http import Response, serve
 from cgwatch.sources.pods import FilePods
 from tests.support.pods import container, pod
 

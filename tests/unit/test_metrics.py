@@ -6,12 +6,12 @@ import pytest
 from prometheus_client import parser
 from prometheus_client.openmetrics import parser as openmetrics_parser
 
-from cgwatch.checks.catalog import CHECKS
 from cgwatch.engine.step import Engine
 from cgwatch.model.settings import Settings
 from cgwatch.output.metrics import Health, Metrics
 from cgwatch.sources.node import open_node
 from cgwatch.sources.session import Session
+from cgwatch.topics.catalog import CHECKS
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 

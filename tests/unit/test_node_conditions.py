@@ -10,7 +10,7 @@ from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Workload
 from cgwatch.model.receipt import Receipt
 from cgwatch.model.report import Skipped
-from cgwatch.model.settings.node import NodeSettings
+from cgwatch.topics.node.settings import NodeSettings
 from tests.support.node_reports import MISMATCH, report
 from tests.support.resizes import done, patched, running, web
 

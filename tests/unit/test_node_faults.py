@@ -3,13 +3,13 @@
 import pytest
 
 from cgwatch.cluster.node_conditions import judge
+from cgwatch.config.schema import AllSettings
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host
 from cgwatch.model.process import Inspection, Process
-from cgwatch.model.settings import Settings
-from cgwatch.model.settings.node import NodeSettings
 from cgwatch.model.survey import Features, KubeletPolicy, Network
 from cgwatch.output.capabilities import capabilities
+from cgwatch.topics.node.settings import NodeSettings
 from tests.support.scripted_node import ScriptedNode
 
 MISSING, UNENFORCED, LEAK = "CgroupControllerMissing", "LimitsNotEnforced", "CgroupLeak"
@@ -17,7 +17,7 @@ MISSING, UNENFORCED, LEAK = "CgroupControllerMissing", "LimitsNotEnforced", "Cgr
 
 @pytest.fixture
 def node():
-    node = ScriptedNode(settings=Settings(node=NodeSettings(leftover_cgroups=4)))
+    node = ScriptedNode(settings=AllSettings(node=NodeSettings(leftover_cgroups=4)))
     node.apps = [node.start(f"web-{index}") for index in range(3)]
     return node
 
@@ -174,7 +174,7 @@ def test_dying_cgroups_are_a_leak_when_many_and_growing(node, counts, severities
 
 
 def test_links_are_not_judged_while_the_node_boots_or_out_of_sight():
-    node = ScriptedNode(settings=Settings(node=NodeSettings(required_links=("cni0",))))
+    node = ScriptedNode(settings=AllSettings(node=NodeSettings(required_links=("cni0",))))
     node.start("web")
     node.set_survey(network=Network(error="not in the node's namespace"))
     assert (node.run(), node.undecided()) == ([], {"RequiredLinkDown"})

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from cgwatch.checks.catalog import CHECKS
 from cgwatch.daemon import history
-from cgwatch.daemon.history import History
 from cgwatch.engine.step import Engine
+from cgwatch.history.hour import History
+from cgwatch.history.recording import Recorder, read_frames, starting_at
 from cgwatch.model.settings import Settings
-from cgwatch.sources.recording import Recorder, read_frames, starting_at
+from cgwatch.topics.catalog import CHECKS
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 

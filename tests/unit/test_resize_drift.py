@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from cgwatch.config.schema import AllSettings
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host, NodeInfo
-from cgwatch.model.settings import Settings
-from cgwatch.model.settings.resize import ResizeSettings
 from cgwatch.model.survey import KubeletPolicy, Survey
+from cgwatch.topics.resize.settings import ResizeSettings
 from tests.support.pods import container, pod, resources
 from tests.support.resizes import MI, done, patched, running, seen, web
 
@@ -218,7 +218,7 @@ def test_exclusive_cpus_need_no_quota(millicores, cpuset, manager, is_fault):
     [("*", False, True), ("pool=batch", False, True), (None, True, True), ("pool=web", False, False)],
 )
 def test_a_quota_tuner_owns_quotas_but_not_memory(selector, koordlet, is_exempt):
-    node = running(web(), settings=Settings(resize=ResizeSettings(quota_tuner_nodes=selector)))
+    node = running(web(), settings=AllSettings(resize=ResizeSettings(quota_tuner_nodes=selector)))
     node.frame.node_info, node.frame.survey = NodeInfo(labels={"pool": "batch"}), Survey(koordlet_running=koordlet)
     node.set("web", cpu_quota_us=70_000, memory_max_bytes=MI)
     resources_at_fault = {each.resource for each in node.tick(CONFIRMED).findings}

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from cgwatch.checks.resize.plan import predict
-from cgwatch.checks.resize.proposal import parse_plan, propose
 from cgwatch.model.host import NodeInfo
 from cgwatch.model.survey import KubeletPolicy, Survey
+from cgwatch.topics.resize.plan import predict
+from cgwatch.topics.resize.proposal import parse_plan, propose
 from tests.support.resizes import MI, running, web
 
 

@@ -5,9 +5,9 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.checks.runtime_resize import CHECKS
 from cgwatch.model.frame import Inspect
 from cgwatch.model.process import Inspection, Process
+from cgwatch.topics.resize.runtime import CHECKS
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 

@@ -1,7 +1,7 @@
 import asyncio
 
-from cgwatch.daemon.history import History
-from cgwatch.daemon.taps import Tap, Taps
+from cgwatch.daemon.streams import Tap, Taps
+from cgwatch.history.hour import History
 from tests.support.scenario import Scenario
 
 

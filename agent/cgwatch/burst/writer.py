@@ -10,8 +10,8 @@ from cgwatch.burst.journal import Journal
 from cgwatch.burst.narrator import Narrator
 from cgwatch.burst.pause import Pause
 from cgwatch.burst.plan import Grant, Refusal, plan
+from cgwatch.config.load import Config
 from cgwatch.engine.step import Engine
-from cgwatch.files.config import Config
 from cgwatch.kernel.layout import Layout, find_layout
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings.burst import BurstSettings

@@ -5,10 +5,6 @@ from typing import get_args
 
 import msgspec
 
-from cgwatch.checks.base import Check
-from cgwatch.checks.catalog import CHECKS, NODE_CHECKS, WORKLOAD_CHECKS
-from cgwatch.checks.coverage import COVERAGE
-from cgwatch.checks.node import GATE_CHECKS
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_output, duration
 from cgwatch.cli.session import add_inputs, open_session
@@ -18,6 +14,10 @@ from cgwatch.output.capabilities import capabilities
 from cgwatch.output.document import Document, decode_document, to_document
 from cgwatch.output.findings import one_line, print_document
 from cgwatch.output.terminal import open_console, print_json
+from cgwatch.topics.base import Check
+from cgwatch.topics.catalog import CHECKS, NODE_CHECKS, WORKLOAD_CHECKS
+from cgwatch.topics.coverage import COVERAGE
+from cgwatch.topics.node import GATE_CHECKS
 
 _SCOPES = {"node": (*NODE_CHECKS, *GATE_CHECKS), "workload": WORKLOAD_CHECKS, "all": CHECKS}
 

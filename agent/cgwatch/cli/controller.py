@@ -16,8 +16,8 @@ def run(args: argparse.Namespace) -> int:
     from cgwatch.cluster.client import Api
     from cgwatch.controller.endpoints import routes
     from cgwatch.controller.loop import Controller
-    from cgwatch.output.http import serve
     from cgwatch.output.log import open_log
+    from cgwatch.server.http import serve
 
     config = load_config(args)
     settings = config.settings

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib import resources
 
-from cgwatch.checks.catalog import WORKLOAD_CHECKS
 from cgwatch.cli.main import EXIT_CLEAR, describe
 from cgwatch.cli.options import add_output
 from cgwatch.demo.cgroups import OwnCgroups
 from cgwatch.engine.step import Engine
+from cgwatch.history.recording import RecordingSource
 from cgwatch.kernel.layout import find_layout
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
@@ -18,8 +18,8 @@ from cgwatch.output.document import to_document
 from cgwatch.output.findings import print_document
 from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.sources.base import Source
-from cgwatch.sources.recording import RecordingSource
 from cgwatch.sources.session import Session
+from cgwatch.topics.catalog import WORKLOAD_CHECKS
 
 _DURATION_S = 10.0
 _LONGEST_S = 60.0  # on a machine so busy that the findings take longer

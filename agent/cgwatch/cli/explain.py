@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_output, duration
 from cgwatch.cli.session import add_inputs, add_pod, find_pod, focus_of, open_session
-from cgwatch.explain.explanation import Explanation, explain
-from cgwatch.explain.inquiry import Inquiry
 from cgwatch.model.errors import UserError
 from cgwatch.model.finding import SEVERITY_RANK, Subject
 from cgwatch.model.view import NodeView
 from cgwatch.sources.session import Session
+from cgwatch.topics.cpu.explain.explanation import Explanation, explain
+from cgwatch.topics.cpu.explain.inquiry import Inquiry
 
 _DURATION_RANGE_S = (1.0, 60.0)
 _PATIENCE_S = 10.0  # for a capture that waits behind someone else's

@@ -3,8 +3,8 @@
 import argparse
 import os
 
-from cgwatch.files.config import Config
-from cgwatch.files.schema import Setting, settings_named
+from cgwatch.config.load import Config
+from cgwatch.config.schema import Setting, settings_named
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import format_duration
 

@@ -12,9 +12,9 @@ from typing import IO
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.options import duration
 from cgwatch.cli.session import add_inputs, focus_of, open_session
+from cgwatch.history.recording import Recorder
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import counted, format_duration, printable, shell
-from cgwatch.sources.recording import Recorder
 
 _CAPTURE_S = 5.0
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_duration_or_since
 from cgwatch.cli.session import add_inputs, open_session
-from cgwatch.explain.history import History
+from cgwatch.history.recording import RecordingSource
+from cgwatch.history.timeline import History
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import counted, printable
-from cgwatch.sources.recording import RecordingSource
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

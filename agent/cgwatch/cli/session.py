@@ -4,8 +4,6 @@ import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cgwatch.checks.base import Check
-from cgwatch.checks.catalog import CHECKS
 from cgwatch.cli.options import CHECK_SETTINGS, NODE_INPUTS, add_settings, load_config
 from cgwatch.engine.step import Engine
 from cgwatch.model.errors import UserError
@@ -13,6 +11,8 @@ from cgwatch.model.frame import Focus
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.sources.base import Source
 from cgwatch.sources.session import Session
+from cgwatch.topics.base import Check
+from cgwatch.topics.catalog import CHECKS
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def open_session(
     settings = config.settings
     source: Source
     if args.recording:
-        from cgwatch.sources.recording import RecordingSource
+        from cgwatch.history.recording import RecordingSource
 
         source = RecordingSource(args.recording, since_s)
     elif args.agent or since_s is not None:

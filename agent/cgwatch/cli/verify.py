@@ -3,11 +3,6 @@
 import argparse
 from typing import NamedTuple
 
-from cgwatch.checks import resize, runtime_resize
-from cgwatch.checks.resize.layers import Comparison, compare
-from cgwatch.checks.resize.plan import predict
-from cgwatch.checks.resize.proposal import parse_plan, propose
-from cgwatch.checks.resize.verdict import Verdict, judge
 from cgwatch.cli import verify_volume
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
 from cgwatch.cli.options import add_output, duration
@@ -23,6 +18,12 @@ from cgwatch.output import verify as output
 from cgwatch.output.document import finding_entry
 from cgwatch.output.terminal import print_json
 from cgwatch.sources.session import Session
+from cgwatch.topics import resize
+from cgwatch.topics.resize import runtime as runtime_resize
+from cgwatch.topics.resize.layers import Comparison, compare
+from cgwatch.topics.resize.plan import predict
+from cgwatch.topics.resize.proposal import parse_plan, propose
+from cgwatch.topics.resize.verdict import Verdict, judge
 
 _EXIT_STATUSES = {
     **dict.fromkeys(("landed", "restart"), EXIT_CLEAR),

@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from cgwatch.checks.volume import Verdict, VolumeCheck
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
 from cgwatch.cli.options import load_config
 from cgwatch.cluster.kubectl import Kubectl
@@ -18,6 +17,7 @@ from cgwatch.model.quantity import to_bytes
 from cgwatch.model.volume import Filesystem, VolumeClaim
 from cgwatch.output.terminal import print_json
 from cgwatch.output.volume import print_volume, volume_json
+from cgwatch.topics.resize.volume import Verdict, VolumeCheck
 
 _KINDS = ("pvc", "persistentvolumeclaim", "persistentvolumeclaims")
 _EXIT_STATUSES = {

@@ -19,8 +19,8 @@ from cgwatch.model.conditions import (
 )
 from cgwatch.model.finding import NODE, SEVERITY_RANK, Finding, Reason
 from cgwatch.model.report import Report
-from cgwatch.model.settings.node import NodeSettings
 from cgwatch.model.text import format_time, printable
+from cgwatch.topics.node.settings import NodeSettings
 
 RESTART_HOLD_S = 60.0  # a fault that an earlier agent wrote stands while this one takes its first looks
 DOUBT_HOLD_S = 120.0  # and any condition stands this long while it cannot be judged

@@ -16,6 +16,7 @@ from cgwatch.cluster.notes import Narrator, Note
 from cgwatch.model.errors import UserError
 from cgwatch.model.report import Report
 from cgwatch.model.settings import Settings
+from cgwatch.topics.node.settings import NodeSettings
 
 _LOOK_EVERY_S = 5.0
 _MAX_BACKOFF_S = 60.0
@@ -110,7 +111,7 @@ class Publisher:
                 self._inherited = frozenset(kind for kind, each in current.items() if each.status == "True")
         report = self._report
         assert report is not None
-        update = self._planner.plan(report, current, checked_types(self.settings.node))
+        update = self._planner.plan(report, current, checked_types(NodeSettings.of(self.settings)))
         if update.write or update.remove:
             entries = [*update.write, *({"type": kind, "$patch": "delete"} for kind in update.remove)]
             body = {"status": {"conditions": entries}}

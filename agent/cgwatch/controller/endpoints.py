@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from cgwatch.controller.loop import Controller
 from cgwatch.controller.metrics import families
-from cgwatch.output.http import Request, Response, Route
+from cgwatch.server.http import Request, Response, Route
 
 
 class _Collector(Collector):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from cgwatch.cluster.client import Api, ApiError
+from cgwatch.config.load import Config
 from cgwatch.controller import notices
 from cgwatch.controller.announcer import Announcer
 from cgwatch.controller.apply import Applier
@@ -22,7 +23,6 @@ from cgwatch.controller.notices import Problem, Topics
 from cgwatch.controller.plan import Change, Plan, make_plan
 from cgwatch.controller.rules import Now
 from cgwatch.controller.store import Store, StoredLedger, namespace_of
-from cgwatch.files.config import Config
 from cgwatch.model.errors import UserError
 from cgwatch.output.log import Logger
 

@@ -4,20 +4,20 @@ import signal
 from contextlib import ExitStack, closing, suppress
 
 from cgwatch import __version__
-from cgwatch.checks.catalog import CHECKS
+from cgwatch.config.load import Config
 from cgwatch.daemon.journal import Journal
 from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.routes import api_routes, metrics_routes
 from cgwatch.engine.step import Engine
-from cgwatch.files.config import Config
 from cgwatch.footprint import prefer_small_heap
+from cgwatch.history.recording import RecordingSource
 from cgwatch.model.errors import UserError
-from cgwatch.output.http import serve
 from cgwatch.output.log import open_log
+from cgwatch.server.http import serve
 from cgwatch.sources.base import Source
 from cgwatch.sources.node import open_node, uses_api
-from cgwatch.sources.recording import RecordingSource
 from cgwatch.sources.session import Session
+from cgwatch.topics.catalog import CHECKS
 
 
 def run_agent(config: Config, recording: str | None) -> None:

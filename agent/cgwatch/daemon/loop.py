@@ -4,11 +4,11 @@ import gc
 import time
 from typing import TYPE_CHECKING, NoReturn
 
-from cgwatch.daemon.history import History
+from cgwatch.config.load import Config
 from cgwatch.daemon.journal import Journal
-from cgwatch.daemon.taps import Taps
-from cgwatch.files.config import Config
+from cgwatch.daemon.streams import Taps
 from cgwatch.footprint import give_back_free_heap
+from cgwatch.history.hour import History
 from cgwatch.model.frame import Frame
 from cgwatch.model.report import Report
 from cgwatch.model.settings import Settings

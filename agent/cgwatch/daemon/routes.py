@@ -8,16 +8,16 @@ from functools import partial
 import msgspec
 from prometheus_client.exposition import gzip_accepted
 
+from cgwatch.config.load import changed_sections
 from cgwatch.daemon.loop import Loop
-from cgwatch.daemon.taps import Tap
-from cgwatch.files.config import changed_sections
+from cgwatch.daemon.streams import Tap
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
 from cgwatch.model.report import Report
 from cgwatch.model.settings import JUDGING_SECTIONS
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.output.document import finding_entry, to_document
-from cgwatch.output.http import Request, Response, Route
+from cgwatch.server.http import Request, Response, Route
 from cgwatch.sources.agent import START_HEADER
 from cgwatch.sources.live import MAX_CAPTURE_S
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from cgwatch.checks.base import CONFIRM_AFTER_S, Check, Claim
-from cgwatch.engine.mute import is_muted
 from cgwatch.model.finding import SEVERITY_RANK, Finding, FindingKey, Reason
 from cgwatch.model.frame import FetchPod, Want
 from cgwatch.model.pod import Pod
 from cgwatch.model.report import Change
 from cgwatch.model.view import NodeView, PodView
+from cgwatch.topics.base import CONFIRM_AFTER_S, Check, Claim
+from cgwatch.topics.mute import is_muted
 
 Job = tuple[Check, str | None]
 """A check and the key of the pod that it runs on; None for the node."""

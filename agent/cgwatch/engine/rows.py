@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from cgwatch.model.report import Row
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, PodView, Track
+from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.memory.state import OomLog
 
 _OWN_QUOTA_COUNTERS = ("nr_periods", "nr_throttled", "throttled_us", "nr_bursts", "burst_used_us")
 
@@ -46,8 +48,8 @@ class Rows:
 
 def _container_row(container: ContainerView, track: Track, pod: PodView, before: Row | None) -> Row:
     sample = _with_inner(track.sample, track.inner.sample) if track.inner else track.sample
-    stalled_s = container.cpu.stalled_s
-    oom_kills = pod.ooms.totals.get(container.subject, None if sample.oom_kills is None else 0)
+    stalled_s = CpuMeter.of(container).stalled_s
+    oom_kills = OomLog.of(pod).totals.get(container.subject, None if sample.oom_kills is None else 0)
     if before is None:
         limits = track.cpu_limit_cores, track.memory_limit_bytes
         return Row(container.subject, track.cgroup.path, sample, *limits, stalled_s, oom_kills)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from cgwatch.checks.base import Check, Claim, NodeCheck, PodCheck, Revisit
 from cgwatch.engine.ledger import TICK_SLACK_S, Job, Ledger
 from cgwatch.engine.mirror import Touched
 from cgwatch.model.finding import Reason, Undecided
 from cgwatch.model.frame import Want
 from cgwatch.model.report import Skipped
 from cgwatch.model.view import NodeView
+from cgwatch.topics.base import Check, Claim, NodeCheck, PodCheck, Revisit
 
 _RETRY_FAILED_S = 10.0
 

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 
-from cgwatch.checks.base import Check
-from cgwatch.checks.node.drivers import drivers
 from cgwatch.engine.attention import Attention
-from cgwatch.engine.cpu import advance_cpu
 from cgwatch.engine.ledger import Ledger
-from cgwatch.engine.memory import advance_memory
 from cgwatch.engine.mirror import Mirror, Touched
-from cgwatch.engine.resizes import advance_resizes, end_resizes
 from cgwatch.engine.rows import Rows
 from cgwatch.engine.runner import Runner, failure
-from cgwatch.engine.trend import advance_trend
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.frame import Focus, Frame, Want
 from cgwatch.model.receipt import Receipt
 from cgwatch.model.report import Report, Skipped
 from cgwatch.model.settings import Settings
 from cgwatch.model.view import NodeView
+from cgwatch.topics.base import Check
+from cgwatch.topics.cpu.meter import advance_cpu
+from cgwatch.topics.memory.meter import advance_memory
+from cgwatch.topics.node.drivers import drivers
+from cgwatch.topics.node.trend import advance_trend
+from cgwatch.topics.resize.meter import advance_resizes, end_resizes
 
 _GAP_S = 30.0
 

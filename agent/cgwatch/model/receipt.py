@@ -1,14 +1,10 @@
-"""The outcome of one resize, and what the engine remembers on the way to it."""
+"""The outcome of one resize."""
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
-from cgwatch.model.expected import Field
 from cgwatch.model.finding import Subject
-from cgwatch.model.pod import Container, Pod, Resources
-from cgwatch.model.sample import Limit
 
 Outcome = Literal["landed", "failed", "superseded", "deleted"]
 
@@ -21,65 +17,3 @@ class Receipt(Struct, frozen=True):
     message: str
     muted: bool = False  # ResizeNotLanded is muted for this pod
     workload_uid: str | None = None
-
-
-@dataclass(slots=True)
-class Attempt:
-    """A change of resources that we saw being made."""
-
-    generation: int | None
-    seen_s: float
-    change: str  # in words
-    outcome: Outcome | None = None  # set with its one receipt
-
-
-class Lapse(NamedTuple):
-    """A value that was right was overwritten, while the pod asked for nothing new."""
-
-    at_s: float
-    wall_s: float
-    right: Limit
-    right_since_wall_s: float
-    wrong: Limit
-
-
-@dataclass(slots=True)
-class ValueLog:
-    """The past of one value of one cgroup, since it was first seen to be right."""
-
-    right: Limit
-    right_since_wall_s: float
-    is_right: bool = True
-    lapses: tuple[Lapse, ...] = ()  # the latest few
-
-
-class Run(NamedTuple):
-    """The resources in force during one run of a container."""
-
-    first: Resources
-    latest: Resources
-    changed_s: float | None = None
-
-
-@dataclass(slots=True)
-class ResizeHistory:
-    """What the engine remembers of one pod's resizes."""
-
-    pod: Pod | None = None  # as last seen
-    first_generation: int | None = None
-    attempt: Attempt | None = None  # the latest
-    phase: str = "settled"
-    phase_since_wall_s: float | None = None  # for `status.resize`, which carries no time
-    unfinished: str | None = None  # why a deletion now would come in mid-resize
-    values: dict[tuple[int, Field], ValueLog] = field(default_factory=dict)  # by cgroup id
-    runs: dict[str, Run] = field(default_factory=dict)  # by container id
-
-    def started_with(self, container: Container) -> Resources | None:
-        """What this run of the container had when we first saw it; the pod's limit where it has none of its own."""
-        run = self.runs.get(container.id or "")
-        return run.first if run else None
-
-    def changed_s(self, container: Container) -> float | None:
-        """When we last saw the limits of this run change."""
-        run = self.runs.get(container.id or "")
-        return run.changed_s if run else None

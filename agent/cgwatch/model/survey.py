@@ -3,8 +3,6 @@
 Nothing here is an age or a fast counter, so that two surveys of a node that did not change are equal.
 """
 
-from collections import deque
-from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
@@ -80,11 +78,3 @@ class Survey(Struct, frozen=True, omit_defaults=True):
     sees_kubelet_cgroup: bool = False  # so the hierarchy that we read is the node's, and not a container's part of it
     dying_cgroups: int | None = None  # rounded down to hundreds; without those that died inside running containers
     network: Network | None = None
-
-
-@dataclass(slots=True)
-class SurveyTrend:
-    """What the engine keeps of earlier surveys."""
-
-    empty_since_s: dict[int, float] = field(default_factory=dict)
-    dying: deque[tuple[float, int]] = field(default_factory=deque)  # each count holds until the next one's time

@@ -3,21 +3,38 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from cgwatch.model.cgroup import Cgroup
-from cgwatch.model.cpu import CpuMeter
 from cgwatch.model.finding import Finding, FindingKey, Subject
 from cgwatch.model.frame import Capture, Focus, PodFeed
 from cgwatch.model.host import Host, HostLoad, NodeInfo
-from cgwatch.model.memory import MemoryPoint, OomLog
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.process import Inspection
-from cgwatch.model.receipt import ResizeHistory
 from cgwatch.model.sample import Sample
 from cgwatch.model.settings import Settings
-from cgwatch.model.survey import Survey, SurveyTrend
+from cgwatch.model.survey import Survey
 
 _LARGEST_PAGE_BYTES = 65536  # the kernel rounds limits down to whole pages
+
+States = dict[type["State"], Any]
+
+
+class State:
+    """What a topic remembers of one container, one pod or the node.
+
+    A subclass is a dataclass whose fields have defaults and can be written as JSON, since checkpoints carry it.
+    """
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, view: "ContainerView | PodView | NodeView") -> Self:
+        """The view's state of this kind, made on first use."""
+        state: Self | None = view.states.get(cls)
+        if state is None:
+            state = view.states[cls] = cls()
+        return state
 
 
 @dataclass(slots=True, eq=False)
@@ -30,7 +47,6 @@ class Track:
     sampled_s: float | None = None  # the last frame in which the sample changed
     parent: "Track | None" = None
     inner: "Track | None" = None
-    memory_points: list[MemoryPoint] | None = None  # only while it holds over half its limit, so most cost nothing
 
     def lineage(self) -> Iterator["Track"]:
         """Every level whose limits bind this cgroup's processes, innermost first."""
@@ -62,7 +78,7 @@ class ContainerView:
     subject: Subject
     spec: Container | None  # None for a cgroup that has no pod
     track: Track | None  # None unless it is running and its cgroup was found
-    cpu: CpuMeter = field(default_factory=CpuMeter)
+    states: States = field(default_factory=dict)
     inspection: Inspection | None = None
     inspected_s: float | None = None
     capture: Capture | None = None
@@ -78,8 +94,7 @@ class PodView:
     containers: list[ContainerView] = field(default_factory=list)  # in the order of Pod.containers
     container_tracks: list[Track] = field(default_factory=list)  # all that name this pod: sandboxes and strays too
     fetched_s: float | None = None  # when the last successful GET was asked for
-    resizes: ResizeHistory = field(default_factory=ResizeHistory)
-    ooms: OomLog = field(default_factory=OomLog)
+    states: States = field(default_factory=dict)
 
     @property
     def caps_memory(self) -> bool:
@@ -111,7 +126,7 @@ class NodeView:
     wall_s: float = 0.0
     info: NodeInfo | None = None
     survey: Survey | None = None
-    trend: SurveyTrend = field(default_factory=SurveyTrend)
+    states: States = field(default_factory=dict)
     loads: list[tuple[float, HostLoad]] = field(default_factory=list)  # the last minute's, with their times
     pod_feed: PodFeed = field(default_factory=lambda: PodFeed("none"))
     tracks: dict[int, Track] = field(default_factory=dict)

@@ -8,13 +8,15 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, structs
 
-from cgwatch.checks.cpu import Diagnosis, diagnose, format_share
-from cgwatch.checks.cpu.grade import STARTING, harm
 from cgwatch.model.finding import SEVERITY_RANK, Fix, Severity, Subject
 from cgwatch.model.text import format_cores, printable
 from cgwatch.model.view import NodeView
 from cgwatch.output.document import DOCUMENT_VERSION
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
+from cgwatch.topics.cpu import Diagnosis, diagnose, format_share
+from cgwatch.topics.cpu.grade import STARTING, harm
+from cgwatch.topics.cpu.settings import CpuSettings
+from cgwatch.topics.cpu.window import CpuMeter
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -43,7 +45,11 @@ class Replicas:
             worst = self._worst.get(container.subject)
             if worst and container.track and container.track.cpu_limit_cores not in (None, worst.diagnosis.limit_cores):
                 worst = None  # somebody has acted on it already
-            if worst and worst.harm[0] and container.cpu.notable_s < node.now_s - node.settings.cpu.window_s:
+            if (
+                worst
+                and worst.harm[0]
+                and CpuMeter.of(container).last_busy_s < node.now_s - CpuSettings.of(node.settings).window_s
+            ):
                 continue
             diagnosis = diagnose(pod, container, node)
             finding = node.open.get((diagnosis.reason, "cpu", container.subject)) if diagnosis.reason else None

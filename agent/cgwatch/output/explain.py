@@ -6,19 +6,19 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from cgwatch.checks.cpu.check import REASONS
-from cgwatch.checks.cpu.verdict import format_share
-from cgwatch.explain.advice import Change
-from cgwatch.explain.explanation import Explanation, Sampled
-from cgwatch.explain.history import Episode
-from cgwatch.explain.inquiry import Inquiry
-from cgwatch.explain.replay import Forecast
-from cgwatch.explain.what_if import WhatIf
+from cgwatch.history.timeline import Episode
 from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.text import counted, format_cores, format_duration, format_time
 from cgwatch.output.explain_plots import capture_plots, history_plot
 from cgwatch.output.plot import ASCII, BLOCKS, MARGIN
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
+from cgwatch.topics.cpu.check import REASONS
+from cgwatch.topics.cpu.explain.advice import Change
+from cgwatch.topics.cpu.explain.explanation import Explanation, Sampled
+from cgwatch.topics.cpu.explain.inquiry import Inquiry
+from cgwatch.topics.cpu.explain.replay import Forecast
+from cgwatch.topics.cpu.explain.what_if import WhatIf
+from cgwatch.topics.cpu.verdict import format_share
 
 _WIDEST_PLOT = 90
 _INDENT = "  "

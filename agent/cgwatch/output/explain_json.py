@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from cgwatch.explain.explanation import Explanation
-from cgwatch.explain.history import Episode, History
+from cgwatch.history.timeline import Episode, History
 from cgwatch.model.finding import Subject
 from cgwatch.model.text import format_time
 from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
+from cgwatch.topics.cpu.explain.explanation import Explanation
 
 
 def explanations_json(explained: Sequence[tuple[Subject, Explanation]], history: History) -> dict[str, object]:

@@ -6,11 +6,11 @@ from itertools import accumulate, pairwise
 
 from rich.text import Text
 
-from cgwatch.explain.history import Point, merged
-from cgwatch.explain.measurement import Measurement
-from cgwatch.explain.timeline import Timeline
+from cgwatch.history.timeline import Point, merged
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.output.plot import Column, Glyphs, draw
+from cgwatch.topics.cpu.explain.measurement import Measurement
+from cgwatch.topics.cpu.explain.timeline import Timeline
 
 _CLOSE_UP_US = 10_000  # a column; any less, and the scheduler's tick shows as ripple
 _CLOSE_UP_COLUMNS = 50

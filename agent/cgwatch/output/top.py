@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
-from cgwatch.checks.cpu import diagnose, format_share
 from cgwatch.model.finding import Severity, Subject
 from cgwatch.model.text import format_bytes, format_cores
 from cgwatch.model.view import ContainerView, NodeView
 from cgwatch.output.document import DOCUMENT_VERSION
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
+from cgwatch.topics.cpu import diagnose, format_share
+from cgwatch.topics.cpu.window import CpuMeter
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -65,7 +66,9 @@ class Board:
         histories = {}
         for _, container in node.running():
             histories[container] = history = self._histories.get(container) or deque(maxlen=_HISTORY_LENGTH)
-            if container.cpu.stalled_s is not None and (latest := container.cpu.window(node.previous_s, node.now_s)):
+            if CpuMeter.of(container).stalled_s is not None and (
+                latest := CpuMeter.of(container).window(node.previous_s, node.now_s)
+            ):
                 history.append(round(latest.stall_share, 3))
         self._histories = histories
 

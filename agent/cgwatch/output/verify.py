@@ -4,11 +4,6 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from cgwatch.checks.resize.layers import Comparison
-from cgwatch.checks.resize.plan import Plan
-from cgwatch.checks.resize.proposal import Proposal
-from cgwatch.checks.resize.verdict import Verdict
-from cgwatch.checks.resize.words import describe_change, name_of, resize_command, show_amount
 from cgwatch.model.expected import amount, is_limit
 from cgwatch.model.finding import Finding
 from cgwatch.model.pod import Pod
@@ -17,6 +12,11 @@ from cgwatch.model.view import PodView
 from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
 from cgwatch.output.findings import print_finding
 from cgwatch.output.terminal import open_console, table, text
+from cgwatch.topics.resize.layers import Comparison
+from cgwatch.topics.resize.plan import Plan
+from cgwatch.topics.resize.proposal import Proposal
+from cgwatch.topics.resize.verdict import Verdict
+from cgwatch.topics.resize.words import describe_change, name_of, resize_command, show_amount
 
 _STYLES = {
     **dict.fromkeys(("matches", "landed"), "green"),

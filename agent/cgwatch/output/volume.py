@@ -1,11 +1,11 @@
 """A claim's sizes and the verdict on them, as a table or JSON."""
 
-from cgwatch.checks.volume import Verdict
 from cgwatch.model.text import format_bytes
 from cgwatch.model.volume import VolumeClaim
 from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
 from cgwatch.output.findings import print_finding
 from cgwatch.output.terminal import open_console, table, text
+from cgwatch.topics.resize.volume import Verdict
 
 _HEADINGS = ("REQUEST", "VOLUME", "STATUS", "FILESYSTEM", "USED", "CLASS", "EXPANDABLE", "NODE")
 _STYLES = {"landed": "green", "allowed": "green", "pending": "yellow", "failed": "bold red", "refused": "bold red"}

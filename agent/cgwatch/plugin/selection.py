@@ -1,5 +1,7 @@
 """Turns a target, -n, -A and -l into pods, and the nodes to ask about them."""
 
+from functools import cached_property
+
 from msgspec import Struct
 
 from cgwatch.cluster.kubectl import Kubectl, KubectlError
@@ -30,7 +32,7 @@ class Query(Struct, frozen=True):
     selector: str | None = None
 
 
-class Selection(Struct, frozen=True):
+class Selection(Struct, frozen=True, dict=True):
     nodes: frozenset[str] | None  # None for all
     namespace: str | None = None  # None for all
     pods: tuple[Pod, ...] | None = None  # None for all in the namespace
@@ -41,7 +43,11 @@ class Selection(Struct, frozen=True):
             return True
         if self.pods is None:
             return self.namespace in (None, namespace)
-        return any(each.name == pod and each.namespace == namespace for each in self.pods)
+        return (namespace, pod) in self._names
+
+    @cached_property
+    def _names(self) -> frozenset[tuple[str, str]]:
+        return frozenset((each.namespace, each.name) for each in self.pods or ())
 
     def holds_subject(self, subject: Subject) -> bool:
         return self.holds(subject.namespace, subject.pod)

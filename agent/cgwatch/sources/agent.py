@@ -10,9 +10,9 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
+from cgwatch.history.recording import DamageError, read_frames, starting_at
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus, Frame, Want
-from cgwatch.sources.recording import DamageError, read_frames, starting_at
 
 START_HEADER = "Cgwatch-Start"
 _SILENCE_S = 75.0  # more than the longest interval

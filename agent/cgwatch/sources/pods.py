@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from cgwatch.cluster.pod_json import convert_pod
-from cgwatch.files.config import file_stamp
-from cgwatch.files.pods import read_pod_documents
+from cgwatch.config.load import file_stamp
+from cgwatch.config.pods import read_pod_documents
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import PodFeed, PodFetched
 from cgwatch.model.host import NodeInfo

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cgwatch.checks.cpu import CHECKS, diagnose
 from cgwatch.engine.step import Engine
+from cgwatch.history.recording import read_frames
 from cgwatch.model.settings import Settings
-from cgwatch.sources.recording import read_frames
+from cgwatch.topics.cpu import CHECKS, diagnose
 from tests.support.ports import free_port
 from tests.support.real_node import CGWATCH
 from tests.support.waiting import wait_for

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from cgwatch.checks import change
-from cgwatch.checks.edits import Amounts, plan_edit
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.expected import qos_class
 from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.model.view import ContainerView, PodView, Track
+from cgwatch.remedy import change
+from cgwatch.remedy.edits import Amounts, plan_edit
 
 MI = 1 << 20
 BURSTABLE = Resources(100, 200, 64 * MI, 64 * MI)

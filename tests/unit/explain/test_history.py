@@ -2,7 +2,7 @@
 
 import pytest
 
-from cgwatch.explain.history import History
+from cgwatch.history.timeline import History
 from cgwatch.output.plot import ASCII, Column, draw
 from tests.support.pods import container, pod
 from tests.unit.stall.loads import count, node_with

@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import astuple, replace
 
-from cgwatch.explain.bandwidth import Job, Level, stalled_us
-from cgwatch.explain.measurement import UnusableCaptureError, measure
-from cgwatch.explain.what_if import what_if
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Capture, Trace
 from cgwatch.model.sample import UNLIMITED, Sample
 from cgwatch.model.view import PodView, Track
+from cgwatch.topics.cpu.explain.bandwidth import Job, Level, stalled_us
+from cgwatch.topics.cpu.explain.measurement import UnusableCaptureError, measure
+from cgwatch.topics.cpu.explain.what_if import what_if
 from tests.support import bandwidth as kernel
 
 

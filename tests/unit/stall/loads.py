@@ -1,7 +1,7 @@
 """Counters as the kernel moves them under simple loads, for a Scenario."""
 
-from cgwatch.checks.cpu import CHECKS, diagnose
 from cgwatch.model.process import Inspection, Process
+from cgwatch.topics.cpu import CHECKS, diagnose
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 

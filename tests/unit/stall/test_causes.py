@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.checks.cpu import CHECKS
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.frame import Inspect
 from cgwatch.model.host import HostLoad
 from cgwatch.model.sample import Sample
+from cgwatch.topics.cpu import CHECKS
 from tests.support.pods import container, pod, resources
 from tests.support.scenario import Scenario
 from tests.unit.stall.loads import count, diagnosis, history, inspected, node_with, run, spin, was_alarmed

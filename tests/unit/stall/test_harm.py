@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from cgwatch.checks.cpu import CHECKS
+from cgwatch.config.schema import AllSettings
 from cgwatch.model.frame import Inspect
-from cgwatch.model.settings import Settings
-from cgwatch.model.settings.cpu import CpuSettings
+from cgwatch.topics.cpu import CHECKS
+from cgwatch.topics.cpu.settings import CpuSettings
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 from tests.unit.stall.loads import diagnosis, history, inspected, node_with, run, saturate, spin, was_alarmed
@@ -79,7 +79,7 @@ def test_a_stall_that_hovers_at_the_threshold_does_not_flap():
 
 
 def test_thresholds_are_settings():
-    scenario = node_with(settings=Settings(cpu=CpuSettings(warning_percent=30, critical_percent=90)))
+    scenario = node_with(settings=AllSettings(cpu=CpuSettings(warning_percent=30, critical_percent=90)))
     stall(scenario, 40, 0.2)
     assert not was_alarmed(scenario)
     spin(scenario, 40)

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.sample import Sample
+from cgwatch.topics.cpu.window import CpuMeter
 from tests.support.pods import container, pod, resources
 from tests.unit.stall.loads import count, diagnosis, node_with, run, saturate, spin, step, view
 
@@ -133,7 +134,7 @@ def test_the_stall_does_not_depend_on_how_far_apart_frames_are(step_s):
 def test_its_memory_is_bounded(step_s):
     scenario = node_with()
     spin(scenario, 400, step_s)
-    rows = view(scenario)[1].cpu._rows
+    rows = CpuMeter.of(view(scenario)[1]).rows
     assert len(rows) * rows.itemsize < 2000
 
 

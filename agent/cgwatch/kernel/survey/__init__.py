@@ -17,6 +17,7 @@ from cgwatch.kernel.survey.tree import TreeReader, root_lacks
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import CONTROLLERS, ContainerRuntime, Features, Kubelet, KubeletPolicy, Survey
+from cgwatch.topics.node.settings import NodeSettings
 
 SURVEY_INTERVAL_S = 10.0
 _SETTLED_AFTER_S = 120.0
@@ -62,7 +63,7 @@ class Surveyor:
             lacks=tree.lacks,
             sees_kubelet_cgroup=kubelet is not None and self._sees_cgroup_of(kubelet),
             dying_cgroups=self._dying.count(cgroups),
-            network=self._network.read(settings.node, kubelet.pid if kubelet else None),
+            network=self._network.read(NodeSettings.of(settings), kubelet.pid if kubelet else None),
         )
 
     def _describe_runtime(

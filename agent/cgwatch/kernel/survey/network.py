@@ -9,8 +9,8 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
 from cgwatch.kernel.layout import Layout
-from cgwatch.model.settings.node import NodeSettings
 from cgwatch.model.survey import LinkState, Network
+from cgwatch.topics.node.settings import NodeSettings
 
 _IFF_UP, _IFF_RUNNING = 0x1, 0x40
 _RTN_UNICAST = 1

@@ -7,9 +7,7 @@ from cgwatch.model.selector import parse_selector
 from cgwatch.model.settings.base import Duration, Section, doc
 from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.settings.controller import ControllerSettings
-from cgwatch.model.settings.cpu import CpuSettings
-from cgwatch.model.settings.node import ConditionSettings, EventSettings, NodeSettings
-from cgwatch.model.settings.resize import ResizeSettings
+from cgwatch.model.settings.publishing import ConditionSettings, EventSettings
 
 MetricsLevel = Literal["findings", "standard", "full"]
 JUDGING_SECTIONS = ("mute", "cpu", "memory", "resize", "node", "burst")  # what a verdict depends on
@@ -28,11 +26,9 @@ class MuteRule(Section, frozen=True):
         parse_selector(self.selector or "")
 
 
-class MemorySettings(Section, frozen=True):
-    oom_expiry_s: Annotated[Duration, doc("how long an OOM kill stays a finding")] = Duration(900)
-
-
 class Settings(Section, frozen=True):
+    """Those that belong to no topic. `config.schema.AllSettings` adds a section for each topic."""
+
     root: Annotated[str, doc("the directory that holds the node's files, live or a plain copy")] = "/"
     cgroup_root: Annotated[str | None, doc("where cgroups are mounted, if not at ROOT/sys/fs/cgroup")] = None
     proc_root: Annotated[str | None, doc("where /proc is mounted, if not at ROOT/proc")] = None
@@ -47,10 +43,6 @@ class Settings(Section, frozen=True):
     metrics: Annotated[MetricsLevel, doc("how many series to export")] = "standard"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], doc("the least that is logged")] = "info"
     mute: Annotated[tuple[MuteRule, ...], doc("findings to mute")] = ()
-    cpu: CpuSettings = CpuSettings()
-    memory: MemorySettings = MemorySettings()
-    resize: ResizeSettings = ResizeSettings()
-    node: NodeSettings = NodeSettings()
     conditions: ConditionSettings = ConditionSettings()
     events: EventSettings = EventSettings()
     burst: BurstSettings = BurstSettings()

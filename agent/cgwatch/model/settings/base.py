@@ -1,6 +1,7 @@
 """What every section of the settings is made of."""
 
 import re
+from typing import ClassVar, Self
 
 from msgspec import Meta, Struct
 
@@ -32,6 +33,17 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True, rename=key_of):
 
     Raise ValueError in `__post_init__` to refuse a value.
     """
+
+
+class TopicSection(Section, frozen=True):
+    """The settings of one topic, which stand under the topic's name."""
+
+    key: ClassVar[str]
+
+    @classmethod
+    def of(cls, settings: Section) -> Self:
+        """This section of all the settings; its defaults if they were made without it."""
+        return getattr(settings, cls.key, None) or cls()
 
 
 def doc(description: str) -> Meta:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from cgwatch.explain.history import Point, thinned
+from cgwatch.history.timeline import Point, thinned
 from cgwatch.model.text import format_bytes, format_cores, format_time
 from cgwatch.output.html.markup import tag
 

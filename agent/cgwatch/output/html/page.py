@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import msgspec
 
 from cgwatch import __version__
-from cgwatch.explain.history import Episode, History, Point, Series, merged
+from cgwatch.history.timeline import Episode, History, Point, Series, merged
 from cgwatch.model.finding import SEVERITY_RANK, Subject
 from cgwatch.model.report import Report
 from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_time

@@ -1,0 +1,86 @@
+"""Hands frames from the loop's thread to clients of the API."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+
+from cgwatch.engine.step import Engine
+from cgwatch.history.hour import History
+from cgwatch.history.recording import frame_line, header_line
+from cgwatch.model.frame import Focus, Frame
+
+MAX_TAPS = 8
+MAX_CAPTURES = 2
+_MAX_BACKLOG = 60
+
+
+@dataclass(eq=False)
+class Tap:
+    """One client's request: the frames from now on or, with `start_s`, the history from then."""
+
+    focus: Focus | None = None
+    start_s: float | None = None
+    _queue: asyncio.Queue[bytes | None] = field(default_factory=asyncio.Queue)
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+
+    @property
+    def captures(self) -> bool:
+        return bool(self.focus and self.focus.capture_s)
+
+    @property
+    def is_behind(self) -> bool:
+        return self._queue.qsize() > _MAX_BACKLOG
+
+    def send(self, *chunks: bytes | None) -> None:
+        """From the loop's thread. None ends the stream."""
+        for chunk in chunks:
+            self._loop.call_soon_threadsafe(self._queue.put_nowait, chunk)
+
+    async def receive(self) -> bytes | None:
+        return await self._queue.get()
+
+
+class Taps:
+    def __init__(self, engine: Engine, history: History) -> None:
+        self._engine = engine
+        self._history = history
+        self._open: tuple[Tap, ...] = ()  # replaced by the server's thread, read by the loop's
+        self._served: dict[Tap, bool] = {}  # the loop's: whether each is still being sent frames
+
+    def refusal(self, tap: Tap) -> str | None:
+        if len(self._open) >= MAX_TAPS:
+            return f"{MAX_TAPS} clients are reading already"
+        if tap.captures and sum(each.captures for each in self._open) >= MAX_CAPTURES:
+            return f"{MAX_CAPTURES} captures are running already"
+        return None
+
+    async def stream(self, tap: Tap) -> AsyncGenerator[bytes, None]:
+        if self.refusal(tap):
+            return  # another client got in between
+        self._open += (tap,)
+        try:
+            while (chunk := await tap.receive()) is not None:
+                yield chunk
+        finally:
+            self._open = tuple(each for each in self._open if each is not tap)
+
+    def feed(self, frame: Frame | None) -> None:
+        """From the loop's thread, after each step."""
+        if not (self._open or self._served):
+            return
+        line = frame_line(frame) if frame and any(self._served.values()) else None
+        self._served = {tap: self._serve(tap, line) for tap in self._open}
+        self._engine.attend([tap.focus for tap, is_live in self._served.items() if is_live])
+
+    def _serve(self, tap: Tap, line: bytes | None) -> bool:
+        if tap not in self._served:
+            if tap.start_s is not None:
+                tap.send(*self._history.since(tap.start_s), None)
+                return False
+            tap.send(header_line(), frame_line(self._engine.snapshot()))
+            return True
+        if not self._served[tap]:
+            return False
+        chunk = None if tap.is_behind else line  # without a frame the source has ended, and so does the stream
+        tap.send(chunk)
+        return chunk is not None

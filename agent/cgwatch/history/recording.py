@@ -1,0 +1,139 @@
+"""Recordings: JSON lines in gzip. The first is a header, the second a full frame, and each later one what changed.
+
+Lines are flushed one by one, so a file that was cut off still holds every frame before the cut.
+"""
+
+import gzip
+import io
+import zlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import IO
+
+import msgspec
+
+from cgwatch import __version__
+from cgwatch.history.fold import Fold
+from cgwatch.model.errors import UserError
+from cgwatch.model.frame import Frame, Want
+from cgwatch.model.text import counted
+from cgwatch.stderr import print_error
+
+FORMAT = "cgwatch-recording"
+FORMAT_VERSION = 1
+MAX_LINE_BYTES = 256 << 20
+_DECODER = msgspec.json.Decoder(Frame)
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+    written_by: str = ""
+
+
+def header_line() -> bytes:
+    return msgspec.json.encode(_Header(FORMAT, FORMAT_VERSION, f"cgwatch {__version__}")) + b"\n"
+
+
+def frame_line(frame: Frame) -> bytes:
+    return msgspec.json.encode(frame) + b"\n"
+
+
+class Recorder:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._gzip = gzip.GzipFile(filename="", mode="wb", fileobj=file, mtime=0)
+        self._gzip.write(header_line())
+        self.frame_count = 0
+
+    def write(self, frame: Frame) -> None:
+        self._gzip.write(frame_line(frame))
+        self._gzip.flush()
+        self.frame_count += 1
+
+    def close(self) -> None:
+        self._gzip.close()
+
+
+class DamageError(UserError):
+    """The recording breaks off. The frames before that point are good."""
+
+
+def read_frames(file: io.BufferedReader, name: str) -> Iterator[Frame]:
+    """From a recording, compressed or not."""
+    stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    count = 0
+    try:
+        _check_header(stream.readline(4096), name)
+        while line := stream.readline(MAX_LINE_BYTES):
+            frame = _DECODER.decode(line)
+            if count == 0 and frame.host is None:
+                raise UserError(f"{name}: its first frame is not a full one")
+            yield frame
+            count += 1
+    except (EOFError, zlib.error, gzip.BadGzipFile, msgspec.DecodeError) as error:
+        is_cut = isinstance(error, EOFError) or "truncated" in str(error)
+        problem = f"{name}: {'cut off' if is_cut else f'damaged ({error})'}"
+        if count:
+            raise DamageError(f"{problem} after {counted(count, 'frame')}") from error
+        raise UserError(f"{problem} before its first frame") from error
+    if count == 0:
+        raise UserError(f"{name}: holds no frames")
+
+
+def _check_header(line: bytes, name: str) -> None:
+    try:
+        header = msgspec.json.decode(line, type=_Header)
+    except msgspec.DecodeError:
+        header = None
+    if header is None or header.format != FORMAT:
+        raise UserError(f"{name}: not a recording; make one with `cgwatch record`")
+    if header.version > FORMAT_VERSION:
+        raise UserError(
+            f"{name}: written in format {header.version} by {header.written_by or 'a newer cgwatch'};"
+            f" this one reads up to format {FORMAT_VERSION}, so upgrade it"
+        )
+
+
+def starting_at(frames: Iterable[Frame], start_s: float) -> Iterator[Frame]:
+    """The frames up to this time are folded into one full frame."""
+    fold: Fold | None = None
+    for frame in frames:
+        if frame.monotonic_s <= start_s:
+            fold = fold or Fold()
+            fold.add(frame)
+            continue
+        if fold:
+            yield fold.result()
+            fold = None
+        yield frame
+    if fold:
+        yield fold.result()
+
+
+class RecordingSource:
+    """Wants are ignored: the answers to those of the live run are in the frames."""
+
+    endless = False
+
+    def __init__(self, path: str, since_s: float | None = None) -> None:
+        self._path = path
+        self.damage: str | None = None  # set when the frames run out early
+        self._file_frames = self._read(warn=True)
+        self._frames: Iterator[Frame] = self._file_frames
+        if since_s is not None:
+            end_s = max(frame.monotonic_s for frame in self._read(warn=False))
+            self._frames = starting_at(self._file_frames, end_s - since_s)
+
+    def next_frame(self, wants: Sequence[Want]) -> Frame | None:
+        return next(self._frames, None)
+
+    def close(self) -> None:
+        self._file_frames.close()
+
+    def _read(self, warn: bool) -> Generator[Frame, None, None]:
+        with open(self._path, "rb") as file:
+            try:
+                yield from read_frames(file, self._path)
+            except DamageError as damage:
+                if warn:
+                    self.damage = str(damage)
+                    print_error(f"{damage}; using those")

@@ -1,0 +1,1 @@
+"""A change to a pod as data, and the text and command made from it."""

@@ -1,0 +1,1 @@
+"""The small HTTP server of the long-running commands."""

@@ -1,0 +1,27 @@
+"""Is there anything that we should see and do not?"""
+
+from collections.abc import Iterator
+
+from cgwatch.model.finding import Reason, Undecided
+from cgwatch.model.text import counted
+from cgwatch.model.view import NodeView
+from cgwatch.topics.base import Check, NodeCheck, Outcome
+
+COVERAGE = "coverage"
+_REASONS: tuple[Reason, ...] = ("CPUThrottled", "MemoryNearLimit", "LimitDrift", "ResizeNotLanded")
+
+
+def unmatched(node: NodeView) -> Iterator[Outcome]:
+    """Silence about a container that was never read must not pass for health."""
+    missing = [
+        container.subject
+        for pod in node.pods.values()
+        for container in pod.containers
+        if container.track is None and container.spec and container.spec.state == "running"
+    ]
+    if missing:
+        count, example = counted(len(missing), "running container"), min(map(str, missing))
+        yield Undecided(_REASONS, f"no cgroup was found for {count}, such as {example}")
+
+
+CHECKS: tuple[Check, ...] = (NodeCheck(COVERAGE, _REASONS, unmatched, every_s=10),)

@@ -1,0 +1,95 @@
+"""Turns diagnoses into findings, and asks for the inspections that they need."""
+
+import math
+from collections.abc import Iterator
+
+from cgwatch.model.finding import Finding, Reason, Undecided
+from cgwatch.model.frame import Inspect
+from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.topics.base import Claim, Outcome, Revisit
+from cgwatch.topics.cpu import contention
+from cgwatch.topics.cpu.diagnosis import diagnose, is_suspect, window_of
+from cgwatch.topics.cpu.pools import busy_thread_count
+from cgwatch.topics.cpu.settings import CpuSettings
+from cgwatch.topics.cpu.verdict import Case, Diagnosis
+from cgwatch.topics.cpu.window import CpuMeter
+
+REASONS: tuple[Reason, ...] = ("CPUThrottled", "CPUContended", "GILBound")
+EVERY_S = 2.0
+_INSPECTION_S = 3.5  # time for one to be answered, so that a finding opens with its cause
+# Minor findings linger, or a container that is scraped once a minute would open and close one each time.
+_CLOSE_AFTER_S = {"info": 45.0, "warning": 15.0, "critical": 15.0}
+_REINSPECT_UNDECIDED_S = 20.0
+_REINSPECT_S = 60.0
+_REINSPECT_SETTLED_S = 300.0
+
+
+def check_stalls(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+    if node.still:
+        if any(each.track for each in pod.containers):
+            yield Undecided(REASONS, "a plain copy holds one moment, and a stall is a rate")
+        return
+    quiet_since_s = node.now_s - CpuSettings.of(node.settings).window_s
+    for container in pod.containers:
+        meter = CpuMeter.of(container)
+        if container.track is None or meter.sample is None:
+            continue
+        if meter.stalled_s is None:
+            yield Undecided(REASONS, "CPU counters cannot be read")
+        elif meter.last_busy_s >= quiet_since_s or (
+            meter.sample.cpu_pressure_full_us is None and contention.is_node_full(node, quiet_since_s)
+        ):
+            yield from _check_container(pod, container, node)
+
+
+def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> Iterator[Outcome]:
+    track, window = container.track, window_of(container, node)
+    if track is None or window is None:
+        return
+    case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
+    suspect = is_suspect(case)
+    if not suspect and window.throttled_periods < 1:
+        return
+    diagnosis = diagnose(pod, container, node)
+    inspected_s = -math.inf if container.inspected_s is None else container.inspected_s
+    at_work = window.waiting_share is None or CpuMeter.of(container).last_busy_s >= node.now_s - EVERY_S
+    if suspect and at_work and node.now_s - inspected_s >= _inspection_lasts_s(diagnosis, container):
+        yield Inspect(track.cgroup.id)
+    if diagnosis.reason is None or diagnosis.severity is None or _is_fading(case, diagnosis):
+        return
+    if window.span_s < _INSPECTION_S:
+        yield Revisit(EVERY_S)
+        return
+    finding = Finding(
+        reason=diagnosis.reason,
+        subject=container.subject,
+        resource="cpu",
+        cause=diagnosis.cause,
+        severity=diagnosis.severity,
+        message=diagnosis.message,
+        evidence=diagnosis.evidence,
+        fix=diagnosis.fix,
+    )
+    open_after_s = 2 * CpuSettings.of(node.settings).window_s if diagnosis.rising else 0.0
+    if diagnosis.severity == "info" and container.inspected_s is None:  # its processes may yet acquit it
+        open_after_s = max(open_after_s, _INSPECTION_S)
+    yield Claim(finding, open_after_s, _CLOSE_AFTER_S[diagnosis.severity])
+
+
+def _is_fading(case: Case, diagnosis: Diagnosis) -> bool:
+    """The last seconds of a long stall are leaving the window. They would pass for a spike: let the finding close."""
+    if diagnosis.cause != "spikes" or ("CPUThrottled", "cpu", case.container.subject) not in case.node.open:
+        return False
+    stretch = CpuMeter.of(case.container).throttled_stretch(case.window)
+    return stretch is not None and stretch.end_s < case.window.start_s + case.window.span_s / 3
+
+
+def _inspection_lasts_s(diagnosis: Diagnosis, container: ContainerView) -> float:
+    if diagnosis.needs_inspection and container.inspection and container.inspection.processes:
+        return _REINSPECT_UNDECIDED_S
+    if diagnosis.reason == "CPUContended":  # it is judged by its run delay
+        return _REINSPECT_S
+    # More CPUs in use than threads were seen at work: a pool may have started since.
+    cpus = (diagnosis.window and diagnosis.window.parallelism) or 1.0
+    is_outgrown = diagnosis.severity != "info" and cpus >= (busy_thread_count(container) or 1) + 0.5
+    return _REINSPECT_S if is_outgrown else _REINSPECT_SETTLED_S

@@ -1,0 +1,130 @@
+"""Is it waiting for a CPU, and who has it?"""
+
+import heapq
+import math
+from operator import itemgetter
+
+from cgwatch.model.finding import Subject
+from cgwatch.model.text import format_cores
+from cgwatch.model.view import NodeView
+from cgwatch.remedy import change
+from cgwatch.topics.cpu.pools import busy_thread_count
+from cgwatch.topics.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores, with_remark
+from cgwatch.topics.cpu.window import CpuMeter
+
+LEAST_WAITING_SHARE = 0.1
+_FULL_NODE_SHARE = 0.9
+_LEAST_USE_CORES = 0.02  # without pressure files, smaller containers are not worth an inspection
+_NEIGHBOUR_CORES = 0.1
+_NEIGHBOURS_NAMED = 3
+_OUTSIDE_SHARE = 0.2  # of the node, from which its own processes are named too
+_RUN_DELAY_LASTS_S = 90.0
+
+
+def node_shares(node: NodeView, start_s: float) -> tuple[float, float] | None:
+    """The busy and the stolen share of the node's CPUs since then."""
+    first = next((load for at_s, load in node.loads if at_s >= start_s - 0.5), None)
+    return None if first is None else node.loads[-1][1].shares_since(first)
+
+
+def is_node_full(node: NodeView, start_s: float) -> bool:
+    return sum(node_shares(node, start_s) or ()) >= _FULL_NODE_SHARE
+
+
+def steal_share(case: Case) -> float:
+    shares = node_shares(case.node, case.window.start_s)
+    return shares[1] if shares else 0.0
+
+
+def may_be_waiting(case: Case) -> bool:
+    if case.window.waiting_share is not None:
+        return case.window.waiting_share >= LEAST_WAITING_SHARE / 2
+    if case.window.throttled_periods >= 1:  # its run delay would be mostly that
+        return False
+    return case.window.use_cores >= _LEAST_USE_CORES and is_node_full(case.node, case.window.start_s)
+
+
+def waiting_share(case: Case) -> float | None:
+    """Pressure is an average over CPUs, so it reads low for threads that move. Their own run delay does not."""
+    window, container = case.window, case.container
+    if not may_be_waiting(case) or container.inspection is None or container.inspected_s is None:
+        return window.waiting_share
+    thread_count = busy_thread_count(container)
+    delays = [each.run_delay_cores for each in container.inspection.processes if each.run_delay_cores is not None]
+    if not thread_count or not delays or case.node.now_s - container.inspected_s > _RUN_DELAY_LASTS_S:
+        return window.waiting_share
+    # Run delay also counts throttling, and waiting behind a sibling, during which the container does run.
+    by_delay = min(sum(delays) / thread_count, 1 - window.use_cores) - window.throttled_share
+    if window.waiting_share is None:
+        return max(0.0, by_delay)
+    # One second's look must not outweigh the window: pressure is at worst diluted by the number of CPUs.
+    return max(window.waiting_share, min(by_delay, window.waiting_share * (case.cpu_count or 1)))
+
+
+def judge_contention(case: Case, share: float) -> Verdict:
+    window = case.window
+    others = _others(case)
+    neighbours = [
+        pair for pair in heapq.nlargest(_NEIGHBOURS_NAMED, others, key=itemgetter(0)) if pair[0] >= _NEIGHBOUR_CORES
+    ]
+    busy_share, stolen_share = node_shares(case.node, window.start_s) or (None, None)
+    takers = [(cores, str(name)) for cores, name in neighbours]
+    cpus, cpu_count = case.track.sample.cpus, case.node.host.cpu_count
+    if busy_share and cpu_count and (cpus is None or len(cpus) >= cpu_count):
+        outside_cores = busy_share * cpu_count - window.use_cores - sum(cores for cores, _ in others)
+        if outside_cores >= _OUTSIDE_SHARE * cpu_count:
+            takers = sorted([*takers, (outside_cores, "processes outside containers")], reverse=True)
+    if takers:
+        who = "The CPUs went to " + ", ".join(f"{name} ({format_cores(cores)})" for cores, name in takers) + "."
+    else:
+        who = "No other container took much on its own."
+    if stolen_share and stolen_share >= LEAST_WAITING_SHARE:
+        who += f" The hypervisor took {format_share(stolen_share)} of the node."
+    return Verdict(
+        reason="CPUContended",
+        message=f"Its threads wait for a CPU, not for quota, {format_share(share)} of the time, "
+        f"and get {format_cores(window.use_cores)}. {who}",
+        evidence={
+            "neighbours": [{"name": str(name), "use_cores": round(cores, 3)} for cores, name in neighbours],
+            "node_busy_share": None if busy_share is None else round(busy_share, 3),
+            "node_steal_share": None if stolen_share is None else round(stolen_share, 3),
+        },
+        advice=_request(case, share),
+    )
+
+
+def _others(case: Case) -> list[tuple[float, Subject]]:
+    """The use of the other active containers that may run on its CPUs."""
+    cpus, found = case.track.sample.cpus, []
+    for _, other in case.node.running():
+        if other.track is None or (other.track.sampled_s or -math.inf) < case.window.start_s:
+            continue
+        theirs = other.track.sample.cpus
+        if (cpus and theirs and cpus.isdisjoint(theirs)) or _is_related(case, other.track.cgroup.path):
+            continue
+        window = CpuMeter.of(other).window(case.window.start_s, case.window.end_s)
+        if window:
+            found.append((window.use_cores, other.subject))
+    return found
+
+
+def _is_related(case: Case, path: str) -> bool:
+    """Itself, or, outside Kubernetes, a unit above or below it, whose use includes its own or is part of it."""
+    ours, theirs = case.track.cgroup.path + "/", path + "/"
+    return ours.startswith(theirs) or theirs.startswith(ours)
+
+
+def _request(case: Case, share: float) -> Advice:
+    spec = case.container.spec
+    present_cores = (spec.spec.cpu_request_millicores or 0) / 1000 if spec else 0.0
+    use_cores = case.window.use_cores
+    # Without the wait it would run for that time too, on as many CPUs as it runs on now.
+    wanted_cores = max(use_cores + share * max(1.0, use_cores / max(0.05, 1 - share)), 1.5 * present_cores)
+    millicores = round_up_millicores(round(wanted_cores, 2))
+    if math.isfinite(case.limit_cores):
+        millicores = min(millicores, round(case.limit_cores * 1000))
+    if millicores <= present_cores * 1000:  # its request is already its limit, and the two can only rise together
+        millicores = round_up_millicores(1.5 * present_cores)
+    remark = "The request is its weight against its neighbours; a higher limit alone would not help."
+    remedy = with_remark(change.cpu_request(case.pod, case.container, millicores), remark)
+    return Advice("request", f"request {format_cores(millicores / 1000)}", remedy, millicores)

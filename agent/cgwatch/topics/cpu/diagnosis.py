@@ -1,0 +1,189 @@
+"""One container's CPU, judged: the figures, the cause and the change, whether or not it makes a finding."""
+
+import math
+
+from cgwatch.model.finding import SEVERITY_RANK, Severity
+from cgwatch.model.text import format_cores, format_duration
+from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.topics.cpu import contention, pools
+from cgwatch.topics.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising, reaches_warning
+from cgwatch.topics.cpu.settings import CpuSettings
+from cgwatch.topics.cpu.throttling import judge_throttling
+from cgwatch.topics.cpu.verdict import Case, Diagnosis, Verdict, format_share
+from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
+
+MINOR_SHARE = 0.01
+_FEWEST_THROTTLED_PERIODS = 2.5
+_HARMLESS_SHARE = 0.05
+_NEARLY_ALL = 0.9
+_DILUTED_SHARE = 0.4  # pressure halves for a thread that moves between two busy CPUs
+
+_Judgement = tuple[Verdict | None, Severity | None, str | None]  # the last is the excuse for a low severity
+
+
+def window_of(container: ContainerView, node: NodeView) -> CpuWindow | None:
+    """What the container is judged by: the configured time, or three frames where those are far apart."""
+    span_s = max(CpuSettings.of(node.settings).window_s, 3 * CpuMeter.of(container).step_s)
+    return CpuMeter.of(container).window(node.now_s - span_s, node.now_s)
+
+
+def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:
+    """As of the node's latest frame. It takes any container, and changes nothing."""
+    track = container.track
+    if track is None:
+        return Diagnosis(subject=container.subject, message="It is not running, or its cgroup was not found.")
+    window = window_of(container, node)
+    if window is None or CpuMeter.of(container).stalled_s is None:
+        return Diagnosis(
+            subject=container.subject, message=_why_unknown(container, node), limit_cores=track.cpu_limit_cores
+        )
+
+    case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
+    waiting_share = contention.waiting_share(case)
+    stall_share = _stall_share(case, waiting_share)
+    if waiting_share is not None:  # so that the parts add up
+        waiting_share = max(waiting_share, stall_share - window.throttled_share)
+    verdict, severity, excuse = _judge(case, waiting_share or 0.0)
+    evidence = _evidence(case, stall_share, waiting_share)
+    message = _headline(case, verdict, stall_share)
+    if verdict:
+        evidence |= verdict.evidence
+        message = f"{message} {verdict.message}".lstrip()
+    if excuse:
+        message += f" Only info, since {excuse}."
+    return Diagnosis(
+        subject=container.subject,
+        message=message,
+        window=window,
+        limit_cores=track.cpu_limit_cores,
+        stall_share=stall_share,
+        reason=verdict.reason if verdict else None,
+        cause=verdict.cause if verdict else None,
+        severity=severity,
+        excuse=excuse,
+        rising=verdict is not None and severity == "info" and is_rising(case, verdict.reason),
+        evidence=evidence,
+        advice=verdict.advice if verdict else None,
+        needs_inspection=verdict.needs_inspection if verdict else False,
+    )
+
+
+def is_suspect(case: Case) -> bool:
+    """Whether a look at its processes could make or explain a finding."""
+    if case.window.throttled_share >= MINOR_SHARE or contention.may_be_waiting(case):
+        return True
+    return _has_room_beyond_one_core(case) and pools.is_flat_at_one_core(case, PARTS)
+
+
+def _stall_share(case: Case, waiting_share: float | None) -> float:
+    """The counters' figure, corrected by what its threads show."""
+    window = case.window
+    share = min(1.0, window.stall_share + (waiting_share or 0.0) - (window.waiting_share or 0.0))
+    if not pools.is_serial(case):
+        return share
+    not_running_share = 1 - window.use_cores
+    return not_running_share if _never_rests(case) else min(share, not_running_share)
+
+
+def _never_rests(case: Case) -> bool:
+    """Its thread was runnable all through the inspection, and the counters show the same for the rest of the window."""
+    window = case.window
+    # Time that the hypervisor takes counts neither as run time nor as delay.
+    if pools.runnable_share(case.container) < _NEARLY_ALL * (1 - contention.steal_share(case)):
+        return False
+    if window.throttled_periods * case.period_s >= _NEARLY_ALL * window.span_s:
+        return True
+    if (window.waiting_share or 0.0) < _DILUTED_SHARE:
+        return False
+    parts = CpuMeter.of(case.container).parts(window, PARTS)
+    return all(part.use_cores + (part.waiting_share or 0.0) >= _DILUTED_SHARE for part in parts)
+
+
+def _why_unknown(container: ContainerView, node: NodeView) -> str:
+    if node.still:
+        return "A plain copy holds one moment, and a stall is a rate."
+    if CpuMeter.of(container).sample is not None and CpuMeter.of(container).stalled_s is None:
+        return "Its CPU counters cannot be read."
+    return "It has not been watched for long enough."
+
+
+def _has_room_beyond_one_core(case: Case) -> bool:
+    return case.cpu_count != 1 and pools.ONE_CORE[1] < case.limit_cores < math.inf
+
+
+def _judge(case: Case, waiting_share: float) -> _Judgement:
+    """The worse of throttling and contention."""
+    window = case.window
+    throttled = grade(case, "CPUThrottled", window.throttled_share)
+    # One that gets all that its limit allows would get no more for waiting less.
+    is_capped = window.throttled_share >= _HARMLESS_SHARE and (
+        window.use_cores >= _NEARLY_ALL * case.limit_cores
+        or window.throttled_periods * case.period_s >= window.span_s / 2  # a limit that it shares
+    )
+    if is_capped or waiting_share < _least_waiting_share(case):
+        return _judge_limit(case, throttled)
+    if reaches_warning(case, "CPUContended", waiting_share):
+        contended = grade(case, "CPUContended", waiting_share)
+        if (SEVERITY_RANK[contended[0]], waiting_share) > (SEVERITY_RANK[throttled[0]], window.throttled_share):
+            return contention.judge_contention(case, waiting_share), *contended
+    # On a busy node everybody waits a little. That is told to whoever asks, but is no finding and hides none.
+    by_limit = _judge_limit(case, throttled)
+    return by_limit if by_limit[1] else (contention.judge_contention(case, waiting_share), None, None)
+
+
+def _least_waiting_share(case: Case) -> float:
+    return min(contention.LEAST_WAITING_SHARE, CpuSettings.of(case.node.settings).contended_percent / 100)
+
+
+def _judge_limit(case: Case, throttled: tuple[Severity, str | None]) -> _Judgement:
+    window = case.window
+    interpreter = pools.lone_interpreter(case.container)
+    if interpreter and window.throttled_share < _HARMLESS_SHARE and pools.is_flat_at_one_core(case, PARTS):
+        if _has_room_beyond_one_core(case):
+            return pools.gil_bound(case, interpreter), "info" if window.span_s >= SHORTEST_LOOK_S else None, None
+        if case.track.sample.cpus is None or len(case.track.sample.cpus) > 1:
+            return None, None, None  # it brushes its limit in every period, and loses nothing
+
+    if window.throttled_share <= 0:
+        return None, None, None
+    verdict = judge_throttling(case)
+    repeated = window.throttled_periods >= _FEWEST_THROTTLED_PERIODS or not window.throttled_periods
+    if repeated and (window.throttled_share >= MINOR_SHARE or verdict.cause == "redundant-quota"):
+        return verdict, *throttled
+    # Too little for a finding. Spikes keep their cause, since each delays somebody; a brush with the limit has none.
+    return (verdict if verdict.cause in ("spikes", "redundant-quota") else None), None, None
+
+
+def _headline(case: Case, verdict: Verdict | None, stall_share: float) -> str:
+    window = case.window
+    if verdict and verdict.reason == "GILBound":
+        return ""
+    span = format_duration(window.span_s)
+    if verdict:
+        return f"Stalled {format_share(stall_share)} of the last {span}."
+    limit = "no limit" if math.isinf(case.limit_cores) else f"a limit of {format_cores(case.limit_cores)}"
+    text = (
+        f"Stalled {format_share(stall_share)} of the last {span}, using {format_cores(window.use_cores)} with {limit}."
+    )
+    if window.throttled_ratio:
+        text += f" It was throttled in {format_share(window.throttled_ratio)} of its periods, too briefly to matter."
+    return text
+
+
+def _evidence(case: Case, stall_share: float, waiting_share: float | None) -> dict[str, object]:
+    window = case.window
+
+    def rounded(value: float | None) -> float | None:
+        return None if value is None or math.isinf(value) else round(value, 4)
+
+    return {
+        "window_s": round(window.span_s, 1),
+        "stall_share": rounded(stall_share),
+        "throttled_share": rounded(min(stall_share, window.throttled_share)),
+        "waiting_share": rounded(waiting_share),
+        "throttled_periods_ratio": rounded(window.throttled_ratio),
+        "use_cores": rounded(window.use_cores),
+        "limit_cores": rounded(case.limit_cores),
+        "parallelism_cpus": window.parallelism and round(window.parallelism, 2),
+        **pools.describe_processes(case.container),
+    }

@@ -1,0 +1,127 @@
+"""The one change to make, once the diagnosis is joined by a replay, and the cures that lie beyond it."""
+
+import math
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cgwatch.model import runtimes
+from cgwatch.model.burst import ANNOTATION
+from cgwatch.model.finding import Fix
+from cgwatch.model.text import counted, format_cores
+from cgwatch.model.view import ContainerView, PodView
+from cgwatch.remedy import change
+from cgwatch.remedy.change import Remedy
+from cgwatch.topics.cpu.explain.bursting import Bursting
+from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT, WhatIf
+from cgwatch.topics.cpu.verdict import Diagnosis, format_share, with_remark
+
+_WASTEFUL_FACTOR = 3  # a limit this far above the mean use no longer says anything about the container
+_LEAST_EXCLUSIVE_MILLICORES = 800
+
+
+class Change(Struct, frozen=True):
+    summary: str
+    lasting: Fix
+    stopgap: Fix | None
+
+
+class Choice(NamedTuple):
+    change: Change | None = None
+    alternative: Change | None = None
+
+
+def _change(summary: str, remedy: Remedy) -> Change:
+    return Change(summary, remedy.lasting, remedy.stopgap)
+
+
+def choose(
+    pod: PodView, container: ContainerView, diagnosis: Diagnosis, table: WhatIf | None, burst: Bursting | None
+) -> Choice:
+    advice = diagnosis.advice
+    if advice is None:
+        lower = table and table.lower_limit_millicores
+        return Choice(_limit(pod, container, lower) if lower else None)
+    if advice.kind not in ("limit", "pod-limit") or advice.millicores is None:
+        return Choice(_change(advice.summary, advice.remedy))
+    millicores = advice.millicores if diagnosis.severity else None
+    if table and table.smallest_limit_millicores:
+        millicores = table.advised_limit_millicores
+    if millicores is None:
+        return Choice()  # it meets the target as it is
+    limit = _limit(pod, None if advice.kind == "pod-limit" else container, millicores)
+    if diagnosis.cause != "spikes" or burst is None or not _may_ask_for_burst(pod):
+        return Choice(limit)
+    if burst.verdict == "cures" and not (pod.pod and pod.pod.vpa_managed):
+        return Choice(_burst(pod, container), limit)
+    return Choice(limit, _burst(pod, container) if burst.verdict in ("cures", "helps") else None)
+
+
+def _limit(pod: PodView, container: ContainerView | None, millicores: int) -> Change:
+    summary = f"{'' if container else 'pod '}limit {format_cores(millicores / 1000)}"
+    return _change(summary, change.cpu_limit(pod, container, millicores))
+
+
+def _may_ask_for_burst(pod: PodView) -> bool:
+    return pod.pod is not None and ANNOTATION not in pod.pod.annotations
+
+
+def _burst(pod: PodView, container: ContainerView) -> Change:
+    alone = sum(each.track is not None for each in pod.containers) == 1
+    value = f"{'' if alone else f'{container.subject.container}='}{FULL_BURST_PERCENT}%"
+    needs = "It needs the chart's burst.enabled, with this namespace in burst.namespaces"
+    if pod.pod and pod.pod.vpa_managed:
+        needs += ", and the setting burst.allow-vpa, since a VPA resizes this pod"
+    return _change(f"{ANNOTATION}={value}", with_remark(change.annotation(pod, ANNOTATION, value), f"{needs}."))
+
+
+def other_cures(
+    pod: PodView, container: ContainerView, diagnosis: Diagnosis, table: WhatIf | None, cpu_count: int | None
+) -> list[str]:
+    """Where no limit at all, or CPUs of its own, would serve better than the change."""
+    advice, window = diagnosis.advice, diagnosis.window
+    if advice is None or window is None or diagnosis.severity is None:
+        return []
+    if advice.kind == "no-limit":
+        return _pools_without_limit(container, cpu_count)
+    millicores = advice.millicores
+    if table and advice.kind in ("limit", "pod-limit"):
+        millicores = table.advised_limit_millicores
+    if millicores is None:
+        return []
+    notes = []
+    if advice.kind != "request":
+        hidden = table.demand_hidden if table else diagnosis.cause != "spikes"
+        notes += _no_limit(pod, container, millicores, window.use_cores, cpu_count, hidden)
+    steady = advice.kind == "request" or diagnosis.cause == "limit-too-low"
+    cpus = math.ceil(millicores / 1000)
+    if pod.pod and steady and millicores >= _LEAST_EXCLUSIVE_MILLICORES * cpus and cpus < (cpu_count or math.inf):
+        notes.append(
+            f"If latency matters more than packing, the static CPU Manager is the better cure: in a Guaranteed "
+            f"pod, a limit of {cpus} gives it {counted(cpus, 'CPU')} of its own and, from Kubernetes 1.33, no quota."
+        )
+    return notes
+
+
+def _no_limit(
+    pod: PodView, container: ContainerView, millicores: int, use_cores: float, cpu_count: int | None, hidden: bool
+) -> list[str]:
+    limit = format_cores(millicores / 1000)
+    if cpu_count and millicores >= 1000 * cpu_count:
+        why = f"a limit of {limit} holds nothing back on {counted(cpu_count, 'CPU')}"
+    elif not hidden and millicores >= _WASTEFUL_FACTOR * 1000 * use_cores:
+        why = f"it would use {format_share(1000 * use_cores / millicores)} of a limit of {limit} on average"
+    else:
+        return []
+    if pod.pod is None:
+        note = f"If no policy demands a limit, having none is the better cure: {why}."
+    else:
+        note = f"If no policy demands a limit, a request alone is the better cure: {why}."
+        note += " The pod would turn Burstable." if pod.pod.qos_class == "Guaranteed" else ""
+    return [note, *_pools_without_limit(container, cpu_count)]
+
+
+def _pools_without_limit(container: ContainerView, cpu_count: int | None) -> list[str]:
+    pools = runtimes.node_sized_pools(container.inspection) if container.inspection else []
+    node = f"all {counted(cpu_count, 'CPU')} of the node" if cpu_count else "the whole node"
+    return [f"With no limit these size themselves to {node}, so set them first: {'; '.join(pools)}."] if pools else []

@@ -1,0 +1,197 @@
+"""What a container asked for, told from what it was given.
+
+Outside stalls, use is demand. A spell of work that was stalled hides when its work arrived: all at its start, which is
+the worst case, or in part while it waited. A spell that never ends also hides how much there was.
+"""
+
+import math
+import random
+import statistics
+from bisect import bisect_left
+from itertools import accumulate, groupby, pairwise
+
+from msgspec import Struct
+
+from cgwatch.topics.cpu.explain.arrivals import Arrivals, arrive, fit_arrivals
+from cgwatch.topics.cpu.explain.bandwidth import Job
+from cgwatch.topics.cpu.explain.spells import Spell, find_spells, gaps_between
+from cgwatch.topics.cpu.explain.timeline import Timeline
+
+_BIN_US = 20_000
+_STEPS_TO_TIME_A_RUN = 10
+_ALIKE_FACTOR = 1.5
+_LEAST_LOOPS = 3
+_UNEVEN_STEPS = 2  # less is the error of sampling
+_MOST_GAPS_SHARE = 0.75
+_EVEN_FACTOR = 0.8
+_TIMING_ERROR = 0.06
+_LOST_TO_NEIGHBOURS = 0.35
+
+
+class Demand(Struct, frozen=True):
+    timeline: Timeline
+    spells: list[Spell]  # those that were stalled
+    seen: list[Job]  # all other use
+    trickle_cores: float  # the light use between spells
+    pace_cores: float  # how fast it ran between stalls
+    cores: float  # the same, had neighbours not slowed it
+    cpu_count: float  # which no work can outrun, whatever the error of sampling suggests
+    endless: frozenset[Spell]  # long, and cut by an end of the capture
+    typical_us: float  # the work of a spell
+    arrivals: Arrivals | None  # None for work on a timer
+    rests_evenly: bool  # for a set time after each spell
+
+    @property
+    def pauses(self) -> bool:
+        """It is throttled in every period, and yet pauses between stalls: its rests are too short to end a spell."""
+        return self.cores < 1 and any(spell.length_us == self.timeline.span_us for spell in self.spells)
+
+    @property
+    def paces_itself(self) -> bool:
+        """As a loop of work and sleep does, which does more as it stalls less."""
+        return self.rests_evenly or self.pauses
+
+    @property
+    def hidden(self) -> bool:
+        """Whether work was still waiting as the capture ended, so that its size is unknown."""
+        return bool(self.endless)
+
+    def worst_jobs(self) -> list[Job]:
+        """Each spell's work arrives at its start."""
+        if self.pauses:
+            return self._without_stalls(_as_seen(self.timeline, [], 1.0, self.cpu_count))
+        jobs = sorted([*self.seen, *(self._whole(spell) for spell in self.spells)])
+        return self._without_stalls(jobs) if self.paces_itself else jobs
+
+    def likely_jobs(self, chance: random.Random) -> list[Job]:
+        """Work goes on arriving during a stall as it does outside one."""
+        if self.paces_itself:  # a loop has all its work from the start
+            return self.worst_jobs()
+        return sorted([*self.seen, *(job for spell in self.spells for job in self._spread(spell, chance))])
+
+    def _without_stalls(self, jobs: list[Job]) -> list[Job]:
+        """A loop's jobs by its own clock, which stands still in a stall."""
+        edges_us, lost_us = self.timeline.edges_us, [0.0, *accumulate(self.timeline.stalled_us)]
+
+        def own_us(at_us: float) -> float:
+            return at_us - lost_us[min(bisect_left(edges_us, at_us), len(edges_us) - 1)]
+
+        return [job._replace(start_us=own_us(job.start_us), until_us=own_us(job.until_us)) for job in jobs]
+
+    def _ran_us(self, spell: Spell) -> float:
+        return max(spell.length_us - spell.stalled_us, self.timeline.step_us)
+
+    def _whole(self, spell: Spell) -> Job:
+        ran_us = self._ran_us(spell)
+        if spell in self.endless:
+            return Job(spell.start_us, math.inf, self.cores, spell.start_us + spell.length_us)
+        if ran_us < _STEPS_TO_TIME_A_RUN * self.timeline.step_us:
+            return Job(spell.start_us, spell.work_us, max(1.0, self.cores))
+        return Job(spell.start_us, spell.work_us, max(1.0, min(spell.work_us / ran_us, self.cpu_count)))
+
+    def _spread(self, spell: Spell, chance: random.Random) -> list[Job]:
+        whole = self._whole(spell)
+        if spell in self.endless and not self._may_be_ordinary(spell):
+            return [whole]
+        if spell not in self.endless:
+            whole = whole._replace(cores=min(whole.cores, max(self.pace_cores, spell.work_us / self._ran_us(spell))))
+        full_cores = max(whole.cores, self.cores, 1.0)  # work that has queued up has no pauses in it
+        bins = math.ceil(spell.length_us / _BIN_US)
+        bin_us = min(self.trickle_cores * spell.stalled_us, spell.work_us) / bins
+        trickle = [
+            Job(spell.start_us + (n + 1) * spell.length_us / bins, bin_us, full_cores) for n in range(bins) if bin_us
+        ]
+        work_us = spell.work_us - bins * bin_us
+        sizes_us = self.arrivals.sizes_us(spell, work_us, chance) if self.arrivals and work_us > 0 else [work_us]
+        if len(sizes_us) == 1:
+            return [Job(spell.start_us, work_us, whole.cores), *trickle]
+        return [Job(*each, full_cores) for each in arrive(self.timeline, spell, sizes_us, chance)] + trickle
+
+    def _may_be_ordinary(self, spell: Spell) -> bool:
+        """Whether the work that it has done so far is no more than would have arrived anyway."""
+        if self.arrivals is None:
+            return spell.work_us < _ALIKE_FACTOR * self.typical_us
+        expected = self.arrivals.per_us * spell.length_us
+        return spell.work_us / self.arrivals.mean_us - 1 <= expected + 2 * math.sqrt(expected)
+
+
+def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_count: float) -> Demand:
+    spells = find_spells(timeline, limit_cores, period_us)
+    stalled = [spell for spell in spells if spell.stalled_us]
+    whole = [spell for spell in spells if spell.first > 0 and spell.end < len(timeline.used_us)]
+    longest_us = max([timeline.span_us / 5, *(spell.length_us for spell in whole)])
+    # Far under its limit, what stands out as a spell is only where two scheduler ticks fell into one sample.
+    timed = stalled or find_spells(timeline, math.inf, period_us)
+    pace_cores, cores = (min(each, cpu_count) for each in _running_cores(timeline, timed, period_us))
+    free_us = timeline.span_us - sum(spell.length_us for spell in spells)
+    trickle_us = sum(timeline.used_us) - sum(spell.work_us for spell in spells)
+    return Demand(
+        timeline=timeline,
+        spells=stalled,
+        seen=_as_seen(timeline, stalled, max(1.0, cores), cpu_count),
+        trickle_cores=trickle_us / free_us if free_us else 0.0,
+        pace_cores=pace_cores,
+        cores=cores,
+        cpu_count=cpu_count,
+        endless=frozenset(spell for spell in stalled if spell.length_us > longest_us),
+        typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
+        arrivals=fit_arrivals(spells, timeline.step_us),
+        rests_evenly=_rests_evenly(_like_the_stalled(spells, stalled), timeline.step_us),
+    )
+
+
+def _as_seen(timeline: Timeline, stalled: list[Spell], cores: float, cpu_count: float) -> list[Job]:
+    """All other use, in bins that are short beside a period."""
+    hidden = {index for spell in stalled for index in range(spell.first, spell.end)}
+    indexes = (index for index, used_us in enumerate(timeline.used_us) if used_us and index not in hidden)
+    jobs = []
+    for _, group in groupby(indexes, lambda index: timeline.edges_us[index] // _BIN_US):
+        members = list(group)
+        start_us, work_us = timeline.edges_us[members[0]], sum(timeline.used_us[index] for index in members)
+        length_us = max(_BIN_US, timeline.edges_us[members[-1] + 1] - start_us)  # a late sample makes a long one
+        jobs.append(Job(start_us, work_us, max(cores, min(work_us / length_us, cpu_count))))
+    return jobs
+
+
+def _running_cores(timeline: Timeline, spells: list[Spell], period_us: int) -> tuple[float, float]:
+    """As measured, and in whole CPUs where it is near that."""
+    stalled_us = sum(spell.stalled_us for spell in spells)
+    ran_us = sum(spell.length_us for spell in spells) - stalled_us
+    throttled_cpus = sum(spell.throttled_us for spell in spells) / stalled_us if stalled_us else 0.0
+    stalls = min(timeline.throttled_periods, timeline.span_us / period_us)
+    if ran_us <= (2 * timeline.step_us * stalls if stalled_us else 0):
+        cores = max(1.0, throttled_cpus)  # the quota is gone within two samples, too soon to time
+    else:
+        # A spell's two ends lie, on average, in the middle of their intervals.
+        cores = sum(spell.work_us for spell in spells) / max(ran_us - timeline.step_us * len(spells), ran_us / 2)
+    if abs(cores - round(cores)) < _TIMING_ERROR * cores:
+        return round(cores), round(cores)
+    # Neighbours take a little of each CPU that it runs on, and may not tomorrow.
+    whole = math.ceil(cores)
+    slowed = cores >= (1 - _LOST_TO_NEIGHBOURS) * whole and round(throttled_cpus) >= whole
+    return cores, whole if slowed else cores
+
+
+def _like_the_stalled(spells: list[Spell], stalled: list[Spell]) -> list[Spell]:
+    """A turn of a loop that happened to fit its quota is still a turn, and a heartbeat between turns is none."""
+    least_us = statistics.median(spell.work_us for spell in stalled) / 2 if stalled else math.inf
+    return [spell for spell in spells if spell.stalled_us or spell.work_us >= least_us]
+
+
+def _rests_evenly(spells: list[Spell], step_us: float) -> bool:
+    """On a timer a longer spell leaves a shorter gap. In a loop of work and sleep the gap owes nothing to the spell.
+
+    Where all spells are alike the two look the same, and the loop is the safer guess.
+    """
+    if len(spells) <= _LEAST_LOOPS:
+        return False
+    whole = spells[1:]  # the first may have begun before the capture
+    cycle_spread_us = statistics.stdev(after.start_us - before.start_us for before, after in pairwise(whole))
+    gaps_us = gaps_between(spells)
+    usual_us = statistics.median(gaps_us)
+    if usual_us < _STEPS_TO_TIME_A_RUN * step_us:
+        return False
+    if sum(abs(gap_us - usual_us) <= _UNEVEN_STEPS * step_us for gap_us in gaps_us) >= _MOST_GAPS_SHARE * len(gaps_us):
+        return True
+    # Random arrivals owe nothing to the spell either, but their gaps vary by as much as their mean.
+    return statistics.stdev(gaps_us) < min(_EVEN_FACTOR * cycle_spread_us, usual_us / 3)

@@ -1,0 +1,127 @@
+"""How much harm is a stall? Only one that lasts, in a container that should be serving, is more than `info`."""
+
+from cgwatch.model.finding import SEVERITY_RANK, Severity
+from cgwatch.topics.cpu.settings import CpuSettings
+from cgwatch.topics.cpu.verdict import Case, CpuReason, Diagnosis
+from cgwatch.topics.cpu.window import CpuMeter
+
+PARTS = 5
+STARTING = "it is starting"
+SHORTEST_LOOK_S = 6.5
+_UNREADY_STARTUPS = 5  # a container that never turns ready has this many start-up times before it counts
+_CLOSING_FACTOR = 0.6
+_CLOSING_CRITICAL_FACTOR = 0.8
+_PART_FACTOR = 1 / 3  # of the threshold, in each part of the window
+
+
+def grade(case: Case, reason: CpuReason, share: float) -> tuple[Severity, str | None]:
+    """The severity, and why it is no higher where the stall alone would make it so."""
+    critical, rank = CpuSettings.of(case.node.settings).critical_percent / 100, _open_rank(case, reason)
+    warned = rank >= SEVERITY_RANK["warning"]
+    if not reaches_warning(case, reason, share):
+        return "info", None
+    if excuse := _excuse(case):
+        return "info", excuse
+    # A warning from the first seconds of a look rests on little, so it must go on being true.
+    is_new_look = case.node.now_s - case.node.started_s < CpuSettings.of(case.node.settings).window_s
+    if (not warned or is_new_look) and not _has_lasted(case, reason):
+        return "info", "it has not lasted"
+    if reason == "CPUThrottled" and share >= critical * (
+        _CLOSING_CRITICAL_FACTOR if rank == SEVERITY_RANK["critical"] else 1
+    ):
+        return "critical", None
+    return "warning", None
+
+
+def reaches_warning(case: Case, reason: CpuReason, share: float) -> bool:
+    warned = _open_rank(case, reason) >= SEVERITY_RANK["warning"]
+    return share >= _warning_share(case, reason) * (_CLOSING_FACTOR if warned else 1)
+
+
+def _open_rank(case: Case, reason: CpuReason) -> int:
+    present = case.node.open.get((reason, "cpu", case.container.subject))
+    return SEVERITY_RANK[present.severity] if present else 0
+
+
+def harm(diagnosis: Diagnosis) -> tuple[bool, int, bool, float]:
+    """Orders moments: a lasting stall with a known cause is worse than a larger one in a glimpse or at start-up.
+
+    The stall counts in whole points, so that like moments tie.
+    """
+    settled = diagnosis.window is not None and diagnosis.window.span_s >= SHORTEST_LOOK_S
+    return (
+        settled and diagnosis.excuse != STARTING,
+        SEVERITY_RANK[diagnosis.severity] if diagnosis.severity else 0,
+        not diagnosis.needs_inspection,
+        round(diagnosis.stall_share or 0.0, 2),
+    )
+
+
+def _excuse(case: Case) -> str | None:
+    pod, spec = case.pod.pod, case.container.spec
+    if pod and pod.deleting:
+        return "the pod is terminating"
+    if spec and spec.role == "init":
+        return "it is an init container"
+    if spec and spec.role == "ephemeral":
+        return "it is a debugging container"
+    if pod and pod.workload and _is_batch(pod.workload.kind, pod.restart_policy):
+        return "it runs to completion"
+    if _is_starting(case):
+        return STARTING
+    return None
+
+
+def _is_batch(kind: str, restart_policy: str) -> bool:
+    """Workflow engines make pods that end, as a Job does, under kinds of their own."""
+    return kind in ("Job", "CronJob") or (kind != "Pod" and restart_policy != "Always")
+
+
+def _is_starting(case: Case) -> bool:
+    node, spec, startup_s = case.node, case.container.spec, float(CpuSettings.of(case.node.settings).startup_s)
+    if spec and not spec.started:
+        return True
+    if spec and spec.started_wall_s is not None:
+        age_s = node.wall_s - spec.started_wall_s
+    elif case.track.first_seen_s > node.started_s:
+        age_s = node.now_s - case.track.first_seen_s
+    else:
+        return False
+    if spec and not spec.ready:
+        startup_s *= _UNREADY_STARTUPS
+    # The window must be clear of the start-up too.
+    return startup_s > 0 and age_s - case.window.span_s < startup_s
+
+
+def is_rising(case: Case, reason: CpuReason) -> bool:
+    """Whether a stall is under way that has not lasted yet. Opening it as `info` would only announce the warning."""
+    if reason == "GILBound" or _excuse(case):
+        return False
+    warning, shares = _warning_share(case, reason), _part_shares(case, reason)
+    least = warning * _PART_FACTOR
+    return shares[-1] >= least and (shares[0] < least or sum(shares) / len(shares) >= warning)
+
+
+def _has_lasted(case: Case, reason: CpuReason) -> bool:
+    """Every part of the window must show it. A short look at the node has no more to go on than what it saw."""
+    node = case.node
+    if case.window.span_s < max(
+        SHORTEST_LOOK_S, 0.8 * min(CpuSettings.of(node.settings).window_s, node.now_s - node.started_s)
+    ):
+        return False
+    return min(_part_shares(case, reason)) >= _warning_share(case, reason) * _PART_FACTOR
+
+
+def _warning_share(case: Case, reason: CpuReason) -> float:
+    settings = CpuSettings.of(case.node.settings)
+    return (settings.warning_percent if reason == "CPUThrottled" else settings.contended_percent) / 100
+
+
+def _part_shares(case: Case, reason: CpuReason) -> list[float]:
+    parts = CpuMeter.of(case.container).parts(case.window, PARTS) or [case.window]
+    if reason == "CPUThrottled":
+        return [part.throttled_share for part in parts]
+    if case.window.waiting_share is None:
+        # One look at its run delay is all there is. That stands for the parts in which it was as busy.
+        return [float(part.use_cores >= case.window.use_cores / 2) for part in parts]
+    return [part.waiting_share or 0.0 for part in parts]

@@ -1,0 +1,175 @@
+"""What a container's processes add to the counters: whose parallelism it is, and whether the GIL caps it."""
+
+from cgwatch.model import runtimes
+from cgwatch.model.finding import Fix
+from cgwatch.model.process import Inspection, Process
+from cgwatch.model.text import counted, format_cores
+from cgwatch.model.view import ContainerView
+from cgwatch.remedy import change
+from cgwatch.remedy.change import Remedy
+from cgwatch.topics.cpu.verdict import Advice, Case, Cause, Verdict, round_up_millicores, with_remark
+from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
+
+ONE_CORE = (0.85, 1.15)
+_USUAL_USE_S = 5.0
+_LEAST_OF_USUAL_USE = 0.5
+_THREADS_OVER_WORKERS = 1.5
+_SERIAL_CPUS = 1.4
+
+
+def busy_thread_count(container: ContainerView) -> int | None:
+    """None unless an inspection saw the container at its usual work."""
+    inspection, at_s = container.inspection, container.inspected_s
+    if inspection is None or at_s is None or inspection.truncated:
+        return None
+    # Processes too short-lived to be seen, such as a build's, leave most of the use unaccounted for.
+    seen_cores = sum(each.cpu_cores or 0.0 for each in inspection.processes)
+    end_s = max(at_s, CpuMeter.of(container).last_busy_s)
+    latest = CpuMeter.of(container).window(end_s - _USUAL_USE_S, end_s)
+    if latest is None or seen_cores < _LEAST_OF_USUAL_USE * latest.use_cores:
+        return None
+    return sum(each.busy_threads or 0 for each in runtimes.busy_processes(inspection)) or None
+
+
+def busy_process_count(container: ContainerView) -> int:
+    return len(runtimes.busy_processes(container.inspection)) if container.inspection else 0
+
+
+def oversized_pool(case: Case, cpus: float, fitting: int) -> Verdict:
+    """It runs on more CPUs at once than its limit pays for. Are those processes or threads?"""
+    period_ms = case.period_s * 1000
+    effect = (
+        f"on {cpus:.1f} CPUs at once, which spends its limit of {format_cores(case.limit_cores)} "
+        f"in the first {case.limit_cores / cpus * period_ms:.0f} ms of each {period_ms:g}"
+    )
+    inspection, thread_count = case.container.inspection, busy_thread_count(case.container)
+    if inspection is None or thread_count is None:
+        why = "its processes have not been seen at work" if inspection else "its processes have not been inspected yet"
+        return Verdict(
+            reason="CPUThrottled",
+            message=f"It runs {effect}. Whether those are workers or threads is undecided: {why}.",
+            evidence={"level": "container"},
+            advice=_pool_advice(case, None, "workers or threads", fitting, cpus),
+            needs_inspection=True,
+        )
+    busy = runtimes.busy_processes(inspection)
+    main = runtimes.main_process(inspection) or busy[0]
+    cause: Cause
+    if len(busy) > fitting and cpus < _THREADS_OVER_WORKERS * len(busy):
+        cause, noun = "too-many-workers", "workers"
+        knob, size = runtimes.worker_setting(inspection, case.limit_cores), fitting
+        who = f"{counted(len(busy), 'busy process')}{_of(main)} run"
+        remark = " Each has a GIL of its own." if _has_gil(main) else ""
+    else:
+        cause, noun = "too-many-threads", "threads"
+        # Every worker has a pool of its own, so they share the limit.
+        knob, size = runtimes.thread_setting(main, case.limit_cores / len(busy)), max(1, fitting // len(busy))
+        who = f"{thread_count} busy threads{_of(main)} run"
+        remark = _beyond_the_gil(main, inspection)
+    return Verdict(
+        reason="CPUThrottled",
+        cause=cause,
+        message=f"{who} {effect}.{remark}",
+        evidence={"level": "container"},
+        advice=_pool_advice(case, knob, noun, size, cpus),
+    )
+
+
+def _has_gil(process: Process) -> bool:
+    """An interpreter whose build cannot be read is taken for the usual one."""
+    return process.runtime == "python" and runtimes.holds_gil(process) is not False
+
+
+def _of(process: Process) -> str:
+    return f" of {runtimes.describe(process)}" if process.runtime else ""
+
+
+def _beyond_the_gil(process: Process, inspection: Inspection) -> str:
+    if process.runtime != "python":
+        return ""
+    if not _has_gil(process):
+        return " This is a free-threaded build, so no GIL holds them to one core."
+    if process.pools:
+        names = " or ".join(runtimes.POOL_NAMES.get(pool, pool) for pool in process.pools)
+        return f" The GIL does not hold the threads of {names}."
+    missing = runtimes.inspection_would_add(inspection)
+    return " The GIL would hold Python code to one core, so this is native code, such as OpenBLAS or OpenMP." + (
+        f" {missing}" if missing else ""
+    )
+
+
+def _pool_advice(case: Case, knob: runtimes.Knob | None, noun: str, size: int, cpus: float) -> Advice:
+    other_way = f"If it needs all of them, raise the limit to {format_cores(round_up_millicores(round(cpus)) / 1000)}."
+    if knob is None:
+        text = f"Cut its busy {noun} to {size}. {other_way}"
+        return Advice("pool", f"cut {noun} to {size}", Remedy(Fix(text)), pool_size=size)
+    if knob.env and not knob.append:
+        remedy = change.environment(case.pod, case.container, knob.env)
+    elif knob.env:  # no command: a patch would replace whatever else the variable holds
+        remedy = Remedy(Fix(f"Add {knob.text} to {', '.join(knob.env)} and restart it."))
+    else:
+        remedy = Remedy(Fix(f"Start it with `{knob.text}`."))
+    return Advice("pool", knob.text, with_remark(remedy, other_way), pool_size=knob.count, env=knob.env)
+
+
+def lone_interpreter(container: ContainerView) -> Process | None:
+    """The one Python process with a GIL that does the container's work, if that is what runs there."""
+    if container.inspection is None:
+        return None
+    busy = runtimes.busy_processes(container.inspection)
+    if len(busy) == 1 and _has_gil(busy[0]):
+        return busy[0]
+    return None
+
+
+def python_remark(case: Case) -> str:
+    if case.limit_cores < 1 and lone_interpreter(case.container):
+        return " One Python interpreter can use a whole core and, with the GIL, no more."
+    return ""
+
+
+def is_flat_at_one_core(case: Case, parts: int) -> bool:
+    low, high = ONE_CORE
+
+    def is_near(window: CpuWindow) -> bool:
+        return low - (window.waiting_share or 0.0) <= window.use_cores <= high
+
+    return is_near(case.window) and all(map(is_near, CpuMeter.of(case.container).parts(case.window, parts)))
+
+
+def is_serial(case: Case) -> bool:
+    """Whether it does one thing at a time, though threads that wake and wait are throttled on other CPUs."""
+    if (case.window.parallelism or 1.0) > _SERIAL_CPUS or case.window.use_cores > 1:
+        return False
+    return busy_thread_count(case.container) == 1 or lone_interpreter(case.container) is not None
+
+
+def runnable_share(container: ContainerView) -> float:
+    """The part of the time in which, when inspected, it was running or waiting to."""
+    processes = container.inspection.processes if container.inspection else ()
+    return sum((each.cpu_cores or 0.0) + (each.run_delay_cores or 0.0) for each in processes)
+
+
+def gil_bound(case: Case, interpreter: Process) -> Verdict:
+    threads = interpreter.busy_threads or 1
+    who = f"Its {threads} busy threads take turns at the GIL" if threads > 1 else "One thread does all its work"
+    text = "Run more worker processes or replicas. With one interpreter, a limit of 1 is enough."
+    return Verdict(
+        reason="GILBound",
+        message=f"{runtimes.describe(interpreter)} is flat at one core under a limit of "
+        f"{format_cores(case.limit_cores)}. {who}, so more CPU will not help.",
+        advice=Advice("pool", "more processes, not more CPU", Remedy(Fix(text))),
+    )
+
+
+def describe_processes(container: ContainerView) -> dict[str, object]:
+    """Evidence."""
+    inspection = container.inspection
+    if inspection is None or not (busy := runtimes.busy_processes(inspection)):
+        return {}
+    main = runtimes.main_process(inspection)
+    return {
+        "runtime": runtimes.describe(main) if main and main.runtime else None,
+        "busy_processes": len(busy),
+        "busy_threads": sum(each.busy_threads or 0 for each in busy),
+    }

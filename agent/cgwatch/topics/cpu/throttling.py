@@ -1,0 +1,187 @@
+"""Why does a quota stall this container?"""
+
+import math
+
+from cgwatch.model.finding import Fix
+from cgwatch.model.text import counted, format_cores
+from cgwatch.model.view import PodView, Track
+from cgwatch.remedy import change
+from cgwatch.remedy.change import Remedy
+from cgwatch.topics.cpu.pools import busy_process_count, busy_thread_count, oversized_pool, python_remark
+from cgwatch.topics.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores, with_remark
+from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
+
+_SATURATED_SHARE = 0.8  # of the limit, on average
+_ALWAYS_THROTTLED_RATIO = 0.8
+_SHORTEST_SATURATION_S = 6.5  # anything briefer is one spike
+_ROUNDING_CORES = 0.01  # systemd rounds each container's quota up by as much as this, but the pod's only once
+_CALM_PERIODS_A_SPIKE = 2  # the one in which it ends, and the one that the period timer runs on before it stops
+_SPIKY_POOL_FACTOR = 4  # at a low average, only parallelism this far above the limit blames the pool
+
+
+def judge_throttling(case: Case) -> Verdict:
+    window = case.window
+    if _pod_binds(case):
+        return _pod_limit(case)
+    by_own_or_pod = max(window.own_throttled_periods, window.pod_throttled_periods)
+    if not window.throttled_periods or by_own_or_pod < window.throttled_periods / 2:
+        return _held_from_above(case)
+    if math.isinf(case.limit_cores):
+        return Verdict(reason="CPUThrottled", message="A quota throttles it, but its size cannot be read.")
+    if _has_redundant_quota(case.track):
+        return _redundant_quota(case)
+
+    stretch = CpuMeter.of(case.container).throttled_stretch(window) or window
+    if stretch.span_s < min(_SHORTEST_SATURATION_S, window.span_s * 0.99):
+        stretch = window
+    limit_cores = case.limit_cores
+    saturated = stretch.use_cores >= _SATURATED_SHARE * limit_cores
+    # Threads that only wake up during a stall are throttled too, on CPUs of their own, but they are no demand.
+    cpus = min(stretch.parallelism or 1.0, busy_thread_count(case.container) or math.inf)
+    fitting = math.ceil(limit_cores - _ROUNDING_CORES) or 1
+    # Threads that take turns at a lock overlap a little; processes have no such excuse.
+    margin = 0.25 if busy_process_count(case.container) > fitting else 0.5
+    if cpus >= (max(fitting + margin, 1.25 * limit_cores) if saturated else _SPIKY_POOL_FACTOR * fitting):
+        return oversized_pool(case, cpus, fitting)
+    if saturated:
+        return _limit_too_low(case, stretch, cpus)
+    return _spikes(case, cpus)
+
+
+def _has_redundant_quota(track: Track) -> bool:
+    """Its cpuset alone would hold it to its limit, so the quota adds nothing but accounting error."""
+    cpus, own_cores = track.sample.cpus, _own_limit_cores(track)
+    return cpus is not None and math.isclose(len(cpus), own_cores)
+
+
+def _own_limit_cores(track: Track) -> float:
+    levels = (track, track.inner) if track.inner else (track,)
+    return min(level.sample.cpu_limit_cores or math.inf for level in levels)
+
+
+def _containers_may_use_cores(pod: PodView) -> float:
+    return sum(_own_limit_cores(each.track) - _ROUNDING_CORES for each in pod.containers if each.track)
+
+
+def _pod_binds(case: Case) -> bool:
+    """An ordinary pod's quota is the sum of its containers', and its throttling is theirs."""
+    pod_cores = case.pod.track.sample.cpu_limit_cores if case.pod.track else None
+    if pod_cores is None or math.isinf(pod_cores):
+        return False
+    window, spec, pod = case.window, case.container.spec, case.pod.pod
+    if spec and spec.spec.cpu_limit_millicores is None and pod and pod.spec and pod.spec.cpu_limit_millicores:
+        # The kubelet copies a pod-level limit into each container that has none.
+        return max(window.own_throttled_periods, window.pod_throttled_periods) > 0
+    held_by_pod = window.own_throttled_periods < window.pod_throttled_periods / 2
+    return held_by_pod and pod_cores < _containers_may_use_cores(case.pod)
+
+
+def _pod_limit(case: Case) -> Verdict:
+    pod_cores = (case.pod.track.sample.cpu_limit_cores if case.pod.track else None) or case.limit_cores
+    window, wanted_cores, use_cores, may_use_cores = case.window, 0.0, 0.0, 0.0
+    for each in case.pod.containers:
+        if each.track and (theirs := CpuMeter.of(each).window(window.start_s, window.end_s)):
+            own_cores = _own_limit_cores(each.track) if each.spec and each.spec.spec.cpu_limit_millicores else math.inf
+            # While it was stalled it would have run, on as many CPUs as it used before the stall.
+            wanted_cores += min(own_cores, theirs.use_cores + theirs.throttled_share * (theirs.parallelism or 1.0))
+            use_cores += theirs.use_cores
+            may_use_cores += own_cores
+    if use_cores < _SATURATED_SHARE * pod_cores:
+        wanted_cores = max(wanted_cores, _spike_cores(window, pod_cores))
+    millicores = round_up_millicores(max(min(wanted_cores, may_use_cores), 1.1 * pod_cores))
+    pod = case.pod.pod
+    if pod and not (pod.spec and pod.spec.cpu_limit_millicores):
+        # Nobody asked for this quota: the kubelet derives it from the containers' limits.
+        text = "The pod's spec has no such limit, so its cgroup is out of date. Recreate the pod."
+        advice = Advice("pod-limit", "recreate the pod", Remedy(Fix(text)))
+    else:
+        summary = f"pod limit {format_cores(millicores / 1000)}"
+        advice = Advice("pod-limit", summary, change.cpu_limit(case.pod, None, millicores), millicores)
+    return Verdict(
+        reason="CPUThrottled",
+        cause="pod-limit",
+        message=f"The pod's limit of {format_cores(pod_cores)} holds it back: "
+        f"its containers use {format_cores(use_cores)} together. A higher limit on the container would not help.",
+        evidence={"level": "pod", "pod_limit_cores": pod_cores, "pod_use_cores": round(use_cores, 3)},
+        advice=advice,
+    )
+
+
+def _held_from_above(case: Case) -> Verdict:
+    above = (level for level in case.track.lineage() if level not in (case.track, case.track.inner, case.pod.track))
+    limited = [(cores, level) for level in above if (cores := level.sample.cpu_limit_cores) and math.isfinite(cores)]
+    if not limited or not case.window.throttled_periods:
+        message = "A quota above the cgroups that cgwatch can see holds it, as when the node is itself a container."
+        return Verdict(reason="CPUThrottled", message=message, evidence={"level": "unseen"})
+    cores, level = min(limited, key=lambda pair: pair[0])
+    text = f"Raise the quota of {level.cgroup.path}; a higher limit of its own would change nothing."
+    return Verdict(
+        reason="CPUThrottled",
+        cause="limit-too-low",
+        message=f"It shares the limit of {format_cores(cores)} on {level.cgroup.path} with everything below that.",
+        evidence={"level": "ancestor", "ancestor": level.cgroup.path, "ancestor_limit_cores": cores},
+        advice=Advice("limit", "raise the parent's quota", Remedy(Fix(text))),
+    )
+
+
+def _redundant_quota(case: Case) -> Verdict:
+    cpus = case.track.sample.cpus or frozenset()
+    exclusive = len(cpus) < (case.node.host.cpu_count or 0) and case.pod.pod and case.pod.pod.qos_class == "Guaranteed"
+    if exclusive:  # without its limit the pod would stop being Guaranteed, and lose those CPUs
+        text = "More CPU will not help. From Kubernetes 1.33 the kubelet sets no quota on exclusive CPUs: upgrade."
+        advice = Advice("no-limit", "kubelet 1.33 drops the quota", Remedy(Fix(text)))
+    else:
+        remedy = with_remark(change.no_cpu_limit(case.pod, case.container), "A higher one would not help.")
+        advice = Advice("no-limit", "remove the limit", remedy)
+    return Verdict(
+        reason="CPUThrottled",
+        cause="redundant-quota",
+        message=f"Its limit equals the {counted(len(cpus), 'CPU')} that it may run on, so the quota only adds pauses.",
+        evidence={"level": "container", "cpuset": case.track.sample.cpuset},
+        advice=advice,
+    )
+
+
+def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Verdict:
+    limit_cores = case.limit_cores
+    # Demand is hidden behind the quota. What is certain is that it cannot use more CPUs than it runs on.
+    whole_cpus = round(cpus) if abs(cpus - round(cpus)) < 0.2 else cpus
+    wanted_cores, remark = whole_cpus, "That is an upper bound; `cgwatch explain` may find a lower one."
+    if (stretch.throttled_ratio or 1) < _ALWAYS_THROTTLED_RATIO:  # the calm periods show where demand ends
+        wanted_cores = min(whole_cpus, _spike_cores(stretch, limit_cores))
+        remark = "`cgwatch explain` measures its demand more closely."
+    return Verdict(
+        reason="CPUThrottled",
+        cause="limit-too-low",
+        message=f"It uses {format_cores(stretch.use_cores)} of its limit of {format_cores(limit_cores)} "
+        f"and wants more.{python_remark(case)}",
+        evidence={"level": "container"},
+        advice=_new_limit(case, wanted_cores, remark),
+    )
+
+
+def _spikes(case: Case, cpus: float) -> Verdict:
+    window, limit_cores = case.window, case.limit_cores
+    period_ms = case.period_s * 1000
+    wanted_cores = min(max(cpus, math.ceil(limit_cores + _ROUNDING_CORES)), _spike_cores(window, limit_cores))
+    return Verdict(
+        reason="CPUThrottled",
+        cause="spikes",
+        message=f"It averages only {format_share(window.use_cores / limit_cores)} of its limit of "
+        f"{format_cores(limit_cores)}, but its spikes need more than the {limit_cores * period_ms:.3g} ms "
+        f"that it gets each {period_ms:g} ms.",
+        evidence={"level": "container"},
+        advice=_new_limit(case, wanted_cores, "`cgwatch explain` sizes the spikes, and tells whether burst would do."),
+    )
+
+
+def _spike_cores(window: CpuWindow, limit_cores: float) -> float:
+    """The limit that would fit a typical spike into one period."""
+    spike_count = max(1.0, (window.periods - window.throttled_periods) / _CALM_PERIODS_A_SPIKE)
+    return limit_cores * (1 + max(1.0, window.throttled_periods / spike_count))
+
+
+def _new_limit(case: Case, wanted_cores: float, remark: str) -> Advice:
+    millicores = round_up_millicores(max(wanted_cores, 1.1 * case.limit_cores))
+    remedy = with_remark(change.cpu_limit(case.pod, case.container, millicores), remark)
+    return Advice("limit", f"limit {format_cores(millicores / 1000)}", remedy, millicores)

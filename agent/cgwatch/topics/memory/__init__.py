@@ -1,0 +1,1 @@
+"""Was a container killed for memory, or is it short of it?"""

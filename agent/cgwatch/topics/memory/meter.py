@@ -1,0 +1,122 @@
+"""Follows memory use near a limit, and notes OOM kills while their evidence is still there."""
+
+import math
+
+from cgwatch.model.sample import Sample
+from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.topics.memory.settings import MemorySettings
+from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend, OomKill, OomLevel, OomLog, held_bytes
+
+
+def advance_memory(pod: PodView, node: NodeView) -> None:
+    trend = MemoryTrend.of(pod)
+    tracks = (pod.track, *(container.track for container in pod.containers))
+    trend.points = {
+        track.cgroup.id: _with_point(trend.points.get(track.cgroup.id, []), point, node.now_s)
+        for track in tracks
+        if track and (point := _point_near_limit(track.sample, node.now_s))
+    }
+    killed = []
+    for container in pod.containers:
+        killed += [(container, *kill) for kill in _new_kills(container, pod, node)]
+    for container, wall_s, container_id, count in killed:
+        _log_kill(container, pod, node, wall_s, container_id, count)
+    if killed and pod.track is not None:
+        OomLog.of(pod).pod_events = (pod.track.sample.oom_local_events or 0, pod.track.sample.oom_events or 0)
+
+
+def _point_near_limit(sample: Sample, now_s: float) -> MemoryPoint | None:
+    held, limit = held_bytes(sample), sample.memory_max_bytes
+    if held is None or not isinstance(limit, int) or held < limit / 2:
+        return None
+    return MemoryPoint(now_s, held, sample.memory_pressure_full_us)
+
+
+def _with_point(points: list[MemoryPoint], point: MemoryPoint, now_s: float) -> list[MemoryPoint]:
+    if not points or points[-1][1:] != point[1:]:
+        points.append(point)
+    while len(points) > 1 and points[1].at_s <= now_s - MEMORY_WINDOW_S:
+        del points[0]
+    return points
+
+
+def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[tuple[float | None, str | None, int]]:
+    """Each as its time, if known, the run that it hit, and how many kills it stands for.
+
+    The kernel's counter shows a kill that the container survived; the status, one whose cgroup went before we looked.
+    """
+    spec, track, log = container.spec, container.track, OomLog.of(pod)
+    kills: list[tuple[float | None, str | None, int]] = []
+    ended = spec.termination if spec else None
+    if ended and ended.reason == "OOMKilled" and ended.finished_wall_s is not None:
+        latest = log.latest.get(container.subject)
+        if latest is None or (latest.container_id != ended.container_id and latest.wall_s < ended.finished_wall_s):
+            kills.append((ended.finished_wall_s, ended.container_id, 1))
+    if track is None:
+        return kills
+    count = (track.inner or track).sample.oom_kills if node.host.cgroup_version == 1 else track.sample.oom_kills
+    known = log.kernel_counts.get(track.cgroup.id)
+    if count is None or (known is not None and count <= known):
+        return kills
+    log.kernel_counts = {key: value for key, value in log.kernel_counts.items() if key in node.tracks}
+    log.kernel_counts[track.cgroup.id] = count
+    if count:
+        # Kills from before our first look at this pod have no time, but cannot be older than the container.
+        is_recent = known is not None or node.started_s < track.first_seen_s == node.now_s
+        wall_s = node.wall_s if is_recent else spec.started_wall_s if spec else None
+        kills.append((wall_s, track.cgroup.container_id, count - (known or 0)))
+    return kills
+
+
+def _log_kill(
+    container: ContainerView, pod: PodView, node: NodeView, wall_s: float | None, container_id: str | None, count: int
+) -> None:
+    log, subject = OomLog.of(pod), container.subject
+    log.totals[subject] = log.totals.get(subject, 0) + count
+    if wall_s is None:
+        return
+    previous = log.latest.get(subject)
+    is_recent = previous is not None and wall_s - previous.wall_s < MemorySettings.of(node.settings).oom_expiry_s
+    own_bytes = _own_limit_bytes(container)
+    level = _level(container, pod, own_bytes)
+    pod_bytes = pod.track.sample.memory_limit_bytes if pod.track else None
+    limit = pod_bytes if level == "pod" else own_bytes if level == "container" else None
+    log.latest[subject] = OomKill(
+        wall_s=wall_s,
+        container_id=container_id,
+        level=level,
+        limit_bytes=None if limit is None or limit == math.inf else int(limit),
+        recent_count=1 + (previous.recent_count if previous and is_recent else 0),
+    )
+
+
+def _own_limit_bytes(container: ContainerView) -> float | None:
+    if container.track is not None:
+        return container.track.sample.memory_limit_bytes
+    if container.spec is None:
+        return None
+    return (container.spec.status or container.spec.spec).memory_limit_bytes or math.inf
+
+
+def _level(container: ContainerView, pod: PodView, own_bytes: float | None) -> OomLevel | None:
+    if pod.track is None or (container.track and container.track.cgroup.stray):
+        events = container.track.sample.oom_events if container.track else None
+        return "node" if events == 0 else "container" if own_bytes not in (None, math.inf) else None
+    sample = pod.track.sample
+    # An ordinary pod's limit is its containers' sum. The sandbox's few pages make the kernel hit it first.
+    pod_level: OomLevel = "pod" if pod.caps_memory else "container"
+    if sample.oom_local_events is not None and sample.oom_events is not None:
+        at_pod = sample.oom_local_events - OomLog.of(pod).pod_events[0]
+        below_pod = sample.oom_events - OomLog.of(pod).pod_events[1] - at_pod
+        if at_pod > 0:
+            return pod_level if below_pod <= 0 or pod_level == "container" else None
+        if below_pod > 0:
+            return "container"
+        return "node" if sample.oom_kills and sample.oom_events == 0 else None
+    # cgroup v1 does not count whose limit was hit, so go by which could have been.
+    pod_bytes = sample.memory_limit_bytes
+    if pod_bytes is None or own_bytes is None:
+        return None
+    if pod_bytes == own_bytes == math.inf:
+        return "node"
+    return "pod" if pod_bytes < own_bytes else "container" if pod_level == "container" else None

@@ -1,0 +1,50 @@
+"""A cgroup's memory over time, and the OOM kills that outlive a container."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from cgwatch.model.finding import Subject
+from cgwatch.model.sample import Sample
+from cgwatch.model.view import State
+
+MEMORY_WINDOW_S = 120.0
+OomLevel = Literal["container", "pod", "node"]
+
+
+class MemoryPoint(NamedTuple):
+    at_s: float
+    held_bytes: int
+    pressure_us: int | None  # time in which all its tasks waited for memory
+
+
+def held_bytes(sample: Sample) -> int | None:
+    """What reclaim cannot drop without swap: anonymous and shared memory."""
+    return None if sample.memory_anon_bytes is None else sample.memory_anon_bytes + (sample.memory_shmem_bytes or 0)
+
+
+@dataclass(frozen=True, slots=True)
+class OomKill:
+    """A container's latest kill."""
+
+    wall_s: float
+    container_id: str | None
+    level: OomLevel | None  # whose limit was hit; None where the evidence is gone
+    limit_bytes: int | None
+    recent_count: int  # kills with less than the expiry between one and the next
+
+
+@dataclass(slots=True)
+class OomLog(State):
+    """Belongs to the pod, since a killed container's cgroup is soon gone."""
+
+    latest: dict[Subject, OomKill] = field(default_factory=dict)
+    totals: dict[Subject, int] = field(default_factory=dict)  # over all runs that we saw
+    kernel_counts: dict[int, int] = field(default_factory=dict)  # the kills accounted for, by cgroup id
+    pod_events: tuple[int, int] = (0, 0)  # likewise the pod cgroup's OOM events: its own, and with its containers'
+
+
+@dataclass(slots=True)
+class MemoryTrend(State):
+    """The recent use of a pod's cgroups. Only those that hold over half their limit are in it, so most cost nothing."""
+
+    points: dict[int, list[MemoryPoint]] = field(default_factory=dict)  # by cgroup id

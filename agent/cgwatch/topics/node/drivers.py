@@ -1,0 +1,137 @@
+"""Which cgroup drivers the kubelet and the runtime really use."""
+
+from typing import NamedTuple
+
+from cgwatch.model.cgroup import Driver
+from cgwatch.model.finding import NODE, Finding
+from cgwatch.model.survey import Survey
+from cgwatch.model.view import NodeView, Track
+from cgwatch.topics.node.tree import Tree, find_tree, is_populated, pod_of
+
+
+class Placement(NamedTuple):
+    """The containers that hold processes, by whether they are where the kubelet's driver would put them."""
+
+    proper: list[Track]
+    misplaced: list[Track]  # by the default handler, for all we know
+    by_other_handler: list[Track]  # misplaced too
+    mended: bool  # the default handler has placed a container properly since it last misplaced one
+
+
+def drivers(node: NodeView) -> tuple[Driver | None, Driver | None]:
+    """The kubelet's and the runtime's; None where nothing tells."""
+    tree = find_tree(node)
+    placement = find_placement(node, tree)
+    kubelet = kubelet_driver(node, tree)
+    if (placement.misplaced and not placement.mended) or standing_proof(node, placement, kubelet):
+        return kubelet, "cgroupfs"
+    runtime = (node.survey or Survey()).runtime
+    configured = runtime.setting.driver if runtime and runtime.setting else None
+    return kubelet, kubelet if placement.proper else configured
+
+
+def kubelet_driver(node: NodeView, tree: Tree) -> Driver | None:
+    """Paths rank above its configuration, which a newer kubelet overrides with what the runtime tells it."""
+    if tree.top is not None:
+        return tree.top.cgroup.driver
+    if any(is_populated(node, stray) for stray in tree.strays):
+        return "systemd"
+    kubelet = (node.survey or Survey()).kubelet
+    return kubelet.setting.driver if kubelet and kubelet.setting else None
+
+
+def find_placement(node: NodeView, tree: Tree) -> Placement:
+    running = [track for track in tree.containers if is_populated(node, track)]
+    misplaced = [track for track in tree.strays if is_populated(node, track)]
+    # Docker resolves the slice by itself, and then makes a directory in it that systemd knows nothing of.
+    bare = [track for track in running if _is_bare_in_slice(track)] if _may_be_docker(node) else []
+    proper = [track for track in running if track not in bare] if bare else running
+    misplaced += bare
+    # A pod with the host's cgroups may run a cluster of its own. Stale pods still tell its containers from ours.
+    if proper and (node.knows_pods or any(pod_of(node, track) for track in proper)):
+        misplaced = [track for track in misplaced if pod_of(node, track)]
+    if not misplaced:
+        return Placement(proper, [], [], mended=False)
+    by_default = [track for track in proper if not _has_runtime_class(node, track)]
+    others = [track for track in misplaced if by_default and _has_other_handler(node, track)]
+    misplaced = [track for track in misplaced if track not in others]
+    mended = bool(misplaced) and _started_after(node, by_default, max(track.cgroup.id for track in misplaced))
+    return Placement(proper, misplaced, others, mended)
+
+
+def standing_proof(node: NodeView, placement: Placement, kubelet: Driver | None) -> Finding | None:
+    """The kubelet kills misplaced pods and a taint keeps new ones away, so a proof must outlive its containers.
+
+    It must not outlive the daemons that misplaced them: under the taint, nothing else might ever end it.
+    """
+    proof, survey = _open_proof(node), node.survey or Survey()
+    if proof is None or survey.runtime is None or kubelet != "systemd":
+        return None
+    if _started_after(node, placement.proper, _newest_id(proof)):
+        return None
+    if (witness := node.tracks.get(_newest_id(proof))) and is_populated(node, witness):
+        return None  # it still runs, so what we have learnt of its pod since then excuses it
+    same_daemons = survey.runtime.pid is not None and proof.evidence["daemon_pids"] == _daemon_pids(survey)
+    setting = survey.runtime.setting
+    return proof if same_daemons or (setting and setting.driver == "cgroupfs") else None
+
+
+def provenance(node: NodeView, placement: Placement) -> dict[str, object]:
+    """Evidence of the newest misplaced container, and of the kubelet and runtime that made it, if they are known.
+
+    Containers outlive a restart of the runtime, so the one that runs now may have been mended since.
+    """
+    survey, newest_id = node.survey or Survey(), max(track.cgroup.id for track in placement.misplaced)
+    is_newest = not _started_after(node, placement.proper, newest_id)
+    by_these = is_newest and survey.runtime is not None and survey.runtime.started_newest_container
+    pids: object = _daemon_pids(survey) if by_these else None
+    proof = _open_proof(node)
+    if proof and _newest_id(proof) >= newest_id:
+        newest_id, pids = _newest_id(proof), proof.evidence["daemon_pids"] or pids
+    return {"newest_cgroup_id": newest_id, "daemon_pids": pids}
+
+
+def _open_proof(node: NodeView) -> Finding | None:
+    finding = node.open.get(("CgroupDriverMismatch", None, NODE))
+    return finding if finding and finding.cause == "misplaced" else None
+
+
+def _newest_id(proof: Finding) -> int:
+    newest_id = proof.evidence["newest_cgroup_id"]
+    assert isinstance(newest_id, int)
+    return newest_id
+
+
+def _daemon_pids(survey: Survey) -> list[int | None]:
+    return [daemon.pid if daemon else None for daemon in (survey.kubelet, survey.runtime)]
+
+
+def _started_after(node: NodeView, tracks: list[Track], cgroup_id: int) -> bool:
+    """The kernel numbers cgroups in the order in which they are made. A copy has lost that order."""
+    return not node.still and any(track.cgroup.id > cgroup_id for track in tracks)
+
+
+def _is_bare_in_slice(track: Track) -> bool:
+    in_slice = track.parent is not None and track.parent.cgroup.driver == "systemd"
+    return in_slice and track.cgroup.path.rpartition("/")[2] == track.cgroup.container_id
+
+
+def _may_be_docker(node: NodeView) -> bool:
+    if node.info and node.info.runtime_version:
+        return node.info.runtime_version.startswith("docker")
+    runtime = (node.survey or Survey()).runtime
+    return runtime is None or runtime.name == "docker"
+
+
+def _has_runtime_class(node: NodeView, track: Track) -> bool:
+    pod = pod_of(node, track)
+    return pod is not None and pod.runtime_class is not None
+
+
+def _has_other_handler(node: NodeView, track: Track) -> bool:
+    if pod_of(node, track):
+        return _has_runtime_class(node, track)
+    runtime = (node.survey or Survey()).runtime
+    if runtime is None or runtime.setting is None or runtime.setting.driver != "systemd":
+        return False
+    return any(setting.driver == "cgroupfs" for setting in runtime.handlers.values())

@@ -1,0 +1,142 @@
+"""ResizeNotLanded and LimitDrift: the kernel holds a value that the pod does not account for."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from cgwatch.model.expected import is_limit, resource_of
+from cgwatch.model.finding import Finding, FindingKey, Fix, Reason, Severity
+from cgwatch.model.pod import Pod
+from cgwatch.model.sample import UNLIMITED, Limit
+from cgwatch.model.text import format_duration, format_time
+from cgwatch.model.view import NodeView, PodView
+from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.resize.layers import Comparison, compare
+from cgwatch.topics.resize.phase import is_refused
+from cgwatch.topics.resize.reading import Reading
+from cgwatch.topics.resize.stale import unless_stale
+from cgwatch.topics.resize.state import Lapse, ResizeHistory
+from cgwatch.topics.resize.words import name_of, recreate, show_amount, subject_of
+
+REASONS: tuple[Reason, ...] = ("ResizeNotLanded", "LimitDrift")
+
+_FLAP_GAP_S = 300.0  # overwrites further apart than this are separate events
+_FLAP_MARGIN_S = 10.0
+
+
+def check_drift(view: PodView, node: NodeView) -> Iterator[Outcome]:
+    if view.pod is not None and not view.pod.deleting:
+        yield from unless_stale(_differences(view, view.pod, node), REASONS, view, node)
+
+
+def _differences(view: PodView, pod: Pod, node: NodeView) -> list[Claim]:
+    findings: dict[FindingKey, Finding] = {}
+    for comparison in sorted(compare(view, node), key=_importance):
+        reading = comparison.reading
+        if reading is None or comparison.cgroup_id is None or comparison.state == "not-verifiable":
+            continue
+        log = ResizeHistory.of(view).log_of(comparison.cgroup_id, comparison.field)
+        lapses = log.lapses if log else ()
+        interval_s = _flap_interval_s(lapses, node.now_s)
+        if comparison.is_fault or interval_s is not None:
+            finding = _finding(view, pod, comparison, reading, lapses, interval_s)
+            findings.setdefault(finding.key, finding)
+    return [Claim(finding, confirm=True) for finding in findings.values()]
+
+
+def _importance(comparison: Comparison) -> tuple[bool, bool, bool]:
+    """A container has one finding for each resource: a limit comes before a weight, and a cap before a loose limit."""
+    caps = comparison.reading is not None and comparison.reading.is_below(comparison.spec)
+    return (not comparison.is_fault, not is_limit(comparison.field), not caps)
+
+
+def _flap_interval_s(lapses: tuple[Lapse, ...], now_s: float) -> float | None:
+    """The mean time between overwrites, for as long as another is to be expected."""
+    gaps_s: list[float] = []
+    for earlier, later in pairwise(lapses):
+        gap_s = later.at_s - earlier.at_s
+        gaps_s = [*gaps_s, gap_s] if gap_s <= _FLAP_GAP_S else []
+    # Twice may be a person trying things out, unless it was the same value.
+    if not gaps_s or (len(gaps_s) == 1 and lapses[-1].wrong != lapses[-2].wrong):
+        return None
+    return sum(gaps_s) / len(gaps_s) if now_s - lapses[-1].at_s <= 2 * max(gaps_s) + _FLAP_MARGIN_S else None
+
+
+def _finding(
+    view: PodView,
+    pod: Pod,
+    comparison: Comparison,
+    reading: Reading,
+    lapses: tuple[Lapse, ...],
+    interval_s: float | None,
+) -> Finding:
+    due = comparison.granted if is_refused(pod) else comparison.spec
+    resized = (pod.generation or 1) > 1 or ResizeHistory.of(view).attempt is not None or comparison.state == "refused"
+    if not comparison.is_fault:
+        reading = Reading(reading.field, reading.track, lapses[-1].wrong, reading.node)
+    evidence: dict[str, object] = {
+        "file": reading.file,
+        "level": comparison.level,
+        "cgroup": reading.track.cgroup.path,
+        "expected": reading.wanted(due),
+        "actual": reading.value,
+    }
+    if comparison.field == "cpu-limit":
+        evidence["period_us"] = reading.period_us
+
+    cause, message, fix = None, _difference(comparison, reading, due, resized), recreate(pod)
+    if comparison.state == "refused":
+        cause = "refused"
+        message = (
+            f"The kubelet did not grant a {name_of(comparison.field)} of"
+            f" {show_amount(comparison.field, comparison.spec)}, but the {comparison.level} cgroup holds it."
+            f" The node counts on {show_amount(comparison.field, due)}."
+        )
+    elif interval_s is not None:
+        cause = "flapping"
+        message = (
+            f"Two writers take turns at the {comparison.level} cgroup's {reading.file}: about every"
+            f" {format_duration(interval_s)} it goes from {reading.show(lapses[-1].right)}"
+            f" to {reading.show(lapses[-1].wrong)}."
+        )
+        evidence["interval_s"] = round(interval_s, 1)
+        exemption = " If it is a quota tuner, exempt the node with resize.quota-tuner-nodes."
+        fix = Fix("Find the other writer and stop it." + (exemption if comparison.field == "cpu-limit" else ""))
+    elif lapses:
+        cause, lapse = "overwritten", lapses[-1]
+        times = {"right_since": format_time(lapse.right_since_wall_s), "overwritten_at": format_time(lapse.wall_s)}
+        message += f" It was right from {times['right_since']} until it was overwritten at {times['overwritten_at']}."
+        evidence |= times
+        fix = Fix(f"Find what wrote the file, or it may happen again: nothing repairs it. {fix.text}", fix.command)
+
+    return Finding(
+        reason="ResizeNotLanded" if resized else "LimitDrift",
+        subject=subject_of(view, comparison.container),
+        resource=resource_of(comparison.field),
+        cause=cause,
+        severity=_severity(reading, due),
+        message=message,
+        evidence=evidence,
+        fix=fix,
+    )
+
+
+def _severity(reading: Reading, due: Limit) -> Severity:
+    """Too little memory kills; everything else slows a pod down, or lets it take too much."""
+    return "critical" if reading.field == "memory-limit" and reading.is_below(due) else "warning"
+
+
+def _difference(comparison: Comparison, reading: Reading, due: Limit, resized: bool) -> str:
+    field, cgroup = comparison.field, f"the {comparison.level} cgroup"
+    if due == UNLIMITED:
+        return f"The pod declares no {name_of(field)} for it, but {cgroup} caps it at {reading}."
+    source = "status" if resized and comparison.granted == due else "spec"
+    declared = f"The {name_of(field)} is {show_amount(field, due)} in the pod's {source}"
+    if not is_limit(field):
+        return f"{declared}, which makes {reading.show(reading.wanted(due))}, but {cgroup} has {reading}."
+    if reading.value == UNLIMITED:
+        return f"{declared}, but {cgroup} has no limit."
+    verb = "caps it at" if reading.is_below(due) else "allows"
+    shown = str(reading)
+    if shown == show_amount(field, due):  # they differ by less than the last digit
+        shown = f"{reading.value} ({reading.file} should be {reading.wanted(due)})"
+    return f"{declared}, but {cgroup} {'still ' if resized else ''}{verb} {shown}."

@@ -1,0 +1,112 @@
+"""A heap cap that stayed behind a new memory limit."""
+
+import math
+
+from cgwatch.model import heaps, runtimes
+from cgwatch.model.finding import Finding, Fix, Severity
+from cgwatch.model.heaps import MIB, HeapCap
+from cgwatch.model.process import Inspection, Process
+from cgwatch.model.text import format_bytes
+from cgwatch.model.view import NodeView
+from cgwatch.topics.resize.runtime.landed import Resize, process_evidence
+
+_LEAST_CHANGE = 0.1  # a heap this close to the right size is not worth a restart
+_JVM_BESIDE_HEAP_BYTES = 32 * MIB  # even an idle one needs this for its classes, code and stacks
+_HEAP_ALIGNMENT_BYTES = 32 * MIB
+
+
+def heap_finding(resize: Resize, process: Process, inspection: Inspection, node: NodeView) -> Finding | None:
+    start_bytes, limit_bytes = resize.start_limit(process), resize.limit
+    cap = heaps.heap_cap(process, start_bytes)
+    if cap is None:
+        return _unknown_heap(resize, process, inspection, start_bytes)
+    before_bytes = resize.seen_limit if cap.setting else start_bytes
+    if before_bytes is None and not _proves_resize(process, cap, limit_bytes, node):
+        return None
+    name, size = runtimes.describe(process), format_bytes(cap.size_bytes)
+    due_bytes = None if cap.setting else heaps.heap_for_limit(process, limit_bytes)
+    if cap.setting:
+        stays = f"{name} keeps the heap cap of {size} that {cap.setting} sets"
+    else:
+        about = "about " if cap.basis == "derived" else ""
+        stays = f"{name} keeps the heap cap of {about}{size} that it chose at its start"
+    message = f"{resize.describe(before_bytes)}, but {stays}"
+    severity: Severity = "info"
+    if _no_longer_fits(process, cap, before_bytes, limit_bytes):
+        severity, message = "warning", f"{message}. That no longer fits: it can be killed before it collects garbage."
+    elif not _is_left_behind(cap, before_bytes, limit_bytes, due_bytes):
+        return None
+    else:
+        message += f"; started now, it would choose {format_bytes(due_bytes)}." if due_bytes else "."
+    fix = _unpin_heap(process, cap, before_bytes, limit_bytes) if cap.setting else resize.restart_fix()
+    return resize.found("heap", severity, message, fix, **_evidence(resize, process, before_bytes, cap))
+
+
+def _proves_resize(process: Process, cap: HeapCap, limit_bytes: float, node: NodeView) -> bool:
+    """Whether a JVM chose a cap that neither this limit nor the node's memory would have given it."""
+    due_bytes = heaps.heap_for_limit(process, limit_bytes)
+    if cap.basis != "measured" or due_bytes is None or not process.privileged or node.host.memory_bytes is None:
+        return False
+    # On some kernels some versions fail to find their cgroup, and size themselves to the node.
+    blind_bytes = heaps.heap_for_limit(process, node.host.memory_bytes)
+    if blind_bytes is None:
+        blind_bytes = heaps.JVM_COMPRESSED_HEAP_BYTES
+    return _differs(cap.size_bytes, due_bytes) and _differs(cap.size_bytes, blind_bytes)
+
+
+def _differs(cap_bytes: float, due_bytes: float) -> bool:
+    return not due_bytes * (1 - _LEAST_CHANGE) <= cap_bytes <= due_bytes * (1 + _LEAST_CHANGE) + _HEAP_ALIGNMENT_BYTES
+
+
+def _no_longer_fits(process: Process, cap: HeapCap, before_bytes: float | None, limit_bytes: float) -> bool:
+    needs_bytes = cap.size_bytes + (_JVM_BESIDE_HEAP_BYTES if process.runtime == "jvm" else 0)
+    if before_bytes is None:
+        return cap.size_bytes > limit_bytes
+    return limit_bytes < needs_bytes and limit_bytes < before_bytes and cap.size_bytes <= before_bytes
+
+
+def _is_left_behind(cap: HeapCap, before_bytes: float | None, limit_bytes: float, due_bytes: int | None) -> bool:
+    if due_bytes is not None:
+        return _differs(cap.size_bytes, due_bytes)
+    if before_bytes is None or limit_bytes < before_bytes * (1 + _LEAST_CHANGE):
+        return False
+    # A heap that was a small part of the old limit is not what the memory was added for.
+    return before_bytes / 5 <= cap.size_bytes <= before_bytes
+
+
+def _unknown_heap(resize: Resize, process: Process, inspection: Inspection, start: float | None) -> Finding | None:
+    """These runtimes fix their cap as they start, whatever it is."""
+    if process.runtime not in ("jvm", "node", "dotnet") or start is None or runtimes.sees_v2_limits(process) is False:
+        return None
+    if 1 - _LEAST_CHANGE < resize.limit / start < 1 + _LEAST_CHANGE:
+        return None
+    message = f"{resize.describe(start)}, but {runtimes.describe(process)} keeps the heap cap that it started with."
+    if not inspection.privileged:
+        message += " Reading that cap takes inspection.enabled."
+    return resize.found("heap", "info", message, resize.restart_fix(), **_evidence(resize, process, start, None))
+
+
+def _unpin_heap(process: Process, cap: HeapCap, before_bytes: float | None, limit_bytes: float) -> Fix:
+    """Keeps the share of the limit that the heap had, within what leaves room for the rest."""
+    share = cap.size_bytes / before_bytes if before_bytes and math.isfinite(before_bytes) else 1.0
+    share = min(max(share, 0.25), 0.9 if process.runtime == "go" else 0.75)
+    mebibytes = int(limit_bytes * share) // MIB
+    setting = {
+        "jvm": f"-XX:MaxRAMPercentage={share * 100:.0f}.0",
+        "node": f"--max-old-space-size={mebibytes}",
+        "go": f"GOMEMLIMIT={mebibytes}MiB",
+        "dotnet": f"DOTNET_GCHeapHardLimitPercent={round(share * 100):#x}",
+    }[process.runtime or ""]
+    return Fix(
+        f"Replace {cap.setting} with {setting}, and give memory the resizePolicy RestartContainer: "
+        "the cap is read only at the start."
+    )
+
+
+def _evidence(resize: Resize, process: Process, start_bytes: float | None, cap: HeapCap | None) -> dict[str, object]:
+    return process_evidence(process) | {
+        "start_limit_bytes": None if start_bytes is None or math.isinf(start_bytes) else int(start_bytes),
+        "limit_bytes": int(resize.limit),
+        "heap_cap_bytes": cap.size_bytes if cap else None,
+        "heap_cap_basis": cap.basis if cap else None,
+    }

@@ -1,0 +1,21 @@
+"""What may be said of a resize while the pod data is stale."""
+
+from collections.abc import Iterable, Iterator
+
+from cgwatch.model.finding import Reason, Undecided
+from cgwatch.model.view import NodeView, PodView
+from cgwatch.topics.base import Claim, Outcome
+
+STALE = "the pod data is stale, so no resize is judged"
+
+
+def unless_stale(
+    claims: Iterable[Claim], reasons: tuple[Reason, ...], view: PodView, node: NodeView
+) -> Iterator[Outcome]:
+    """On stale data nothing opens or changes, and only the kernel can end a finding: an outage mends nothing."""
+    if node.pod_feed.state != "stale":
+        yield from claims
+        return
+    yield Undecided(reasons, STALE)
+    if view.track is not None:  # else the pod has gone, unknown to us
+        yield from (Claim(finding) for claim in claims if (finding := node.open.get(claim.finding.key)))
