@@ -16,7 +16,7 @@ from tests.support.agent import AgentProcess
 from tests.support.waiting import wait_for
 
 _TESTS = Path(__file__).parents[1]
-_SAVED = _TESTS / "fixtures/released"
+SAVED = _TESTS / "fixtures/released"
 _CLOCK_METRICS = ("process_", "cgwatch_sample_age_seconds", "cgwatch_pod_data_age_seconds")
 
 INPUTS = {
@@ -26,7 +26,7 @@ INPUTS = {
 
 
 def saved(name):
-    return json.loads(lzma.decompress((_SAVED / f"{name}.json.xz").read_bytes()))
+    return json.loads(lzma.decompress((SAVED / f"{name}.json.xz").read_bytes()))
 
 
 def source_flags(name, scratch):
@@ -73,4 +73,4 @@ if __name__ == "__main__":
             flags = source_flags(name, scratch)
             outputs = {command: output_of(command, flags) for command in _commands(flags)}
             document = {"commands": outputs, "scrape": scrape_of(flags)}
-        (_SAVED / f"{name}.json.xz").write_bytes(lzma.compress(json.dumps(document, indent=1).encode()))
+        (SAVED / f"{name}.json.xz").write_bytes(lzma.compress(json.dumps(document, indent=1).encode()))

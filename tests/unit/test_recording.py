@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from cgwatch.daemon import history
 from cgwatch.engine.step import Engine
+from cgwatch.history import hour as history
 from cgwatch.history.hour import History
 from cgwatch.history.recording import Recorder, read_frames, starting_at
 from cgwatch.model.settings import Settings

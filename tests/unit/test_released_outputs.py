@@ -11,8 +11,13 @@ from tests.support import golden
 _PROSE = () if os.environ.get("CGWATCH_COMPARE_PROSE") else ("message", "text", "why", "note", "notes")
 _UNSTABLE = ("newest_cgroup_id",)  # an inode, which an unpacked copy gets anew
 
-# Results of the release that were wrong, as patterns of "INPUT: COMMAND: PATH". Each has a test of the right value.
-_CORRECTED = ()
+# Results of the release that were wrong, as patterns of "INPUT: COMMAND: PATH", each under a comment that says why.
+_CORRECTED = [
+    line
+    for path in (golden.SAVED / "corrections").glob("*.txt")
+    for line in path.read_text().splitlines()
+    if line and not line.startswith("#")
+]
 
 
 def differences(released, present, path=""):
