@@ -40,17 +40,46 @@ enum cgw_value {
     CGW_OOM_KILLS,
     CGW_PIDS_CURRENT,
     CGW_POPULATED,
+    CGW_CPU_IDLE,
+    CGW_MEMORY_DIRTY_BYTES,
+    CGW_MEMORY_WRITEBACK_BYTES,
+    CGW_MEMORY_KERNEL_BYTES,
+    CGW_MEMORY_SLAB_RECLAIMABLE_BYTES,
+    CGW_MEMORY_SLAB_UNRECLAIMABLE_BYTES,
+    CGW_MEMORY_SOCKET_BYTES,
+    CGW_MEMORY_SWAP_BYTES,
+    CGW_FILE_REFAULTS,
+    CGW_ANON_REFAULTS,
+    CGW_MEMORY_HIGH_LOCAL_EVENTS,
+    CGW_MEMORY_MAX_LOCAL_EVENTS,
+    CGW_IO_PRESSURE_SOME_US,
+    CGW_IO_PRESSURE_FULL_US,
+    CGW_PIDS_MAX,
+    CGW_PIDS_REFUSALS,
     CGW_VALUE_COUNT
 };
 
 enum { CGW_UNKNOWN = -1, CGW_UNLIMITED = -2 };
 enum { CGW_CPUSET_BYTES = 1024, CGW_MAX_FILE_BYTES = 16384, CGW_TRACE_VALUES = 6 };
+enum { CGW_MAX_DEVICES = 8, CGW_DEVICE_VALUES = 4 };
 
 enum cgw_hierarchy { CGW_UNIFIED, CGW_CPU, CGW_CPUACCT, CGW_CPUSET, CGW_MEMORY, CGW_PIDS, CGW_HIERARCHY_COUNT };
+
+/* One line of io.stat or io.max. The values are in the order of cgwatch.model.sample.DeviceIo. */
+struct cgw_device {
+    int32_t major, minor;
+    int64_t values[CGW_DEVICE_VALUES];
+};
+
+struct cgw_devices {
+    int64_t count; /* CGW_UNKNOWN if the file was not read */
+    struct cgw_device rows[CGW_MAX_DEVICES];
+};
 
 struct cgw_sample {
     int64_t values[CGW_VALUE_COUNT];
     char cpuset[CGW_CPUSET_BYTES]; /* empty when unknown */
+    struct cgw_devices io, io_max;
 };
 
 struct cgw_totals {

@@ -9,7 +9,9 @@ enum cgw_pace {
     PACE_LIMIT = 4,    /* in those, and in some of the others */
     PACE_FULL = 8,     /* only in a full read */
     PACE_CAPTURE = 16, /* also at each step of a capture */
-    PACE_ANY = PACE_CAPTURE * 2 - 1,
+    PACE_DETAIL = 32,  /* in a full read, unless nothing has happened in the cgroup since the last */
+    PACE_PEEK = 64,    /* also with PACE_ACTIVE, only to see whether a full read is due */
+    PACE_ANY = PACE_PEEK * 2 - 1,
 };
 
 enum cgw_format {
@@ -17,6 +19,8 @@ enum cgw_format {
     FORMAT_KEYED,    /* "nr_periods 12", one a line */
     FORMAT_PRESSURE, /* "some avg10=0.00 avg60=0.00 avg300=0.00 total=12" */
     FORMAT_CPU_LIST, /* "0-3,8" */
+    FORMAT_IO_STAT,  /* "8:0 rbytes=1 wbytes=2 rios=3 wios=4", a device a line */
+    FORMAT_IO_MAX,   /* "8:0 rbps=max wbps=2 riops=max wiops=max" */
 };
 
 enum cgw_number {
@@ -33,7 +37,9 @@ struct cgw_field {
     enum cgw_number number;
 };
 
-enum { CGW_MAX_FIELDS = 9, CGW_MAX_FILES = 24 };
+/* Both count the empty entry that ends a list. */
+enum { CGW_MAX_FIELDS = 13, CGW_MAX_FILES = 32 };
+_Static_assert(CGW_MAX_FILES <= 32, "the reader keeps a bit per file in a uint32_t");
 
 struct cgw_file {
     const char *name; /* NULL ends the list */

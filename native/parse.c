@@ -124,17 +124,78 @@ static int parse_cpu_list(struct span text, struct cgw_sample *sample)
     return 0;
 }
 
+static struct cgw_devices *devices_of(const struct cgw_file *file, struct cgw_sample *sample)
+{
+    return file->format == FORMAT_IO_STAT ? &sample->io : file->format == FORMAT_IO_MAX ? &sample->io_max : NULL;
+}
+
+/* Returns false unless the line starts with MAJOR:MINOR and has all four values. */
+static bool parse_device(struct span line, bool is_max, struct cgw_device *device)
+{
+    static const char *const keys[2][CGW_DEVICE_VALUES] = {
+        {"rbytes=", "wbytes=", "rios=", "wios="},
+        {"rbps=", "wbps=", "riops=", "wiops="},
+    };
+    struct span name = take_word(&line);
+    const char *colon = memchr(name.at, ':', (size_t)(name.end - name.at));
+    if (!colon)
+        return false;
+    int64_t major = parse_number((struct span){name.at, colon}, NUMBER_PLAIN);
+    int64_t minor = parse_number((struct span){colon + 1, name.end}, NUMBER_PLAIN);
+    if (major < 0 || major > INT32_MAX || minor < 0 || minor > INT32_MAX)
+        return false;
+    *device = (struct cgw_device){(int32_t)major, (int32_t)minor, {0}};
+    for (int i = 0; i < CGW_DEVICE_VALUES; i++) {
+        struct span rest = line, word;
+        do
+            word = take_word(&rest);
+        while (word.at < word.end && !take_prefix(&word, keys[is_max][i]));
+        if ((device->values[i] = parse_number(word, is_max ? NUMBER_LIMIT : NUMBER_PLAIN)) == CGW_UNKNOWN)
+            return false;
+    }
+    return true;
+}
+
+static uint64_t bytes_moved(const struct cgw_device *device)
+{
+    return (uint64_t)device->values[0] + (uint64_t)device->values[1];
+}
+
+/* The kernel lists a device that saw no traffic without values, so such a line is no error. Of more devices than fit,
+ * io.stat keeps those that moved the most bytes, and io.max the first. */
+static void parse_devices(struct span text, bool is_max, struct cgw_devices *devices)
+{
+    devices->count = 0;
+    while (text.at < text.end) {
+        struct cgw_device device, *least = devices->rows;
+        if (!parse_device(take_line(&text), is_max, &device))
+            continue;
+        if (devices->count < CGW_MAX_DEVICES) {
+            devices->rows[devices->count++] = device;
+        } else if (!is_max) {
+            for (int i = 1; i < CGW_MAX_DEVICES; i++)
+                if (bytes_moved(&devices->rows[i]) < bytes_moved(least))
+                    least = &devices->rows[i];
+            if (bytes_moved(&device) > bytes_moved(least))
+                *least = device;
+        }
+    }
+}
+
 void cgw_blank(struct cgw_sample *sample)
 {
     for (int i = 0; i < CGW_VALUE_COUNT; i++)
         sample->values[i] = CGW_UNKNOWN;
     sample->cpuset[0] = '\0';
+    sample->io = sample->io_max = (struct cgw_devices){.count = CGW_UNKNOWN};
 }
 
 void cgw_forget_file(const struct cgw_file *file, struct cgw_sample *sample)
 {
     if (file->format == FORMAT_CPU_LIST)
         sample->cpuset[0] = '\0';
+    if (devices_of(file, sample))
+        *devices_of(file, sample) = (struct cgw_devices){.count = CGW_UNKNOWN};
     for (const struct cgw_field *field = file->fields; field->key; field++)
         sample->values[field->value] = CGW_UNKNOWN;
 }
@@ -147,6 +208,10 @@ int cgw_parse_file(const struct cgw_file *file, const char *text, size_t length,
     struct span rest = {text, text + length};
     if (file->format == FORMAT_CPU_LIST)
         return parse_cpu_list(rest, sample);
+    if (devices_of(file, sample)) {
+        parse_devices(rest, file->format == FORMAT_IO_MAX, devices_of(file, sample));
+        return 0;
+    }
     if (file->format != FORMAT_WORDS)
         return parse_lines(file, rest, sample);
     int malformed = 0;

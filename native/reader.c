@@ -12,11 +12,15 @@
 #include "files.h"
 
 enum { CLOSED = -1 };
+enum { STALL_FOR_FULL_READ_US = 200000, LEAST_MEMORY_STEP_BYTES = 16 << 20 };
 
 struct entry {
     int kept[CGW_MAX_FILES];
     uint32_t absent; /* a bit per file; tried again only in a full read */
     bool summary, full_due, was_active, reported, gone;
+    bool stalling;          /* its wait for memory or I/O grew in the last sweep */
+    unsigned full_sweep;    /* the sweep of the last full read, */
+    int64_t full_stall_us;  /* and stall_us() then */
     uint64_t inode;
     char *path; /* NULL in a free slot */
     struct cgw_sample sample;
@@ -154,12 +158,55 @@ static bool calls_for_full_read(const int64_t *before, const int64_t *after)
     return false;
 }
 
+static int64_t stall_us(const int64_t *values)
+{
+    return values[CGW_MEMORY_PRESSURE_SOME_US] / 2 + values[CGW_IO_PRESSURE_SOME_US] / 2; /* halved: cannot overflow */
+}
+
+/* The counters that explain a stall are read at up to every second sweep while it lasts. */
+static bool has_stalled(const struct cgw_reader *reader, const struct entry *entry)
+{
+    return stall_us(entry->sample.values) - entry->full_stall_us >= STALL_FOR_FULL_READ_US / 2 &&
+           reader->sweeps - entry->full_sweep >= 2;
+}
+
+/* Whether memory use has moved by a step since the last full read. Steps are smaller near the limit, since an OOM kill
+ * takes the cgroup away. The sample keeps the old value, which agrees with its memory.stat. */
+static bool memory_has_moved(struct visit *visit)
+{
+    int64_t *values = visit->entry->sample.values;
+    int64_t before = values[CGW_MEMORY_CURRENT_BYTES], limit = values[CGW_MEMORY_MAX_BYTES];
+    read_files(visit, PACE_PEEK, true);
+    int64_t now = values[CGW_MEMORY_CURRENT_BYTES];
+    values[CGW_MEMORY_CURRENT_BYTES] = before;
+    if (before < 0 || now < 0)
+        return false;
+    int64_t step = limit < 0 ? before / 8 + LEAST_MEMORY_STEP_BYTES : limit / (now > limit / 4 * 3 ? 50 : 12);
+    return llabs(now - before) > step;
+}
+
+/* Reads the files that are not read at each sweep, and returns whether any of them changed. */
+static bool read_rest(struct visit *visit, bool with_detail)
+{
+    struct entry *entry = visit->entry;
+    struct cgw_sample before = entry->sample, *after = &entry->sample;
+    read_files(visit, PACE_FULL, false);
+    if (with_detail || memcmp(before.values, after->values, sizeof before.values) != 0)
+        read_files(visit, PACE_DETAIL, false);
+    entry->full_sweep = visit->reader->sweeps;
+    entry->full_stall_us = stall_us(after->values);
+    return memcmp(before.values, after->values, sizeof before.values) != 0 ||
+           strcmp(before.cpuset, after->cpuset) != 0 || memcmp(&before.io, &after->io, sizeof before.io) != 0 ||
+           memcmp(&before.io_max, &after->io_max, sizeof before.io_max) != 0;
+}
+
 /* Returns whether the sample changed. */
 static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned turn)
 {
     const struct cgw_options *options = &reader->options;
     bool lively = entry->was_active || entry->summary;
-    bool full = entry->full_due || turn % (lively ? options->active_full_sweeps : options->idle_full_sweeps) == 0;
+    bool asked = entry->full_due;
+    bool full = asked || turn % (lively ? options->active_full_sweeps : options->idle_full_sweeps) == 0;
     if (entry->summary && !full)
         return false;
 
@@ -172,19 +219,19 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
     }
     read_files(&visit, PACE_TICK, !entry->summary);
     bool active = values[CGW_CPU_USAGE_US] != before[CGW_CPU_USAGE_US] || values[CGW_CPU_USAGE_US] == CGW_UNKNOWN;
+    active |= entry->stalling; /* a cgroup that only waits uses no CPU */
     if (active || full || turn % options->idle_limit_sweeps == 0)
         read_files(&visit, PACE_LIMIT, !entry->summary);
     if (active || full)
         read_files(&visit, PACE_ACTIVE, active && entry->reported && !entry->summary);
 
     bool changed = !entry->reported || memcmp(before, values, sizeof before) != 0;
-    if (full || (changed && calls_for_full_read(before, values))) {
-        char cpuset[CGW_CPUSET_BYTES];
-        strcpy(cpuset, entry->sample.cpuset);
-        read_files(&visit, PACE_FULL, false);
-        changed |= memcmp(before, values, sizeof before) != 0 || strcmp(cpuset, entry->sample.cpuset) != 0;
+    entry->stalling = entry->reported && stall_us(values) > stall_us(before);
+    if (full || (changed && (calls_for_full_read(before, values) || has_stalled(reader, entry))) ||
+        (active && memory_has_moved(&visit))) {
+        changed |= read_rest(&visit, asked || changed || lively);
         if (!active && !entry->was_active)
-            drop_files(reader, entry, PACE_ACTIVE); /* each costs a page of kernel memory */
+            drop_files(reader, entry, PACE_ACTIVE | PACE_PEEK); /* each costs a page of kernel memory */
         entry->was_active = false;
     }
     /* A new cgroup counts as active too: on v1 it may not yet exist under every controller. */

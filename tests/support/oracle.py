@@ -3,10 +3,11 @@
 import re
 from functools import partial
 
-from cgwatch.model.sample import UNLIMITED, Sample
+from cgwatch.model.sample import UNLIMITED, DeviceIo, DeviceLimits, Sample
 
 MAX_FILE_BYTES = 16384
 MAX_CPUSET_BYTES = 1024
+MAX_DEVICES = 8
 
 
 def plain(word, multiply=1, divide=1):
@@ -42,10 +43,14 @@ _PERIODS = {name: (name, signed32) for name in ("nr_periods", "nr_throttled", "n
 _BOTH = {
     "cpu.pressure": _pressure("cpu"),
     "memory.pressure": _pressure("memory"),
+    "io.pressure": _pressure("io"),
+    "cpu.idle": [("cpu_idle", plain)],
+    "pids.max": [("pids_max", limit)],
+    "pids.events": {"max": ("pids_refusals", plain)},
     "cgroup.events": {"populated": ("populated", plain)},
     "pids.current": [("pids_current", plain)],
 }
-# A list holds fields by position, a dict by key; None is a list of CPUs.
+# A list holds fields by position, a dict by key, a tuple the keys of a line per device; None is a list of CPUs.
 FILES = {
     2: {
         **_BOTH,
@@ -65,14 +70,26 @@ FILES = {
         "memory.swap.max": [("memory_swap_max_bytes", limit)],
         "memory.current": [("memory_current_bytes", plain)],
         "memory.peak": [("memory_peak_bytes", plain)],
-        "memory.stat": {name: (f"memory_{name}_bytes", plain) for name in ("anon", "file", "shmem", "inactive_file")},
+        "memory.stat": {
+            **{name: (f"memory_{name}_bytes", plain) for name in ("anon", "file", "shmem", "inactive_file", "kernel")},
+            **{f"slab_{name}": (f"memory_slab_{name}_bytes", plain) for name in ("reclaimable", "unreclaimable")},
+            **{f"file_{name}": (f"memory_{name}_bytes", plain) for name in ("dirty", "writeback")},
+            **{f"workingset_refault_{name}": (f"{name}_refaults", plain) for name in ("file", "anon")},
+            "sock": ("memory_socket_bytes", plain),
+        },
+        "memory.swap.current": [("memory_swap_bytes", plain)],
+        "io.stat": ("rbytes", "wbytes", "rios", "wios"),
+        "io.max": ("rbps", "wbps", "riops", "wiops"),
         "memory.events": {
             "high": ("memory_high_events", plain),
             "max": ("memory_max_events", plain),
             "oom": ("oom_events", plain),
             "oom_kill": ("oom_kills", plain),
         },
-        "memory.events.local": {"oom": ("oom_local_events", plain)},
+        "memory.events.local": {
+            "oom": ("oom_local_events", plain),
+            **{name: (f"memory_{name}_local_events", plain) for name in ("high", "max")},
+        },
     },
     1: {
         **_BOTH,
@@ -98,6 +115,7 @@ FILES = {
         "memory.stat": {
             "total_rss": ("memory_anon_bytes", plain),
             "total_cache": ("memory_file_bytes", plain),
+            **{f"total_{name}": (f"memory_{name}_bytes", plain) for name in ("dirty", "writeback")},
             "total_shmem": ("memory_shmem_bytes", plain),
             "total_inactive_file": ("memory_inactive_file_bytes", plain),
         },
@@ -109,6 +127,25 @@ def _words(text):
     return [*re.findall(rb"[^ \t\r\n]+", text), b"", b""]
 
 
+def _devices(text, keys, convert):
+    for line in text.split(b"\n"):
+        name, *words = _words(line)
+        numbers = [plain(part) for part in name.split(b":", 1)]
+        pairs = dict(word.partition(b"=")[::2] for word in reversed(words) if b"=" in word)
+        values = [convert(pairs.get(key.encode(), b"")) for key in keys]
+        if len(numbers) == 2 and None not in numbers + values and max(numbers) < 2**31:
+            yield "{}:{}".format(*numbers), *values
+
+
+def _busiest(rows):
+    kept = rows[:MAX_DEVICES]
+    for row in rows[MAX_DEVICES:]:
+        moved = [each.read_bytes + each.written_bytes for each in kept]
+        if row.read_bytes + row.written_bytes > min(moved):
+            kept[moved.index(min(moved))] = row
+    return tuple(kept)
+
+
 def parse_values(version, name, text):
     fields = FILES[version][name]
     if len(text) >= MAX_FILE_BYTES:
@@ -116,6 +153,10 @@ def parse_values(version, name, text):
     if fields is None:
         word = _words(text)[0]
         return {"cpuset": word.decode()} if re.fullmatch(rb"[0-9,-]+", word) and len(word) < MAX_CPUSET_BYTES else {}
+    if name == "io.stat":
+        return {"io": _busiest([DeviceIo(*row) for row in _devices(text, fields, plain)])}
+    if name == "io.max":
+        return {"io_max": tuple(DeviceLimits(*row) for row in _devices(text, fields, limit))[:MAX_DEVICES]}
     if isinstance(fields, list):
         return {field: convert(word) for (field, convert), word in zip(fields, _words(text), strict=False)}
     values = {}

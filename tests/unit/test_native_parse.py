@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cgwatch.kernel.native import parse
-from cgwatch.model.sample import UNLIMITED, Sample
+from cgwatch.model.sample import UNLIMITED, DeviceIo, DeviceLimits, Sample
 from tests.support.oracle import FILES, parse_values
 
 EDGES = [base + step for base in (2**31, 2**32, 2**62, 2**63, 2**64, 2**63 // 10_000) for step in (-1, 0, 1)]
@@ -25,6 +25,11 @@ def files(draw):
         keys = st.sampled_from([spelling for key in fields for spelling in (key, key, key, f"{key}_x", key[:-1])])
         between = b" avg10=0.00 total=" if name.endswith(".pressure") else b" "
         lines = draw(st.lists(st.tuples(keys.map(str.encode), WORDS).map(between.join), max_size=10))
+    elif isinstance(fields, tuple):
+        numbers = st.integers(0, 999).map(b"%d".__mod__)
+        pairs = (st.one_of(*[numbers] * 3, WORDS).map(f"{key}=".encode().__add__) for key in fields)
+        names = st.sampled_from([b"8:0", b"254:16", b"259:1", b"8:", b"8", b"2147483648:0"])
+        lines = draw(st.lists(st.tuples(names, *pairs).map(b" ".join), max_size=14))
     else:
         lines = [b" ".join(draw(st.lists(WORDS, max_size=3)))]
     text = b"".join(line + draw(st.sampled_from([b"\n", b"\n", b" \r\n"])) for line in lines)
@@ -48,6 +53,10 @@ def test_the_reader_agrees_with_the_oracle(file):
         (2, "cpu.stat", "nr_periods -2147483648\n", {"nr_periods": 2**31}),
         (2, "cpu.stat", f"usage_usec {2**63}\n", {}),
         (2, "cpu.pressure", "full avg10=1.00 total=5\n", {"cpu_pressure_full_us": 5}),
+        (2, "cpu.idle", "1\n", {"cpu_idle": 1}),
+        (2, "io.stat", "", {"io": ()}),
+        (2, "io.stat", "7:0 \n8:0 rbytes=1 wbytes=2 rios=3 wios=4 dbytes=0\n", {"io": (DeviceIo("8:0", 1, 2, 3, 4),)}),
+        (2, "io.max", "8:0 rbps=max wbps=2 riops=3 wiops=4\n", {"io_max": (DeviceLimits("8:0", UNLIMITED, 2, 3, 4),)}),
         (1, "cpu.cfs_quota_us", "-1\n", {"cpu_quota_us": UNLIMITED}),
         (1, "cpu.stat", "throttled_time 12070000\n", {"throttled_us": 12070}),
         (1, "cpuacct.usage", f"{2**63 + 192}\n", {"cpu_usage_us": 9223372036854776}),
@@ -58,3 +67,8 @@ def test_the_reader_agrees_with_the_oracle(file):
 )
 def test_files_as_kernels_write_them(version, name, text, values):
     assert parse(version, name, text.encode()) == Sample(**values)
+
+
+def test_of_too_many_devices_the_busiest_are_kept():
+    text = "".join(f"8:{minor} rbytes={minor} wbytes=0 rios=1 wios=0\n" for minor in range(20))
+    assert {row.read_bytes for row in parse(2, "io.stat", text.encode()).io} == set(range(12, 20))

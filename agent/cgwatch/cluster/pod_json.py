@@ -7,7 +7,17 @@ from typing import Literal
 
 import msgspec
 
-from cgwatch.model.pod import Container, Pod, ResizeCondition, ResizeState, Resources, Termination, Workload
+from cgwatch.model.pod import (
+    Container,
+    MemoryVolume,
+    Pod,
+    Probe,
+    ResizeCondition,
+    ResizeState,
+    Resources,
+    Termination,
+    Workload,
+)
 from cgwatch.model.quantity import to_bytes, to_millicores
 
 _KEPT_ANNOTATIONS = re.compile(
@@ -31,12 +41,29 @@ class _ResizePolicy(_Json):
     restart_policy: str = ""
 
 
+class _Probe(_Json):
+    timeout_seconds: int = 1
+    period_seconds: int = 10
+    failure_threshold: int = 3
+
+
+class _EmptyDir(_Json):
+    medium: str = ""
+    size_limit: str | int | float | None = None
+
+
+class _Volume(_Json):
+    name: str = ""
+    empty_dir: _EmptyDir | None = None
+
+
 class _Container(_Json):
     name: str
     image: str = ""
     resources: _Resources | None = None
     resize_policy: list[_ResizePolicy] | None = None
     restart_policy: str | None = None
+    liveness_probe: _Probe | None = None
 
 
 class _Phase(_Json):
@@ -101,12 +128,15 @@ class _Spec(_Json):
     node_name: str | None = None
     restart_policy: str = "Always"
     runtime_class_name: str | None = None
+    volumes: list[_Volume] | None = None
     overhead: _Amounts = None
     resources: _Resources | None = None
 
 
 class _Status(_Json):
     phase: str = ""
+    reason: str | None = None
+    message: str | None = None
     qos_class: str | None = None
     observed_generation: int | None = None
     conditions: list[_Condition] | None = None
@@ -165,6 +195,17 @@ def _pod(raw: _Pod) -> Pod:
         status=_resources(status.resources),
         resize=_resize(status),
         has_claimed_resources=bool(status.node_allocatable_resource_claim_statuses),
+        memory_volumes=_memory_volumes(spec),
+        status_reason=status.reason,
+        status_message=status.message,
+    )
+
+
+def _memory_volumes(spec: _Spec) -> tuple[MemoryVolume, ...]:
+    return tuple(
+        MemoryVolume(each.name, to_bytes(str(each.empty_dir.size_limit or 0)) or None)
+        for each in spec.volumes or ()
+        if each.empty_dir and each.empty_dir.medium == "Memory"
     )
 
 
@@ -213,6 +254,7 @@ def _container(
     status = statuses.get(spec.name) or _ContainerStatus(spec.name)
     state = status.state
     ended = state.terminated or status.last_state.terminated
+    probe = spec.liveness_probe
     return Container(
         name=sys.intern(spec.name),
         role=role,
@@ -231,11 +273,13 @@ def _container(
         ready=status.ready,
         restart_count=status.restart_count,
         termination=_termination(ended) if ended else None,
+        liveness_probe=Probe(probe.timeout_seconds, probe.period_seconds, probe.failure_threshold) if probe else None,
     )
 
 
 def _termination(ended: _Phase) -> Termination:
-    return Termination(ended.reason, ended.exit_code, _bare_id(ended.container_id), _wall_s(ended.finished_at))
+    times = _wall_s(ended.finished_at), _wall_s(ended.started_at)
+    return Termination(ended.reason, ended.exit_code, _bare_id(ended.container_id), *times)
 
 
 def _resources(raw: _Resources | None) -> Resources | None:

@@ -4,13 +4,13 @@ import math
 import os
 import resource
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from cgwatch.kernel.layout import V1_CONTROLLERS, Layout
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Capture, Trace
-from cgwatch.model.sample import UNLIMITED, Sample
+from cgwatch.model.sample import UNLIMITED, DeviceIo, DeviceLimits, Sample
 
 try:
     from cgwatch._native import ffi, lib
@@ -110,8 +110,18 @@ class Reader:
 
 def _sample(raw: "ffi.CData") -> Sample:
     values: list[Any] = [value if value >= 0 else _SPECIAL[value] for value in ffi.unpack(raw.values, _VALUE_COUNT)]
-    values.append(ffi.string(raw.cpuset).decode() or None)
+    values += ffi.string(raw.cpuset).decode() or None, _devices(raw.io, DeviceIo), _devices(raw.io_max, DeviceLimits)
     return Sample(*values)
+
+
+def _devices(raw: "ffi.CData", row_type: Callable[..., object]) -> tuple[object, ...] | None:
+    count = raw.count
+    if count <= 0:
+        return None if count else ()
+    return tuple(
+        row_type(f"{row.major}:{row.minor}", *(_SPECIAL.get(value, value) for value in row.values))
+        for row in raw.rows[0:count]
+    )
 
 
 def parse(version: int, file_name: str, text: bytes) -> Sample:

@@ -24,6 +24,22 @@ class Termination(Struct, frozen=True, gc=False, omit_defaults=True):
     exit_code: int | None = None
     container_id: str | None = None
     finished_wall_s: float | None = None
+    started_wall_s: float | None = None
+
+
+class Probe(Struct, frozen=True, gc=False, omit_defaults=True):
+    """With the API server's defaults."""
+
+    timeout_s: int = 1
+    period_s: int = 10
+    failure_threshold: int = 3
+
+
+class MemoryVolume(Struct, frozen=True, gc=False, omit_defaults=True):
+    """An emptyDir with `medium: Memory`. Its files count as the pod's memory and outlive the containers."""
+
+    name: str
+    size_limit_bytes: int | None = None
 
 
 class Container(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -42,6 +58,7 @@ class Container(Struct, frozen=True, gc=False, omit_defaults=True):
     ready: bool = False
     restart_count: int = 0
     termination: Termination | None = None  # the latest: the present state, else the last
+    liveness_probe: Probe | None = None
 
 
 ResizeState = Literal["proposed", "deferred", "infeasible", "in-progress", "error"]
@@ -82,6 +99,9 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     status: Resources | None = None
     resize: tuple[ResizeCondition, ...] = ()
     has_claimed_resources: bool = False  # DRA claims add to its limits
+    memory_volumes: tuple[MemoryVolume, ...] = ()
+    status_reason: str | None = None  # why the kubelet ended or refused it, such as Evicted
+    status_message: str | None = None
 
     @property
     def cgroup_uid(self) -> str:

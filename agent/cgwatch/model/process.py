@@ -33,6 +33,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     busy_thread_kinds: dict[ThreadKind, int] = {}  # by their names; unnamed threads are "other"
     heap_cap_bytes: int | None = None  # a JVM's, from its counters or its address space
     privileged: bool = False  # whether all its flags and variables were read, so that one which is absent is unset
+    resident_bytes: int | None = None
 
 
 class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):

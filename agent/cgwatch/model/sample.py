@@ -11,6 +11,26 @@ Limit = int | Literal["max"] | None
 """Known, unlimited or unknown."""
 
 
+class DeviceIo(Struct, frozen=True, gc=False, array_like=True):
+    """One line of io.stat: a cgroup's traffic on one device, since the cgroup was made."""
+
+    device: str  # MAJOR:MINOR
+    read_bytes: int
+    written_bytes: int
+    reads: int
+    writes: int
+
+
+class DeviceLimits(Struct, frozen=True, gc=False, array_like=True):
+    """One line of io.max."""
+
+    device: str
+    read_bytes_per_s: Limit
+    written_bytes_per_s: Limit
+    reads_per_s: Limit
+    writes_per_s: Limit
+
+
 class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
     """None is unknown: the file or key is missing, unreadable or malformed. The order is that of native/cgwatch.h."""
 
@@ -51,7 +71,27 @@ class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
 
     pids_current: int | None = None
     populated: int | None = None
+
+    cpu_idle: int | None = None  # 1: it runs only when no sibling wants the CPU, whatever its weight
+    memory_dirty_bytes: int | None = None
+    memory_writeback_bytes: int | None = None
+    memory_kernel_bytes: int | None = None  # from Linux 5.18; includes both kinds of slab, but not sockets
+    memory_slab_reclaimable_bytes: int | None = None
+    memory_slab_unreclaimable_bytes: int | None = None
+    memory_socket_bytes: int | None = None
+    memory_swap_bytes: int | None = None
+    file_refaults: int | None = None  # pages read again after they were evicted
+    anon_refaults: int | None = None  # pages read back from swap
+    memory_high_local_events: int | None = None  # v2: this cgroup's own memory.high was passed
+    memory_max_local_events: int | None = None  # v2: this cgroup's own memory.max forced reclaim
+    io_pressure_some_us: int | None = None
+    io_pressure_full_us: int | None = None
+    pids_max: Limit = None
+    pids_refusals: int | None = None  # counted where the fork was; from Linux 6.11 on v2, at the limit and above
+
     cpuset: str | None = None  # the effective CPUs, as the kernel lists them
+    io: tuple[DeviceIo, ...] | None = None  # v2 only; the eight devices with the most traffic
+    io_max: tuple[DeviceLimits, ...] | None = None
 
     @property
     def limits(self) -> tuple[Limit | str, ...]:
@@ -62,7 +102,9 @@ class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
             self.cpu_burst_us,
             self.cpu_weight,
             self.cpu_shares,
+            self.cpu_idle,
             self.memory_max_bytes,
+            self.memory_high_bytes,
             self.cpuset,
         )
 

@@ -9,7 +9,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size == 0)
         return 0;
     int version = 1 + data[0] % 2;
-    const char *name = cgw_files(version)[data[0] / 2 % CGW_MAX_FILES].name;
+    const struct cgw_file *file = cgw_files(version);
+    for (int skipped = data[0] / 2 % CGW_MAX_FILES; skipped > 0 && file->name; skipped--)
+        file++;
+    const char *name = file->name;
     struct cgw_sample sample;
     if (name && cgw_parse(version, name, (const char *)data + 1, size - 1, &sample) < 0)
         abort();

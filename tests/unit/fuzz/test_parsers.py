@@ -12,6 +12,7 @@ from tests.support.oracle import FILES
 HERE = Path(__file__).parent
 NATIVE = HERE.parents[2] / "native"
 SEEDS = [b"max 100000\n", b"0-3,8\n", b"some avg10=0.00 total=18446744073709551615\n", b"1," * 600, b"9" * 17000]
+SEEDS += [b"8:0 rbytes=1 wbytes=2 rios=3 wios=4 rbps=max wbps=1 riops=2 wiops=3\n" * 10]
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang and its runtime libraries")
@@ -21,7 +22,7 @@ def test_no_input_breaks_the_parsers(tmp_path):
     sources = [HERE / "parse.c", NATIVE / "parse.c", NATIVE / "files.c"]
     subprocess.run(["clang", "-g", "-O1", *sanitizers, f"-I{NATIVE}", *sources, "-o", fuzzer], check=True)
     corpus.mkdir()
-    for file in range(48):
+    for file in range(64):
         for number, seed in enumerate(SEEDS):
             (corpus / f"{file}-{number}").write_bytes(bytes([file]) + seed)
     keys = {key for files in FILES.values() for fields in files.values() if isinstance(fields, dict) for key in fields}
