@@ -1,8 +1,16 @@
 """Facts about the machine as a whole."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
+
+from cgwatch.model.sample import Sample
+
+_DAEMON_UNIT = re.compile(
+    r".*/(kubelet|containerd|crio|docker|cri-docker|k3s(-agent)?|rke2-(agent|server)|k0s(worker|controller)"
+    r"|snap\.microk8s\.daemon-(kubelite|containerd))(\.service)?|/podruntime/runtime"
+)
 
 
 class Host(Struct, frozen=True, omit_defaults=True):
@@ -16,12 +24,40 @@ class Host(Struct, frozen=True, omit_defaults=True):
     page_size_bytes: int | None = None  # a plain copy does not record it
 
 
+class Disk(Struct, frozen=True, gc=False, array_like=True):
+    """One line of /proc/diskstats: counters since boot."""
+
+    name: str
+    moved_bytes: int
+    operations: int
+    waited_s: float  # summed over operations
+    busy_s: float  # with at least one operation under way
+
+
+class NodeUsage(Struct, frozen=True, omit_defaults=True):
+    """One reading of what the node uses, in and outside its pods."""
+
+    at_s: float
+    disks: dict[str, Disk] = {}  # by MAJOR:MINOR
+    available_bytes: int | None = None
+    task_count: int | None = None
+    task_limit: int | None = None  # the lower of kernel.pid_max and kernel.threads-max
+    # By path. Whole for the daemons and their slices; for other units CPU and disk use only, while the node is busy.
+    units: dict[str, Sample] = {}
+
+
+def is_daemon_unit(path: str) -> bool:
+    """Whether this cgroup holds a kubelet or a container runtime, going by the names that distributions use."""
+    return _DAEMON_UNIT.fullmatch(path) is not None
+
+
 class HostLoad(Struct, frozen=True, gc=False, omit_defaults=True):
     """Counters since boot, summed over CPUs."""
 
     busy_s: float
     idle_s: float
     steal_s: float = 0.0
+    usage: NodeUsage | None = None  # the latest reading: it is made less often
 
     def shares_since(self, first: "HostLoad") -> tuple[float, float] | None:
         """The busy and the stolen share of all CPU time between the two."""

@@ -4,11 +4,15 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cgwatch.kernel.discovery import Discovery
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.native import Reader
+from cgwatch.kernel.node_usage import NodeUsageReader
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.frame import Frame, PodFeed
+from cgwatch.model.host import HostLoad
 from cgwatch.model.pod import Pod
 from cgwatch.sources.pods import PodNews
 
@@ -18,6 +22,7 @@ class Sampler:
         self.layout = layout
         self.discovery = Discovery(layout, with_units)
         self.reader = Reader(layout, interval_s)
+        self._usage = NodeUsageReader(layout)
         self.cgroups: dict[int, Cgroup] = {}  # these two are replaced, never changed, so workers may read them
         self.followed: dict[int, str] = {}
         self.sweep_s = 0.0
@@ -47,6 +52,10 @@ class Sampler:
         self.sweep_s = time.monotonic() - frame.monotonic_s
         return frame
 
+    def with_usage(self, load: HostLoad | None, now_s: float) -> HostLoad | None:
+        """The load, with the latest reading of the node's disks, memory, tasks and units."""
+        return load and replace(load, usage=self._usage.read(now_s, load))
+
     def directories(self, cgroup_ids: Iterable[int]) -> dict[int, Path]:
         followed = self.followed
         return {each: self.layout.directory(followed[each]) for each in cgroup_ids if each in followed}
@@ -54,6 +63,7 @@ class Sampler:
     def close(self) -> None:
         self.discovery.close()
         self.reader.close()
+        self._usage.close()
 
     def _take_tree(self, frame: Frame) -> None:
         self._tree = self.discovery.cgroups

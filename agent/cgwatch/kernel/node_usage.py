@@ -1,0 +1,146 @@
+"""Reads what the node uses outside the pods' cgroups: its disks, memory and tasks, and its own units."""
+
+import os
+import re
+from pathlib import Path
+
+from cgwatch.kernel.layout import Layout
+from cgwatch.kernel.native import Reader
+from cgwatch.model.host import Disk, HostLoad, NodeUsage, is_daemon_unit
+from cgwatch.model.sample import Sample
+from cgwatch.model.text import printable
+
+INTERVAL_S = 3.9
+_RELIST_S = 60.0
+_BUSY_SHARE = 0.5  # of the CPUs or of one disk: from here on, every unit is read
+_MAX_UNITS = 256
+_SECTOR_BYTES = 512
+_PSEUDO_DISKS = re.compile(r"(ram|zram|sr|fd)\d+")
+
+
+class NodeUsageReader:
+    """The kubelet, the runtime and their slices are always read; other units only while the node is busy."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._reader = Reader(layout, INTERVAL_S)
+        self._units: dict[int, str] = {}  # paths, by inode
+        self._daemons: dict[int, str] = {}
+        self._followed: dict[int, str] = {}
+        self._samples: dict[int, Sample] = {}
+        self._relist_s = 0.0
+        self._task_limit: int | None = None
+        self._latest: NodeUsage | None = None
+        self._load: HostLoad | None = None
+
+    def read(self, now_s: float, load: HostLoad) -> NodeUsage:
+        """The latest reading, which is renewed every INTERVAL_S. `load` says whether the CPUs are busy."""
+        before = self._latest
+        if before and now_s - before.at_s < INTERVAL_S:
+            return before
+        proc = self._layout.proc
+        disks = parse_diskstats(_read(proc / "diskstats"))
+        if now_s >= self._relist_s:
+            self._relist_s = now_s + _RELIST_S
+            self._relist()
+        is_busy = before is None or self._is_busy(before, disks, now_s, load)
+        available_kib = _number(r"MemAvailable:\s*(\d+)", proc / "meminfo")
+        self._load = load
+        self._latest = NodeUsage(
+            at_s=now_s,
+            disks=disks,
+            available_bytes=None if available_kib is None else available_kib * 1024,
+            task_count=_number(r"/(\d+)", proc / "loadavg"),
+            task_limit=self._task_limit,
+            units=self._read_units(self._units if is_busy else self._daemons),
+        )
+        return self._latest
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _is_busy(self, before: NodeUsage, disks: dict[str, Disk], now_s: float, load: HostLoad) -> bool:
+        shares = load.shares_since(self._load) if self._load else None
+        busy_s = (disk.busy_s - before.disks[key].busy_s for key, disk in disks.items() if key in before.disks)
+        return max(shares[0] if shares else 0.0, max(busy_s, default=0.0) / (now_s - before.at_s)) >= _BUSY_SHARE
+
+    def _relist(self) -> None:
+        limits = (_number(r"(\d+)", self._layout.proc / "sys/kernel" / name) for name in ("pid_max", "threads-max"))
+        self._task_limit = min(filter(None, limits), default=None)
+        self._units = list_units(self._layout.main)
+        daemons = [path for path in self._units.values() if is_daemon_unit(path)]
+        wanted = {*daemons, *map(os.path.dirname, daemons)}
+        self._daemons = {inode: path for inode, path in self._units.items() if path in wanted}
+
+    def _read_units(self, paths: dict[int, str]) -> dict[str, Sample]:
+        if paths != self._followed:
+            self._reader.follow(paths)
+            self._followed = paths
+            self._samples = {inode: sample for inode, sample in self._samples.items() if inode in paths}
+        changed = self._reader.sweep()
+        for inode, sample in changed.items():
+            is_whole = inode in self._daemons
+            self._samples[inode] = sample if is_whole else Sample(cpu_usage_us=sample.cpu_usage_us, io=sample.io)
+        if not all(self._still_exists(inode) for inode in self._daemons.keys() - changed):
+            self._relist_s = 0.0
+        return {printable(paths[inode]): sample for inode, sample in self._samples.items()}
+
+    def _still_exists(self, inode: int) -> bool:
+        """A daemon that restarts gets a new cgroup at the same path."""
+        try:
+            return self._layout.directory(self._daemons[inode]).stat().st_ino == inode
+        except OSError:
+            return False
+
+
+def list_units(top: Path) -> dict[int, str]:
+    """The paths of the first two levels of cgroups outside Kubernetes, by inode."""
+    found: dict[int, str] = {}
+    for inode, name in _directories(top):
+        if "kubepods" not in name:
+            children = [] if name == "user.slice" else _directories(top / name)
+            if not any("kubepods" in child for _, child in children):
+                found[inode] = f"/{name}"
+            found |= {each: f"/{name}/{child}" for each, child in children if not _is_pointless(child)}
+    return dict(sorted(found.items(), key=lambda unit: not is_daemon_unit(unit[1]))[:_MAX_UNITS])
+
+
+def _is_pointless(name: str) -> bool:
+    return "kubepods" in name or name.endswith((".mount", ".socket", ".swap"))
+
+
+def _directories(directory: Path) -> list[tuple[int, str]]:
+    try:
+        with os.scandir(directory) as entries:
+            return [(entry.inode(), entry.name) for entry in entries if entry.is_dir(follow_symlinks=False)]
+    except OSError:
+        return []
+
+
+def parse_diskstats(text: str) -> dict[str, Disk]:
+    """The devices that have had traffic, by MAJOR:MINOR. See the kernel's admin-guide/iostats.rst."""
+    disks = {}
+    for line in text.splitlines():
+        try:
+            major, minor, name, reads, _, read, read_ms, writes, _, written, write_ms, _, busy_ms, *_ = line.split()
+            if (operations := int(reads) + int(writes)) and not _PSEUDO_DISKS.fullmatch(name):
+                moved_bytes = (int(read) + int(written)) * _SECTOR_BYTES
+                waited_s = (int(read_ms) + int(write_ms)) / 1000
+                disks[f"{major}:{minor}"] = Disk(
+                    printable(name), moved_bytes, operations, waited_s, int(busy_ms) / 1000
+                )
+        except ValueError:
+            continue
+    return disks
+
+
+def _number(pattern: str, path: Path) -> int | None:
+    match = re.search(pattern, _read(path))
+    return int(match[1]) if match else None
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
