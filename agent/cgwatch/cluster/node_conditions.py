@@ -46,7 +46,7 @@ class Condition(Struct, frozen=True, rename="camel"):
     last_transition_time: str | None = None
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     status: str
     reason: str
     message: str
@@ -62,7 +62,7 @@ def checked_types(settings: NodeSettings) -> tuple[Reason, ...]:
     return tuple(kind for kind in CONDITION_TYPES if links or kind != "RequiredLinkDown")
 
 
-def judge(report: Report, kind: Reason) -> Verdict:
+def judge(report: Report, kind: Reason) -> Judgement:
     faults = [
         each for each in report.findings if each.reason == kind and is_node_fault(each) and not each.is_unconfirmed
     ]
@@ -70,12 +70,12 @@ def judge(report: Report, kind: Reason) -> Verdict:
     if faults and not any(each.failed for each in skipped):
         worst = max(faults, key=lambda each: (not each.muted, SEVERITY_RANK[each.severity]))
         reason = PROVEN if worst.severity == "critical" and not worst.muted else SUSPECTED
-        return Verdict("True", reason, ("Muted. " if worst.muted else "") + with_fix(worst))
+        return Judgement("True", reason, ("Muted. " if worst.muted else "") + with_fix(worst))
     if skipped:
-        return Verdict("Unknown", UNDECIDED, f"Could not tell: {skipped[0].why}.")
+        return Judgement("Unknown", UNDECIDED, f"Could not tell: {skipped[0].why}.")
     if kind in report.pending:
-        return Verdict("Unknown", UNDECIDED, "A fault is suspected, and has yet to last.")
-    return Verdict("False", HEALTHY_REASONS[kind], _HEALTHY_MESSAGES[kind])
+        return Judgement("Unknown", UNDECIDED, "A fault is suspected, and has yet to last.")
+    return Judgement("False", HEALTHY_REASONS[kind], _HEALTHY_MESSAGES[kind])
 
 
 def is_node_fault(finding: Finding) -> bool:
@@ -99,51 +99,51 @@ class ConditionPlanner:
 
     def plan(self, report: Report, current: Mapping[str, Condition], kinds: Iterable[Reason]) -> Update:
         """`current` is what the Node has now, and `kinds` are those that are checked."""
-        wanted = {kind: self._verdict(report, kind, current.get(kind)) for kind in kinds}
+        wanted = {kind: self._judgement(report, kind, current.get(kind)) for kind in kinds}
         remove: list[str] = [kind for kind in CONDITION_TYPES if kind in current and kind not in wanted]
-        verdicts = {kind: verdict for kind, verdict in wanted.items() if verdict}
+        judgements = {kind: judgement for kind, judgement in wanted.items() if judgement}
         if not remove and not any(
-            self._is_due(report, current.get(kind), kind, each) for kind, each in verdicts.items()
+            self._is_due(report, current.get(kind), kind, each) for kind, each in judgements.items()
         ):
             return Update([], [])
         # All at once, so that one heartbeat serves them all.
         now = format_time(report.wall_s)
         write = []
-        for kind, verdict in verdicts.items():
+        for kind, judgement in judgements.items():
             before = current.get(kind)
-            since = before.last_transition_time if before and before.status == verdict.status else None
-            write.append(Condition(kind, *verdict, last_heartbeat_time=now, last_transition_time=since or now))
+            since = before.last_transition_time if before and before.status == judgement.status else None
+            write.append(Condition(kind, *judgement, last_heartbeat_time=now, last_transition_time=since or now))
         return Update(write, remove)
 
     def written(self, update: Update, now_s: float) -> None:
         self._written_s |= dict.fromkeys((condition.type for condition in update.write), now_s)
 
-    def _verdict(self, report: Report, kind: Reason, before: Condition | None) -> Verdict | None:
+    def _judgement(self, report: Report, kind: Reason, before: Condition | None) -> Judgement | None:
         """None leaves the condition as it is, without a heartbeat."""
-        verdict = judge(report, kind)
-        proven = is_proven(verdict.status, verdict.reason)
+        judgement = judge(report, kind)
+        proven = is_proven(judgement.status, judgement.reason)
         if before and before.status == "True" and kind not in self._written_s:
-            milder = not proven and verdict[:2] != (before.status, before.reason)
+            milder = not proven and judgement[:2] != (before.status, before.reason)
             if milder and report.age_s < RESTART_HOLD_S:
                 return None
         # A warning would lift a taint, so it is no answer while the proof may just be out of sight.
         lifts = (
             before is not None and is_proven(before.status, before.reason) and not proven and is_in_doubt(report, kind)
         )
-        if verdict.status == "Unknown" or lifts:
+        if judgement.status == "Unknown" or lifts:
             since_s = self._doubt_since_s.setdefault(kind, report.monotonic_s)
             if before and before.status != "Unknown" and report.monotonic_s - since_s < DOUBT_HOLD_S:
                 return None
         else:
             self._doubt_since_s.pop(kind, None)
-        message = printable(verdict.message)[:_MAX_MESSAGE]
+        message = printable(judgement.message)[:_MAX_MESSAGE]
         if kind == FACTS_TYPE:
             facts = NodeFacts(report.host.cgroup_version, report.kubelet_driver, report.runtime_driver)
             message = with_facts(message, facts)
-        return verdict._replace(message=message)
+        return judgement._replace(message=message)
 
-    def _is_due(self, report: Report, before: Condition | None, kind: str, verdict: Verdict) -> bool:
-        if before is None or kind not in self._written_s or verdict[:2] != (before.status, before.reason):
+    def _is_due(self, report: Report, before: Condition | None, kind: str, judgement: Judgement) -> bool:
+        if before is None or kind not in self._written_s or judgement[:2] != (before.status, before.reason):
             return True
-        wait_s = HEARTBEAT_S if verdict.message == before.message else MESSAGE_EVERY_S
+        wait_s = HEARTBEAT_S if judgement.message == before.message else MESSAGE_EVERY_S
         return report.monotonic_s - self._written_s[kind] >= wait_s

@@ -12,12 +12,12 @@ from cgwatch.kernel.processes.inside import Inside
 from cgwatch.kernel.processes.installed import Installations
 from cgwatch.kernel.processes.recognize import native_pools, recognize, thread_kind
 from cgwatch.kernel.processes.sizing import read_sizing
-from cgwatch.kernel.processes.usage import Reading, Usage
+from cgwatch.kernel.processes.usage import ProcessTimes, Usage
 from cgwatch.model.process import Process, least_busy_cores
 from cgwatch.model.text import printable
 
 
-def describe_all(proc: Path, measured: Iterable[tuple[Reading, Usage | None]]) -> list[Process]:
+def describe_all(proc: Path, measured: Iterable[tuple[ProcessTimes, Usage | None]]) -> list[Process]:
     installations = Installations()
     processes: list[Process] = []
     commands: dict[int, int] = {}
@@ -29,7 +29,7 @@ def describe_all(proc: Path, measured: Iterable[tuple[Reading, Usage | None]]) -
     return _with_roles(processes, commands)
 
 
-def _describe(directory: Path, reading: Reading, installations: Installations) -> tuple[Process, int] | None:
+def _describe(directory: Path, reading: ProcessTimes, installations: Installations) -> tuple[Process, int] | None:
     """The process, and a hash of its command line."""
     evidence = gather(directory)
     if evidence is None:

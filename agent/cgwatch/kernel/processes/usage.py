@@ -23,7 +23,7 @@ class ThreadTimes(NamedTuple):
 
 
 @dataclass(slots=True)
-class Reading:
+class ProcessTimes:
     pid: int
     parent_pid: int
     started_wall_s: float
@@ -53,7 +53,7 @@ def _psutil_under(proc: Path) -> Iterator[None]:
             psutil.PROCFS_PATH = before
 
 
-def read_processes(proc: Path, pids: Sequence[int]) -> dict[int, Reading]:
+def read_processes(proc: Path, pids: Sequence[int]) -> dict[int, ProcessTimes]:
     """Those that are still there, without their threads."""
     if sys.platform != "linux" or not pids:
         return {}  # elsewhere psutil ignores the proc root, and would describe this machine
@@ -69,13 +69,15 @@ def read_processes(proc: Path, pids: Sequence[int]) -> dict[int, Reading]:
                     # A zombie leader with threads left is a live process whose main thread has ended.
                     if process.status() != psutil.STATUS_ZOMBIE or thread_count > 1:
                         cpu_s, started_s = times.user + times.system, process.create_time()
-                        readings[pid] = Reading(pid, process.ppid(), started_s, thread_count, cpu_s, time.monotonic())
+                        readings[pid] = ProcessTimes(
+                            pid, process.ppid(), started_s, thread_count, cpu_s, time.monotonic()
+                        )
             except (psutil.Error, OSError, ValueError, IndexError, RuntimeError):
                 continue  # gone, hidden, or cut short in a copy
     return readings
 
 
-def read_threads(proc: Path, readings: dict[int, Reading], order: Sequence[int]) -> None:
+def read_threads(proc: Path, readings: dict[int, ProcessTimes], order: Sequence[int]) -> None:
     """Add the threads' times, for as many processes in this order as the budget allows."""
     budget = MAX_THREADS
     for reading in (readings[pid] for pid in order if pid in readings):
@@ -100,11 +102,11 @@ def _read_thread(task: str) -> ThreadTimes | None:
         return None
 
 
-def usage_between(before: Reading | None, after: Reading, began_s: float) -> Usage:
+def usage_between(before: ProcessTimes | None, after: ProcessTimes, began_s: float) -> Usage:
     """A process that was not there before, or whose pid another had, used all its time since `began_s`."""
     # The start time alone would not tell: it moves when the clock is stepped.
     if before is None or (before.started_wall_s != after.started_wall_s and after.cpu_s < before.cpu_s):
-        before = Reading(after.pid, 0, 0.0, 0, 0.0, began_s, all_threads=True)
+        before = ProcessTimes(after.pid, 0, 0.0, 0, 0.0, began_s, all_threads=True)
     span_s = max(after.at_s - before.at_s, _TICK_S)
     unborn = ThreadTimes(0.0, 0.0) if before.all_threads else None
     thread_cores: dict[int, float] = {}
