@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from cgwatch.cluster.client import ApiError
+from cgwatch.model.conditions import TAINTING_TYPES
 from tests.support import fleet
 from tests.support.fleet import MISMATCH, MISSING, STARTING, UNHEALTHY
 
@@ -278,3 +279,59 @@ def test_nodes_shows_the_damage_and_undo_removes_it_without_the_configuration(st
         )
     again = stage.cgwatch(*undo)
     assert (again.stdout, again.stderr) == ("nothing to undo\n", "")
+
+
+def test_virtual_nodes_do_not_swell_the_cap(stage):
+    stage.api.request("DELETE", NODES, dict)
+    stage.add_nodes([f"bad-{index}" for index in range(20)], broken=[MISMATCH])
+    fargate = {"labels": {"eks.amazonaws.com/compute-type": "fargate"}, "conditions": dict.fromkeys(TAINTING_TYPES)}
+    stage.add_nodes([f"fargate-{index}" for index in range(200)], **fargate)
+    witness = stage.witness()
+    controller = stage.controller()
+    controller.wait("held_nodes", 18)
+    controller.wait("tainted_nodes", 2)
+    assert witness.catch_up().most == 2
+
+
+@pytest.fixture
+def undo_through_proxy(stage):
+    """One node bears a taint whose key only the reservations know. Gives the proxy, and a function that runs `undo`."""
+    stage.add_nodes(["a"], taints=["example.com/bad:NoSchedule"])
+    data = {"reservations.json": json.dumps({"keys": ["example.com/bad"]})}
+    stage.create(stage.ledger_path.rpartition("/")[0], [{"metadata": {"name": "cgwatch-reservations"}, "data": data}])
+    with Proxy(stage.kube, stage.kube.token_kubeconfig(NAMESPACE, "cgwatch-undo")) as proxy:
+        options = (f"--root={stage.kube.directory}", f"--kubeconfig={proxy.kubeconfig}")
+        yield proxy, lambda *more: stage.cgwatch("undo", *options, *more, check=False)
+
+
+@pytest.mark.parametrize("status", [429, 500, 403])
+def test_undo_removes_every_taint_though_each_request_is_refused_once(stage, undo_through_proxy, status):
+    proxy, undo = undo_through_proxy
+    proxy.refuse = lambda *request: proxy.requests.count(request) == 1 and status
+    result = undo()
+    assert result.returncode == 0, result.stderr
+    assert stage.taints("a") == []
+
+
+@pytest.mark.parametrize(
+    ("status", "part"),
+    [(429, "cgwatch-reservations"), (500, "cgwatch-reservations"), (403, "cgwatch-reservations"), (500, "nodes/a")],
+)
+def test_undo_fails_and_keeps_the_record_while_a_refusal_lasts(stage, undo_through_proxy, status, part):
+    proxy, undo = undo_through_proxy
+    proxy.refuse = lambda _, path: part in path and status
+    result = undo()
+    assert result.returncode == 2
+    assert f"({status})" in result.stderr
+    proxy.refuse = lambda *_: None
+    assert "removed the taint example.com/bad:NoSchedule from a" in undo().stdout
+
+
+def test_the_uninstall_job_does_nothing_while_the_release_is_there(stage, undo_through_proxy):
+    _, undo = undo_through_proxy
+    stage.kube.kubectl("create", "configmap", "release", f"--namespace={NAMESPACE}")
+    assert "still installed" in undo("--unless-installed=release").stdout
+    assert stage.taints("a") == ["example.com/bad:NoSchedule"]
+    stage.kube.kubectl("delete", "configmap", "release", f"--namespace={NAMESPACE}")
+    assert undo("--unless-installed=release").returncode == 0
+    assert stage.taints("a") == []

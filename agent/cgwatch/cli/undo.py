@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.options import add_settings, load_config
-from cgwatch.cluster.client import Api
 from cgwatch.cluster.service_account import in_cluster
 from cgwatch.controller.store import namespace_of
-from cgwatch.controller.undo import Line, Undo
+from cgwatch.controller.undo import Line, PersistentApi, Undo, is_installed
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
 from cgwatch.model.settings.controller import check_namespace, check_taint_key
@@ -33,6 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="also remove taints with this key, where the controller's record of its keys is gone (repeatable)",
     )
+    parser.add_argument(
+        "--unless-installed", metavar="NAME", help="do nothing while the chart's ConfigMap of this name exists"
+    )
     add_settings(parser, "kubeconfig", "root", "cgroup-root")
 
 
@@ -51,6 +53,11 @@ def _checked(check: Callable[[str], None]) -> Callable[[str], str]:
 
 def run(args: argparse.Namespace) -> int:
     settings = load_config(args).settings
+    if args.unless_installed:
+        api = PersistentApi(settings.kubeconfig)
+        if is_installed(api, args.namespace or namespace_of(settings.controller, api), args.unless_installed):
+            print(f"{printable(args.unless_installed)} is still installed, so nothing was undone")
+            return EXIT_CLEAR
     failures, removals = [], 0
     for part in (_undo_cluster, _undo_burst):  # neither may keep the other from running
         try:
@@ -72,7 +79,7 @@ def _undo_cluster(settings: Settings, args: argparse.Namespace) -> Iterator[Line
     if not (settings.kubeconfig or default or in_cluster()):
         yield Line("taints and conditions were not looked at: there is no kubeconfig", is_warning=True)
         return
-    api = Api(settings.kubeconfig)
+    api = PersistentApi(settings.kubeconfig)
     namespace = args.namespace or namespace_of(settings.controller, api)
     yield from Undo(api, namespace, settings.controller, args.taint, args.dry_run).run()
 

@@ -1,4 +1,4 @@
-"""The cluster as last seen, with each rule's reading of each node. Only the nodes that changed are read again."""
+"""The cluster as last seen, with each rule's state on each node. Only the nodes that changed are read again."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cgwatch.controller.objects import DaemonPod, DaemonSet, Node
-from cgwatch.controller.rules import Now, Reading, Rule, read_condition, read_daemon_set, rules_of
+from cgwatch.controller.placement import belongs
+from cgwatch.controller.rules import Now, Rule, RuleState, read_condition, read_daemon_set, rules_of
 from cgwatch.model.settings.controller import ControllerSettings
 
 PodKey = tuple[str, str]  # node, name
@@ -22,8 +23,9 @@ class News(Struct, frozen=True):
 
 class Member(Struct, frozen=True, gc=False):
     node: Node
-    readings: dict[Rule, Reading]
-    suspect: bool  # some reading is faulty
+    states: dict[Rule, RuleState]
+    suspect: bool  # some rule finds fault
+    watched: bool  # some rule that taints applies to it
 
 
 class Fleet:
@@ -58,8 +60,8 @@ class Fleet:
     def restart_clocks(self, now: Now) -> None:
         """After a time in which we were not looking, nothing is known to have lasted."""
         for member in self.members.values():
-            for rule, reading in member.readings.items():
-                member.readings[rule] = replace(reading, since_s=now.monotonic_s)
+            for rule, state in member.states.items():
+                member.states[rule] = replace(state, since_s=now.monotonic_s)
 
     def _adopt(self, settings: ControllerSettings) -> None:
         self.settings = settings
@@ -79,11 +81,19 @@ class Fleet:
     def _read(self, nodes: Iterable[Node], now: Now) -> None:
         for node in nodes:
             known = self.members.get(node.name)
-            before = known.readings if known and known.node.uid == node.uid else {}
-            readings = {rule: self._reading(rule, node, before.get(rule), now) for rule in self.rules}
-            self.members[node.name] = Member(node, readings, any(r.verdict == "faulty" for r in readings.values()))
+            before = known.states if known and known.node.uid == node.uid else {}
+            states = {rule: self._state(rule, node, before.get(rule), now) for rule in self.rules}
+            suspect = any(state.health == "faulty" for state in states.values())
+            watched = any(self._applies(rule, node) for rule in self.rules if rule.taint)
+            self.members[node.name] = Member(node, states, suspect, watched)
 
-    def _reading(self, rule: Rule, node: Node, before: Reading | None, now: Now) -> Reading:
+    def _applies(self, rule: Rule, node: Node) -> bool:
+        if rule.kind == "condition":
+            return rule.name in node.conditions
+        daemon_set = self.daemon_sets.get(rule.name)
+        return daemon_set is not None and belongs(daemon_set, node, self.own_keys) != "no"
+
+    def _state(self, rule: Rule, node: Node, before: RuleState | None, now: Now) -> RuleState:
         if rule.kind == "condition":
             return read_condition(rule, node, before, now)
         pods = self._pods.get((rule.name, node.name), {}).values()

@@ -1,12 +1,13 @@
 """Whether one more node may be tainted."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Literal
 
+from cgwatch.controller.fleet import Member
 from cgwatch.controller.ledger import Ledger
 from cgwatch.controller.objects import Node
-from cgwatch.controller.placement import is_leaving
+from cgwatch.controller.placement import is_leaving, is_virtual, operating_system
 from cgwatch.model.settings.controller import ControllerSettings, nodes_allowed
 
 OPT_OUT_LABEL = "cgwatch/isolate"
@@ -19,7 +20,13 @@ Guard = Literal[
 
 def is_exempt(node: Node) -> bool:
     labels = node.labels
-    return labels.get(OPT_OUT_LABEL) == "false" or any(label in labels for label in _CONTROL_PLANE_LABELS)
+    in_control_plane = any(label in labels for label in _CONTROL_PLANE_LABELS)
+    return labels.get(OPT_OUT_LABEL) == "false" or in_control_plane or is_virtual(node)
+
+
+def counts_for_caps(member: Member) -> bool:
+    """Whether a percentage is also of this node. Nodes that no rule could taint would only swell it."""
+    return member.watched and not is_exempt(member.node)
 
 
 def pool_of(node: Node, pool_labels: Iterable[str]) -> str:
@@ -32,7 +39,7 @@ class Budget:
 
     def __init__(
         self,
-        nodes: Collection[Node],
+        members: Iterable[Member],
         ledger: Ledger,
         settings: ControllerSettings,
         fault_keys: set[str],
@@ -45,9 +52,10 @@ class Budget:
         self._taken = {name: reservation.pool for name, reservation in ledger.nodes.items()}
         self._sizes: Counter[str] = Counter()
         self._open: dict[str, dict[frozenset[str], set[str]]] = defaultdict(lambda: defaultdict(set))
-        for node in nodes:
+        for member in members:
+            node = member.node
             pool = pool_of(node, settings.pool_labels)
-            self._sizes[pool] += not is_exempt(node)
+            self._sizes[pool] += counts_for_caps(member)
             if node.name in self._taken or any(taint.key in fault_keys for taint in node.taints):
                 self._taken[node.name] = pool
             elif self._is_schedulable(node):
@@ -85,7 +93,9 @@ class Budget:
 
     def _is_schedulable(self, node: Node) -> bool:
         starting = any(taint.key in self._own_keys for taint in node.taints)
-        return node.ready and not (node.cordoned or starting or is_leaving(node))
+        return node.ready and not (node.cordoned or starting or is_leaving(node) or is_virtual(node))
 
     def _barriers(self, node: Node) -> frozenset[str]:
-        return frozenset(str(taint) for taint in node.taints if taint.repels and taint.key not in self._own_keys)
+        """What keeps pods off it: other people's taints, and its operating system."""
+        taints = (str(taint) for taint in node.taints if taint.repels and taint.key not in self._own_keys)
+        return frozenset((*taints, operating_system(node)))

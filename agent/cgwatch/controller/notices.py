@@ -31,7 +31,7 @@ _GUARDS: dict[Guard, str] = {
 _LIFTS = {
     "recovered": "the node has recovered",
     "no-rule": "no rule calls for it any more",
-    "exempt": "the node is opted out or part of the control plane",
+    "exempt": "the node is opted out, virtual or part of the control plane",
     "started": "the node is fit for pods",
 }
 

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from cgwatch.controller.guards import is_exempt
 from cgwatch.controller.objects import Condition, DaemonPod, Node
+from cgwatch.controller.placement import is_virtual, operating_system
 from cgwatch.model.conditions import CONDITION_TYPES, FACTS_TYPE, STALE_AFTER_S, NodeFacts, parse_facts
 from cgwatch.model.text import format_duration, format_time
 
 AGENT_SELECTOR = "app.kubernetes.io/name=cgwatch,app.kubernetes.io/component=agent"
 
-Coverage = Literal["covered", "unmonitored", "unknown"]
+Coverage = Literal["covered", "unmonitored", "unknown", "not-applicable"]
 
 
 class ConditionRow(Struct, frozen=True):
@@ -99,6 +100,10 @@ def _condition_row(kind: str, condition: Condition, wall_s: float) -> ConditionR
 
 
 def _coverage(node: Node, agents: Sequence[DaemonPod] | None, silent_s: float | None) -> tuple[Coverage, str | None]:
+    if is_virtual(node):
+        return "not-applicable", "a virtual node"
+    if operating_system(node) != "linux":
+        return "not-applicable", "not Linux"
     heard = silent_s is not None and silent_s <= STALE_AFTER_S
     if agents:
         if not any(pod.ready for pod in agents):

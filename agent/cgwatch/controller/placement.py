@@ -1,5 +1,6 @@
 """Where a DaemonSet's pods belong, by the rules of Kubernetes' own DaemonSet controller."""
 
+import re
 from collections.abc import Container
 from typing import Literal
 
@@ -31,11 +32,22 @@ _PASSING_PREFIXES = (
 )
 _PASSING_SUFFIX = "not-ready"  # as in node.cilium.io/agent-not-ready and efs.csi.aws.com/agent-not-ready
 _UNLABELLED_KEYS = ("node.cloudprovider.kubernetes.io/uninitialized", "karpenter.sh/unregistered")  # labels follow
+# Nodes that stand for a service, and have no kernel that a DaemonSet could run on. The chart keeps off the same.
+VIRTUAL_NODE_LABELS = {
+    "eks.amazonaws.com/compute-type": "fargate",
+    "type": "virtual-kubelet",
+    "liqo.io/type": "virtual-node",
+    "node.kubernetes.io/instance-type": "eklet",
+}
+_VIRTUAL_NODE_TAINT = "virtual-kubelet.io/provider"
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _LEAVING_KEYS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 
 
 def belongs(daemon_set: DaemonSet, node: Node, own_keys: Container[str]) -> Literal["yes", "no", "later"]:
     """Our own taints do not count: a taint would otherwise excuse the very gap that it stands for."""
+    if is_virtual(node):
+        return "no"
     if not selects(daemon_set, node):
         return "later" if any(taint.key in _UNLABELLED_KEYS for taint in node.taints) else "no"
     barring = [taint for taint in node.taints if taint.key not in own_keys and not tolerates(daemon_set, taint)]
@@ -64,11 +76,23 @@ def _fits(term: Term, node: Node) -> bool:
 def tolerates(daemon_set: DaemonSet, taint: Taint) -> bool:
     tolerations = (*daemon_set.tolerations, *_IMPLIED, *(_HOST_NETWORK if daemon_set.host_network else ()))
     return not taint.repels or any(
-        each.key in ("", taint.key)
-        and each.effect in ("", taint.effect)
-        and (each.operator == "Exists" or (each.operator in ("", "Equal") and each.value == taint.value))
+        each.key in ("", taint.key) and each.effect in ("", taint.effect) and _accepts(each, taint.value)
         for each in tolerations
     )
+
+
+def _accepts(toleration: Toleration, value: str) -> bool:
+    if toleration.operator in ("Gt", "Lt"):
+        theirs, bound = _int64(value), _int64(toleration.value)
+        if theirs is None or bound is None:
+            return False
+        return theirs > bound if toleration.operator == "Gt" else theirs < bound
+    return toleration.operator == "Exists" or (toleration.operator in ("", "Equal") and toleration.value == value)
+
+
+def _int64(text: str) -> int | None:
+    """Kubernetes takes no plus sign and no leading zero."""
+    return int(text) if _DECIMAL.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
 def owns(daemon_set: DaemonSet, pod: DaemonPod) -> bool:
@@ -79,3 +103,12 @@ def owns(daemon_set: DaemonSet, pod: DaemonPod) -> bool:
 def is_leaving(node: Node) -> bool:
     """An autoscaler or an operator is taking it away, DaemonSet pods and all."""
     return node.deleting or any(taint.key in _LEAVING_KEYS for taint in node.taints)
+
+
+def is_virtual(node: Node) -> bool:
+    labelled = not node.labels.items().isdisjoint(VIRTUAL_NODE_LABELS.items())
+    return labelled or any(taint.key == _VIRTUAL_NODE_TAINT for taint in node.taints)
+
+
+def operating_system(node: Node) -> str:
+    return node.labels.get("kubernetes.io/os", "linux")

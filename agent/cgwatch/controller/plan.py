@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cgwatch.controller.fleet import Fleet, Member
-from cgwatch.controller.guards import Budget, Guard, is_exempt, pool_of
+from cgwatch.controller.guards import Budget, Guard, counts_for_caps, is_exempt, pool_of
 from cgwatch.controller.ledger import Ledger, Reservation
 from cgwatch.controller.objects import Node, Taint
 from cgwatch.controller.placement import is_leaving, tolerates
@@ -90,6 +90,21 @@ def next_ledger(ledger: Ledger, plan: Plan, reserving: Iterable[Change], freed: 
     )
 
 
+def _stands_for(rule: Rule, member: Member, taint: Taint, causes: Collection[str]) -> bool:
+    """Whether this taint is the rule's, or may be the one that the rule had before an edit.
+
+    The old taint stays until the new one is on the node. `causes` are empty when the reservations are unreadable or
+    lost; then it may be the taint of any rule that has its key or finds fault.
+    """
+    if rule.taint is None:
+        return False
+    if rule.taint.is_like(taint):
+        return True
+    if member.node.bears(rule.taint):
+        return False
+    return rule.name in causes if causes else rule.taint.key == taint.key or member.states[rule].health == "faulty"
+
+
 class _Planner:
     def __init__(self, fleet: Fleet, ledger: Ledger, now: Now, hold: Guard | None) -> None:
         self._fleet = fleet
@@ -125,20 +140,20 @@ class _Planner:
             startup_keys=tuple(sorted(old_startup_keys | ({startup.key} if startup.enabled else set()))),
             tainted=sum(not keys.isdisjoint(self._fault_keys) for keys in borne),
             starting=sum(not keys.isdisjoint(self._startup_keys) for keys in borne),
-            cap=nodes_allowed(self._settings.max_tainted, sum(not is_exempt(each.node) for each in members.values())),
+            cap=nodes_allowed(self._settings.max_tainted, sum(map(counts_for_caps, members.values()))),
         )
 
     def _turn(self, member: Member) -> tuple[bool, float, str]:
         """Those who have a reservation, then whoever has been broken longest."""
-        since_s = min((each.since_s for each in member.readings.values() if each.verdict == "faulty"), default=0.0)
+        since_s = min((each.since_s for each in member.states.values() if each.health == "faulty"), default=0.0)
         return member.node.name not in self._ledger.nodes, since_s, member.node.name
 
     def _gaps(self, member: Member) -> list[Gap]:
-        due = {rule.name: member.readings[rule].detail for rule in self._due(member) if rule.kind == "daemon-set"}
+        due = {rule.name: member.states[rule].detail for rule in self._due(member) if rule.kind == "daemon-set"}
         return [Gap(member.node, name, detail) for name, detail in due.items()]
 
     def _due(self, member: Member) -> list[Rule]:
-        return [rule for rule, reading in member.readings.items() if reading.is_due(rule, self._now.monotonic_s)]
+        return [rule for rule, state in member.states.items() if state.is_due(rule, self._now.monotonic_s)]
 
     def _change(self, member: Member) -> Change:
         node = member.node
@@ -183,9 +198,9 @@ class _Planner:
     def _room(self) -> Budget:
         """Made only when a node is due, since it walks the whole fleet."""
         if self._budget is None:
-            nodes = [member.node for member in self._fleet.members.values()]
+            members = self._fleet.members.values()
             self._budget = Budget(
-                nodes, self._ledger, self._settings, self._fault_keys, self._startup_keys, self._now.wall_s
+                members, self._ledger, self._settings, self._fault_keys, self._startup_keys, self._now.wall_s
             )
         return self._budget
 
@@ -193,18 +208,14 @@ class _Planner:
         """The rules that caused a taint must all find the node sound, and no other rule for it may find fault."""
         if is_exempt(member.node):
             return Lift(taint, "exempt")
-        rules = [rule for rule in member.readings if rule.taint and rule.taint.is_like(taint)]
-        # Where a rule was given another taint, the old one stands until the new one does.
-        rules = rules or [
-            rule for rule in member.readings if rule.name in causes and rule.taint and not member.node.bears(rule.taint)
-        ]
+        rules = [rule for rule in member.states if _stands_for(rule, member, taint, causes)]
         now_s = self._now.monotonic_s
         for rule in rules:
-            reading = member.readings[rule]
-            is_bystander = causes and rule.name not in causes and reading.verdict != "faulty"
-            if is_bystander and reading.verdict_at(now_s) == "unknown":
+            state = member.states[rule]
+            is_bystander = causes and rule.name not in causes and state.health != "faulty"
+            if is_bystander and state.health_at(now_s) == "unknown":
                 continue
-            if not reading.has_been("sound", self._settings.release_after_s, now_s):
+            if not state.has_been("sound", self._settings.release_after_s, now_s):
                 return None
         return Lift(taint, "recovered" if rules else "no-rule")
 
@@ -212,11 +223,11 @@ class _Planner:
         taints = [taint for taint in member.node.taints if taint.key in self._startup_keys]
         if not taints or not self._settings.startup.enabled:
             return []
-        verdicts = {rule: reading.verdict_at(self._now.monotonic_s) for rule, reading in member.readings.items()}
+        healths = {rule: state.health_at(self._now.monotonic_s) for rule, state in member.states.items()}
         awaited = {
             rule.name
-            for rule, verdict in verdicts.items()
-            if (verdict != "sound" and rule.gates_startup) or (verdict == "faulty" and rule.taint)
+            for rule, health in healths.items()
+            if (health != "sound" and rule.gates_startup) or (health == "faulty" and rule.taint)
         }
         if not awaited:
             return [Lift(taint, "started") for taint in taints]

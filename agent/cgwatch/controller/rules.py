@@ -12,7 +12,7 @@ from cgwatch.controller.placement import belongs, is_leaving, owns
 from cgwatch.model.conditions import TAINTING_TYPES, is_cleared, is_proven
 from cgwatch.model.settings.controller import ControllerSettings
 
-Verdict = Literal["faulty", "sound", "unknown"]
+Health = Literal["faulty", "sound", "unknown"]
 
 
 class Now(NamedTuple):
@@ -35,21 +35,21 @@ class Rule(Struct, frozen=True, kw_only=True, cache_hash=True):
     grace_s: float = 0.0
 
 
-class Reading(Struct, frozen=True, gc=False):
+class RuleState(Struct, frozen=True, gc=False):
     """Durations are what this process saw itself: neither a node's clock nor its word can hasten a taint."""
 
-    verdict: Verdict
+    health: Health
     since_s: float
     fresh_until_s: float = math.inf
     excused_until_s: float = -math.inf
     condition: Condition | None = None
     detail: str = ""
 
-    def verdict_at(self, now_s: float) -> Verdict:
-        return self.verdict if now_s <= self.fresh_until_s else "unknown"
+    def health_at(self, now_s: float) -> Health:
+        return self.health if now_s <= self.fresh_until_s else "unknown"
 
-    def has_been(self, verdict: Verdict, duration_s: float, now_s: float) -> bool:
-        return self.verdict_at(now_s) == verdict and now_s - self.since_s >= duration_s
+    def has_been(self, health: Health, duration_s: float, now_s: float) -> bool:
+        return self.health_at(now_s) == health and now_s - self.since_s >= duration_s
 
     def is_due(self, rule: Rule, now_s: float) -> bool:
         """An excuse ends at the latest when the fault has outlasted the grace period, so a stuck rollout has none."""
@@ -97,20 +97,20 @@ def rules_of(settings: ControllerSettings, namespace: str) -> tuple[Rule, ...]:
     return tuple(dict.fromkeys(rules))
 
 
-def read_condition(rule: Rule, node: Node, before: Reading | None, now: Now) -> Reading:
+def read_condition(rule: Rule, node: Node, before: RuleState | None, now: Now) -> RuleState:
     condition = node.conditions.get(rule.name)
     if condition is None:
-        return Reading("unknown", now.monotonic_s)
+        return RuleState("unknown", now.monotonic_s)
     if before and before.condition == condition:
         return before
     heard_s = now.place(condition.heartbeat_wall_s or condition.changed_wall_s or 0.0)
-    reading = Reading(_judge(rule, condition), now.monotonic_s, heard_s + rule.stale_after_s, condition=condition)
+    state = RuleState(_judge(rule, condition), now.monotonic_s, heard_s + rule.stale_after_s, condition=condition)
     # Another transition time means that it changed and changed back between two looks.
     unbroken = before and before.condition and before.condition.changed_wall_s == condition.changed_wall_s
-    return _continued(reading, before if unbroken else None, now)
+    return _continued(state, before if unbroken else None, now)
 
 
-def _judge(rule: Rule, condition: Condition) -> Verdict:
+def _judge(rule: Rule, condition: Condition) -> Health:
     if rule.name in TAINTING_TYPES:
         status = (condition.status, condition.reason)
         return "faulty" if is_proven(*status) else "sound" if is_cleared(*status) else "unknown"
@@ -125,27 +125,27 @@ def read_daemon_set(
     daemon_set: DaemonSet | None,
     pods: Collection[DaemonPod],
     own_keys: Container[str],
-    before: Reading | None,
+    before: RuleState | None,
     now: Now,
-) -> Reading:
+) -> RuleState:
     """`pods` are those on this node that the DaemonSet's selector matches."""
-    verdict = judge_daemon_set(node, daemon_set, pods, own_keys)
-    if daemon_set is None or verdict != "faulty":
-        return _continued(Reading(verdict, now.monotonic_s), before, now)
+    health = judge_daemon_set(node, daemon_set, pods, own_keys)
+    if daemon_set is None or health != "faulty":
+        return _continued(RuleState(health, now.monotonic_s), before, now)
     newest = max((pod for pod in pods if owns(daemon_set, pod)), key=lambda pod: pod.created_wall_s, default=None)
     born_wall_s = max(node.created_wall_s, daemon_set.created_wall_s, newest.created_wall_s if newest else 0.0)
-    reading = Reading(
-        verdict,
+    state = RuleState(
+        health,
         now.monotonic_s,
         excused_until_s=math.inf if daemon_set.rolling else now.place(born_wall_s) + rule.grace_s,
         detail=f"its pod {newest.name} is {newest.trouble}" if newest else "it has no pod there",
     )
-    return _continued(reading, before, now)
+    return _continued(state, before, now)
 
 
 def judge_daemon_set(
     node: Node, daemon_set: DaemonSet | None, pods: Collection[DaemonPod], own_keys: Container[str]
-) -> Verdict:
+) -> Health:
     if daemon_set is None or daemon_set.deleting:
         return "unknown"
     place = belongs(daemon_set, node, own_keys)
@@ -159,7 +159,7 @@ def judge_daemon_set(
     return "faulty" if place == "yes" else "unknown"
 
 
-def _continued(reading: Reading, before: Reading | None, now: Now) -> Reading:
-    if before and before.verdict_at(now.monotonic_s) == reading.verdict:
-        return replace(reading, since_s=before.since_s)
-    return reading
+def _continued(state: RuleState, before: RuleState | None, now: Now) -> RuleState:
+    if before and before.health_at(now.monotonic_s) == state.health:
+        return replace(state, since_s=before.since_s)
+    return state

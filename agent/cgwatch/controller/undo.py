@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
+from urllib.parse import quote
 
 from msgspec import Raw, Struct
 
@@ -24,11 +25,40 @@ T = TypeVar("T")
 _OWN_PREFIX = "cgwatch/"
 _ATTEMPTS = 20
 _WORKERS = 8
+_RETRY_PAUSES_S = (0.25, 0.5, 1.0, 2.0, None)
+_MAX_PAUSE_S = 30.0
 
 
 class Line(Struct, frozen=True):
     text: str
     is_warning: bool = False
+
+
+class PersistentApi(Api):
+    """Repeats a request that is refused for a reason that may pass. Every request of `undo` is safe to repeat."""
+
+    _hopeless: frozenset[tuple[str, int]] = frozenset()  # so that a lasting refusal is waited for once, not per node
+
+    def request(self, method: str, *arguments: Any, **options: Any) -> Any:
+        for pause_s in _RETRY_PAUSES_S:
+            try:
+                return super().request(method, *arguments, **options)
+            except ApiError as error:
+                status = error.status
+                # A 403 passes too: the job may start before its role is bound.
+                if status is None or (status < 500 and status not in (403, 429)) or (method, status) in self._hopeless:
+                    raise
+                if pause_s is None:
+                    self._hopeless |= {(method, status)}
+                    raise
+                time.sleep(min(max(pause_s, error.retry_after_s), _MAX_PAUSE_S))
+        raise AssertionError
+
+
+def is_installed(api: Api, namespace: str, release: str) -> bool:
+    """Whether the chart's ConfigMap of this name is there, and is not being deleted."""
+    found = find(api, f"/api/v1/namespaces/{namespace}/configmaps/{quote(release, safe='')}", dict)
+    return found is not None and "deletionTimestamp" not in found["metadata"]
 
 
 class Undo:
@@ -46,7 +76,15 @@ class Undo:
 
     def run(self) -> Iterator[Line]:
         """Goes on past a node that fails, and raises UserError at the end."""
-        stored, lease = self._optional(self._store.read_ledger), self._optional(self._read_lease)
+        problems = []
+        try:
+            stored = self._store.read_ledger()
+        except UserError as error:
+            if isinstance(error, ApiError) and error.status is None:
+                raise
+            stored = None
+            problems.append(f"taints with keys of your own may remain, since the record of them was not read: {error}")
+        lease = self._optional(self._read_lease)
         lease_read_s = time.monotonic()
         ledger = stored.ledger if stored else Ledger()
         self._keys |= {*ledger.keys, *ledger.startup_keys}
@@ -59,11 +97,13 @@ class Undo:
         self._warn_of_startup(nodes, ledger)
         if lease and self._is_renewed(lease, lease_read_s):
             self._warnings.append("a controller is still running, and will taint nodes again: uninstall it first")
-        elif not failures:
+        elif not failures and not problems:
             yield from map(Line, self._forget(stored, lease))
         yield from (Line(warning, is_warning=True) for warning in self._warnings)
         if failures:
-            raise UserError(f"could not clean {counted(len(failures), 'node')}; the first: {failures[0]}")
+            problems.append(f"could not clean {counted(len(failures), 'node')}; the first: {failures[0]}")
+        if problems:
+            raise UserError("; ".join(problems))
 
     def _clean(self, node: Node, is_reserved: bool) -> tuple[list[str], ApiError | None]:
         done: list[str] = []
@@ -136,7 +176,7 @@ class Undo:
             yield f"{self._verb} the {what}"
 
     def _optional(self, step: Callable[[], T]) -> T | None:
-        """The controller's own objects help, but the nodes must come clean without them."""
+        """For the Lease and for tidying up, without which the nodes still come clean. A refusal becomes a warning."""
         try:
             return step()
         except UserError as error:

@@ -29,6 +29,7 @@ class Proxy(ThreadingHTTPServer):
         for event in self.flowing.values():
             event.set()
         self.requests = []
+        self.refuse = lambda method, path: None  # or the status to answer with
         config = json.loads(Path(kubeconfig).read_text())
         config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{self.server_port}"}
         self.kubeconfig = plane.directory / f"proxy-{self.server_port}.kubeconfig"
@@ -51,6 +52,10 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
+        if status := self.server.refuse(self.command, self.path):
+            self.send_response(status)
+            self.end_headers()
+            return
         held = next(
             (each for each in self.server.holds if not each.path and each.matches(self.command, self.path)), None
         )
@@ -73,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
                     gate.wait()
                 self.wfile.write(chunk)
 
-    do_GET = do_PUT = do_POST = do_PATCH = forward  # noqa: N815
+    do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = forward  # noqa: N815
 
     def log_message(self, *_):
         pass

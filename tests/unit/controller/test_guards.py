@@ -7,6 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cgwatch.controller import notices
+from cgwatch.controller.ledger import Ledger
+from cgwatch.controller.objects import DaemonSet, Taint, Toleration
+from cgwatch.controller.placement import tolerates
+from cgwatch.controller.plan import make_plan
+from cgwatch.controller.rules import Now
+from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.settings.controller import nodes_allowed
 from tests.support.fleet import MISMATCH, UNHEALTHY
 from tests.unit.controller.world import World
@@ -182,3 +188,71 @@ def test_no_history_gets_a_taint_past_a_guard(steps, cap, pool_cap, per_hour):
         world.put(name, uid=state["uid"])
     world.run(120)
     assert (world.tainted(), world.ledger.nodes, world.run().changes) == ([], {}, ())
+
+
+@pytest.mark.parametrize(
+    "unwatched",
+    [
+        {"labels": {"eks.amazonaws.com/compute-type": "fargate"}},
+        {"labels": {"type": "virtual-kubelet"}},
+        {"taints": ["virtual-kubelet.io/provider=azure:NoSchedule"]},
+        {"labels": {"kubernetes.io/os": "windows"}, "conditions": dict.fromkeys(TAINTING_TYPES)},
+        {"conditions": dict.fromkeys(TAINTING_TYPES)},
+    ],
+)
+def test_nodes_that_we_cannot_watch_do_not_swell_the_caps(unwatched):
+    world = World()
+    break_nodes(world, 20)
+    for index in range(200):
+        world.put(f"other-{index}", **unwatched)
+    assert world.run(120).cap == 2
+    assert len(world.tainted()) == 2
+
+
+@pytest.mark.parametrize("labels", [{"type": "virtual-kubelet"}, {"kubernetes.io/os": "windows"}])
+def test_a_node_of_another_kind_does_not_stand_in_for_the_last_one(labels):
+    world = World()
+    world.put("a", broken=[MISMATCH])
+    world.put("other", labels=labels)
+    assert guards(world.run(120)) == {"last-node": 1}
+
+
+def test_a_virtual_node_lacks_no_daemon_set():
+    world = World(healthy=1, daemon_sets=[{"name": "cni"}])
+    world.put_daemon_set("cni")
+    world.put_pod("cni", "healthy-0")
+    world.put("fargate", labels={"eks.amazonaws.com/compute-type": "fargate"})
+    assert world.run(600).gaps == ()
+
+
+@pytest.mark.parametrize("edit", [{"effect": "NoExecute"}, {"key": "example.com/broken"}])
+@pytest.mark.parametrize("other_rules", [[], [{"condition": "LimitsNotEnforced"}]])
+@pytest.mark.parametrize("hold", ["no-reservations", "paused"])
+def test_a_faulty_node_keeps_its_taint_until_the_edited_rule_can_replace_it(edit, other_rules, hold):
+    world = World(healthy=20, rules=[{"condition": MISMATCH}, *other_rules])
+    world.put("a", broken=[MISMATCH])
+    world.run(120)
+    world.configure(rules=[{"condition": MISMATCH, **edit}, *other_rules])
+    world.now = Now(world.now.monotonic_s + 200, world.now.wall_s + 200)
+    ledger = Ledger() if hold == "no-reservations" else world.ledger
+    assert [change.lift for change in make_plan(world.fleet, ledger, world.now, hold).changes if change.lift] == []
+    world.run()
+    world.run()
+    assert world.taints("a") == [f"{edit.get('key', 'cgwatch/unhealthy')}:{edit.get('effect', 'NoSchedule')}"]
+
+
+@pytest.mark.parametrize(
+    ("operator", "bound", "value", "tolerated"),
+    [
+        ("Gt", "900", "950", True),
+        ("Gt", "950", "950", False),
+        ("Lt", "1000", "950", True),
+        ("Lt", "-1", "0", False),
+        ("Gt", "900", "0950", False),
+        ("Gt", "900", "high", False),
+        ("Gt", "900", "9223372036854775808", False),
+    ],
+)
+def test_numeric_tolerations(operator, bound, value, tolerated):
+    daemon_set = DaemonSet(name="cni", tolerations=(Toleration("sla", operator, bound),))
+    assert tolerates(daemon_set, Taint("sla", "NoSchedule", value)) == tolerated
