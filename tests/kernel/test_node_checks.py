@@ -3,16 +3,14 @@
 import json
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from cgwatch.model.settings.base import Duration
+from tests.support import npd
 from tests.support.pods import container, container_id, pod
 from tests.support.real_node import CGWATCH
 from tests.support.waiting import wait_for
-
-PLUGIN = json.loads((Path(__file__).parents[2] / "daemonset/npd/cgwatch.json").read_text())
 
 
 def stray_name(web):
@@ -62,8 +60,10 @@ def test_the_plugin_names_a_mismatch_under_the_cpu_limit_of_node_problem_detecto
     node.make("npd")
     node.cgroups.set_quota("npd", 10)
     runs = [
-        node.cgroups.start("npd", [*CGWATCH, *rule["args"], *node.args], stdout=subprocess.PIPE, text=True)
-        for rule in PLUGIN["rules"]
+        node.cgroups.start("npd", [*CGWATCH, *npd.check_arguments(rule), *node.args], stdout=subprocess.PIPE, text=True)
+        for rule in npd.RULES
     ]
-    lines = [run.communicate(timeout=10 * Duration.parse(PLUGIN["pluginConfig"]["timeout"]))[0] for run in runs]
+    lines = [
+        run.communicate(timeout=10 * Duration.parse(npd.MONITORS[0]["pluginConfig"]["timeout"]))[0] for run in runs
+    ]
     assert [run.returncode for run in runs] == [1, 0, 0], lines

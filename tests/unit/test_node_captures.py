@@ -2,14 +2,16 @@
 
 import json
 import shutil
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
 from cgwatch.model.conditions import HEALTHY_REASONS, PROVEN, TAINTING_TYPES
 from cgwatch.model.settings.base import Duration
+from cgwatch.model.settings.controller import ControllerSettings
+from tests.support import npd
 
-PLUGIN = json.loads((Path(__file__).parents[2] / "daemonset/npd/cgwatch.json").read_text())
 HEALTHY = ["healthy-systemd-runc-1.1", "healthy-systemd-runc-1.4", "healthy-systemd-crun", "healthy-cgroup-v1"]
 
 
@@ -43,10 +45,10 @@ def test_the_answer_needs_neither_pods_nor_configuration(cgwatch, capture, unpri
 
 
 def run_plugin(cgwatch, root):
-    results = {rule["condition"]: cgwatch(*rule["args"], f"--root={root}") for rule in PLUGIN["rules"]}
+    results = {rule["condition"]: cgwatch(*npd.check_arguments(rule), f"--root={root}") for rule in npd.RULES}
     for result in results.values():
         (line,) = result.out.splitlines()
-        assert len(line.encode()) <= PLUGIN["pluginConfig"]["max_output_length"]
+        assert len(line.encode()) <= npd.MONITORS[0]["pluginConfig"]["max_output_length"]
     return {kind: result.status for kind, result in results.items() if result.status}
 
 
@@ -63,11 +65,40 @@ def test_the_plugin_says_unknown_where_it_cannot_tell(cgwatch, unprivileged, cap
 
 
 def test_the_plugin_speaks_as_the_agent_does_so_that_the_controller_understands_it():
-    assert {each["type"]: each["reason"] for each in PLUGIN["conditions"]} == {
-        kind: HEALTHY_REASONS[kind] for kind in TAINTING_TYPES
-    }
-    assert [(rule["condition"], rule["reason"]) for rule in PLUGIN["rules"]] == [(k, PROVEN) for k in TAINTING_TYPES]
-    assert all("--fail-on=critical" in rule["args"] for rule in PLUGIN["rules"])
-    timing = PLUGIN["pluginConfig"]
-    assert timing["skip_initial_status"]
-    assert Duration.parse(timing["timeout"]) < Duration.parse(timing["invoke_interval"])
+    for kind, monitor in zip(TAINTING_TYPES, npd.MONITORS, strict=True):
+        # A monitor publishes all its conditions, as False, when the first of its rules has run.
+        (condition,), (rule,) = monitor["conditions"], monitor["rules"]
+        assert (condition["type"], condition["reason"]) == (kind, HEALTHY_REASONS[kind])
+        assert (rule["condition"], rule["reason"]) == (kind, PROVEN)
+        assert "--fail-on=critical" in rule["args"]
+        assert monitor["pluginConfig"]["skip_initial_status"]
+        pause_s = int(rule["args"][1])
+        assert ControllerSettings().taint_after_s <= pause_s < Duration.parse(monitor["pluginConfig"]["timeout"]) / 4
+
+
+def run_rule(*cgwatch):
+    return subprocess.run(npd.command(npd.RULES[0], cgwatch), capture_output=True, text=True, check=False)
+
+
+def test_the_rule_reports_a_fault_that_lasts(capture):
+    result = run_rule("env", f"CGWATCH_ROOT={capture('driver-mismatch') / 'root'}", sys.executable, "-m", "cgwatch")
+    assert result.returncode == 1
+    assert result.stdout.startswith("CgroupDriverMismatch: ")
+
+
+def test_the_rule_does_not_report_a_fault_that_one_look_saw(capture, tmp_path):
+    (tmp_path / "root").symlink_to(capture("driver-mismatch") / "root")
+    mend = f"ln -sfn {capture(HEALTHY[0]) / 'root'} {tmp_path}/root"
+    result = run_rule(
+        "sh", "-c", f'{sys.executable} -m cgwatch "$@" --root={tmp_path}/root; s=$?; {mend}; exit $s', "-"
+    )
+    assert (result.returncode, result.stdout) == (0, "OK\n")
+
+
+@pytest.mark.parametrize(
+    "cgwatch", [(sys.executable, "-c", "import lost"), ("/no/cgwatch",), ("true",), ("sh", "-c", "kill -9 $$")]
+)
+def test_a_failure_of_ours_is_unknown(cgwatch):
+    result = run_rule(*cgwatch)
+    assert result.returncode == 2
+    assert result.stdout.startswith("Unknown: ")
