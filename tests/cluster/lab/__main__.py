@@ -1,6 +1,8 @@
 """The lab by hand: python -m tests.cluster.lab COMMAND
 
 build                   make the guest's disk, and the agent's image afresh
+nodes                   list the nodes that $LAB_NODE can name
+image                   load the working tree's image on the node, and print its name and tag
 up | down               start the lab and leave it up, or stop it
 run COMMAND...          a command of this machine, with kubectl, helm and KUBECONFIG at hand
 ssh SCRIPT...           a script on the node
@@ -11,8 +13,9 @@ configure [KUBELET_DRIVER RUNTIME_DRIVER runc|runc-new|crun]     reboot the node
 import subprocess
 import sys
 
-from . import disk, image
+from . import guest, image
 from .lab import Lab
+from .matrix import MACHINES
 from .node_setup import NodeSetup
 
 
@@ -25,8 +28,12 @@ def main(arguments):
 
     match arguments:
         case ["build"]:
-            disk.build()
+            guest.build()
             image.build(afresh=True)
+        case ["nodes"]:
+            print(*MACHINES, sep="\n")
+        case ["image"]:
+            print("{repository}:{tag}".format(**image.load(lab.node)))
         case ["up"]:
             lab.up()
         case ["down"]:

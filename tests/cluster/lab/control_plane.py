@@ -9,9 +9,11 @@ from tests.support.ports import free_port
 from .daemon import Daemon
 from .host import run, wait_for
 from .kube import Kube
+from .matrix import MACHINE
 from .tools import tool
 
 SERVICE_ADDRESS = "10.96.0.1"
+GATE_FLAGS = [f"--feature-gates={gate}={on}" for gate, on in MACHINE.feature_gates.items()]
 
 
 class ControlPlane(Kube):
@@ -99,6 +101,7 @@ class ControlPlane(Kube):
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={self.signing_key}",
             f"--service-account-signing-key-file={self.signing_key}",
+            *GATE_FLAGS,
             *flags,
         ]
         return Daemon(command, self.directory / "apiserver.log", self.netns)

@@ -9,26 +9,26 @@ import shutil
 import signal
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
 
 import pytest
 
-from . import disk, oci, pods, tree
+from . import disk, guest, oci, pods, tree
 from .cluster import Cluster
-from .control_plane import ControlPlane
+from .control_plane import GATE_FLAGS, ControlPlane
 from .daemon import Daemon
 from .host import CACHE, locked, run, wait_for
 from .kube import condition
+from .matrix import MACHINE
 from .node import Node
 from .node_setup import NodeSetup
 from .tools import require, tool
 
-NETNS = "cgwatch-lab"
+NETNS = f"cgwatch-lab{MACHINE.suffix}"
 NODE_NAME = "lab-node"
 HOST_ADDRESS = "10.0.2.2"
 NODE_ADDRESS = "10.0.2.15"
 POD_NETWORK = "10.244.0.0/24"
-STATE = CACHE / "run"
+STATE = CACHE / f"run{MACHINE.suffix}"
 KUBELET_USER = f"system:node:{NODE_NAME}"
 
 
@@ -60,13 +60,13 @@ class Lab(Cluster):
         if os.geteuid():
             pytest.skip("the lab needs root")
         require("ip", "ssh", "openssl", "mke2fs", "qemu-img", "qemu-system-x86_64")
-        with locked("lab"):
+        with locked(f"lab{MACHINE.suffix}"):
             if (STATE / "ready").exists() and _processes():
                 return False
             self.down()
-            disk.build()
+            boot = guest.build()
             try:
-                self._start()
+                self._start(boot)
             except BaseException:
                 self.down()
                 raise
@@ -90,12 +90,13 @@ class Lab(Cluster):
         run("ip", "netns", "delete", NETNS, check=False)
         (STATE / "ready").unlink(missing_ok=True)
 
-    def _start(self):
+    def _start(self, boot):
         shutil.rmtree(STATE, ignore_errors=True)
-        tree.forget_sources()
+        if not any(CACHE.glob("run*/ready")):  # another machine's tests may be using them
+            tree.forget_sources()
         STATE.mkdir(mode=0o700)
         _make_network()
-        _start_guest()
+        _start_guest(boot)
         plane = _start_control_plane()
         wait_for(lambda: self.node.run("true"), f"the guest: see {STATE}/guest.log", timeout_s=900)
         self.node.write("/etc/kubernetes/kubelet.conf", plane.kubeconfig_text(KUBELET_USER))
@@ -169,19 +170,20 @@ def _make_network():
         run("ip", "-netns", NETNS, *step.split())
 
 
-def _start_guest():
+def _start_guest(boot):
     overlay = STATE / "disk.qcow2"
-    run("qemu-img", "create", "-f", "qcow2", "-b", disk.DISK, "-F", "raw", overlay)
-    (kernel,) = Path(disk.ROOT, "boot").glob("vmlinuz-*")
-    (initrd,) = Path(disk.ROOT, "boot").glob("initrd.img-*")
+    run("qemu-img", "create", "-f", "qcow2", "-b", boot.disk, "-F", "raw", overlay)
+    options = "root=/dev/vda rw quiet console=ttyS0 mitigations=off delayacct norandmaps panic=1"
+    if MACHINE.cgroup_version == 1:
+        options += " systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
     command = [
         "qemu-system-x86_64",
         # Emulation needs nothing of this machine. A CPU without AVX is the quickest to emulate.
-        *("-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4G", "-nographic"),
-        *("-kernel", kernel, "-initrd", initrd),
+        *("-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", MACHINE.cpus, "-m", "4G", "-nographic"),
+        *("-kernel", boot.kernel, "-initrd", boot.initrd),
         # QEMU translates code once for each address, so random addresses would cost every new process dearly.
         # Under QEMU 7.2 a rare boot panics while the kernel patches its own code; panic=1 makes it boot again.
-        *("-append", "root=/dev/vda rw quiet console=ttyS0 mitigations=off delayacct norandmaps panic=1"),
+        *("-append", options),
         *("-drive", f"file={overlay},if=virtio,cache=unsafe", "-device", "virtio-rng-pci"),
         *("-nic", "tap,ifname=guest,script=no,downscript=no,model=virtio-net-pci"),
     ]
@@ -197,7 +199,7 @@ def _start_control_plane():
         flags=["--kubelet-preferred-address-types=InternalIP"],
         users=[(KUBELET_USER, "system:nodes")],
     )
-    common = (f"--kubeconfig={plane.kubeconfig}", "--leader-elect=false", "--secure-port=0")
+    common = (f"--kubeconfig={plane.kubeconfig}", "--leader-elect=false", "--secure-port=0", *GATE_FLAGS)
     controllers = (
         f"--root-ca-file={plane.certificate}",
         f"--service-account-private-key-file={plane.signing_key}",

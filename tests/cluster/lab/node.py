@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from . import tree
 from .host import wait_for
 from .kube import unique
+from .matrix import MACHINE
 
 
 class Node:
@@ -34,7 +35,7 @@ class Node:
         self.sh(f"cat >{shlex.quote(str(path))}", stdin=text)
 
     def cgroup(self, pod, container=None):
-        """The directory of a pod's cgroup, or of one of its containers'. `pod` is the object."""
+        """The directory of a pod's cgroup, or of one of its containers'. `pod` is the object. On v1, for CPU."""
         if container is None:
             pattern = f"*pod{pod['metadata']['uid'].replace('-', '?')}"
             test = f"\\( -name '{pattern}' -o -name '{pattern}.slice' \\)"
@@ -43,7 +44,8 @@ class Node:
             statuses = status["containerStatuses"] + status.get("initContainerStatuses", [])
             (runtime_id,) = (s["containerID"] for s in statuses if s["name"] == container)
             test = f"-name '*{runtime_id.partition('://')[2]}*'"
-        found = self.sh(f"find /sys/fs/cgroup -type d {test} -print -quit", check=False).strip()
+        top = "/sys/fs/cgroup" if MACHINE.cgroup_version == 2 else "/sys/fs/cgroup/cpu,cpuacct"
+        found = self.sh(f"find {top} -type d {test} -print -quit", check=False).strip()
         assert found, f"no cgroup for {pod['metadata']['name']} {container or ''}"
         return found
 

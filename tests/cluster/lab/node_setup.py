@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
+from .matrix import MACHINE
 from .pods import BUSYBOX
 
 OCI_RUNTIMES = {
@@ -17,7 +18,7 @@ OCI_RUNTIMES = {
 class NodeSetup:
     kubelet_driver: str = "systemd"
     runtime_driver: str = "systemd"
-    oci_runtime: str = "runc"
+    oci_runtime: str = "crun" if MACHINE.crun else "runc"
     kubelet_config: dict = field(default_factory=dict)
 
     def kubelet_yaml(self):
@@ -31,17 +32,22 @@ class NodeSetup:
             "authorization": {"mode": "AlwaysAllow"},
             "readOnlyPort": 10255,
         }
-        return yaml.safe_dump(config | self.kubelet_config)
+        gates = MACHINE.feature_gates | self.kubelet_config.get("featureGates", {})
+        return yaml.safe_dump(config | self.kubelet_config | {"featureGates": gates})
 
     def containerd_toml(self):
-        cri = 'plugins."io.containerd.grpc.v1.cri"'
+        if MACHINE.containerd_suite:
+            cri = 'plugins."io.containerd.cri.v1.runtime"'
+            images = '[plugins."io.containerd.cri.v1.images".pinned_images]'
+            head = ("version = 3", images, f'sandbox = "{BUSYBOX}"', f"[{cri}]")
+        else:
+            cri = 'plugins."io.containerd.grpc.v1.cri"'
+            head = ("version = 2", f"[{cri}]", f'sandbox_image = "{BUSYBOX}"')
         lines = (
-            "version = 2",
-            f"[{cri}]",
-            f'sandbox_image = "{BUSYBOX}"',
+            *head,
             "disable_apparmor = true",
             f"[{cri}.cni]",
-            'bin_dir = "/usr/lib/cni"',
+            'bin_dirs = ["/usr/lib/cni"]' if MACHINE.containerd_suite else 'bin_dir = "/usr/lib/cni"',
             f"[{cri}.containerd.runtimes.runc]",
             'runtime_type = "io.containerd.runc.v2"',
             f"[{cri}.containerd.runtimes.runc.options]",

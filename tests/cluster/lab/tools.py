@@ -5,16 +5,24 @@ from functools import cache
 
 import pytest
 
+from . import debian
 from .host import CACHE, digest, run, stale
+from .matrix import MACHINE, MACHINES
 
-KUBERNETES_VERSION = "1.34.3"
-CONDA_PACKAGES = (
-    "etcd",
-    "runc",
-    "prometheus",  # Debian's build cannot discover pods
-    "kubernetes-helm",
-    *(f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node", "client")),
-)
+KUBERNETES_VERSION = MACHINE.kubernetes
+
+
+def _conda_packages(machine):
+    return (
+        "etcd",
+        "runc",
+        "prometheus",  # Debian's build cannot discover pods
+        f"kubernetes-helm={machine.helm}" if machine.helm else "kubernetes-helm",
+        *(f"kubernetes-{part}={machine.kubernetes}" for part in ("server", "node", "client")),
+    )
+
+
+CONDA_PACKAGES = _conda_packages(MACHINES["default"])
 
 
 def require(*programs):
@@ -25,17 +33,22 @@ def require(*programs):
 
 
 @cache
-def bin_directory():
-    prefix = CACHE / "tools"
-    with stale("tools", digest(*CONDA_PACKAGES)) as needed:
+def bin_directory(machine=MACHINE):
+    packages = _conda_packages(machine)
+    name = "tools" if packages == CONDA_PACKAGES else f"tools{machine.suffix}"
+    with stale(name, digest(*packages)) as needed:
         if needed:
             require("micromamba")
-            run("micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge", *CONDA_PACKAGES)
-    return prefix / "bin"
+            run("micromamba", "create", "-yq", "-p", CACHE / name, "-c", "conda-forge", *packages)
+    return CACHE / name / "bin"
 
 
-def tool(name):
-    return bin_directory() / name
+def tool(name, machine=None):
+    """The chosen machine's, but for the programs of the default disk, which all machines share."""
+    machine = machine or (MACHINES["default"] if name in ("kubelet", "runc") else MACHINE)
+    if name == "prometheus" and machine.prometheus_suite:
+        return debian.unpacked(machine.prometheus_suite, name) / "usr/bin" / name
+    return bin_directory(machine) / name
 
 
 def client(name):
