@@ -100,6 +100,7 @@ spec:
         app.kubernetes.io/component: agent
       annotations:
         kubectl.kubernetes.io/default-container: agent
+        cgwatch/startup-settings: "44136fa355b3678a"
     spec:
       serviceAccountName: cgwatch
       enableServiceLinks: false
@@ -107,6 +108,7 @@ spec:
       hostPID: true
       nodeSelector: {"kubernetes.io/os":"linux"}
       tolerations: [{"operator":"Exists"}]
+      affinity: {"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchExpressions":[{"key":"eks.amazonaws.com/compute-type","operator":"NotIn","values":["fargate"]},{"key":"liqo.io/type","operator":"NotIn","values":["virtual-node"]},{"key":"node.kubernetes.io/instance-type","operator":"NotIn","values":["eklet"]},{"key":"type","operator":"NotIn","values":["virtual-kubelet"]}]}]}}}
       containers:
         - name: agent
           image: "cgwatch:0.1.0"

@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The settings file of docs/configuration.md. Running pods pick up a change.
+# The settings file of docs/configuration.md. Running pods pick up a change, or are restarted for it.
 config: {}
 
 # The agent's pods. There is no CPU limit: a throttled agent would be late when it matters.
@@ -16,8 +16,13 @@ resources:
   requests: {cpu: 15m, memory: 64Mi}
   limits: {memory: 192Mi}
 priorityClassName: system-node-critical
+# A ResourceQuota that admits that class to this namespace. On GKE, which needs one, it is made unasked.
+priorityQuota: false
 nodeSelector: {}
+# Whatever it says, the agents keep off virtual nodes, such as those of Fargate.
 affinity: {}
+# Where SELinux keeps containers from the node's cgroups and processes: {type: spc_t}.
+seLinuxOptions: {}
 tolerations:
   - operator: Exists
 podAnnotations: {}
@@ -29,6 +34,10 @@ ports:
 # Serve the agent's metrics over TLS, from a Secret of the type kubernetes.io/tls.
 tls:
   secretName: ""
+
+# Let the agent use the SecurityContextConstraints `privileged`, as spc_t, and leave the other pods' user to OpenShift.
+openshift:
+  enabled: false
 
 # Write Events on pods and nodes.
 events:

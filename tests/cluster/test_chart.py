@@ -1,6 +1,7 @@
 """What the chart renders. These need Helm, and no cluster."""
 
 import re
+import shutil
 
 import pytest
 import yaml
@@ -8,7 +9,10 @@ import yaml
 from cgwatch import __version__
 from cgwatch.cli.main import build_parser
 from cgwatch.config.load import Config
+from cgwatch.controller.object_json import decode_daemon_set, decode_node
+from cgwatch.controller.placement import VIRTUAL_NODE_LABELS, selects
 from cgwatch.model.conditions import CONDITION_TYPES
+from tests.support import chart_settings, fleet
 
 from .lab.agent import CONFIGURATION_PATHS
 from .lab.chart import CHART, render
@@ -70,6 +74,7 @@ DEFAULT = {
         ({"conditions": ON}, {"patch nodes/status"}),
         ({"isolation": ON}, {"create events", "patch events", "patch nodes/status"}),
         ({"links": ON}, {"hostNetwork"}),
+        ({"openshift": ON}, {"use securitycontextconstraints"}),
         ({"inspection": {"hostPaths": CONFIGURATION_PATHS}}, set()),
         (
             {"inspection": ON | {"hostPaths": CONFIGURATION_PATHS[1:]}},
@@ -134,6 +139,10 @@ def test_a_user_may_require_the_agent(tmp_path):
     [
         ({"event": ON}, "event"),
         ({"burst": ON}, "burst.namespaces"),
+        ({"config": {"cpu": {"warning-precent": 5}}}, "warning-precent"),
+        ({"config": {"interval": "soon"}}, "interval"),
+        ({"config": {"metrics": "all"}}, "metrics"),
+        ({"config": {"controller": {"rules": [{"condition": "A", "effect": "Evict"}]}}}, "effect"),
         ({"config": {"events": ON}}, "set events.enabled"),
         *(
             ({"inspection": {"hostPaths": [{"path": path, "type": "Directory"}]}}, "hostPaths")
@@ -149,6 +158,96 @@ def test_bad_values_are_refused(values, complaint):
 
 def test_the_api_server_takes_every_object(control_plane):
     control_plane.create_namespace("cgwatch")
-    built_in = [r for r in render(EVERYTHING, hooks=True) if not r["apiVersion"].startswith("monitoring.")]
+    built_in = [
+        r
+        for r in render(EVERYTHING | {"priorityQuota": True}, hooks=True)
+        if not r["apiVersion"].startswith("monitoring.")
+    ]
     control_plane.apply(*built_in)
     assert len(control_plane.get("daemonsets,deployments,jobs,networkpolicies", namespace="cgwatch")) == 4
+
+
+def test_the_schema_follows_the_settings():
+    for path, text in chart_settings.generated().items():
+        assert path.read_text() == text, "run `python -m tests.support.chart_settings`"
+
+
+def test_the_schema_takes_every_spelling_that_the_agent_does(tmp_path):
+    controller = {"dry-run": "false", "rules": {"condition": "A"}, "daemon-sets": {"name": "cni"}, "max-tainted": 3}
+    config = {"interval": "0.5", "cpu": {"warning-percent": "2.5"}, "node": {"required-links": "eth0"}, "mute": None}
+    loaded = settings(render({"isolation": ON, "config": config | {"controller": controller}}), tmp_path)
+    assert loaded.cpu.warning_percent == 2.5
+    assert [each.name for each in loaded.controller.daemon_sets] == ["cni", "cgwatch"]
+
+
+def template(values, kind="DaemonSet", name="cgwatch", **options):
+    return find(render(values, hooks=True, **options), kind, name)["spec"]["template"]
+
+
+@pytest.mark.parametrize(
+    ("values", "restarts"),
+    [
+        ({"isolation": ON}, True),
+        ({"events": ON}, True),
+        ({"config": {"interval": "2s"}}, True),
+        ({"config": {"metrics": "full"}}, True),
+        ({"config": {"cpu": {"warning-percent": 5}, "mute": [{"namespace": "batch"}]}}, False),
+        ({"config": {"controller": {"dry-run": False}}}, False),
+    ],
+)
+def test_agents_restart_for_just_the_settings_that_need_it(values, restarts):
+    assert (template(values) != template({})) == restarts
+
+
+@pytest.mark.parametrize(("controller", "restarts"), [({"lease-duration": "30s"}, True), ({"paused": True}, False)])
+def test_the_controller_restarts_for_just_the_settings_that_need_it(controller, restarts):
+    before, after = (
+        template({"isolation": ON, "config": {"controller": each}}, "Deployment", "cgwatch-controller")
+        for each in ({}, controller)
+    )
+    assert (before != after) == restarts
+
+
+@pytest.mark.parametrize("zones", [[], ["a", "b"]])
+def test_agents_keep_off_virtual_nodes_whatever_their_affinity(zones):
+    terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]} for zone in zones]
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    agents = decode_daemon_set(find(render({"affinity": affinity} if zones else {}), "DaemonSet"))
+
+    def runs_on(labels):
+        return selects(agents, decode_node(fleet.node("n", 0, labels={"kubernetes.io/os": "linux"} | labels)))
+
+    assert runs_on({"zone": "b"})
+    assert runs_on({"zone": "c"}) == (not zones)
+    assert not any(runs_on({"zone": "b", key: value}) for key, value in VIRTUAL_NODE_LABELS.items())
+
+
+def test_the_uninstall_job_knows_the_keys_and_spares_a_release_that_is_still_there():
+    controller = {"rules": [{"condition": "A", "key": "example.com/a"}], "startup": {"key": "example.com/new"}}
+    (job,) = template({"isolation": ON, "config": {"controller": controller}}, "Job", "cgwatch-undo")["spec"][
+        "containers"
+    ]
+    assert {"--taint=example.com/a", "--taint=example.com/new", "--unless-installed=cgwatch"} < set(job["args"])
+
+
+def test_as_a_subchart(tmp_path):
+    shutil.copytree(CHART, tmp_path / "charts/cgwatch")
+    dependency = {"name": "cgwatch", "version": __version__, "condition": "cgwatch.enabled"}
+    parent = {"apiVersion": "v2", "name": "platform", "version": "1.0.0", "dependencies": [dependency]}
+    (tmp_path / "Chart.yaml").write_text(yaml.safe_dump(parent))
+    assert render({"cgwatch": ON | {"isolation": ON}}, chart=tmp_path) == render({"isolation": ON})
+    assert render({"cgwatch": {"enabled": False}}, chart=tmp_path) == []
+
+
+def test_on_gke_the_priority_class_gets_a_quota_that_the_uninstall_job_does_not_need():
+    gke = {"version": "v1.33.4-gke.1134000"}
+    (scope,) = find(render(**gke), "ResourceQuota")["spec"]["scopeSelector"]["matchExpressions"]
+    assert scope["values"] == ["system-node-critical"]
+    assert "priorityClassName" not in template({"isolation": ON}, "Job", "cgwatch-undo", **gke)["spec"]
+
+
+def test_on_openshift_only_the_agent_names_a_user():
+    values = {"openshift": ON, "isolation": ON}
+    assert template(values)["spec"]["securityContext"] == {"seLinuxOptions": {"type": "spc_t"}}
+    for kind, name in (("Deployment", "cgwatch-controller"), ("Job", "cgwatch-undo")):
+        assert "runAsUser" not in template(values, kind, name)["spec"]["containers"][0]["securityContext"]

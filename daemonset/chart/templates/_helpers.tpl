@@ -47,12 +47,14 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{/* Takes (dict "root" BOOL "capabilities" LIST). */}}
+{{/* Takes (dict "root" BOOL "capabilities" LIST "anyUser" BOOL). With anyUser, OpenShift chooses the user. */}}
 {{- define "cgwatch.securityContext" -}}
 securityContext:
   runAsNonRoot: {{ not .root }}
+  {{- if not .anyUser }}
   runAsUser: {{ if .root }}0{{ else }}65534{{ end }}
   runAsGroup: 65534
+  {{- end }}
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   seccompProfile: {type: RuntimeDefault}
@@ -96,22 +98,66 @@ dead node. Takes (list $ ON_BROKEN_NODES): whether to go to those that cgwatch t
 */}}
 {{- define "cgwatch.placement" -}}
 {{- $values := (first .).Values -}}
-{{- $controller := $values.config.controller | default dict -}}
-{{- $keys := list "cgwatch/starting" -}}
-{{- $rules := list ($controller.startup | default dict) -}}
-{{- if last . -}}
-{{- $keys = concat $keys (list "cgwatch/unhealthy" "cgwatch/daemonset-missing") -}}
-{{- $rules = concat $rules ($controller.rules | default list) (get $controller "daemon-sets" | default list) -}}
-{{- end -}}
-{{- range $rules -}}
-{{- with .key }}{{ $keys = append $keys . }}{{ end -}}
-{{- end -}}
+{{- $keys := include "cgwatch.taintKeys" . | fromJsonArray -}}
 nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $values.isolation.nodeSelector | toJson }}
 tolerations:
-  {{- range uniq $keys }}
+  {{- range $keys }}
   - {key: {{ quote . }}, operator: Exists}
   {{- end }}
   {{- range $values.isolation.tolerations }}
   - {{ toJson . }}
   {{- end }}
+{{- end }}
+
+{{/* The keys of the controller's taints, as JSON. Takes (list $ WITH_FAULTS); without, the start-up taint's alone. */}}
+{{- define "cgwatch.taintKeys" -}}
+{{- $controller := (first .).Values.config.controller | default dict -}}
+{{- $keys := list "cgwatch/starting" -}}
+{{- $rules := list ($controller.startup | default dict) -}}
+{{- if last . -}}
+{{- $keys = concat $keys (list "cgwatch/unhealthy" "cgwatch/daemonset-missing") -}}
+{{- range list $controller.rules (get $controller "daemon-sets") | compact -}}
+{{- $rules = concat $rules (ternary . (list .) (kindIs "slice" .)) -}}
+{{- end -}}
+{{- end -}}
+{{- range $rules -}}
+{{- with .key }}{{ $keys = append $keys . }}{{ end -}}
+{{- end -}}
+{{ uniq $keys | toJson }}
+{{- end }}
+
+{{/* The agents' affinity, as JSON: the user's, and in each of its terms no virtual node. */}}
+{{- define "cgwatch.agentAffinity" -}}
+{{- $virtual := dict "eks.amazonaws.com/compute-type" "fargate" "type" "virtual-kubelet" "liqo.io/type" "virtual-node" "node.kubernetes.io/instance-type" "eklet" -}}
+{{- $real := list -}}
+{{- range $key, $value := $virtual -}}
+{{- $real = append $real (dict "key" $key "operator" "NotIn" "values" (list $value)) -}}
+{{- end -}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) -}}
+{{- $nodes := $affinity.nodeAffinity | default dict -}}
+{{- $terms := list -}}
+{{- range ($nodes.requiredDuringSchedulingIgnoredDuringExecution | default dict).nodeSelectorTerms | default (list dict) -}}
+{{- $terms = append $terms (set . "matchExpressions" (concat (.matchExpressions | default list) $real)) -}}
+{{- end -}}
+{{- $_ := set $nodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
+{{ set $affinity "nodeAffinity" $nodes | toJson }}
+{{- end }}
+
+{{/*
+Annotates a pod with a digest of the settings that it reads only when it starts, so that changing one restarts it.
+Takes the settings.
+*/}}
+{{- define "cgwatch.restartOn" -}}
+cgwatch/startup-settings: {{ toJson . | sha256sum | trunc 16 | quote }}
+{{- end }}
+
+{{/* A release of an older chart, upgraded with --reuse-values, has none of the values that were added since. */}}
+{{- define "cgwatch.onOpenShift" -}}
+{{ if (.Values.openshift | default dict).enabled }}true{{ end }}
+{{- end }}
+
+{{/* GKE admits pods of the system's priority classes only to a namespace that has a quota for them. */}}
+{{- define "cgwatch.needsPriorityQuota" -}}
+{{- $wanted := or .Values.priorityQuota (contains "-gke." .Capabilities.KubeVersion.Version) -}}
+{{ if and $wanted (hasPrefix "system-" (.Values.priorityClassName | default "")) (ne .Release.Namespace "kube-system") }}true{{ end }}
 {{- end }}

@@ -10,6 +10,9 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- if include "cgwatch.onOpenShift" . }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
   {{- if include "cgwatch.writesEvents" . }}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- end }}

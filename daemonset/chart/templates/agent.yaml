@@ -13,6 +13,10 @@ env:
 {{- if and .Values.burst.enabled (not .Values.burst.namespaces) }}
 {{- fail "burst.enabled needs burst.namespaces: the namespaces whose pods may ask, or * for all" }}
 {{- end }}
+{{- $startupSettings := include "cgwatch.settings" . | fromYaml }}
+{{- range include "cgwatch.followedSettings" . | fromJsonArray }}
+{{- $_ := unset $startupSettings . }}
+{{- end }}
 {{- $inspection := .Values.inspection.enabled }}
 {{- $hostPaths := ternary .Values.inspection.hostPaths list $inspection -}}
 apiVersion: apps/v1
@@ -32,6 +36,7 @@ spec:
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
         kubectl.kubernetes.io/default-container: agent
+        {{- include "cgwatch.restartOn" $startupSettings | nindent 8 }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ include "cgwatch.name" . }}
@@ -43,8 +48,10 @@ spec:
       {{- end }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toJson }}
       tolerations: {{ toJson .Values.tolerations }}
-      {{- with .Values.affinity }}
-      affinity: {{ toJson . }}
+      affinity: {{ include "cgwatch.agentAffinity" . }}
+      {{- with .Values.seLinuxOptions | default (ternary (dict "type" "spc_t") dict (not (empty (include "cgwatch.onOpenShift" .)))) }}
+      securityContext:
+        seLinuxOptions: {{ toJson . }}
       {{- end }}
       containers:
         - name: agent

@@ -1,33 +1,7 @@
-{{- $config := deepCopy .Values.config }}
-{{- /* A switch of the chart grants the right and turns the writing on, so the two cannot disagree. */}}
-{{- $switches := dict "events" (include "cgwatch.writesEvents" .) "conditions" (include "cgwatch.writesConditions" .) }}
-{{- range $section, $on := $switches }}
-{{- if hasKey (get $config $section | default dict) "enabled" }}
-{{- fail (printf "set %s.enabled, not config.%s.enabled: the agent also needs the right to write them" $section $section) }}
-{{- end }}
-{{- if $on }}
-{{- $config = merge $config (dict $section (dict "enabled" true)) }}
-{{- end }}
-{{- end }}
-{{- if .Values.isolation.enabled }}
-{{- /* A node without an agent is reported, so that it does not pass for healthy. */}}
-{{- $controller := get $config "controller" | default dict }}
-{{- $required := get $controller "daemon-sets" | default list }}
-{{- $agent := dict "name" (include "cgwatch.name" .) "report-only" true }}
-{{- $listed := false }}
-{{- range $required }}
-{{- if and (eq .name $agent.name) (eq (.namespace | default $.Release.Namespace) $.Release.Namespace) }}
-{{- $listed = true }}
-{{- end }}
-{{- end }}
-{{- if not $listed }}
-{{- $config = set $config "controller" (set $controller "daemon-sets" (append $required $agent)) }}
-{{- end }}
-{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "cgwatch.metadata" (list . "agent") | nindent 2 }}
 data:
   config.yaml: |
-    {{- toYaml $config | nindent 4 }}
+    {{- include "cgwatch.settings" . | nindent 4 }}

@@ -12,6 +12,9 @@ spec:
     metadata:
       labels:
         {{- include "cgwatch.selector" (list . "controller") | nindent 8 }}
+      annotations:
+        {{- $config := .Values.config }}
+        {{- include "cgwatch.restartOn" (list (pick $config "kubeconfig" "log-level") (pick ($config.controller | default dict) "lease-duration")) | nindent 8 }}
     spec:
       serviceAccountName: {{ include "cgwatch.name" . }}-controller
       {{- include "cgwatch.podBasics" . | nindent 6 }}
@@ -39,7 +42,7 @@ spec:
           {{- include "cgwatch.probes" (dict "port" "controller" "scheme" "HTTP") | nindent 10 }}
           resources:
             {{- toYaml .Values.isolation.resources | nindent 12 }}
-          {{- include "cgwatch.securityContext" dict | nindent 10 }}
+          {{- include "cgwatch.securityContext" (dict "anyUser" (include "cgwatch.onOpenShift" .)) | nindent 10 }}
           volumeMounts:
             - {name: config, mountPath: /etc/cgwatch, readOnly: true}
       volumes:

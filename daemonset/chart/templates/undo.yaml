@@ -57,6 +57,8 @@ spec:
   backoffLimit: 3
   # Less than the five minutes that Helm waits.
   activeDeadlineSeconds: 280
+  # A Job cannot be changed, so one that stayed would fail the next `kubectl apply`.
+  ttlSecondsAfterFinished: 600
   template:
     metadata:
       labels:
@@ -64,7 +66,10 @@ spec:
     spec:
       serviceAccountName: {{ include "cgwatch.name" . }}-undo
       {{- include "cgwatch.podBasics" . | nindent 6 }}
+      {{- /* The quota is gone by then. */}}
+      {{- if not (include "cgwatch.needsPriorityQuota" .) }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
+      {{- end }}
       {{- /* The scheduler prefers an empty node, and on a broken one the job might never start. */}}
       {{- include "cgwatch.placement" (list . (get (.Values.config.controller | default dict) "taint-last-node")) | nindent 6 }}
       restartPolicy: Never
@@ -74,7 +79,12 @@ spec:
           args:
             - undo
             - --namespace={{ .Release.Namespace }}
+            # Without Helm this is no hook, and runs as soon as it is applied.
+            - --unless-installed={{ include "cgwatch.name" . }}
+            {{- range include "cgwatch.taintKeys" (list . true) | fromJsonArray }}
+            - {{ print "--taint=" . | quote }}
+            {{- end }}
           resources:
             {{- toYaml .Values.isolation.resources | nindent 12 }}
-          {{- include "cgwatch.securityContext" dict | nindent 10 }}
+          {{- include "cgwatch.securityContext" (dict "anyUser" (include "cgwatch.onOpenShift" .)) | nindent 10 }}
 {{- end }}
