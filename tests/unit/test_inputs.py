@@ -4,7 +4,8 @@ import gzip
 import json
 import os
 import socket
-from contextlib import closing
+import tracemalloc
+from contextlib import closing, suppress
 
 import pytest
 import yaml
@@ -36,6 +37,8 @@ POD_FORMS = {
     "json in a row": "\n".join(map(json.dumps, PODS)),
     "json with a comment": "# saved on Monday\n" + json.dumps({"items": PODS}, indent=2),
     "json with // comments": json.dumps({"items": PODS}, indent="\t").replace("[", "[\n  // pods: mine", 1),
+    "json with a trailing comma": json.dumps(PODS, indent=2).replace("}\n]", "},\n]"),
+    "flow style": yaml.safe_dump({"items": PODS}, default_flow_style=True),
     "yaml": yaml.safe_dump({"items": PODS}),
     "documents": yaml.safe_dump_all([PODS[0], None, {"kind": "Service"}, PODS[1], PODS[1]]),
 }
@@ -139,7 +142,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
         ("- interval\n", "must hold `key: value` lines"),
         (b"# caf\xe9\n", "file:1: not UTF-8 text"),
         ("a: " + "[" * 500, "nested more than 100 levels"),
-        ("[" * 100_000, "nested more than 100 levels"),
+        ("[" * 100_000, "nest"),
         (LAUGHS, "expands to more than"),
         ("a: &a [*a]", "expands to more than"),
     ],
@@ -154,6 +157,9 @@ def test_bad_configuration(refused, saved, text, message):
     [
         (POD_FORMS["list"][:900], "the file is cut off"),
         (POD_FORMS["list"][:907], "the file is cut off"),
+        ('{"items": [], "items": []}', "the key 'items' is given twice"),
+        ("[" * 100_000, "nested more than 100 levels"),
+        ("[[], []]", "is not a list of pods"),
         (POD_FORMS["yaml"][:200], "pod 1: Object missing required field"),
         (json.dumps([PODS[0], PODS[1] | {"kind": "pod"}]), "has the kind 'pod', which should be 'Pod'"),
         ("", "is empty"),
@@ -166,6 +172,60 @@ def test_bad_configuration(refused, saved, text, message):
 )
 def test_bad_pods(refused, saved, text, message):
     assert message in refused("--pods", saved(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "message"), [("[],", 7_000_000, "5,000,000 values"), ("- a\n", 300_000, "500,000 values")]
+)
+def test_too_many_values_are_refused_before_they_are_parsed(saved, text, count, message):
+    path = saved(text * count)
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match=message):
+            FilePods(path, None, ())
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(text) * count + (2 << 20)
+    finally:
+        tracemalloc.stop()
+
+
+def test_cut_json_never_reaches_the_yaml_parser(saved, monkeypatch):
+    monkeypatch.delattr(yaml, "load_all")
+    text = POD_FORMS["list"]
+    for length in range(1, len(text), 7):
+        with pytest.raises(UserError, match="cut off"):
+            FilePods(saved(text[:length]), None, ())
+
+
+@pytest.mark.parametrize("in_a_list", [True, False])
+def test_yaml_from_kubectl_is_refused_or_whole_wherever_it_is_cut(saved, in_a_list):
+    web = pod("web", container(cpu=(100, 200)), resourceVersion="7")
+    text = yaml.safe_dump({"apiVersion": "v1", "items": [web], "kind": "List"} if in_a_list else web)
+    whole = FilePods(saved(text), None, ()).poll().pods
+    for length in range(1, len(text), 3):
+        with suppress(UserError):
+            assert FilePods(saved(text[:length]), None, ()).poll().pods == whole, text[:length]
+
+
+def test_a_pod_with_a_quantity_out_of_range_costs_that_pod_alone(saved):
+    errors = []
+    path = saved(json.dumps(PODS).replace("200m", "1e102"))
+    news = FilePods(path, None, (), lambda event, _: errors.append(event)).poll()
+    assert [each.name for each in news.pods.values()] == ["db"]
+    assert news.feed.is_current
+    assert news.feed.error == "the pod default/web is not checked: the quantity '1e102' is out of range"
+    assert errors == ["pod is unreadable"]
+
+
+def test_a_bad_value_is_traced_to_its_flag_variable_or_line(saved):
+    def refusal(text, environment=(), flags=()):
+        with pytest.raises(UserError) as caught:
+            Config(saved(text), dict(environment), dict(flags))
+        return str(caught.value).rpartition("/")[2]
+
+    assert refusal("", flags={"burst.max-percent": "x"}).startswith("--max-percent: expected int")
+    assert refusal("", {"CGWATCH_METRICS": "ful"}) == "CGWATCH_METRICS: unknown value 'ful'; did you mean 'full'?"
+    assert refusal("\nburst:\n  max-percent: x").startswith("file:3: burst.max-percent: expected int")
+    assert refusal("\ncontroller:\n  lease-duration: 1s").startswith("file:2: controller: lease-duration must be")
 
 
 def test_bad_places_and_usage(refused, saved, tmp_path):

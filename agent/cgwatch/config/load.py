@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import re
 import stat
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import inspect
 
-from cgwatch.config.documents import read_documents
+from cgwatch.config.documents import parse_yaml, read_text
 from cgwatch.config.schema import AllSettings, settings_named, unwrap
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
@@ -53,38 +52,60 @@ class Config:
 
     def over(self, document: object, origin: str) -> Settings:
         """The settings, with this document in the place of the file."""
-        tree = _checked(document, inspect.type_info(AllSettings), origin, ())
-        for path, (_, value) in self._overrides.items():
-            section = tree
-            for key in path[:-1]:
-                section = section.setdefault(key, {})
-            section[path[-1]] = value
-        try:
-            return msgspec.convert(tree, AllSettings, strict=False, dec_hook=_decode_custom)
-        except msgspec.ValidationError as error:
-            raise UserError(self._explain(str(error), document, origin)) from error
+        settings: Settings = self._convert(document, AllSettings, (), origin, None)
+        return settings
 
     def _load(self) -> Settings:
         return self.over(self._read_file(), self._path or "")
 
     def _read_file(self) -> dict[str, Any]:
-        documents = read_documents(self._path) if self._path else []
+        documents = parse_yaml(read_text(self._path), self._path) if self._path else []
         if len(documents) > 1:
             raise UserError(f"{self._path}: holds {len(documents)} documents; a configuration is one")
         document: dict[str, Any] = documents[0] if documents else {}
         return document
 
-    def _explain(self, message: str, document: object, origin: str) -> str:
-        """Turn msgspec's `problem - at $.a.b[0]` into where the user wrote that value."""
-        problem, _, place = message.partition(" - at `$")
-        problem = problem[:1].lower() + problem[1:].replace("`", "")
-        path = tuple(re.findall(r"[\w-]+", place))
-        for known, (name, _) in self._overrides.items():
-            if path[: len(known)] == known:
-                return f"{name}: {problem}"
-        if not path or not origin:
-            return problem
-        return f"{_place(origin, document, path)}: {'.'.join(path)}: {problem}"
+    def _convert(self, value: Any, annotation: Any, path: tuple[str, ...], origin: str, line: int | None) -> Any:
+        """Converts key by key, so that an error can name the line, flag or variable, and the nearest known word."""
+        where = [f"{origin}:{line}" if line else origin, ".".join(path)] if origin and path else []
+        if path in self._overrides:
+            name, value = self._overrides[path]
+            where = [name]
+        shape = unwrap(inspect.type_info(annotation))
+        is_list = isinstance(shape, inspect.CollectionType)
+        item_shape = unwrap(shape.item_type) if isinstance(shape, inspect.CollectionType) else shape
+        items = value if is_list and isinstance(value, list) else [value]
+        if isinstance(item_shape, inspect.StructType):
+            items = [self._convert_keys(item, item_shape.cls, path, origin, line) for item in items]
+        elif isinstance(item_shape, inspect.LiteralType):
+            for item in (item for item in items if item not in item_shape.values):
+                raise UserError(": ".join([*where, f"unknown value {item!r}{_nearest(item, item_shape.values)}"]))
+        try:
+            return msgspec.convert(items if is_list else items[0], annotation, strict=False, dec_hook=_decode_custom)
+        except msgspec.ValidationError as error:
+            problem = str(error.__cause__ or error).replace("`", "")
+            raise UserError(": ".join([*where, problem[:1].lower() + problem[1:]])) from error
+
+    def _convert_keys(
+        self, mapping: Any, section: Any, path: tuple[str, ...], origin: str, line: int | None
+    ) -> dict[str, Any]:
+        """The converted values of one section: those that the file gives, and those that are overridden."""
+
+        def place(key: object) -> str:
+            return ":".join(map(str, filter(None, (origin, lines.get(key, line)))))
+
+        lines = getattr(mapping, "lines", {})
+        if not isinstance(mapping, dict):
+            raise UserError(f"{place(None)}: {'.'.join(path) or 'the file'} must hold `key: value` lines")
+        types = {field.encode_name: field.type for field in msgspec.structs.fields(section)}
+        for key in (key for key in mapping if key not in types):
+            raise UserError(f"{place(key)}: unknown key {'.'.join((*path, str(key)))!r}{_nearest(key, tuple(types))}")
+        given: dict[str, Any] = {each[len(path)]: {} for each in self._overrides if each[: len(path)] == path}
+        given |= {key: value for key, value in mapping.items() if value is not None}
+        return {
+            key: self._convert(value, types[key], (*path, key), origin, lines.get(key, line))
+            for key, value in given.items()
+        }
 
 
 def changed_sections(settings: Settings, *keys: str) -> dict[str, object]:
@@ -116,42 +137,7 @@ def _encode_custom(value: Duration) -> str:
     return f"{value:f}s"
 
 
-def _checked(value: Any, shape: inspect.Type, where: str, path: tuple[str, ...]) -> Any:
-    """A copy without empty keys. Refuses unknown keys and words here, where the nearest known one can be named."""
-    shape = unwrap(shape)
-    if isinstance(shape, inspect.LiteralType) and value not in shape.values:
-        raise UserError(f"{where}: {'.'.join(path)}: unknown value {value!r}{_nearest(value, shape.values)}")
-    if isinstance(shape, inspect.CollectionType):
-        items = value if isinstance(value, list) else [value]
-        return [_checked(item, shape.item_type, where, path) for item in items]
-    if not isinstance(shape, inspect.StructType):
-        return value
-    if not isinstance(value, dict):
-        raise UserError(f"{where}: {'.'.join(path) or 'the file'} must hold `key: value` lines")
-    fields = {field.encode_name: field.type for field in shape.fields}
-    copy = {}
-    for key, item in value.items():
-        here = _place(re.sub(r":\d+$", "", where), value, (key,))
-        if key not in fields:
-            raise UserError(f"{here}: unknown key {'.'.join((*path, str(key)))!r}{_nearest(key, tuple(fields))}")
-        if item is not None:
-            copy[key] = _checked(item, fields[key], here, (*path, key))
-    return copy
-
-
 def _nearest(word: object, known: tuple[object, ...]) -> str:
     names = {str(name).lower(): name for name in known}
     close = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.5)
     return f"; did you mean {names[close[0]]!r}?" if close else f"; known: {', '.join(map(str, known))}"
-
-
-def _place(file: str, value: Any, path: tuple[str, ...]) -> str:
-    """`file:line` of the deepest key on the path that has a line. JSON has none."""
-    line = None
-    for key in path:
-        if isinstance(value, list) and key.isdecimal():
-            value = value[int(key)]
-        elif isinstance(value, dict):
-            line = getattr(value, "lines", {}).get(key, line)
-            value = value.get(key)
-    return f"{file}:{line}" if line else file

@@ -1,16 +1,23 @@
 """The file that `--pods` names."""
 
+import re
 from collections.abc import Iterator
 
-from cgwatch.config.documents import read_documents
+from cgwatch.config.documents import parse_json, parse_yaml, read_text
 from cgwatch.model.errors import UserError
+
+# As with kubectl, the opening decides: JSON opens with a bracket and a quoted key, after any comment lines.
+_JSON_OPENING = re.compile(r'(?:\s|#.*)*+[\[{][\s\[\]{},]*+(?:["#]|$)')
+_HINT = "it should hold what `kubectl get pods -o json` prints"
 
 
 def read_pod_documents(path: str) -> list[dict[str, object]]:
     """The Pods in it, be it one Pod, a List, a PodList or several documents. Other kinds are passed over."""
-    documents = read_documents(path)
+    text = read_text(path)
+    is_json = _JSON_OPENING.match(text)
+    documents = (parse_json if is_json else parse_yaml)(text, path)
     if not documents:
-        raise UserError(f"{path}: is empty; it should hold what `kubectl get pods -o json` prints")
+        raise UserError(f"{path}: is empty; {_HINT}")
     objects = [each for document in documents for each in _objects(document, path)]
     pods = [each for each in objects if each.get("kind", "Pod") == "Pod"]  # a PodList's items have no kind
     for each in objects:
@@ -19,16 +26,28 @@ def read_pod_documents(path: str) -> list[dict[str, object]]:
             raise UserError(f"{path}: a pod in it has the kind {each['kind']!r}, which should be 'Pod'")
     if objects and not pods:
         raise UserError(f"{path}: holds a {objects[0]['kind']} but no Pod; give it `kubectl get pods -o json`")
+    if not is_json and (lacking := _lacking_end(documents[-1], objects)):
+        raise UserError(f"{path}: the file is cut off: it ends before {lacking}")
     return pods
 
 
 def _objects(document: object, path: str) -> Iterator[dict[str, object]]:
-    if isinstance(document, list):
-        for item in document:
-            yield from _objects(item, path)
-    elif not isinstance(document, dict):
-        raise UserError(f"{path}: is not a list of pods; it should hold what `kubectl get pods -o json` prints")
-    elif "items" in document:
-        yield from _objects(document["items"] or [], path)
-    else:
-        yield document
+    for item in document if isinstance(document, list) else [document]:
+        if not isinstance(item, dict):
+            raise UserError(f"{path}: is not a list of pods; {_HINT}")
+        if "items" in item:
+            yield from _objects(item["items"] or [], path)
+        else:
+            yield item
+
+
+def _lacking_end(last_document: object, objects: list[dict[str, object]]) -> str | None:
+    """YAML that is cut off is still YAML. But kubectl sorts keys, so these come after the items and the containers."""
+    if isinstance(last_document, dict) and {"apiVersion", "items"} <= last_document.keys():
+        return None if "kind" in last_document else "the list's `kind`"
+    match objects[-1:]:
+        case [{"status": {"qosClass": "Guaranteed" | "Burstable" | "BestEffort"}}]:
+            return None
+        case [{"kind": "Pod", "metadata": {"resourceVersion": _}}]:  # it came from a server, which always sets that
+            return "the last pod's `status.qosClass`"
+    return None

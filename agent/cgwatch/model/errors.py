@@ -1,5 +1,20 @@
-"""The one exception that reaches users."""
+"""The one exception that reaches users, and how a long-running part reports an error that it survives."""
+
+from collections.abc import Callable
 
 
 class UserError(Exception):
     """Bad input or surroundings. The message is one line that names the cause; commands print it and exit 2."""
+
+
+OnError = Callable[[str, Exception], None]
+"""Takes a fixed event name, such as "survey failed", and the error. May be called on any thread."""
+
+
+def is_defect(error: BaseException) -> bool:
+    """Whether the fault lies in our code, so that a traceback helps, and not in the input or the surroundings."""
+    return not isinstance(error, UserError | OSError)
+
+
+def error_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}" if is_defect(error) else str(error)

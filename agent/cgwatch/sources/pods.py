@@ -4,13 +4,28 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+import msgspec
+
 from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.config.load import file_stamp
 from cgwatch.config.pods import read_pod_documents
-from cgwatch.model.errors import UserError
+from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.frame import PodFeed, PodFetched
 from cgwatch.model.host import NodeInfo
 from cgwatch.model.pod import Pod
+from cgwatch.model.quantity import QuantityRangeError
+
+
+class _Identity(msgspec.Struct):
+    name: str
+    uid: str
+    namespace: str = "default"
+
+
+class Identified(msgspec.Struct):
+    """As much of a pod as can always be decoded."""
+
+    metadata: _Identity
 
 
 @dataclass(slots=True)
@@ -33,6 +48,9 @@ class PodSupply:
     def fetch(self, uid: str) -> None:
         """Look at this pod afresh; a later poll has the answer."""
 
+    def expect(self, cgroup_uids: set[str]) -> None:
+        """The pods that have cgroups now. A supply that lacks one of them may be out of date."""
+
     def close(self) -> None:
         pass
 
@@ -40,19 +58,21 @@ class PodSupply:
 class FilePods(PodSupply):
     """Follows the file as it changes. While it is unreadable the last pods stand, marked stale."""
 
-    def __init__(self, path: str, node_name: str | None, cgroup_uids: Collection[str | None]) -> None:
+    def __init__(
+        self, path: str, node_name: str | None, cgroup_uids: Collection[str | None], on_error: OnError = lambda *_: None
+    ) -> None:
         self._path = path
+        self._on_error = on_error
         self._stamp = file_stamp(path)
-        self._feed = PodFeed("file")
         self._asked: dict[str, PodFetched] = {}
-        pods = _read_pods(path)
+        pods, self._feed = _read_pods(path, on_error)
         self.node_name = _choose_node(path, pods, node_name, cgroup_uids)
         self._unsent: list[Pod] | None = pods
 
     def poll(self) -> PodNews:
         if self._stamp and ((stamp := file_stamp(self._path)) != self._stamp or self._feed.state == "stale"):
             try:
-                self._unsent, self._feed, self._stamp = _read_pods(self._path), PodFeed("file"), stamp
+                (self._unsent, self._feed), self._stamp = _read_pods(self._path, self._on_error), stamp
             except UserError as error:
                 self._feed = PodFeed("stale", str(error))
         news = PodNews(self._feed)
@@ -69,18 +89,31 @@ class FilePods(PodSupply):
         self._asked[uid] = PodFetched(uid, time.monotonic())
 
 
-def _read_pods(path: str) -> list[Pod]:
+def left_out(name: str, error: ValueError, on_error: OnError) -> str:
+    """Reports a pod that cannot be decoded, and returns what `PodFeed.error` says of it."""
+    problem = UserError(f"the pod {name} is not checked: {error}")
+    on_error("pod is unreadable", problem)
+    return str(problem)
+
+
+def _read_pods(path: str, on_error: OnError) -> tuple[list[Pod], PodFeed]:
+    """A value that the API server would refuse is a mistake in the file. One that it accepts costs only its pod."""
     pods: dict[str, Pod] = {}
+    problem = None
     for number, document in enumerate(read_pod_documents(path), start=1):
         try:
             pod = convert_pod(document)
+        except QuantityRangeError as error:
+            meta = msgspec.convert(document, Identified).metadata
+            problem = left_out(f"{meta.namespace}/{meta.name}", error, on_error)
+            continue
         except ValueError as error:
             line = min(getattr(document, "lines", {}).values(), default=None)
-            problem = str(error).replace("`", "").replace(" - at $.", " at ")
-            raise UserError(f"{path}{f':{line}' if line else ''}: pod {number}: {problem}") from error
+            cause = str(error).replace("`", "").replace(" - at $.", " at ")
+            raise UserError(f"{path}{f':{line}' if line else ''}: pod {number}: {cause}") from error
         if pods.setdefault(pod.uid, pod) != pod:
             raise UserError(f"{path}: holds two different copies of the pod {pod.namespace}/{pod.name}; keep one")
-    return list(pods.values())
+    return list(pods.values()), PodFeed("file", problem)
 
 
 def _choose_node(path: str, pods: list[Pod], given: str | None, cgroup_uids: Collection[str | None]) -> str | None:
