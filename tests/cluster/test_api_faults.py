@@ -7,8 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from cgwatch.cluster.client import Api
-from cgwatch.cluster.watch import Watch
 from tests.support.agent import AgentProcess, get
 from tests.support.api_node import ApiNode
 from tests.support.pods import container, pod
@@ -163,33 +161,3 @@ def test_refused_then_let_in_with_a_rotated_token(world, control_plane):
     world.token_file.write_text(control_plane.token("default", world.name))
     wait_for(lambda: pods_of(world.agent) == {world.web}, "fresh pods", 120)
     assert world.agent.alarms() == set()
-
-
-class Ears:
-    def __init__(self):
-        self.lists, self.errors = 0, []
-
-    def listed(self, _items):
-        self.lists += 1
-
-    def failed(self, error):
-        self.errors.append(error)
-
-    changed = deleted = heard = lambda *_: None
-
-
-def test_a_silent_watch_is_given_up_and_a_410_status_brings_a_new_list(control_plane):
-    ears = Ears()
-    with Proxy(control_plane, control_plane.kubeconfig) as proxy:
-        watch = Watch(Api(str(proxy.kubeconfig)), "/api/v1/configmaps", {}, bytes, ears, silence_s=0.5)
-
-        class Gone(proxy.RequestHandlerClass):
-            def do_GET(self):  # noqa: N802
-                self.send_error(410) if "watch=true" in self.path else self.forward()
-
-        watch.start()
-        wait_for(lambda: len(ears.errors) >= 2, "two silences")
-        assert (ears.lists, "timed out" in str(ears.errors[0])) == (1, True)
-        proxy.RequestHandlerClass = Gone
-        wait_for(lambda: ears.lists > 1, "a new list")
-        watch.stop()

@@ -42,7 +42,7 @@ class Site:
         settings = Settings(
             node_name=self.name, conditions=ConditionSettings(conditions), events=EventSettings(enabled=True)
         )
-        with closing(Publisher(self.api, settings, self.errors.append)) as publisher:
+        with closing(Publisher(self.api, settings, lambda *error: self.errors.append(error))) as publisher:
             yield publisher
 
     def conditions(self):

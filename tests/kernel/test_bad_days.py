@@ -43,7 +43,7 @@ def test_churn_leaves_nothing_behind(node, cgroup_count):
             churn_once(node, agent, [f"job-{number}-{number % 2 * batch}" for number in range(BATCH)])
         wait_for(lambda: footprint(agent)[:3] == before[:3], "series, descriptors and watches as before")
         assert agent.value("cgwatch_reads_total") > cgroup_count
-        assert (agent.alarms(), agent.value("cgwatch_read_errors_total"), agent.log("trouble")) == (set(), 0, [])
+        assert (agent.alarms(), agent.value("cgwatch_read_errors_total"), agent.errors()) == (set(), 0, [])
 
 
 def test_a_path_made_again_at_once_and_a_counter_that_is_reset(healthy):
@@ -101,7 +101,7 @@ def test_descriptors_run_out(healthy):
         limits = resource.prlimit(agent.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
         healthy.add(pod("new", container(cpu=(100, 300))))
-        wait_for(lambda: any("Too many open files" in each["error"] for each in agent.log("trouble")), "a complaint")
+        wait_for(lambda: any("Too many open files" in each["error"] for each in agent.errors()), "a complaint")
         time.sleep(11)  # past a survey and a full read
         resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, limits)
         wait_for(lambda: agent.value("cgwatch_container_cpu_limit_cores", pod="new") == 0.3, "the new pod")
@@ -118,7 +118,7 @@ catalog.CHECKS = (base.PodCheck("broken", ("GILBound",), lambda *_: 1 / 0, "acti
     with AgentProcess(*healthy.args, *FAST, command=patched(broken)) as agent:
         wait_for(lambda: agent.value("cgwatch_finding", reason="LimitDrift"), "the other check's finding")
         failing = [each for each in agent.samples() if each.name == "cgwatch_check_success" and not each.value]
-        assert ([each.labels["check"] for each in failing], len(agent.log("trouble"))) == (["broken"], 1)
+        assert ([each.labels["check"] for each in failing], len(agent.log("check failed"))) == (["broken"], 1)
 
 
 def test_health_fails_while_sampling_hangs_and_sigterm_still_works(healthy, tmp_path):

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.agent import patched
 from tests.support.burst_writer import ASK, Writer, burst_file, bursts
 from tests.support.pods import container, pod
 from tests.support.real_node import CGWATCH
@@ -126,6 +127,26 @@ def test_a_dry_run_writes_nothing_until_the_configuration_ends_it(node, start, t
     assert not writer.journal.parent.exists()
     config.write_text("burst: {max-percent: 40}")
     wait_for_bursts(node, "web", [20_000, 20_000])
+
+
+def test_a_signal_in_the_middle_of_the_reset_does_not_abort_it(node, tmp_path):
+    signal_before_each_reset = """
+import signal
+from cgwatch.burst.files import BurstFiles
+write = BurstFiles.write
+BurstFiles.write = lambda *args: (args[-1] or signal.raise_signal(signal.SIGTERM), write(*args))[1]
+"""
+    node.add(asking("web"))
+    config = tmp_path / "config.yaml"
+    config.write_text("burst: {allow-namespace: [default]}")
+    with Writer(
+        node, tmp_path, "--interval=100ms", f"--config={config}", command=patched(signal_before_each_reset)
+    ) as writer:
+        wait_for_bursts(node, "web", [50_000, 50_000])
+        (tmp_path / "next").write_text("burst: {dry-run: true}")
+        (tmp_path / "next").replace(config)
+        assert writer.process.wait(60) == 0
+    assert everything(node) == {}
 
 
 def test_after_a_kill_the_next_writer_takes_over(node, start):

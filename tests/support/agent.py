@@ -73,6 +73,9 @@ class AgentProcess:
         lines = Path(self._log.name).read_text().split("\n")[:-1]
         return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
 
+    def errors(self):
+        return [entry for entry in self.log() if entry["level"] == "error"]
+
     def alarms(self):
         """Every finding above info that was ever logged, as (reason, pod)."""
         entries = (*self.log("finding opened"), *self.log("finding changed"))

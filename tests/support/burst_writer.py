@@ -21,11 +21,11 @@ def bursts(node, name, containers=("app",)):
 class Writer:
     """Its journal and its /proc are under `root`, so it sees this machine's load only if told to."""
 
-    def __init__(self, node, root, *flags):
+    def __init__(self, node, root, *flags, command=CGWATCH):
         (root / "proc").mkdir(exist_ok=True)
         self.journal = root / "run/cgwatch/burst.json"
         self._log = root / f"writer-{len(list(root.glob('writer-*')))}.log"
-        command = [*CGWATCH, "burst", "--root", str(root), *node.args, *flags]
+        command = [*command, "burst", "--root", str(root), *node.args, *flags]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log)
 

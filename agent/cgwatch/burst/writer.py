@@ -16,7 +16,7 @@ from cgwatch.kernel.layout import Layout, find_layout
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.view import NodeView
-from cgwatch.output.log import Logger, Troubles
+from cgwatch.output.log import ErrorLog, Logger
 from cgwatch.sources.node import open_node
 from cgwatch.sources.session import Session
 
@@ -38,7 +38,7 @@ def run_writer(config: Config, log: Logger) -> None:
 
 
 class _Stop(BaseException):
-    """May cut in anywhere, since the journal is true at every instant."""
+    """Raised once, by the first signal. It may come anywhere, since the journal is true at every instant."""
 
 
 def _stop(*_: object) -> None:
@@ -55,8 +55,14 @@ def _serve(config: Config, layout: Layout, log: Logger) -> bool:
         files.insist_on_writable()
         _wait_for_lock(journal, log)
     applier = Applier(files, journal, dry_run)
-    try:
-        source = open_node(settings, prompt=True, patient=True, on_error=Troubles(log).tell, layout=layout)
+
+    def reset() -> None:
+        if not dry_run:
+            # From the journal on disk: a signal may have left the one in memory half changed.
+            narrator.tell_writes(Applier(files, journal, dry_run).apply(()))
+
+    def follow() -> bool:
+        source = open_node(settings, wake_on_pod_change=True, patient=True, on_error=ErrorLog(log), layout=layout)
         with closing(source):
             session, tick = Session(source, Engine(settings, checks=())), _Tick(applier, narrator)
             log.info("started", namespaces=list(settings.burst.allow_namespace), dry_run=dry_run)
@@ -66,11 +72,17 @@ def _serve(config: Config, layout: Layout, log: Logger) -> bool:
                 if config.settings.burst.dry_run != dry_run:
                     return True
         return False
+
+    try:
+        try:
+            return follow()
+        finally:
+            reset()
+    except _Stop:
+        reset()  # the signal may have cut the first reset short; no second one is delivered
+        raise
     finally:
-        if not dry_run:
-            # From the journal on disk: a signal may have left the one in memory half changed.
-            narrator.tell_writes(Applier(files, journal, dry_run).apply(()))
-            journal.unlock()
+        journal.unlock()
 
 
 def _wait_for_lock(journal: Journal, log: Logger) -> None:

@@ -1,7 +1,8 @@
 """Requests to the API server. lightkube supplies configuration and credentials; bodies are decoded by our callers."""
 
+import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal, TypeVar
 
 import httpx2 as httpx
@@ -24,10 +25,21 @@ _TIMEOUT_S = 10.0
 class ApiError(UserError):
     """The server refused (`status` is the HTTP status) or did not answer (`status` is None)."""
 
-    def __init__(self, message: str, status: int | None = None, retry_after_s: float = 0.0) -> None:
+    def __init__(
+        self, message: str, status: int | None = None, retry_after_s: float = 0.0, causes: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(printable(message))
         self.status = status
         self.retry_after_s = retry_after_s
+        self.causes = causes  # the server's reasons for programs, such as NamespaceTerminating
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: list[_Cause] = []
 
 
 class Status(msgspec.Struct):
@@ -35,6 +47,35 @@ class Status(msgspec.Struct):
 
     code: int | None = None
     message: str = ""
+    details: _Details = msgspec.field(default_factory=_Details)
+
+
+class Stream:
+    """A long answer, line by line."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self._response = response
+        self._has_hung_up = False
+        self.lines = self._read()
+
+    def hang_up(self) -> None:
+        """From any thread: ends `lines`, even while it waits for the server."""
+        self._has_hung_up = True
+        with suppress(OSError):  # it is closed already
+            # The plain socket's method: that of TLS would also drop state that the reading thread is using.
+            connection = self._response.extensions["network_stream"].get_extra_info("socket")
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+    def _read(self) -> Iterator[bytes]:
+        """Splits on newlines alone: httpx also splits on separators that may stand inside a JSON string."""
+        rest = b""
+        try:
+            for chunk in self._response.iter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from filter(None, lines)
+        except httpx.TransportError:
+            if not self._has_hung_up:
+                raise
 
 
 class Api:
@@ -72,19 +113,20 @@ class Api:
         content = None if body is None else msgspec.json.encode(body)
         with self._translated(method, path):
             headers = {"Content-Type": content_type}
+            timeout = httpx.Timeout(min(timeout_s, _TIMEOUT_S), read=timeout_s)
             response = self._http.request(
-                method, path, content=content, params=params, headers=headers, timeout=timeout_s
+                method, path, content=content, params=params, headers=headers, timeout=timeout
             )
             _raise_if_refused(response, method, path)
             return msgspec.json.decode(response.content, type=shape)
 
     @contextmanager
-    def stream(self, path: str, params: Params, silence_s: float) -> Iterator[Iterator[bytes]]:
-        """The lines of a long answer. Fails when the server says nothing for `silence_s`."""
+    def stream(self, path: str, params: Params, silence_s: float) -> Iterator[Stream]:
+        """Fails when the server says nothing for `silence_s`."""
         timeout = httpx.Timeout(_TIMEOUT_S, read=silence_s)
         with self._translated("GET", path), self._http.stream("GET", path, params=params, timeout=timeout) as response:
             _raise_if_refused(response, "GET", path)
-            yield _lines(response.iter_bytes())
+            yield Stream(response)
 
     def close(self) -> None:
         self._http.close()
@@ -130,20 +172,13 @@ def _raise_if_refused(response: httpx.Response, method: str, path: str) -> None:
     if response.is_success:
         return
     try:
-        message = msgspec.json.decode(response.read(), type=Status).message
+        status = msgspec.json.decode(response.read(), type=Status)
     except msgspec.DecodeError:
-        message = ""
+        status = Status()
     retry_after = response.headers.get("Retry-After", "")
     raise ApiError(
-        f"the API server refused {method} {path} ({response.status_code}): {message or response.reason_phrase}",
+        f"the API server refused {method} {path} ({response.status_code}): {status.message or response.reason_phrase}",
         response.status_code,
         float(retry_after) if retry_after.isdecimal() else 0.0,
+        tuple(cause.reason for cause in status.details.causes),
     )
-
-
-def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Split on newlines alone: httpx also splits on separators that may stand inside a JSON string."""
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from filter(None, lines)

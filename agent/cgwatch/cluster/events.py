@@ -72,7 +72,7 @@ class EventWriter:
             except ApiError as error:
                 if error.status in (400, 403, 404, 422):  # it would be refused again, and hold up the rest
                     del self._waiting[name]
-                if error.status != 404 and "being terminated" not in str(error):  # else its namespace is gone
+                if error.status != 404 and "NamespaceTerminating" not in error.causes:  # else its namespace is gone
                     raise
             else:
                 del self._waiting[name]

@@ -1,25 +1,24 @@
 """Tells the cluster what the agent found, as node conditions and Events."""
 
-import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from urllib.parse import quote
 
 from msgspec import Struct
 
-from cgwatch.cluster.client import Api, ApiError
+from cgwatch.cluster.backoff import Backoff
+from cgwatch.cluster.client import Api
 from cgwatch.cluster.events import MAX_WAITING, EventWriter
 from cgwatch.cluster.node_conditions import Condition, ConditionPlanner, checked_types
 from cgwatch.cluster.notes import Narrator, Note
-from cgwatch.model.errors import UserError
+from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.report import Report
 from cgwatch.model.settings import Settings
 from cgwatch.topics.node.settings import NodeSettings
 
 _LOOK_EVERY_S = 5.0
-_MAX_BACKOFF_S = 60.0
+_BACKOFF_S = (2.0, 60.0)
 _FIRST_LOOKS_S = 90.0  # findings that open this soon after the start may have been open before it
 
 
@@ -31,37 +30,15 @@ class _Node(Struct):
     status: _Status
 
 
-class _Backoff:
-    """Spaces out retries, and says each trouble once."""
-
-    def __init__(self, what: str, on_error: Callable[[str], None]) -> None:
-        self._what = what
-        self._on_error = on_error
-        self._delay_s = self._until_s = 0.0
-
-    def attempt(self, work: Callable[[], None]) -> None:
-        if time.monotonic() < self._until_s:
-            return
-        try:
-            work()
-        except Exception as error:  # a defect here must not end the thread, and with it the heartbeat
-            if not self._delay_s:
-                self._on_error(f"cannot write {self._what}: {error}")
-            self._delay_s = min(_MAX_BACKOFF_S, 2 * self._delay_s or 2.0)
-            asked_s = min(error.retry_after_s, _MAX_BACKOFF_S) if isinstance(error, ApiError) else 0.0
-            self._until_s = time.monotonic() + max(asked_s, self._delay_s * random.uniform(0.5, 1))
-        else:
-            self._delay_s = 0.0
-
-
 class Publisher:
     """Made only when conditions or Events are enabled. Writes on a thread of its own."""
 
-    def __init__(self, api: Api, settings: Settings, on_error: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(self, api: Api, settings: Settings, on_error: OnError) -> None:
         if not settings.node_name:
             raise UserError("to write conditions or Events, say which node this is with --node-name")
         self.settings = settings  # the daemon replaces these when its configuration changes
         self._api = api
+        self._on_error = on_error
         self._path = f"/api/v1/nodes/{quote(settings.node_name, safe='')}"
         self._planner = ConditionPlanner()
         self._conditions: dict[str, Condition] | None = None  # as the Node has them; None until read
@@ -73,7 +50,7 @@ class Publisher:
         self._woken_s = float("-inf")
         self._wake = threading.Event()
         self._closed = False
-        self._thread = threading.Thread(target=self._run, args=(on_error,), name="publisher", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
         self._thread.start()
 
     def offer(self, report: Report) -> None:
@@ -93,14 +70,13 @@ class Publisher:
         self._wake.set()
         self._thread.join(0.4)
 
-    def _run(self, on_error: Callable[[str], None]) -> None:
-        conditions, events = _Backoff("node conditions", on_error), _Backoff("Events", on_error)
+    def _run(self) -> None:
+        conditions, events = Backoff(*_BACKOFF_S), Backoff(*_BACKOFF_S)
         while self._wake.wait() and not self._closed:
             self._wake.clear()
             if self.settings.conditions.enabled:
-                conditions.attempt(self._write_conditions)
-            self._take_notes()
-            events.attempt(lambda: self._events.flush(time.monotonic(), time.time()))
+                conditions.attempt(self._write_conditions, "cannot write node conditions", self._on_error)
+            events.attempt(self._write_events, "cannot write Events", self._on_error)
 
     def _write_conditions(self) -> None:
         # After a failure we do not know whether the patch was applied, so the Node is read again.
@@ -119,7 +95,7 @@ class Publisher:
             self._planner.written(update, report.monotonic_s)
         self._conditions = current
 
-    def _take_notes(self) -> None:
+    def _write_events(self) -> None:
         while self._notes:
             note = self._notes.popleft()
             # The condition knows whether a fault is news: it outlasts the Event, which expires after an hour.
@@ -128,6 +104,7 @@ class Publisher:
                     continue
                 note = note._replace(maybe_told=False)
             self._events.add(note)
+        self._events.flush(time.monotonic(), time.time())
 
 
 def _by_type(node: _Node) -> dict[str, Condition]:

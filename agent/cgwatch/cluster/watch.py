@@ -8,7 +8,9 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from cgwatch.cluster.client import Api, ApiError, Status
+from cgwatch.cluster.backoff import Backoff
+from cgwatch.cluster.client import Api, ApiError, Status, Stream
+from cgwatch.model.errors import OnError, error_text
 
 T = TypeVar("T")
 
@@ -16,11 +18,15 @@ _PAGE_SIZE = 100
 _WATCH_S = (300, 600)  # the server ends each watch after a random time in this range, so agents do not move in step
 _SILENCE_S = 90.0  # a quiet collection may get no bookmarks either; connecting again is cheap
 _BACKOFF_S = (0.5, 30.0)
-_HEALTHY_WATCH_S = 5.0
+_LIST_TIMEOUT_S = 65.0  # past the server's own limit for a request, its time in the fair queues included
+_PROVEN_AFTER_S = 2.0
+_OUTAGE_S = 5.0  # by then the back-off has spread the agents out
+_RELIST_WITHIN_S = 30.0
+_RELIST_GAP_S = 60.0
 
 
 class Listener(Protocol[T]):
-    """Called on the watch's thread."""
+    """Called on the watch's threads."""
 
     def listed(self, items: list[T]) -> None:
         """The whole set: whatever is not in it was deleted."""
@@ -54,22 +60,35 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-def list_all(api: Api, path: str, params: Mapping[str, str], decode: Callable[[msgspec.Raw], T]) -> tuple[list[T], str]:
-    """A whole collection, read page by page, and its version."""
+def list_all(
+    api: Api,
+    path: str,
+    params: Mapping[str, str],
+    decode: Callable[[msgspec.Raw], T],
+    thin: Callable[[list[T]], list[T]] | None = None,
+) -> tuple[list[T], str]:
+    """A whole collection, read page by page, and its version. `thin` may drop items after each page."""
     items: list[T] = []
     token = ""
     while True:
-        page = api.get(path, _Page, {**params, "limit": _PAGE_SIZE, "continue": token})
+        page = api.request(
+            "GET", path, _Page, params={**params, "limit": _PAGE_SIZE, "continue": token}, timeout_s=_LIST_TIMEOUT_S
+        )
         try:
             items += [decode(raw) for raw in page.items or ()]
         except ValueError as error:
             raise ApiError(f"the API server's list of {path} is unreadable: {error}") from error
+        items = thin(items) if thin else items
         if not (token := page.metadata.continue_):
             return items, page.metadata.resource_version
 
 
 class Watch(Generic[T]):
-    """Follows one collection. `decode` turns an object's JSON into the caller's narrow type."""
+    """Follows one collection. `decode` turns an object's JSON into the caller's narrow type.
+
+    A watch that resumes from a version which the server never had, as after a restore of etcd, is accepted and stays
+    silent. So every failure is followed by a new list: at once after an outage, else within `relist_within_s`.
+    """
 
     def __init__(
         self,
@@ -78,48 +97,87 @@ class Watch(Generic[T]):
         params: Mapping[str, str],
         decode: Callable[[msgspec.Raw], T],
         listener: Listener[T],
+        on_error: OnError = lambda *_: None,
+        thin: Callable[[list[T]], list[T]] | None = None,
         silence_s: float = _SILENCE_S,
+        relist_within_s: float = _RELIST_WITHIN_S,
     ) -> None:
         self._api = api
         self._path = path
         self._params = params
         self._decode = decode
+        self._thin = thin
         self._listener = listener
+        self._on_error = on_error
         self._silence_s = silence_s
+        self._relist_within_s = relist_within_s
         self._version = ""
+        self._backoff = Backoff(*_BACKOFF_S)
+        self._failing_since_s: float | None = None
         self._stopped = threading.Event()
+        self._lock = threading.Lock()  # guards the rest
+        self._stream: Stream | None = None
+        self._relist_timer: threading.Timer | None = None
+        self._relist_not_before_s = 0.0
+        self._is_relist_due = False
 
     def list(self) -> None:
         """List once, on this thread. Raises ApiError. `start` does it too, where it has not been done."""
-        items, self._version = list_all(self._api, self._path, self._params, self._decode)
+        with self._lock:
+            if self._relist_timer:
+                self._relist_timer.cancel()
+                self._relist_not_before_s = time.monotonic() + _RELIST_GAP_S
+            self._relist_timer, self._is_relist_due, self._version = None, False, ""
+        items, self._version = list_all(self._api, self._path, self._params, self._decode, self._thin)
         self._listener.listed(items)
-        self._listener.heard()
+        if self._failing_since_s is None:  # else lists that work between watches that fail would look like health
+            self._listener.heard()
+
+    def relist(self, within_s: float) -> None:
+        """From any thread: list again at a random time, and at most once a minute, so that agents do not stampede."""
+        with self._lock:
+            if self._relist_timer is None:
+                wait_s = max(0.0, self._relist_not_before_s - time.monotonic()) + random.uniform(0, within_s)
+                self._relist_timer = _timer(wait_s, self._interrupt)
 
     def start(self) -> None:
         threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
 
     def stop(self) -> None:
-        """Does not wait: the thread may be blocked in a read, and ends when that returns."""
+        """Does not wait for the thread to end."""
         self._stopped.set()
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        with self._lock:
+            self._is_relist_due = True
+            if self._stream:
+                self._stream.hang_up()
 
     def _run(self) -> None:
-        backoff_s = _BACKOFF_S[0]
         while not self._stopped.is_set():
-            started_s, least_wait_s = time.monotonic(), 0.0
             try:
-                if not self._version:
+                if self._is_relist_due and self._failing_since_s is None:
+                    self._listener.failed(ApiError(f"the API server is slow to list {self._path}"))  # until it has
+                if self._is_relist_due or not self._version:
                     self.list()
                 self._follow()
-            except ApiError as error:
-                # 410: our version was compacted away. 504: the server came back with an older store than we have seen.
-                if error.status in (410, 504):
-                    self._version = ""
-                least_wait_s = min(error.retry_after_s, _BACKOFF_S[1])
-                self._listener.failed(error)
-            if time.monotonic() - started_s > _HEALTHY_WATCH_S:
-                backoff_s = _BACKOFF_S[0]
-            self._stopped.wait(least_wait_s + random.uniform(backoff_s / 2, backoff_s))
-            backoff_s = min(backoff_s * 2, _BACKOFF_S[1])
+            except Exception as error:  # a defect too: the listener must learn that its set is no longer kept up
+                self._stopped.wait(self._fail(error))
+
+    def _fail(self, error: Exception) -> float:
+        """Tell the listener, and return the seconds until the next attempt."""
+        if not isinstance(error, ApiError):
+            self._on_error("watch failed", error)
+            error, self._version = ApiError(f"the watch of {self._path} failed: {error_text(error)}"), ""
+        self._failing_since_s = self._failing_since_s or time.monotonic()
+        # 410: our version was compacted away. 504: the server came back with an older store than we have seen.
+        if error.status in (410, 504) or time.monotonic() - self._failing_since_s > _OUTAGE_S:
+            self._version = ""
+        elif self._version:
+            self.relist(self._relist_within_s)
+        self._listener.failed(error)
+        return self._backoff.failed(error)
 
     def _follow(self) -> None:
         params: dict[str, str | int] = {
@@ -129,24 +187,50 @@ class Watch(Generic[T]):
             "resourceVersion": self._version,
             "timeoutSeconds": random.randint(*_WATCH_S),
         }
-        with self._api.stream(self._path, params, self._silence_s) as lines:
-            self._listener.heard()
-            for line in lines:
-                if self._stopped.is_set():
+        with self._api.stream(self._path, params, self._silence_s) as stream:
+            with self._lock:
+                if self._is_relist_due:
                     return
-                try:
-                    self._handle(msgspec.json.decode(line, type=_Event))
-                except ValueError as error:
-                    self._version = ""  # resuming would only meet the same event again
-                    raise ApiError(f"an event in the watch of {self._path} is unreadable: {error}") from error
+                self._stream = stream
+            opened_s, proof = time.monotonic(), _timer(_PROVEN_AFTER_S, lambda: self._prove(stream))
+            try:
+                for line in stream.lines:
+                    self._handle(line)
+            finally:
+                proof.cancel()
+                with self._lock:
+                    self._stream = None
+        if time.monotonic() - opened_s < _PROVEN_AFTER_S and not self._is_relist_due:
+            raise ApiError(f"the API server closed the watch of {self._path} at once")
 
-    def _handle(self, event: _Event) -> None:
-        if event.type == "ERROR":
-            status = msgspec.json.decode(event.object, type=Status)
-            raise ApiError(f"the API server ended the watch of {self._path}: {status.message}", status.code)
-        if event.type == "DELETED":
-            self._listener.deleted(self._decode(event.object))
-        elif event.type != "BOOKMARK":
-            self._listener.changed(self._decode(event.object))
-        self._version = msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
-        self._listener.heard()
+    def _prove(self, stream: Stream) -> None:
+        """A 200 proves nothing: a watch works once it has stayed open for a while without an error."""
+        with self._lock:
+            if self._stream is stream:
+                self._failing_since_s = None
+                self._backoff.reset()
+                self._listener.heard()
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            event = msgspec.json.decode(line, type=_Event)
+            if event.type == "ERROR":
+                status = msgspec.json.decode(event.object, type=Status)
+                raise ApiError(f"the API server ended the watch of {self._path}: {status.message}", status.code)
+            version = msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
+            items = [] if event.type == "BOOKMARK" else [self._decode(event.object)]
+        except ValueError as error:
+            self._version = ""  # resuming would only meet the same event again
+            raise ApiError(f"an event in the watch of {self._path} is unreadable: {error}") from error
+        for item in items:
+            (self._listener.deleted if event.type == "DELETED" else self._listener.changed)(item)
+        self._version = version
+        if self._failing_since_s is None:
+            self._listener.heard()
+
+
+def _timer(wait_s: float, action: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(wait_s, action)
+    timer.daemon = True
+    timer.start()
+    return timer

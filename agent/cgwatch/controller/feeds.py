@@ -13,6 +13,7 @@ from cgwatch.controller.fleet import News, PodKey
 from cgwatch.controller.object_json import decode_daemon_set, decode_node, decode_pod
 from cgwatch.controller.objects import DaemonPod, DaemonSet
 from cgwatch.controller.store import NODES, daemon_sets_path, pods_path
+from cgwatch.model.errors import OnError
 from cgwatch.model.selector import format_selector
 
 K = TypeVar("K", bound=Hashable)
@@ -25,7 +26,13 @@ class Feed(Generic[K, T]):
     """Keeps the latest news of each object, so its memory is bounded however slowly the loop takes it."""
 
     def __init__(
-        self, api: Api, path: str, params: Mapping[str, str], decode: Callable[[Raw], T], key: Callable[[T], K]
+        self,
+        api: Api,
+        path: str,
+        params: Mapping[str, str],
+        decode: Callable[[Raw], T],
+        key: Callable[[T], K],
+        on_error: OnError,
     ) -> None:
         self._key = key
         self._lock = threading.Lock()
@@ -33,7 +40,7 @@ class Feed(Generic[K, T]):
         self._news: dict[K, T | None] = {}
         self._is_listed = False
         self._failure: tuple[float, ApiError] | None = None  # since when, and the latest error
-        self.watch = Watch(api, path, params, decode, self)
+        self.watch = Watch(api, path, params, decode, self, on_error)
 
     def take(self) -> tuple[dict[K, T | None], bool]:
         """The news, and whether it brings the taker up to date."""
@@ -79,8 +86,9 @@ class Feed(Generic[K, T]):
 class _DaemonSetFeed:
     """One DaemonSet, and the pods that its selector matches."""
 
-    def __init__(self, api: Api, full_name: str) -> None:
+    def __init__(self, api: Api, full_name: str, on_error: OnError) -> None:
         self._api = api
+        self._on_error = on_error
         self._namespace, _, self._name = full_name.partition("/")
         self._object: Feed[str, DaemonSet] = Feed(
             api,
@@ -88,6 +96,7 @@ class _DaemonSetFeed:
             {"fieldSelector": f"metadata.name={self._name}"},
             decode_daemon_set,
             lambda daemon_set: daemon_set.name,
+            on_error,
         )
         self._object.watch.start()
         self._daemon_set: DaemonSet | None = None
@@ -119,16 +128,22 @@ class _DaemonSetFeed:
         gone = self._pods.close() if self._pods else {}
         self._selector = selector
         self._pods = Feed(
-            self._api, pods_path(self._namespace), {"labelSelector": selector}, decode_pod, lambda p: (p.node, p.name)
+            self._api,
+            pods_path(self._namespace),
+            {"labelSelector": selector},
+            decode_pod,
+            lambda p: (p.node, p.name),
+            self._on_error,
         )
         self._pods.watch.start()
         return gone
 
 
 class Feeds:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, on_error: OnError = lambda *_: None) -> None:
         self._api = api
-        self._nodes = Feed(api, NODES, {}, decode_node, lambda node: node.name)
+        self._on_error = on_error
+        self._nodes = Feed(api, NODES, {}, decode_node, lambda node: node.name, on_error)
         self._daemon_sets: dict[str, _DaemonSetFeed] = {}
         self.is_current = False  # of the nodes. A DaemonSet that is not current is simply unknown.
 
@@ -143,7 +158,7 @@ class Feeds:
             daemon_sets[name], pods[name] = None, self._daemon_sets.pop(name).close()
         for name in required:
             if name not in self._daemon_sets:
-                self._daemon_sets[name] = _DaemonSetFeed(self._api, name)
+                self._daemon_sets[name] = _DaemonSetFeed(self._api, name, self._on_error)
             daemon_sets[name], pods[name] = self._daemon_sets[name].take()
         nodes, self.is_current = self._nodes.take()
         return News(nodes, daemon_sets, pods)

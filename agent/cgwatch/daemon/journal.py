@@ -2,7 +2,7 @@
 
 from cgwatch.model.finding import FindingKey, Subject
 from cgwatch.model.report import Change, Report
-from cgwatch.output.log import Logger, Troubles
+from cgwatch.output.log import ErrorLog, Logger
 
 
 class Journal:
@@ -10,7 +10,7 @@ class Journal:
         self._log = log
         self._is_stale = False
         self._alarmed: set[FindingKey] = set()
-        self.trouble = Troubles(log).tell
+        self.trouble = ErrorLog(log)
 
     def write(self, report: Report) -> None:
         for change in report.changes:
@@ -23,7 +23,7 @@ class Journal:
             )
         for skipped in report.skipped:
             if skipped.failed:
-                self.trouble(f"check {skipped.check}: {skipped.why}")
+                self.trouble.write("check failed", f"{skipped.check}: {skipped.why}")
         if (report.pod_feed.state == "stale") != self._is_stale:
             self._is_stale = not self._is_stale
             if self._is_stale:

@@ -1,25 +1,30 @@
 """A small HTTP server for GET routes, on one thread, that no client can tie up."""
 
 import asyncio
+import re
 import socket
 import ssl
+import struct
 import threading
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Hashable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 import h11
 
 from cgwatch.config.load import file_stamp
-from cgwatch.model.errors import UserError
+from cgwatch.model.errors import OnError, UserError
 
 MAX_CONNECTIONS = 64
 MAX_REQUEST_BYTES = 8192
+MAX_UNSENT_BYTES = 8 << 20  # in the bodies that clients have yet to read
+_SHARED_FOR_S = 1.0
+_SOCKET_BUFFER_BYTES = 65536  # the kernel would grow each to 4 MiB, and charge it to our cgroup
 _REQUEST_TIMEOUT_S = 10.0
 _WRITE_TIMEOUT_S = 30.0
-_CHUNK_BYTES = 65536
+_CHUNK_BYTES = 16384
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,29 @@ Route = Callable[[Request], Response]
 """Runs on the server's thread, so it must not block. A UserError becomes a 400."""
 
 
-def serve(address: str, routes: Mapping[str, Route], tls: tuple[str, str | None] | None = None) -> "Server":
+def shared(route: Route, key: Callable[[Request], Hashable]) -> Route:
+    """The route, with its latest response reused for up to a second by requests that have the same key."""
+    latest: dict[Hashable, Response] = {}
+
+    def respond(request: Request) -> Response:
+        if (wanted := key(request)) not in latest:
+            latest.clear()
+            latest[wanted] = route(request)
+            asyncio.get_running_loop().call_later(_SHARED_FOR_S, latest.pop, wanted, None)
+        return latest[wanted]
+
+    return respond
+
+
+def serve(
+    address: str,
+    routes: Mapping[str, Route],
+    tls: tuple[str, str | None] | None = None,
+    on_error: OnError = lambda *_: None,
+) -> "Server":
     """Listen on `[host]:port` and serve in the background. `tls` is a certificate's file and its key's."""
     certificate = _Certificate(*tls) if tls else None
-    return Server(_listen(address), routes, certificate)
+    return Server(_listen(address), routes, certificate, on_error)
 
 
 def _listen(address: str) -> socket.socket:
@@ -84,11 +108,17 @@ class _Certificate:
 
 
 class Server:
-    def __init__(self, listener: socket.socket, routes: Mapping[str, Route], tls: _Certificate | None) -> None:
+    def __init__(
+        self, listener: socket.socket, routes: Mapping[str, Route], tls: _Certificate | None, on_error: OnError
+    ) -> None:
         self.port: int = listener.getsockname()[1]
         self._routes = routes
         self._tls = tls
+        self._on_error = on_error
         self._connections: dict[asyncio.StreamWriter, bool] = {}  # oldest first; whether it has sent its request
+        self._bodies: dict[asyncio.StreamWriter, bytes] = {}  # those being sent, oldest first
+        for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):
+            listener.setsockopt(socket.SOL_SOCKET, option, _SOCKET_BUFFER_BYTES)
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(lambda *_: None)  # what is left is clients' misbehaviour, or EMFILE in accept
         self._server = self._loop.run_until_complete(
@@ -102,9 +132,7 @@ class Server:
     async def _handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._connections) >= MAX_CONNECTIONS:
             # Make room rather than refuse: idle clients must not be able to lock out the probes.
-            victim = min(self._connections, key=self._connections.__getitem__)
-            del self._connections[victim]
-            victim.transport.abort()
+            self._drop(min(self._connections, key=self._connections.__getitem__))
         self._connections[writer] = False
         try:
             with suppress(OSError, EOFError, h11.ProtocolError):  # timeouts and TLS errors are OSErrors
@@ -112,10 +140,27 @@ class Server:
                 writer.close()
                 async with asyncio.timeout(_WRITE_TIMEOUT_S):
                     await writer.wait_closed()
+        except Exception as error:  # in a streamed body, whose status has been sent
+            self._on_error("route failed", error)
         finally:
-            self._connections.pop(writer, None)
-            with suppress(AttributeError):  # a TLS transport that is closed already
-                writer.transport.abort()
+            self._drop(writer)
+
+    def _drop(self, writer: asyncio.StreamWriter) -> None:
+        """Resets a connection that is still open, so that the kernel too frees what was not sent."""
+        self._connections.pop(writer, None)
+        self._bodies.pop(writer, None)
+        with suppress(AttributeError, OSError):  # it is closed already
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        with suppress(AttributeError):
+            writer.transport.abort()
+
+    def _make_room(self, writer: asyncio.StreamWriter, body: bytes) -> None:
+        """Drops the clients that have been reading longest until the other bodies fit. A shared body counts once."""
+        self._bodies[writer] = body
+        for oldest, held in list(self._bodies.items()):
+            others = {id(each): len(each) for each in self._bodies.values() if each is not body}
+            if held is not body and sum(others.values()) > MAX_UNSENT_BYTES:
+                self._drop(oldest)
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         protocol = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
@@ -130,20 +175,26 @@ class Server:
             return
         if isinstance(event, h11.Request) and writer in self._connections:
             self._connections[writer] = True
-            await _send(protocol, writer, self._respond(event), with_body=event.method != b"HEAD")
+            writer.transport.set_write_buffer_limits(_CHUNK_BYTES)
+            response = self._respond(event)
+            if isinstance(response.body, bytes):
+                self._make_room(writer, response.body)
+            await _send(protocol, writer, response, with_body=event.method != b"HEAD")
 
     def _respond(self, event: h11.Request) -> Response:
+        path, _, query = event.target.decode("latin-1").partition("?")
+        path = re.sub(r"^https?://[^/]*", "", path)  # a request may name the whole URL
         try:
-            url = urlsplit(event.target.decode("latin-1"))
-            if url.path not in self._routes:
+            if path not in self._routes:
                 return Response(f"not found; there is {', '.join(self._routes)}\n".encode(), 404)
             if event.method not in (b"GET", b"HEAD"):
                 return Response(b"read-only\n", 405, headers={"Allow": "GET, HEAD"})
             headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in event.headers}
-            return self._routes[url.path](Request(dict(parse_qsl(url.query)), headers))
+            return self._routes[path](Request(dict(parse_qsl(query)), headers))
         except UserError as error:
             return Response(f"{error}\n".encode(), 400)
         except Exception as error:
+            self._on_error("route failed", error)
             return Response(f"internal error: {type(error).__name__}\n".encode(), 500)
 
 

@@ -1,13 +1,36 @@
-"""A plain copy of a node's files: one frame."""
+"""A plain copy of a node's files: one frame or, with `--live`, one on each tick."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cgwatch.kernel.host import read_copy_clocks, read_host
+from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.survey import Surveyor
 from cgwatch.model.frame import Frame, Want
+from cgwatch.model.sample import Sample
 from cgwatch.model.settings import Settings
-from cgwatch.sources.pods import PodSupply
+from cgwatch.sources.pods import PodNews, PodSupply
 from cgwatch.sources.sampler import Sampler
+
+
+class PollingSampler(Sampler):
+    """Opens and reads every file on each tick.
+
+    The reader's shortcuts hold only on a cgroup filesystem. Elsewhere a file that is kept open may have been replaced,
+    a value may change while CPU usage does not, and a directory may come back with the inode that it had.
+    """
+
+    def __init__(self, layout: Layout, interval_s: float, with_units: bool) -> None:
+        super().__init__(layout, interval_s, with_units)
+        self._samples: dict[int, Sample] = {}
+
+    def sample(self, news: PodNews, reread_ids: Iterable[int] = ()) -> Frame:
+        self.reader.follow({})
+        self.reader.follow(self.followed)
+        frame = super().sample(news)
+        new_ids = {cgroup.id for cgroup in frame.cgroups}
+        before, self._samples = self._samples, frame.samples
+        frame.samples = {key: each for key, each in frame.samples.items() if key in new_ids or each != before.get(key)}
+        return frame
 
 
 class CopySource:

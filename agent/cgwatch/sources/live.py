@@ -3,12 +3,12 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from cgwatch.kernel.host import read_host, read_load
 from cgwatch.kernel.native import Reader
 from cgwatch.kernel.survey import SURVEY_INTERVAL_S, Surveyor
-from cgwatch.model.errors import UserError
+from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.frame import Answer, CaptureFast, FetchPod, Frame, Inspect, Reread, Want
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import Survey
@@ -17,8 +17,9 @@ from cgwatch.sources.sampler import Sampler
 from cgwatch.sources.worker import Worker
 
 MAX_CAPTURE_S = 60.0
+_CAPTURE_THREADS = 4
 _LOAD_INTERVAL_S = 1.9
-_PROMPT_GAP_S = 0.02  # so that a storm of pod events cannot make us spin
+_WAKE_GAP_S = 0.02  # so that a storm of pod events cannot make us spin
 
 
 class LiveSource:
@@ -30,7 +31,7 @@ class LiveSource:
         pods: PodSupply,
         settings: Settings,
         wake: threading.Event | None,
-        on_error: Callable[[str], None],
+        on_error: OnError,
     ) -> None:
         """Setting `wake` brings the next frame forward."""
         self.sampler = sampler
@@ -44,7 +45,8 @@ class LiveSource:
         self._results: deque[Answer | Survey] = deque()
         self._surveys: Worker[bool] = Worker("survey", lambda _: self._results.append(self._survey()), on_error)
         self._inspections: Worker[int] = Worker("inspection", self._inspect, on_error)
-        self._captures: Worker[CaptureFast] = Worker("capture", self._capture, on_error, max_jobs=4)
+        # Side by side, since a client waits little longer than its own capture takes. More wait for their turn.
+        self._captures = [Worker[CaptureFast]("capture", self._capture, on_error) for _ in range(_CAPTURE_THREADS)]
         self._due_s: float | None = None
         self._survey_due_s = self._load_due_s = 0.0
 
@@ -56,8 +58,10 @@ class LiveSource:
         try:
             self.sampler.discovery.refresh(time.monotonic())
         except (OSError, UserError) as error:
-            self._on_error(f"cannot follow the cgroup tree: {error}")
+            self._on_error("cannot follow the cgroup tree", error)
         frame = self.sampler.sample(news, reread_ids)
+        if frame.cgroups or frame.gone_cgroup_ids:
+            self._pods.expect({each.pod_uid for each in self.sampler.cgroups.values() if each.pod_uid})
         if first:
             frame.host = read_host(self.sampler.layout, self._pods.node_name or self.settings.node_name)
             frame.survey = self._survey()
@@ -65,7 +69,9 @@ class LiveSource:
         return frame
 
     def close(self) -> None:
-        for part in (self._surveys, self._inspections, self._captures, self._pods, self.sampler):
+        for worker in self._captures:
+            worker.close()
+        for part in (self._surveys, self._inspections, self._pods, self.sampler):
             part.close()
 
     def _wait(self) -> None:
@@ -75,8 +81,8 @@ class LiveSource:
         elif self._wake is None:
             time.sleep(max(0.0, self._due_s - now_s))
         else:
-            time.sleep(_PROMPT_GAP_S)
-            self._wake.wait(self._due_s - now_s - _PROMPT_GAP_S)
+            time.sleep(_WAKE_GAP_S)
+            self._wake.wait(self._due_s - now_s - _WAKE_GAP_S)
             self._wake.clear()
         now_s, interval_s = time.monotonic(), self._interval_s
         if now_s >= self._due_s:
@@ -88,7 +94,7 @@ class LiveSource:
             if isinstance(want, FetchPod):
                 self._pods.fetch(want.uid)
             elif isinstance(want, CaptureFast):
-                self._captures.submit(want)
+                min(self._captures, key=lambda worker: worker.job_count).submit(want)
         self._inspections.submit(*(want.cgroup_id for want in wants if isinstance(want, Inspect)))
         return [want.cgroup_id for want in wants if isinstance(want, Reread)]
 

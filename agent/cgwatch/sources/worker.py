@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from cgwatch.model.errors import OnError
+
 Job = TypeVar("Job", bound=Hashable)
 
 
@@ -12,9 +14,7 @@ class Worker(Generic[Job]):
     """One thread, started on first use, which takes all waiting jobs at once. A job that is under way is not queued
     again, and past `max_jobs` none is: whoever still wants it asks again."""
 
-    def __init__(
-        self, name: str, work: Callable[[list[Job]], None], on_error: Callable[[str], None], max_jobs: int = 256
-    ) -> None:
+    def __init__(self, name: str, work: Callable[[list[Job]], None], on_error: OnError, max_jobs: int = 256) -> None:
         self._name = name
         self._work = work
         self._on_error = on_error
@@ -22,6 +22,10 @@ class Worker(Generic[Job]):
         self._queue: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._unfinished: set[Job] = set()
         self._started = False
+
+    @property
+    def job_count(self) -> int:
+        return len(self._unfinished)
 
     def submit(self, *jobs: Job) -> None:
         for job in jobs:
@@ -47,5 +51,5 @@ class Worker(Generic[Job]):
             try:
                 self._work(jobs)
             except Exception as error:  # the thread must outlive any one job
-                self._on_error(f"{self._name} failed: {type(error).__name__}: {error}")
+                self._on_error(f"{self._name} failed", error)
             self._unfinished.difference_update(jobs)

@@ -7,7 +7,7 @@ from cgwatch.controller import feeds
 
 
 def new_feed():
-    return feeds.Feed(None, "/", {}, str, lambda item: item[0])
+    return feeds.Feed(None, "/", {}, str, lambda item: item[0], print)
 
 
 def test_a_second_list_brings_the_deletions_that_were_missed():

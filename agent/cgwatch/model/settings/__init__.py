@@ -30,6 +30,7 @@ class Settings(Section, frozen=True):
     """Those that belong to no topic. `config.schema.AllSettings` adds a section for each topic."""
 
     root: Annotated[str, doc("the directory that holds the node's files, live or a plain copy")] = "/"
+    live: Annotated[bool, doc("read ROOT again on each tick, though it is no cgroup filesystem")] = False
     cgroup_root: Annotated[str | None, doc("where cgroups are mounted, if not at ROOT/sys/fs/cgroup")] = None
     proc_root: Annotated[str | None, doc("where /proc is mounted, if not at ROOT/proc")] = None
     pods: Annotated[str | None, doc("the output of `kubectl get pods -o json|yaml`, in place of the API")] = None
