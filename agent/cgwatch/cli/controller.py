@@ -16,13 +16,14 @@ def run(args: argparse.Namespace) -> int:
     from cgwatch.cluster.client import Api
     from cgwatch.controller.endpoints import routes
     from cgwatch.controller.loop import Controller
-    from cgwatch.output.log import open_log
+    from cgwatch.output.log import ErrorLog, open_log
     from cgwatch.server.http import serve
 
     config = load_config(args)
     settings = config.settings
-    controller = Controller(Api(settings.kubeconfig), config, open_log(settings.log_level))
-    serve(settings.listen, routes(controller))
+    log = open_log(settings.log_level)
+    controller = Controller(Api(settings.kubeconfig), config, log)
+    serve(settings.listen, routes(controller), on_error=ErrorLog(log))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: controller.stop.set())
     controller.run()

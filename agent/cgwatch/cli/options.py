@@ -8,7 +8,7 @@ from cgwatch.config.schema import Setting, settings_named
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import format_duration
 
-NODE_INPUTS = ("root", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval")
+NODE_INPUTS = ("root", "live", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval")
 CHECK_SETTINGS = ("cpu", "memory", "resize", "node")
 _PREFIX = "setting:"
 

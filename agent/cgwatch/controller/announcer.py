@@ -6,18 +6,19 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from cgwatch.cluster.client import Api, ApiError
+from cgwatch.cluster.backoff import Backoff
+from cgwatch.cluster.client import Api
 from cgwatch.cluster.events import MAX_WAITING, EventWriter
 from cgwatch.cluster.notes import Note, Target, node_target
 from cgwatch.controller.notices import Notice
 from cgwatch.controller.store import LEDGER_NAME
-from cgwatch.output.log import Logger
+from cgwatch.output.log import ErrorLog, Logger
 
 _COMPONENT = "cgwatch-controller"
 _NODE_EVENTS_AT_ONCE = 100  # when a fault strikes a whole fleet, the log and the metrics have the rest
 _EVENT_BURST = 1000  # one writer speaks for every node
 _FLUSH_S = 1.0
-_RETRY_S = 10.0
+_BACKOFF_S = (2.0, 20.0)
 
 
 class Announcer:
@@ -49,15 +50,9 @@ class Announcer:
         return Note(target, "Warning" if notice.is_warning else "Normal", notice.reason, notice.message, notice.message)
 
     def _run(self) -> None:
-        wait_s, is_last = _FLUSH_S, False
+        backoff, errors, is_last = Backoff(*_BACKOFF_S), ErrorLog(self._log), False
         while not is_last:
-            is_last = self._closed.wait(wait_s)
+            is_last = self._closed.wait(_FLUSH_S)
             while not self._notes.empty():
                 self._writer.add(self._notes.get())
-            try:
-                self._writer.flush(time.monotonic(), time.time())
-                wait_s = _FLUSH_S
-            except ApiError as error:
-                if wait_s == _FLUSH_S:
-                    self._log.warning("cannot write Events", error=str(error))
-                wait_s = _RETRY_S
+            backoff.attempt(lambda: self._writer.flush(time.monotonic(), time.time()), "cannot write Events", errors)

@@ -24,7 +24,7 @@ from cgwatch.controller.plan import Change, Plan, make_plan
 from cgwatch.controller.rules import Now
 from cgwatch.controller.store import Store, StoredLedger, namespace_of
 from cgwatch.model.errors import UserError
-from cgwatch.output.log import Logger
+from cgwatch.output.log import ErrorLog, Logger
 
 _TICK_S = 0.5
 _LEDGER_REREAD_S = 2.0  # for the pause annotation's sake; a swap would notice any change by itself
@@ -43,7 +43,7 @@ class Controller:
         self._log = log
         self._store = Store(api, namespace_of(settings, api))
         self._election = Election(api, self._store.namespace, settings.lease_duration_s)
-        self._feeds = Feeds(api)
+        self._feeds = Feeds(api, ErrorLog(log))
         self._fleet = Fleet(settings, self._store.namespace)
         self._applier = Applier(self._store, lambda: self._election.leads() and not self.stop.is_set())
         self._announcer = Announcer(api, self._store.namespace, log)

@@ -41,9 +41,15 @@ def run_agent(config: Config, recording: str | None) -> None:
         loop = Loop(config, log, journal, Session(source, Engine(settings, CHECKS)))
 
         tls = (settings.tls_cert, settings.tls_key) if settings.tls_cert else None
-        ports = {"metrics_port": parts.enter_context(closing(serve(settings.listen, metrics_routes(loop), tls))).port}
+        ports = {
+            "metrics_port": parts.enter_context(
+                closing(serve(settings.listen, metrics_routes(loop), tls, journal.trouble))
+            ).port
+        }
         if settings.api_listen:
-            ports["api_port"] = parts.enter_context(closing(serve(settings.api_listen, api_routes(loop)))).port
+            ports["api_port"] = parts.enter_context(
+                closing(serve(settings.api_listen, api_routes(loop), on_error=journal.trouble))
+            ).port
         publisher = None
         if publishes:
             from cgwatch.cluster.client import Api

@@ -17,7 +17,7 @@ from cgwatch.model.report import Report
 from cgwatch.model.settings import JUDGING_SECTIONS
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.output.document import finding_entry, to_document
-from cgwatch.server.http import Request, Response, Route
+from cgwatch.server.http import Request, Response, Route, shared
 from cgwatch.sources.agent import START_HEADER
 from cgwatch.sources.live import MAX_CAPTURE_S
 
@@ -25,8 +25,11 @@ _ReportRoute = Callable[[Loop, Report, Request], Response]
 
 
 def metrics_routes(loop: Loop) -> dict[str, Route]:
+    def variant(request: Request) -> object:
+        return loop.report and loop.report.monotonic_s, *map(request.headers.get, ("accept", "accept-encoding"))
+
     return {
-        "/metrics": partial(_once_ready, _metrics, loop),
+        "/metrics": shared(partial(_once_ready, _metrics, loop), variant),
         "/healthz": partial(_health, loop),
         "/readyz": partial(_once_ready, lambda loop, _, request: _health(loop, request), loop),
     }

@@ -9,9 +9,9 @@ from cgwatch.model.frame import PodFeed, PodFetched
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.model.settings import Settings
 from cgwatch.sources.live import LiveSource
+from cgwatch.sources.node import print_failure
 from cgwatch.sources.pods import PodNews, PodSupply
 from cgwatch.sources.sampler import Sampler
-from cgwatch.stderr import print_error
 
 _REQUEST_MILLICORES = 100
 _TOP_MILLICORES = 256_000  # or a busy machine would stall them all; their quotas keep them to one core in all
@@ -60,7 +60,7 @@ def stage(cgroups: OwnCgroups, settings: Settings) -> LiveSource:
     pods = [_start(cgroups, workload, number) for number, workload in enumerate(_WORKLOADS, start=1)]
     cgroups.set_request("", _TOP_MILLICORES)
     sampler = Sampler(cgroups.layout, settings.interval_s, with_units=False)
-    return LiveSource(sampler, _FixedPods(pods), settings, None, print_error)
+    return LiveSource(sampler, _FixedPods(pods), settings, None, print_failure)
 
 
 def _start(cgroups: OwnCgroups, workload: _Workload, number: int) -> Pod:

@@ -26,6 +26,7 @@ class Discovery:
         self._top = str(layout.main)
         self._root_inode = os.stat(self._top).st_ino
         self._with_units = with_units
+        self._polls = not layout.live  # inotify misses what another machine does to a mounted directory
         self._inotify = Inotify()
         self._listings: dict[int, _Listing] = {}  # these three are by inode
         self._inners: dict[int, int | None] = {}
@@ -79,7 +80,8 @@ class Discovery:
 
     def _take_news(self) -> None:
         fired = self._inotify.fired()
-        if Inotify.OVERFLOW in fired or (self._relist_s is not None and self._now_s >= self._relist_s):
+        is_due = self._relist_s is not None and self._now_s >= self._relist_s
+        if is_due or self._polls or Inotify.OVERFLOW in fired:
             fired = {listing.watch for listing in self._listings.values() if listing.watch is not None}
             self._inners.clear()
             self._relist_s = None
