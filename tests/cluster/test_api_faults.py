@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from types import SimpleNamespace
 
@@ -122,6 +123,31 @@ def test_killed_and_restarted_with_its_history_gone(world, control_plane):
     control_plane.restart()  # it keeps no events from before its start
     os.kill(world.agent.pid, signal.SIGCONT)
     wait_for(lambda: pods_of(world.agent) == {new}, "the pods as they are now", 120)
+    assert world.agent.alarms() == set()
+
+
+def test_etcd_is_restored_from_a_backup(world, control_plane, tmp_path):
+    """The agent resumes from a version that the server has yet to reach, which is accepted in silence."""
+    data = control_plane.directory / "etcd"
+    control_plane.etcd.freeze()
+    shutil.copytree(data, tmp_path / "backup")
+    control_plane.etcd.thaw()
+    for number in range(300):
+        world.api_node.api.patch(
+            f"/api/v1/nodes/{world.name}", {"metadata": {"labels": {"n": str(number)}}}, dict, "merge"
+        )
+    lost = world.add("lost")
+    wait_for(lambda: pods_of(world.agent) == {world.web, lost}, "the pod that the backup lacks")
+
+    os.kill(world.agent.pid, signal.SIGSTOP)  # so that it sees one broken connection, and no outage
+    control_plane.stop()
+    shutil.rmtree(data)
+    shutil.copytree(tmp_path / "backup", data)
+    control_plane.etcd.start()
+    control_plane.restart()
+    new = world.add("new")
+    os.kill(world.agent.pid, signal.SIGCONT)
+    wait_for(lambda: pods_of(world.agent) == {world.web, new}, "the pods as they are now", 120)
     assert world.agent.alarms() == set()
 
 

@@ -1,4 +1,4 @@
-"""Requests to the API server. lightkube supplies configuration and credentials; bodies are decoded by our callers."""
+"""Requests to the API server. Callers say which type to decode each answer into."""
 
 import socket
 from collections.abc import Iterator, Mapping
@@ -7,12 +7,9 @@ from typing import Literal, TypeVar
 
 import httpx2 as httpx
 import msgspec
-from lightkube.config.client_adapter import ConnectionParams
-from lightkube.config.kubeconfig import KubeConfig, SingleConfig
-from lightkube.core.exceptions import ConfigError
 
-from cgwatch import __version__
-from cgwatch.footprint import without
+from cgwatch.cluster.credentials import http_client
+from cgwatch.cluster.kubeconfig import find_access
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import printable
 
@@ -84,14 +81,12 @@ class Api:
     def __init__(self, kubeconfig: str | None = None) -> None:
         """Without a path: the pod's service account, else $KUBECONFIG, else ~/.kube/config."""
         try:
-            config = (KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()).get()
-            assert config is not None
-            self._http = _http_client(config)
-        except Exception as error:  # lightkube lets through whatever a malformed file provokes
-            cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-            raise UserError(f"cannot use the kubeconfig {kubeconfig or 'of this environment'}: {cause}") from error
-        self.server = config.cluster.server
-        self.namespace = config.namespace.strip()
+            access = find_access(kubeconfig)
+            self._http = http_client(access)
+        except (UserError, OSError, ValueError, httpx.InvalidURL) as error:
+            raise UserError(f"cannot use the kubeconfig {kubeconfig or 'of this environment'}: {error}") from error
+        self.server = access.cluster.server
+        self.namespace = access.namespace
 
     def get(self, path: str, shape: type[T], params: Params = None) -> T:
         return self.request("GET", path, shape, params=params)
@@ -135,37 +130,15 @@ class Api:
     def _translated(self, method: str, path: str) -> Iterator[None]:
         try:
             yield
-        except (httpx.HTTPError, httpx.InvalidURL, ConfigError, OSError) as error:
+        except ApiError:
+            raise
+        except UserError as error:
+            raise ApiError(f"cannot log in to the API server at {self.server}: {error}") from error
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             cause = str(error) or type(error).__name__
             raise ApiError(f"no answer from the API server at {self.server}: {cause}") from error
         except msgspec.DecodeError as error:
             raise ApiError(f"the API server's answer to {method} {path} is unreadable: {error}") from error
-
-
-def _http_client(config: SingleConfig) -> httpx.Client:
-    if config.user is None:
-        raise ConfigError("its context names no user")
-    if config.user.token_file:
-        config = config._replace(
-            user=msgspec.structs.replace(config.user, token_file=str(config.abs_file(config.user.token_file)))
-        )
-    options = ConnectionParams().httpx_params(config)
-    if config.user and config.user.token_file:
-        options["auth"] = _TokenFile(config.user.token_file)
-    with without("anyio", "trio", "sniffio", "h2"):  # for async and HTTP/2, which its transport would load now
-        return httpx.Client(**options, headers={"User-Agent": f"cgwatch/{__version__}", "Accept": "application/json"})
-
-
-class _TokenFile:
-    """Reads the token for each request. Waiting for a 401 would go on using a rotated token until it is refused."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def __call__(self, request: httpx.Request) -> httpx.Request:
-        with open(self._path) as file:
-            request.headers["Authorization"] = f"Bearer {file.read().strip()}"
-        return request
 
 
 def _raise_if_refused(response: httpx.Response, method: str, path: str) -> None:

@@ -4,14 +4,20 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import tempfile
+import time
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from cgwatch.model.errors import UserError
+from cgwatch.model.text import printable
 
 TIMEOUT_S = 60.0
+_LOGIN_TIMEOUT_S = 600.0
+_PROMPT_AFTER_S = 1.0
 _LOG_LINE = re.compile(r"[IWEF][0-9]{4} |Warning: ")
 
 
@@ -45,23 +51,22 @@ class Kubectl:
         return [f"--{flag}={value}" for flag, value in (("kubeconfig", kubeconfig), ("context", self.context)) if value]
 
     def run(self, *args: str, stdin: str | None = None, timeout_s: float = TIMEOUT_S) -> str:
-        """Its standard output."""
-        try:
-            done = subprocess.run(
-                self.command(*args),
-                input=stdin,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=timeout_s,
-            )
-        except subprocess.TimeoutExpired:
-            raise KubectlError(f"kubectl {args[0]} gave no answer in {timeout_s:g} s") from None
-        except OSError as error:
-            raise KubectlError(f"cannot run kubectl: {error.strerror}") from error
-        if done.returncode:
-            raise failure(done.stderr, done.returncode)
-        return done.stdout
+        """Its standard output. With less than the usual timeout, as for completion, nobody is asked to log in."""
+        with tempfile.TemporaryFile() as given:
+            given.write((stdin or "").encode())
+            given.seek(0)
+            pipes = subprocess.PIPE
+            try:
+                process = subprocess.Popen(
+                    self.command(*args), stdin=None if stdin is None else given, stdout=pipes, stderr=pipes
+                )
+            except OSError as error:
+                raise KubectlError(f"cannot run kubectl: {error.strerror}") from error
+        with process:
+            try:
+                return _output_of(process, args[0], timeout_s)
+            finally:
+                process.kill()
 
     def json(self, *args: str) -> dict[str, Any]:
         """The object that a command prints with `-o json`."""
@@ -81,6 +86,27 @@ class Kubectl:
         if self.namespace:
             return self.namespace
         return self.run("config", "view", "--minify", "--output=jsonpath={..namespace}").strip() or "default"
+
+
+def _output_of(process: subprocess.Popen[bytes], verb: str, timeout_s: float) -> str:
+    """Shows what kubectl writes to standard error before a wait: that is a credential plugin's prompt."""
+    started_s, shown, pending = time.monotonic(), 0, b""
+    while (left_s := started_s + timeout_s - time.monotonic()) > 0:
+        try:
+            out, err = process.communicate(timeout=min(left_s, _PROMPT_AFTER_S))
+        except subprocess.TimeoutExpired as waiting:
+            lines = [
+                line for line in pending[shown:].decode(errors="replace").splitlines() if not _LOG_LINE.match(line)
+            ]
+            if lines and timeout_s >= TIMEOUT_S:
+                print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
+                shown, timeout_s = len(pending), max(timeout_s, _LOGIN_TIMEOUT_S)
+            pending = waiting.stderr or b""
+            continue
+        if process.returncode:
+            raise failure(err[shown:].decode(errors="replace"), process.returncode)
+        return out.decode(errors="replace")
+    raise KubectlError(f"kubectl {verb} gave no answer in {timeout_s:g} s")
 
 
 def failure(stderr: str, exit_status: int) -> KubectlError:

@@ -2,8 +2,8 @@
 
 import os
 
-_TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+ACCOUNT_DIRECTORY = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
 def in_cluster() -> bool:
-    return "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(_TOKEN_PATH)
+    return "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(f"{ACCOUNT_DIRECTORY}/token")
