@@ -6,10 +6,11 @@ import os
 import pytest
 
 from cgwatch.kernel.layout import find_layout
-from cgwatch.kernel.survey.config_files import ConfigFiles
+from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError
 from cgwatch.kernel.survey.containerd import read_containerd_config
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import DriverSetting, KubeletPolicy
+from tests.support.distributions import SHAPES, SNAP, write_shape
 from tests.support.node_files import CONTAINERD_FILE, KUBELET_FILE, NodeFiles, containerd_toml
 
 V2_KEY = 'plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options.SystemdCgroup'
@@ -81,12 +82,11 @@ def test_an_edit_is_seen_and_nothing_else_changes_a_survey(node):
         (containerd_toml(False), "cgroupfs", V2_KEY),
         (containerd_toml(True, version=3), "systemd", V3_KEY),
         (containerd_toml(True, version=4), "systemd", V3_KEY),
-        (containerd_toml(True).replace("version = 2", "version = 3"), "cgroupfs", V3_KEY),  # under the old table
         ("version = 2\n# SystemdCgroup = true\n", "cgroupfs", V2_KEY),
         (containerd_toml(True).replace("= true", '= "true"'), "cgroupfs", V2_KEY),
     ],
 )
-def test_containerd_reads_only_the_table_of_its_version(node, text, driver, key):
+def test_what_every_release_of_containerd_agrees_on(node, text, driver, key):
     node.write(CONTAINERD_FILE, text)
     assert node.survey().runtime.setting == DriverSetting(driver, CONTAINERD_FILE, key)
 
@@ -101,15 +101,40 @@ def test_an_import_replaces_the_table_before_containerd_2_and_merges_from_then_o
     assert node.survey().runtime.setting is None  # its release is unknown
 
 
-def test_a_file_without_a_version_has_no_effect_on_containerd_1(node):
-    node.write(CONTAINERD_FILE, containerd_toml(True).replace("version = 2", ""))
-    assert (read_by(node, (1, 7)).driver, read_by(node, (2, 0)).driver) == ("cgroupfs", "systemd")
+RELEASES = [(1, 7, 24), (2, 0, 1), (2, 1, 9), (2, 2, 0), (2, 3, 4), (2, 9, 0), None]
+OLD, NEW = (containerd_toml(True, version=version).partition("\n")[2] for version in (2, 3))
+OLD_KATA = '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.kata]\nruntime_type = "io.containerd.kata.v2"\n'
 
 
-def test_containerd_2_2_imports_conf_d_unasked(node):
+@pytest.mark.parametrize(
+    ("text", "drivers"),
+    [
+        (OLD, "ccccs??"),
+        (OLD.replace('"io.containerd.grpc.v1.cri"', "cri"), "scccs??"),
+        (f"version = 2\n{NEW}", "csssss?"),
+        (f"version = 2\n{NEW}{OLD_KATA}", "ccssss?"),
+        (f"version = 3\n{OLD}", "?cccs??"),
+        (f"version = 4\n{OLD}", "????ccc"),
+    ],
+)
+def test_which_table_each_release_of_containerd_reads(node, text, drivers):
+    """One letter for each release: systemd, cgroupfs or unknown."""
+    node.write(CONTAINERD_FILE, text)
+
+    def letter(release):
+        try:
+            return read_by(node, release).driver[0]
+        except UnreadableError:
+            return "?"
+
+    assert "".join(map(letter, RELEASES)) == drivers
+
+
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_no_release_reads_conf_d_unless_it_is_imported(node, release):
     node.write(CONTAINERD_FILE, containerd_toml(False, version=3))
     node.write("/etc/containerd/conf.d/a.toml", containerd_toml(True, version=3))
-    assert (read_by(node, (2, 1)).driver, read_by(node, (2, 2)).driver) == ("cgroupfs", "systemd")
+    assert read_by(node, release).driver == "cgroupfs"
 
 
 def test_each_handler_has_its_own_driver(node):
@@ -190,3 +215,30 @@ def test_docker(node, flags, options, expected):
     node.write("/etc/docker/daemon.json", json.dumps({"exec-opts": options}))
     setting = node.survey().runtime.setting
     assert (setting.driver, setting.file) == expected
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_distribution_is_read_as_its_daemons_read_it(node, monkeypatch, name):
+    shape = SHAPES[name]
+    monkeypatch.setattr(
+        "cgwatch.kernel.survey.read_version", lambda *_: shape.release and ".".join(map(str, shape.release))
+    )
+    write_shape(node, shape)
+    survey = node.survey()
+    assert (survey.kubelet.setting.driver, survey.runtime.setting.driver) == shape.drivers
+    assert survey.runtime.setting.file == shape.runtime_file
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_where_the_release_is_unknown_no_distribution_is_misread(node, name):
+    write_shape(node, SHAPES[name])
+    setting = node.survey().runtime.setting
+    assert setting is None or setting.driver == SHAPES[name].drivers[1]
+
+
+@pytest.mark.parametrize("hidden", [f"{SNAP}/7394/args/kubelet", "/proc/10/comm"])
+def test_a_bystanding_containerd_is_not_taken_for_that_of_a_kubelet_out_of_sight(node, hidden):
+    write_shape(node, SHAPES["microk8s"])
+    (node.root / hidden.lstrip("/")).unlink()
+    runtime = node.survey().runtime
+    assert runtime is None or runtime.setting.driver == "cgroupfs"

@@ -1,8 +1,14 @@
 """What the survey makes of processes and of the cgroup tree."""
 
+from contextlib import closing
+
 import pytest
 
+from cgwatch.kernel.discovery import Discovery
+from cgwatch.kernel.layout import find_layout
+from cgwatch.kernel.native import Inotify
 from cgwatch.model.cgroup import Cgroup
+from cgwatch.model.settings import Settings
 from tests.support.node_files import NodeFiles
 
 TOP = Cgroup(1, "/kubepods", "kubepods")
@@ -120,3 +126,16 @@ def test_on_v1_the_dying_are_those_without_a_directory(v1_node):
     for index in range(70):
         v1_node.write(f"/sys/fs/cgroup/memory/docker/{index}/tasks", "")
     assert v1_node.survey().dying_cgroups == 22_400
+
+
+def test_refused_watches_are_asked_for_ever_more_rarely_and_the_tree_is_still_followed(node, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Inotify, "watch", lambda _, path: asked.append(path))
+    node.cgroup("/kubepods/pod1")
+    with closing(Discovery(find_layout(Settings(root=str(node.root))), with_units=False)) as discovery:
+        for now_s in range(3600):
+            discovery.refresh(now_s)
+        node.cgroup("/kubepods/pod2")
+        discovery.refresh(3600)
+        assert "/kubepods/pod2" in discovery.cgroups
+    assert 5 < len(asked) < 20

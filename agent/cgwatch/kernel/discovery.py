@@ -1,6 +1,7 @@
 """Keeps up with the cgroup tree, listing again only the directories that inotify names."""
 
 import errno
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from cgwatch.model.cgroup import Cgroup
 
 _RELIST_S = 300.0  # a safety net under inotify
 _YOUNG_S = 15.0  # crun makes its child just after the container's cgroup; containers are not watched
+_MAX_WATCH_PAUSE_S = 600.0
 _ABSENT = (errno.ENOENT, errno.ENODEV, errno.ENOTDIR, errno.EACCES)
 
 
@@ -35,6 +37,8 @@ class Discovery:
         self._now_s = 0.0
         self._relist_s: float | None = None
         self._settled = False
+        self._watch_pause_s = 0.0
+        self._watch_again_s = -math.inf
         self.cgroups: dict[str, Cgroup] = {}  # by real path
 
     def refresh(self, now_s: float) -> bool:
@@ -50,6 +54,8 @@ class Discovery:
             self._forget_unvisited()
         self._relist_s = self._relist_s or now_s + _RELIST_S
         self._settled = all(listing.watch is not None for listing in self._listings.values())
+        if self._settled:
+            self._watch_pause_s = 0.0
         self._visited = set()
         if found == self.cgroups:
             return False
@@ -61,7 +67,7 @@ class Discovery:
         self._visited.add(inode)
         listing = self._listings.setdefault(inode, _Listing(None))
         if listing.watch is None:
-            listing.watch, listing.children = self._inotify.watch(self._top + path), None  # before listing: no gap
+            listing.watch, listing.children = self._watch(path), None  # before listing: no gap
         if listing.children is None:
             listing.children = _list_directories(self._top + path)
         return listing.children
@@ -77,6 +83,16 @@ class Discovery:
 
     def close(self) -> None:
         self._inotify.close()
+
+    def _watch(self, path: str) -> int | None:
+        """After a refusal, asks ever more rarely: SELinux logs each one. Unwatched directories are listed each time."""
+        if self._now_s < self._watch_again_s:
+            return None
+        watch = self._inotify.watch(self._top + path)
+        if watch is None and os.path.isdir(self._top + path):
+            self._watch_pause_s = min(2 * self._watch_pause_s or 2.0, _MAX_WATCH_PAUSE_S)
+            self._watch_again_s = self._now_s + self._watch_pause_s
+        return watch
 
     def _take_news(self) -> None:
         fired = self._inotify.fired()

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from cgwatch.model.cgroup import Cgroup, CgroupKind, Driver
 from cgwatch.model.errors import UserError
+from cgwatch.model.platforms import RUNTIMES, SANDBOXES
 from cgwatch.model.text import printable
 
 MAX_CGROUPS = 50_000
@@ -15,11 +16,17 @@ MAX_DEPTH = 16
 _KUBEPODS = re.compile(r"(?:.*-)?kubepods(?:\.slice)*")
 _QOS = re.compile(r"(?:.*[-_])?(?:burstable|besteffort)(?:\.slice)*")
 _POD = re.compile(r"(?:.*?kubepods.*?[-_])?pod([0-9A-Za-z_-]+)(?:\.slice)*")
-_CONTAINER = re.compile(r"(?:(cri-containerd|crio|docker|libpod|kata)[-_])?([0-9a-f]{12,64})(\.scope)?")
+_PREFIXES = "|".join(
+    filter(
+        None,
+        ("libpod", *(each.cgroup_prefix for each in RUNTIMES.values()), *(each.cgroup_prefix for each in SANDBOXES)),
+    )
+)
+_CONTAINER = re.compile(rf"(?:({_PREFIXES})[-_])?([0-9a-f]{{12,64}})(\.scope)?")
 _STRAY = re.compile(r"(.+\.slice):([a-z-]+):([0-9a-f]{12,64})")
 # Below these, somebody other than the node's administrator may choose the names.
 _DELEGATED = re.compile(r"user\.slice|machine\.slice|lxc.*|.*\.scope|.*[0-9a-f]{32}.*", re.DOTALL)
-_RUNTIMES = {"cri-containerd": "containerd"}
+_RUNTIMES: dict[str, str] = {traits.cgroup_prefix: name for name, traits in RUNTIMES.items()}
 
 
 class Lister(Protocol):

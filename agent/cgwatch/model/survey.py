@@ -8,11 +8,11 @@ from typing import Literal
 from msgspec import Struct
 
 from cgwatch.model.cgroup import Driver
+from cgwatch.model.platforms import RuntimeName
 
 CONTROLLERS = ("cpu", "memory", "cpuset", "pids")
 """Those that the kubelet needs."""
 
-RuntimeName = Literal["containerd", "crio", "docker"]
 LinkState = Literal["up", "down", "no-carrier", "missing"]
 
 

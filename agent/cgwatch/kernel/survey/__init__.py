@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.survey import features
 from cgwatch.kernel.survey.config_files import Cached
-from cgwatch.kernel.survey.daemons import K3S_NAMES, Daemon, Daemons
+from cgwatch.kernel.survey.daemons import KUBELET_NAMES, Daemon, Daemons
 from cgwatch.kernel.survey.dying import DyingCounter
 from cgwatch.kernel.survey.files import read_text
 from cgwatch.kernel.survey.kubelet import KubeletConfig, read_kubelet_config
@@ -42,7 +42,7 @@ class Surveyor:
         layout = self._layout
         daemons = self._daemons.refresh()
         uptime_s = self._daemons.uptime_s()
-        kubelet = next((daemon for daemon in daemons if daemon.name in ("kubelet", *K3S_NAMES)), None)
+        kubelet = next((daemon for daemon in daemons if daemon.name in KUBELET_NAMES), None)
         config = self._kubelet_config.get(kubelet, lambda files: read_kubelet_config(files, kubelet))
         lacking = root_lacks(layout)
         tree = self._tree.read(cgroups, [name for name in CONTROLLERS if name not in (lacking or ())])

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.proc_formats import USER_HZ
 from cgwatch.kernel.survey.files import read_text
+from cgwatch.model.platforms import DISTRIBUTIONS, RUNTIMES, distribution_of
 
-K3S_NAMES = ("k3s", "k3s-server", "k3s-agent")
-_NAMES = frozenset(("kubelet", *K3S_NAMES, "containerd", "crio", "dockerd", "koordlet"))
+KUBELET_NAMES = ("kubelet", *(name for each in DISTRIBUTIONS for name in each.processes))
+_NAMES = frozenset((*KUBELET_NAMES, *(traits.process for traits in RUNTIMES.values()), "koordlet"))
 _SURVEYS_PER_SCAN = 6
 _IN_A_POD = re.compile(r"pod[0-9a-f_-]{32,36}(?:\.slice)?[/:]")
 
@@ -99,8 +100,9 @@ class Daemons:
         if not command:
             return None  # it would pass for a daemon without flags, whose driver is the default one
         arguments = command.rstrip("\0").split("\0")
-        if name in K3S_NAMES and not {"server", "agent"} & set(" ".join(arguments).split()[:2]):
-            return None  # the same binary is also kubectl and crictl
+        subcommands = distribution.subcommands if (distribution := distribution_of(name)) else ()
+        if subcommands and set(subcommands).isdisjoint(" ".join(arguments).split()[:2]):
+            return None
         return Daemon(int(pid), name, *stat, tuple(arguments))
 
     def _belongs_to_node(self, pid: str) -> bool:

@@ -2,17 +2,21 @@
 
 import glob
 import json
+import os
+import shlex
+from dataclasses import replace
+from string import Template
 from typing import NamedTuple
 
 import yaml
 
 from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError
-from cgwatch.kernel.survey.daemons import K3S_NAMES, Daemon
+from cgwatch.kernel.survey.daemons import Daemon
+from cgwatch.model.platforms import K3S, distribution_of
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.survey import DriverSetting, KubeletPolicy
 
 _KUBEADM_FILE = "/var/lib/kubelet/config.yaml"
-_RANCHER_DROP_INS = "/var/lib/rancher/{}/agent/etc/kubelet.conf.d"
 _FLAGS_AND_DEFAULTS: dict[str, tuple[str, object]] = {
     "cgroupDriver": ("cgroup-driver", "cgroupfs"),
     "cgroupsPerQOS": ("cgroups-per-qos", True),
@@ -34,20 +38,24 @@ class KubeletConfig(NamedTuple):
 
 class _Value(NamedTuple):
     value: object = None
-    file: str | None = None  # None for a flag
+    file: str | None = None  # None for the command line
+    is_flag: bool = False
 
 
 def read_kubelet_config(files: ConfigFiles, kubelet: Daemon | None) -> KubeletConfig | None:
     """With no kubelet running, from where distributions keep it; None if it is not there either."""
+    flags_file = kubelet.flag("kubelet-args-file") if kubelet else None
     try:
-        values = _from_files(files, kubelet)
+        if kubelet and flags_file:
+            kubelet = replace(kubelet, name="kubelet", arguments=_flags_in(files, flags_file))
+        values = _from_files(files, kubelet, flags_file)
     except UnreadableError:
         values = {}
     if kubelet is None and not values:
         return None
     for key, (flag, _) in _FLAGS_AND_DEFAULTS.items():
-        if kubelet and (given := kubelet.flag(flag)) is not None:
-            values[key] = _Value(given)
+        if kubelet and kubelet.name == "kubelet" and (given := kubelet.flag(flag)) is not None:
+            values[key] = _Value(given, flags_file, is_flag=True)
 
     def text(key: str) -> str | None:
         value = values.get(key, _Value()).value
@@ -66,20 +74,27 @@ def read_kubelet_config(files: ConfigFiles, kubelet: Daemon | None) -> KubeletCo
     return KubeletConfig(policy, setting, switch("cgroupsPerQOS"), text("containerRuntimeEndpoint"))
 
 
-def _from_files(files: ConfigFiles, kubelet: Daemon | None) -> dict[str, _Value]:
-    if kubelet and kubelet.name not in K3S_NAMES:
+def _from_files(files: ConfigFiles, kubelet: Daemon | None, flags_file: str | None) -> dict[str, _Value]:
+    distribution = distribution_of(kubelet.name) if kubelet else K3S
+    if kubelet and distribution is None:
         main, directory = kubelet.flag("config"), kubelet.flag("config-dir")
         paths = [*([main] if main else []), *(_drop_ins(files, directory) if directory else [])]
-        return _defaults(paths[0] if paths else None) | _merged(files, paths)
+        place = paths[0] if paths else flags_file
+        defaults = {key: _Value(default, place, not paths) for key, (_, default) in _FLAGS_AND_DEFAULTS.items()}
+        return defaults | _merged(files, paths)
     # Flags that we cannot see may override anything, so no default is known: K3s passes them within its process.
-    for distribution in ("k3s",) if kubelet else ("k3s", "rke2"):
-        if files.exists(directory := _RANCHER_DROP_INS.format(distribution)):
+    for directory in distribution.kubelet_drop_ins if distribution else ():
+        if files.exists(directory):
             return _merged(files, _drop_ins(files, directory))
     return {} if kubelet else _merged(files, [_KUBEADM_FILE])
 
 
-def _defaults(file: str | None) -> dict[str, _Value]:
-    return {key: _Value(default, file) for key, (_, default) in _FLAGS_AND_DEFAULTS.items()}
+def _flags_in(files: ConfigFiles, path: str) -> tuple[str, ...]:
+    """MicroK8s keeps the kubelet's flags in SNAP_DATA/args/kubelet, with the snap's variables in them."""
+    words = files.load(path, lambda text: {"words": shlex.split(text, comments=True)}).get("words", ())
+    data = os.path.dirname(os.path.dirname(path))
+    variables = {"SNAP_DATA": data, "SNAP_COMMON": f"{os.path.dirname(data)}/common"}
+    return tuple(Template(word).safe_substitute(variables) for word in words)
 
 
 def _drop_ins(files: ConfigFiles, directory: str) -> list[str]:
@@ -111,7 +126,7 @@ def _parse(text: str) -> object:
 def _driver_setting(found: _Value) -> DriverSetting | None:
     if found.value not in ("systemd", "cgroupfs"):
         return None
-    key = "cgroupDriver" if found.file else "--cgroup-driver"
+    key = "--cgroup-driver" if found.is_flag else "cgroupDriver"
     return DriverSetting("systemd" if found.value == "systemd" else "cgroupfs", found.file, key)
 
 

@@ -10,24 +10,24 @@ from typing import NamedTuple
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError, dig, parse_toml
 from cgwatch.kernel.survey.containerd import Handlers, read_containerd_config
-from cgwatch.kernel.survey.daemons import K3S_NAMES, Daemon
+from cgwatch.kernel.survey.daemons import Daemon
 from cgwatch.kernel.survey.files import read_text
 from cgwatch.model.cgroup import Driver
-from cgwatch.model.survey import DriverSetting, RuntimeName
+from cgwatch.model.platforms import RUNTIMES, Distribution, RuntimeName, distribution_of, parse_version
+from cgwatch.model.survey import DriverSetting
 
-_PROCESS_NAMES: dict[RuntimeName, str] = {"containerd": "containerd", "crio": "crio", "docker": "dockerd"}
-_CONTAINERD_FILE = "/etc/containerd/config.toml"
+_CONTAINERD_FILE = RUNTIMES["containerd"].config_file
 _CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
-_RANCHER_FILES = tuple(f"/var/lib/rancher/{name}/agent/etc/containerd/config.toml" for name in ("k3s", "rke2"))
-_CRIO_FILE = "/etc/crio/crio.conf"
-_DOCKER_FILE = "/etc/docker/daemon.json"
+_CRIO_FILE = RUNTIMES["crio"].config_file
+_DOCKER_FILE = RUNTIMES["docker"].config_file
 _DRIVERS: dict[object, Driver] = {"systemd": "systemd", "cgroupfs": "cgroupfs"}
 
 
 class Choice(NamedTuple):
     name: RuntimeName
     daemon: Daemon | None  # None if it is not running, or is one of several that cannot be told apart
-    rancher: bool = False  # started by K3s or RKE2, which generate its configuration
+    distribution: Distribution | None = None  # that starts it, and generates its configuration
+    may_be_default: bool = True  # so the usual file is its own, unless it names another
 
 
 class RuntimeConfig(NamedTuple):
@@ -42,25 +42,42 @@ def choose_runtime(daemons: Sequence[Daemon], kubelet: Daemon | None, endpoint: 
     name: RuntimeName = "containerd"
     if "crio" in endpoint or (not endpoint and "crio" in running):
         name = "crio"
-    elif "docker" in endpoint:
-        name = "docker"
-    candidates = [daemon for daemon in daemons if daemon.name == _PROCESS_NAMES[name]]
-    rancher = name == "containerd" and (
-        "/k3s/" in endpoint or (not endpoint and kubelet is not None and kubelet.name in K3S_NAMES)
+    elif "dockerd" in endpoint or ("docker" in endpoint and "dockerd" in running):
+        name = "docker"  # older EKS images have containerd answer at dockershim.sock
+    candidates = [daemon for daemon in daemons if daemon.name == RUNTIMES[name].process]
+    if name != "containerd":
+        return Choice(name, candidates[0] if len(candidates) == 1 else None)
+    distribution = distribution_of(path=endpoint) if endpoint else distribution_of(kubelet.name if kubelet else None)
+    socket = _socket(endpoint) or _CONTAINERD_SOCKET
+    names = {daemon.pid: daemon.name for daemon in daemons}
+    serving = [each for each in candidates if _serves(each, names.get(each.parent_pid), socket, distribution)]
+    # One that names the socket is the one. The others may have it in their file, and mostly have the usual one.
+    serving = [each for each in serving if each.flag("address", "a")] or serving
+    plain = [each for each in serving if not each.flag("config", "c")]
+    if socket == _CONTAINERD_SOCKET or "dockershim" in socket:
+        serving = plain or serving
+    daemon = serving[0] if len(serving) == 1 else None
+    # Where the kubelet's socket is unknown, a containerd with a socket of its own may be the kubelet's.
+    rivals = not endpoint and not distribution and any(_may_serve_pods(each) for each in candidates if each != daemon)
+    if rivals and kubelet is None and daemon is not None:
+        return Choice(name, None, may_be_default=False)
+    return Choice(name, daemon, distribution, may_be_default=daemon is not None or socket == _CONTAINERD_SOCKET)
+
+
+def _socket(address: str) -> str:
+    return address.removeprefix("unix://").replace("/var/run/", "/run/")
+
+
+def _may_serve_pods(containerd: Daemon) -> bool:
+    return bool(containerd.flag("address", "a") and containerd.flag("config", "c"))
+
+
+def _serves(containerd: Daemon, parent: str | None, socket: str, distribution: Distribution | None) -> bool:
+    if distribution is None and (address := containerd.flag("address", "a")):
+        return _socket(address) == socket
+    return (
+        parent != RUNTIMES["docker"].process and distribution_of(parent, " ".join(containerd.arguments)) == distribution
     )
-    if name == "containerd":
-        socket = endpoint.removeprefix("unix://").replace("/var/run/", "/run/") or _CONTAINERD_SOCKET
-        parents = {daemon.pid: daemon.name for daemon in daemons}
-        candidates = [each for each in candidates if _serves(each, parents.get(each.parent_pid), socket, rancher)]
-        candidates = [each for each in candidates if not each.flag("config", "c")] or candidates
-    return Choice(name, candidates[0] if len(candidates) == 1 else None, rancher)
-
-
-def _serves(containerd: Daemon, parent: str | None, socket: str, rancher: bool) -> bool:
-    if address := containerd.flag("address", "a"):
-        return "/k3s/" in address if rancher else address.replace("/var/run/", "/run/") == socket
-    of_rancher = parent in K3S_NAMES or "/rancher/" in " ".join(containerd.arguments)
-    return parent != "dockerd" and of_rancher == rancher
 
 
 def read_runtime_config(files: ConfigFiles, layout: Layout, choice: Choice, version: str | None) -> RuntimeConfig:
@@ -80,13 +97,12 @@ def read_runtime_config(files: ConfigFiles, layout: Layout, choice: Choice, vers
 
 def _containerd(files: ConfigFiles, choice: Choice, version: str | None, same_view: bool) -> Handlers:
     path = choice.daemon.flag("config", "c") if choice.daemon else None
-    if path is None and choice.rancher:  # /etc/containerd may exist too, and is not read
-        path = next(filter(files.exists, _RANCHER_FILES), None)
-        if path is None:
-            raise UnreadableError(_RANCHER_FILES[0])
-    release = re.match(r"(\d+)\.(\d+)", version or "")
-    known = (int(release[1]), int(release[2])) if release else None
-    return read_containerd_config(files, path or _CONTAINERD_FILE, known, absent_is_empty=same_view and not path)
+    if path is None and choice.distribution:  # /etc/containerd may exist too, and is not read
+        path = next(filter(files.exists, choice.distribution.containerd_files), None)
+    if path is None and (choice.distribution or not choice.may_be_default):
+        raise UnreadableError(_CONTAINERD_FILE)
+    absent_is_empty = same_view and not path
+    return read_containerd_config(files, path or _CONTAINERD_FILE, parse_version(version), absent_is_empty)
 
 
 def _crio(files: ConfigFiles, daemon: Daemon | None, same_view: bool) -> DriverSetting | None:

@@ -2,7 +2,8 @@
 
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import Fix
-from cgwatch.model.survey import ContainerRuntime, DriverSetting, RuntimeName
+from cgwatch.model.platforms import RuntimeName
+from cgwatch.model.survey import ContainerRuntime, DriverSetting
 
 RUNTIME_TITLES: dict[RuntimeName, str] = {"containerd": "containerd", "crio": "CRI-O", "docker": "Docker"}
 _USUAL_PLACES: dict[RuntimeName, tuple[str, str]] = {

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import Finding, Fix, Severity, Undecided
-from cgwatch.model.survey import ContainerRuntime, DriverSetting, Kubelet, RuntimeName
+from cgwatch.model.platforms import RuntimeName
+from cgwatch.model.survey import ContainerRuntime, DriverSetting, Kubelet
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
 from cgwatch.topics.base import NodeCheck, Outcome
