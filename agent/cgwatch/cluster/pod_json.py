@@ -22,7 +22,7 @@ from cgwatch.model.quantity import to_bytes, to_millicores
 
 _KEPT_ANNOTATIONS = re.compile(
     r"cgwatch/.*|vpa(ObservedContainers|Updates|InPlaceUpdated)|(koordinator\.sh|alibabacloud\.com)/cpuBurst"
-    r"|cpu-quota\.crio\.io.*"
+    r"|cpu-(quota|shared|load-balancing)\.crio\.io.*|io\.kubernetes\.cri\.untrusted-workload|(?i:vpaCpuStartupBoost)/.*"
 )
 _Amounts = dict[str, str | int | float] | None
 

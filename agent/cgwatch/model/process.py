@@ -34,6 +34,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     heap_cap_bytes: int | None = None  # a JVM's, from its counters or its address space
     privileged: bool = False  # whether all its flags and variables were read, so that one which is absent is unset
     resident_bytes: int | None = None
+    lacks_v1_controllers: bool = False  # a JVM's: /proc/cgroups omits one that older JVMs need to find their cgroup
 
 
 class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):
