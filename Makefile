@@ -4,7 +4,7 @@ HELM ?= helm
 BIN := $(VENV)/bin
 NATIVE := $(wildcard native/*.c native/*.h native/*.py)
 
-.PHONY: help demo test test-cluster test-outside test-full lint bench manifest
+.PHONY: help demo test test-cluster test-matrix test-outside test-full lint bench manifest
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
@@ -17,6 +17,12 @@ test: $(VENV)/.installed-dev ## unit tests, and as root those on this machine's 
 
 test-cluster: $(VENV)/.installed-dev ## tests on real Kubernetes; see docs/testing.md
 	$(BIN)/pytest tests/cluster -m 'not slow' $(PYTEST_FLAGS)
+
+NODES ?= $(shell $(BIN)/python -m tests.cluster.lab nodes)
+test-matrix: $(VENV)/.installed-dev ## the checks that differ by node, on each node of the lab; NODES=name picks one
+	status=0; for node in $(NODES); do \
+		LAB_NODE=$$node $(BIN)/pytest tests/cluster/test_matrix.py tests/cluster/test_resize_faults.py $(PYTEST_FLAGS) || status=1; \
+	done; exit $$status
 
 test-outside: $(VENV)/.installed-dev ## the installed package, and the report in a browser
 	$(BIN)/pytest tests/install tests/browser -m 'not slow' $(PYTEST_FLAGS)
