@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from cgwatch.engine.step import Engine
 from cgwatch.model.settings import Settings
+from cgwatch.remedy.wishes import parse_plan, propose
 from cgwatch.sources.agent import AgentSource
 from cgwatch.topics.resize import drift, waiting
 from cgwatch.topics.resize.plan import predict
-from cgwatch.topics.resize.proposal import parse_plan, propose
 
 from .lab.host import wait_for
 

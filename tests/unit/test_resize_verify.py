@@ -6,8 +6,8 @@ import pytest
 
 from cgwatch.model.host import NodeInfo
 from cgwatch.model.survey import KubeletPolicy, Survey
+from cgwatch.remedy.wishes import parse_plan, propose
 from cgwatch.topics.resize.plan import predict
-from cgwatch.topics.resize.proposal import parse_plan, propose
 from tests.support.resizes import MI, running, web
 
 

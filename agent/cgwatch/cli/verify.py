@@ -17,12 +17,12 @@ from cgwatch.model.view import NodeView, PodView
 from cgwatch.output import verify as output
 from cgwatch.output.document import finding_entry
 from cgwatch.output.terminal import print_json
+from cgwatch.remedy.wishes import parse_plan, propose
 from cgwatch.sources.session import Session
 from cgwatch.topics import resize
 from cgwatch.topics.resize import runtime as runtime_resize
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.plan import predict
-from cgwatch.topics.resize.proposal import parse_plan, propose
 from cgwatch.topics.resize.verdict import Verdict, judge
 
 _EXIT_STATUSES = {

@@ -4,6 +4,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from cgwatch.model.action import Action
 from cgwatch.model.pod import Workload
 
 Severity = Literal["info", "warning", "critical"]
@@ -54,6 +55,28 @@ FindingKey = tuple[Reason, str | None, Subject]
 class Fix(Struct, frozen=True):
     text: str
     command: str | None = None
+    action: Action | None = None  # what the command does, as data; None for advice that is no change to a pod's fields
+
+    def remarked(self, remark: str) -> "Fix":
+        """The same fix with one more sentence."""
+        return Fix(f"{self.text} {remark}", self.command, self.action)
+
+
+class Remedy(Struct, frozen=True):
+    """One change, in the two places where it can be made."""
+
+    lasting: Fix  # no command where there is no template to patch: a bare or static pod, a Job, a custom kind
+    stopgap: Fix | None = None  # on the running pod, where Kubernetes allows it
+
+    @property
+    def fix(self) -> Fix:
+        """For a finding, which has room for one command."""
+        if self.lasting.command or self.stopgap is None:
+            return self.lasting
+        return Fix(f"{self.lasting.text} {self.stopgap.text}", self.stopgap.command, self.stopgap.action)
+
+    def remarked(self, remark: str) -> "Remedy":
+        return Remedy(self.lasting.remarked(remark), self.stopgap)
 
 
 UNCONFIRMED: Final = "unconfirmed"  # a key of the evidence

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from cgwatch.model.action import RESIZE_POD
 from cgwatch.model.expected import amount, is_limit
 from cgwatch.model.finding import Finding
 from cgwatch.model.pod import Pod
@@ -12,11 +13,12 @@ from cgwatch.model.view import PodView
 from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
 from cgwatch.output.findings import print_finding
 from cgwatch.output.terminal import open_console, table, text
+from cgwatch.remedy.render import command_of
+from cgwatch.remedy.resize import Resize
 from cgwatch.topics.resize.layers import Comparison
 from cgwatch.topics.resize.plan import Plan
-from cgwatch.topics.resize.proposal import Proposal
 from cgwatch.topics.resize.verdict import Verdict
-from cgwatch.topics.resize.words import describe_change, name_of, resize_command, show_amount
+from cgwatch.topics.resize.words import describe_change, name_of, show_amount
 
 _STYLES = {
     **dict.fromkeys(("matches", "landed"), "green"),
@@ -140,12 +142,11 @@ def print_layers(
         print_finding(console, finding_entry(finding))
 
 
-def _command(proposal: Proposal) -> str | None:
-    values = [(proposal.container, field, value) for field, value in proposal.values.items()]
-    return resize_command(proposal.before, values) if values else None
+def _command(proposal: Resize) -> str | None:
+    return command_of(proposal.action(RESIZE_POD)) if proposal.edits else None
 
 
-def plan_json(proposal: Proposal, plan: Plan) -> dict[str, object]:
+def plan_json(proposal: Resize, plan: Plan) -> dict[str, object]:
     return _head_json(proposal.before) | {
         "container": proposal.container.name if proposal.container else None,
         "outcome": plan.outcome,
@@ -171,7 +172,7 @@ _FORECASTS = {
 }
 
 
-def print_plan(view: PodView, proposal: Proposal, plan: Plan) -> None:
+def print_plan(view: PodView, proposal: Resize, plan: Plan) -> None:
     console = open_console()
     console.print(text(f"{view.subject}, {describe_change(proposal.before, proposal.after) or 'no change'}", "bold"))
     console.print(text(_FORECASTS[plan.outcome], _STYLES.get(plan.outcome, "")))

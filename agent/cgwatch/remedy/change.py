@@ -1,202 +1,125 @@
-"""Advice as commands to paste: the lasting change to a workload's template, and the stopgap on the running pod."""
+"""The changes that checks advise: the lasting one to a workload's template, and the stopgap on the running pod."""
 
 from collections.abc import Mapping
 
-from msgspec import Struct
-
-from cgwatch.model.finding import Fix
-from cgwatch.model.pod import Container, Pod, Workload
+from cgwatch.model.action import (
+    ANNOTATE_POD,
+    EDIT_CGROUP,
+    EDIT_TEMPLATE,
+    RECREATE_POD,
+    RESIZE_POD,
+    Action,
+    Edit,
+    Target,
+)
+from cgwatch.model.expected import Field, qos_class, resource_of
+from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.pod import Pod
 from cgwatch.model.quantity import to_quantity
-from cgwatch.model.text import compact_json, shell
 from cgwatch.model.view import ContainerView, PodView
-from cgwatch.remedy.edits import Amounts, Edit, Resource, plan_edit
-
-_Json = dict[str, object]
-_TEMPLATE = ("spec", "template")
-_TEMPLATE_PATHS = {
-    "Deployment": _TEMPLATE,
-    "StatefulSet": _TEMPLATE,
-    "DaemonSet": _TEMPLATE,
-    "ReplicaSet": _TEMPLATE,
-    "ReplicationController": _TEMPLATE,
-    "CronJob": ("spec", "jobTemplate", *_TEMPLATE),
-}
-_KINDS_THAT_ROLL = ("Deployment", "StatefulSet", "DaemonSet")
-_NOUNS = {"cpu": "CPU", "memory": "memory"}
-
-
-class Remedy(Struct, frozen=True):
-    """One change, in the two places where it can be made."""
-
-    lasting: Fix  # no command where there is no template to patch: a bare or static pod, a Job, a custom kind
-    stopgap: Fix | None = None  # on the running pod, where Kubernetes allows it
-
-    @property
-    def fix(self) -> Fix:
-        """For a finding, which has room for one command."""
-        if self.lasting.command or self.stopgap is None:
-            return self.lasting
-        return Fix(f"{self.lasting.text} {self.stopgap.text}", self.stopgap.command)
+from cgwatch.remedy.render import fix_of
+from cgwatch.remedy.resize import FIELD_NAMES, Resize, Resource, edit_of, target_of, valid_resize
 
 
 def cpu_limit(pod: PodView, container: ContainerView | None, millicores: int) -> Remedy:
     """With no container, here and below, it is the pod-level value."""
-    return _resized(pod, container, "cpu", Amounts(limit=millicores))
+    return resized(pod, container, "cpu-limit", millicores)
 
 
 def cpu_request(pod: PodView, container: ContainerView | None, millicores: int) -> Remedy:
-    return _resized(pod, container, "cpu", Amounts(request=millicores))
+    return resized(pod, container, "cpu-request", millicores)
 
 
 def memory_limit(pod: PodView, container: ContainerView | None, size_bytes: int) -> Remedy:
-    return _resized(pod, container, "memory", Amounts(limit=size_bytes))
+    return resized(pod, container, "memory-limit", size_bytes)
 
 
-def no_cpu_limit(pod: PodView, container: ContainerView | None) -> Remedy:
-    """There is no stopgap: the API refuses to take a limit off a running pod."""
-    spec = container.spec if container else None
-    action = f"Remove the {'' if container else 'pod-level '}CPU limit{_of(spec)}"
-    if pod.pod is None:
-        return Remedy(Fix(f"{action}."))
-    return Remedy(_lasting(pod.pod, action, _pod_patch(spec, {"resources": {"limits": {"cpu": None}}})))
-
-
-def environment(pod: PodView, container: ContainerView, variables: Mapping[str, str]) -> Remedy:
-    """Each value replaces the old one whole. There is no stopgap: a process keeps the environment it started with."""
-    pairs = [f"{name}={value}" for name, value in variables.items()]
-    action = f"Set {' '.join(pairs)}"
-    spec = container.spec
-    if pod.pod is None or spec is None or spec.role == "ephemeral":
-        return Remedy(Fix(f"{action} and restart it."))
-    entries = [{"name": name, "value": value, "valueFrom": None} for name, value in variables.items()]
-    shortcut = ("env", "-c", spec.name, *pairs) if spec.role == "app" else None
-    return Remedy(
-        _lasting(pod.pod, f"{action} for container {spec.name}", _pod_patch(spec, {"env": entries}), shortcut)
-    )
-
-
-def restart_on_resize(pod: PodView, container: ContainerView, resource: Resource) -> Remedy:
-    """There is no stopgap: a pod's resizePolicy cannot change."""
-    spec, action = container.spec, f"Give {_NOUNS[resource]} the resizePolicy RestartContainer"
-    if pod.pod is None or spec is None:
-        return Remedy(Fix(f"{action}."))
-    if pod.pod.restart_policy == "Never":
-        return Remedy(Fix("Size it in its manifest: with restartPolicy Never, a resize cannot restart it."))
-    names = sorted({*spec.restart_on_resize, resource})  # a patch replaces the whole list
-    policy = [{"resourceName": name, "restartPolicy": "RestartContainer"} for name in names]
-    return Remedy(_lasting(pod.pod, f"{action} for container {spec.name}", _pod_patch(spec, {"resizePolicy": policy})))
-
-
-def annotation(pod: PodView, key: str, value: str) -> Remedy:
-    action = f"Set the pod annotation {key}={value}"
-    if pod.pod is None:
-        return Remedy(Fix(f"{action}."))
-    lasting = _lasting(pod.pod, action, {"metadata": {"annotations": {key: value}}})
-    if pod.pod.config_hash:
-        return Remedy(lasting)
-    command = _kubectl(pod.pod, "annotate", "pod", pod.pod.name, "--overwrite", f"{key}={value}")
-    return Remedy(lasting, Fix("Until then, annotate the running pod.", command))
-
-
-def _resized(view: PodView, container: ContainerView | None, resource: Resource, wanted: Amounts) -> Remedy:
+def resized(view: PodView, container: ContainerView | None, field: Field, value: int) -> Remedy:
+    """`value` is in millicores or bytes."""
     pod, spec = view.pod, container.spec if container else None
     if pod is None or (container and spec is None):
-        return Remedy(_outside_kubernetes(view, container, resource, wanted))
+        edit = Edit(None, FIELD_NAMES[field], to_quantity(resource_of(field), value))
+        return _outside_kubernetes(view, container, edit)
     if spec and spec.role == "ephemeral":
         return Remedy(Fix("An ephemeral container has no resources of its own: it shares the pod's."))
-    edit = plan_edit(pod, spec, resource, wanted)
-    patch = _resources_patch(spec, edit)
-    shortcut = None
-    if spec and spec.role == "app" and edit.container and not edit.pod:
-        flags = (f"--{key}={resource}={value}" for key, value in _quantities(resource, edit.container).items())
-        shortcut = ("resources", "-c", spec.name, *flags)
-    return Remedy(_lasting(pod, _describe(spec, edit, wanted), patch, shortcut), _in_place(pod, spec, edit, patch))
+    resize = valid_resize(pod, spec, field, value)
+    if not _may_resize_in_place(resize):
+        return Remedy(fix_of(resize.action(EDIT_TEMPLATE)))
+    restarts = spec is not None and resource_of(field) in spec.restart_on_resize
+    text = "Until then, resize the running pod" + ("; its resizePolicy restarts the container." if restarts else ".")
+    return Remedy(fix_of(resize.action(EDIT_TEMPLATE)), fix_of(resize.action(RESIZE_POD), text))
 
 
-def _describe(spec: Container | None, edit: Edit, wanted: Amounts) -> str:
-    values = _quantities(edit.resource, edit.container or edit.pod or wanted)
-    key, other = ("limits", "requests") if wanted.limit is not None else ("requests", "limits")
-    action = f"Set the {'' if spec else 'pod-level '}{_NOUNS[edit.resource]} {key[:-1]}{_of(spec)} to {values[key]}"
-    if edit.moves_other:
-        action += f", and the {other[:-1]} to {values[other]}"
-    if spec and edit.pod:
-        action += ", with the pod-level values to fit"
-    return action + ("," if edit.moves_other or (spec and edit.pod) else "")
+def _may_resize_in_place(resize: Resize) -> bool:
+    pod, container = resize.before, resize.container
+    if pod.config_hash or qos_class(resize.after) != qos_class(pod) or (container and container.role == "init"):
+        return False
+    if pod.spec is None:
+        return container is not None  # a running pod cannot gain its first pod-level value
+    # A cluster that can resize pods with pod-level resources also reports those in the status.
+    return bool(pod.status or pod.allocated)
 
 
-def _in_place(pod: Pod, spec: Container | None, edit: Edit, patch: _Json) -> Fix | None:
-    if pod.config_hash or not edit.in_place or (spec and spec.role == "init"):
-        return None
-    if pod.spec and not (pod.status or pod.allocated):
-        return None  # a cluster that can resize pods with pod-level resources also reports those in the status
-    text = "Until then, resize the running pod"
-    if spec and edit.resource in spec.restart_on_resize:
-        text += "; its resizePolicy restarts the container"
-    return Fix(f"{text}.", _kubectl(pod, "patch", "pod", pod.name, "--subresource=resize", "-p", compact_json(patch)))
+def no_cpu_limit(view: PodView, container: ContainerView | None) -> Remedy:
+    """There is no stopgap: the API refuses to take a limit off a running pod."""
+    if view.pod is None:
+        return Remedy(Fix("Remove the CPU limit."))
+    return _in_template(view.pod, edit_of(view.pod, container.spec if container else None, "cpu-limit", None))
 
 
-def _lasting(pod: Pod, action: str, patch: _Json, shortcut: tuple[str, ...] | None = None) -> Fix:
-    """`patch` is relative to the pod's template; `shortcut` says the same in the words of `kubectl set`."""
-    workload = pod.workload or Workload("Pod", pod.name)
+def environment(view: PodView, container: ContainerView, variables: Mapping[str, str]) -> Remedy:
+    """Each value replaces the old one whole. There is no stopgap: a process keeps the environment it started with."""
+    spec = container.spec
+    if view.pod is None or spec is None or spec.role == "ephemeral":
+        edits = (Edit(None, f"env.{name}", value) for name, value in variables.items())
+        return _outside_kubernetes(view, container, *edits)
+    edits = (Edit(spec.name, f"env.{name}", value, init=spec.role != "app") for name, value in variables.items())
+    return _in_template(view.pod, *edits)
+
+
+def restart_on_resize(view: PodView, container: ContainerView, resource: Resource) -> Remedy:
+    """There is no stopgap: a pod's resizePolicy cannot change."""
+    spec, policy = container.spec, "RestartContainer"
+    if view.pod is None or spec is None:
+        return _outside_kubernetes(view, container, Edit(None, f"resizePolicy.{resource}", policy))
+    if view.pod.restart_policy == "Never":
+        return Remedy(Fix("Size it in its manifest: with restartPolicy Never, a resize cannot restart it."))
+    edits = (
+        Edit(spec.name, f"resizePolicy.{name}", policy, init=spec.role != "app", follows=name != resource)
+        for name in sorted({*spec.restart_on_resize, resource})  # a patch replaces the whole list
+    )
+    return _in_template(view.pod, *edits)
+
+
+def annotation(view: PodView, key: str, value: str) -> Remedy:
+    edit = Edit(None, f"annotations.{key}", value)
+    if view.pod is None:
+        return _outside_kubernetes(view, None, edit)
+    stopgap = fix_of(Action(ANNOTATE_POD, target_of(view.pod), (edit,)), "Until then, annotate the running pod.")
+    return Remedy(_in_template(view.pod, edit).lasting, stopgap if stopgap.command else None)
+
+
+def recreate(pod: Pod) -> Fix:
+    action = Action(RECREATE_POD, target_of(pod))
     if pod.config_hash:
-        return Fix(f"{action} in the static pod's manifest on the node.")
-    if workload.kind == "Pod":
-        return Fix(f"{action} in the pod's manifest.")
-    if workload.kind == "Job":
-        return Fix(f"{action} in the manifest of Job {workload.name}; a started Job's template cannot change.")
-    text = f"{action} in {workload.kind} {workload.name}"
-    if workload.kind not in _TEMPLATE_PATHS:
-        return Fix(f"{text}.")
-    text += "." if workload.kind in _KINDS_THAT_ROLL else "; only new pods get it."
-    target = f"{workload.kind.lower()}/{workload.name}"
-    if shortcut:
-        return Fix(text, _kubectl(pod, "set", shortcut[0], target, *shortcut[1:]))
-    for key in reversed(_TEMPLATE_PATHS[workload.kind]):
-        patch = {key: patch}
-    return Fix(text, _kubectl(pod, "patch", target, "-p", compact_json(patch)))
+        return fix_of(action, "Recreate the static pod: move its manifest away and back.")
+    if pod.workload is None or pod.workload.kind == "Pod":
+        return fix_of(action).remarked("No controller owns it, so have its manifest at hand.")
+    if pod.generation == 1:
+        return fix_of(action)
+    return fix_of(action).remarked(f"The new one takes its resources from the {pod.workload.kind}'s template.")
 
 
-def _outside_kubernetes(pod: PodView, container: ContainerView | None, resource: Resource, wanted: Amounts) -> Fix:
-    ((key, value),) = _quantities(resource, wanted).items()
-    text = f"Set its {_NOUNS[resource]} {key[:-1]} to {value}."
-    track = (container.track if container else None) or pod.track
-    if track is None or track.cgroup.kind != "unit" or wanted.limit is None:
-        return Fix(text)
-    name = track.cgroup.path.rpartition("/")[2]
-    if track.cgroup.runtime == "docker" and track.cgroup.container_id and resource == "cpu":
-        return Fix(text, shell("docker", "update", f"--cpus={wanted.limit / 1000:g}", track.cgroup.container_id[:12]))
-    if name.endswith((".service", ".slice")) and "/user@" not in track.cgroup.path:
-        setting = f"CPUQuota={wanted.limit / 10:g}%" if resource == "cpu" else f"MemoryMax={wanted.limit}"
-        return Fix(text, shell("systemctl", "set-property", "--", name, setting))
-    return Fix(text)
+def _in_template(pod: Pod, *edits: Edit) -> Remedy:
+    return Remedy(fix_of(Action(EDIT_TEMPLATE, target_of(pod), edits)))
 
 
-def _resources_patch(spec: Container | None, edit: Edit) -> _Json:
-    def fields(amounts: Amounts) -> _Json:
-        return {"resources": {key: {edit.resource: text} for key, text in _quantities(edit.resource, amounts).items()}}
-
-    pod_fields = fields(edit.pod) if edit.pod else {}
-    if spec is None or edit.container is None:
-        return {"spec": pod_fields}
-    return {"spec": _entry(spec, fields(edit.container)) | pod_fields}
-
-
-def _pod_patch(spec: Container | None, fields: _Json) -> _Json:
-    return {"spec": _entry(spec, fields) if spec else fields}
-
-
-def _entry(spec: Container, fields: _Json) -> _Json:
-    return {"containers" if spec.role == "app" else "initContainers": [{"name": spec.name, **fields}]}
-
-
-def _quantities(resource: Resource, amounts: Amounts) -> dict[str, str]:
-    values = {"requests": amounts.request, "limits": amounts.limit}
-    return {key: to_quantity(resource, value) for key, value in values.items() if value is not None}
-
-
-def _of(spec: Container | None) -> str:
-    return f" of container {spec.name}" if spec else ""
-
-
-def _kubectl(pod: Pod, *words: str) -> str:
-    return shell("kubectl", "-n", pod.namespace, *words)
+def _outside_kubernetes(view: PodView, container: ContainerView | None, *edits: Edit) -> Remedy:
+    track = (container.track if container else None) or view.track
+    target = Target(cgroup=track.cgroup.path if track else None)
+    if track and track.cgroup.kind == "unit":
+        cgroup, name = track.cgroup, track.cgroup.path.rpartition("/")[2]
+        is_system_unit = name.endswith((".service", ".slice")) and "/user@" not in cgroup.path
+        docker_id = cgroup.container_id[:12] if cgroup.runtime == "docker" and cgroup.container_id else None
+        target = Target(cgroup=cgroup.path, systemd_unit=name if is_system_unit else None, docker_container=docker_id)
+    return Remedy(fix_of(Action(EDIT_CGROUP, target, edits)))

@@ -8,13 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
+from cgwatch.model.action import Action, Edit, Target
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.expected import qos_class
 from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.model.view import ContainerView, PodView, Track
 from cgwatch.remedy import change
-from cgwatch.remedy.edits import Amounts, plan_edit
+from cgwatch.remedy.resize import pod_after, valid_resize
+from cgwatch.remedy.wishes import parse_plan, propose
 
 MI = 1 << 20
 BURSTABLE = Resources(100, 200, 64 * MI, 64 * MI)
@@ -30,7 +32,18 @@ def test_a_finding_carries_the_template_change():
     assert change.cpu_limit(*views(), 450).fix == Fix(
         "Set the CPU limit of container app to 450m in Deployment web.",
         "kubectl -n shop set resources deployment/web -c app --requests=cpu=100m --limits=cpu=450m",
+        Action(
+            "edit-template",
+            Target("shop", "web-1", Workload("Deployment", "web")),
+            (Edit("app", "requests.cpu", "100m", "100m", follows=True), Edit("app", "limits.cpu", "450m", "200m")),
+        ),
     )
+
+
+def test_the_action_of_a_stopgap_gives_the_pod_that_a_plan_of_the_same_value_gives():
+    pod, container = views()
+    action = change.cpu_limit(pod, container, 450).stopgap.action
+    assert pod_after(pod.pod, action.edits) == propose(pod.pod, "app", parse_plan("cpu=450m")).after
 
 
 def test_a_request_that_must_follow_is_named():
@@ -92,7 +105,8 @@ def test_foreign_text_stays_one_word_of_the_command():
 )
 def test_outside_kubernetes(cgroup, command):
     container = ContainerView(Subject(), None, Track(cgroup, 0.0))
-    assert change.cpu_limit(PodView(Subject()), container, 450).fix == Fix("Set its CPU limit to 450m.", command)
+    fix = change.cpu_limit(PodView(Subject()), container, 450).fix
+    assert (fix.text, fix.command) == ("Set its CPU limit to 450m.", command)
 
 
 @settings(derandomize=True, deadline=None)
@@ -100,9 +114,8 @@ def test_outside_kubernetes(cgroup, command):
 def test_any_edit_is_valid_and_keeps_the_class(request, gap, memory_tied, wanted, of_limit):
     container = Container("app", spec=Resources(request, request + gap, MI, MI if memory_tied else 2 * MI))
     pod = views(container=container)[0].pod
-    edit = plan_edit(pod, container, "cpu", Amounts(limit=wanted) if of_limit else Amounts(request=wanted))
-    new_request, new_limit = edit.container
-    spec = structs.replace(container.spec, cpu_request_millicores=new_request, cpu_limit_millicores=new_limit)
+    spec = valid_resize(pod, container, "cpu-limit" if of_limit else "cpu-request", wanted).after.containers[0].spec
+    new_request, new_limit = spec.cpu_request_millicores, spec.cpu_limit_millicores
     assert new_request <= new_limit
     assert 0 <= (new_limit if of_limit else new_request) - wanted <= 1
     assert qos_class(views(container=Container("app", spec=spec))[0].pod) == qos_class(pod)

@@ -9,7 +9,7 @@ from cgwatch.model.text import format_cores
 from cgwatch.model.view import NodeView
 from cgwatch.remedy import change
 from cgwatch.topics.cpu.pools import busy_thread_count
-from cgwatch.topics.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores, with_remark
+from cgwatch.topics.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores
 from cgwatch.topics.cpu.window import CpuMeter
 
 LEAST_WAITING_SHARE = 0.1
@@ -126,5 +126,5 @@ def _request(case: Case, share: float) -> Advice:
     if millicores <= present_cores * 1000:  # its request is already its limit, and the two can only rise together
         millicores = round_up_millicores(1.5 * present_cores)
     remark = "The request is its weight against its neighbours; a higher limit alone would not help."
-    remedy = with_remark(change.cpu_request(case.pod, case.container, millicores), remark)
+    remedy = change.cpu_request(case.pod, case.container, millicores).remarked(remark)
     return Advice("request", f"request {format_cores(millicores / 1000)}", remedy, millicores)

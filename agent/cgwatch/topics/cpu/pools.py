@@ -1,13 +1,12 @@
 """What a container's processes add to the counters: whose parallelism it is, and whether the GIL caps it."""
 
 from cgwatch.model import runtimes
-from cgwatch.model.finding import Fix
+from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView
 from cgwatch.remedy import change
-from cgwatch.remedy.change import Remedy
-from cgwatch.topics.cpu.verdict import Advice, Case, Cause, Verdict, round_up_millicores, with_remark
+from cgwatch.topics.cpu.verdict import Advice, Case, Cause, Verdict, round_up_millicores
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 
 ONE_CORE = (0.85, 1.15)
@@ -109,7 +108,7 @@ def _pool_advice(case: Case, knob: runtimes.Knob | None, noun: str, size: int, c
         remedy = Remedy(Fix(f"Add {knob.text} to {', '.join(knob.env)} and restart it."))
     else:
         remedy = Remedy(Fix(f"Start it with `{knob.text}`."))
-    return Advice("pool", knob.text, with_remark(remedy, other_way), pool_size=knob.count, env=knob.env)
+    return Advice("pool", knob.text, remedy.remarked(other_way), pool_size=knob.count, env=knob.env)
 
 
 def lone_interpreter(container: ContainerView) -> Process | None:

@@ -2,13 +2,12 @@
 
 import math
 
-from cgwatch.model.finding import Fix
+from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import PodView, Track
 from cgwatch.remedy import change
-from cgwatch.remedy.change import Remedy
 from cgwatch.topics.cpu.pools import busy_process_count, busy_thread_count, oversized_pool, python_remark
-from cgwatch.topics.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores, with_remark
+from cgwatch.topics.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 
 _SATURATED_SHARE = 0.8  # of the limit, on average
@@ -131,7 +130,7 @@ def _redundant_quota(case: Case) -> Verdict:
         text = "More CPU will not help. From Kubernetes 1.33 the kubelet sets no quota on exclusive CPUs: upgrade."
         advice = Advice("no-limit", "kubelet 1.33 drops the quota", Remedy(Fix(text)))
     else:
-        remedy = with_remark(change.no_cpu_limit(case.pod, case.container), "A higher one would not help.")
+        remedy = change.no_cpu_limit(case.pod, case.container).remarked("A higher one would not help.")
         advice = Advice("no-limit", "remove the limit", remedy)
     return Verdict(
         reason="CPUThrottled",
@@ -183,5 +182,5 @@ def _spike_cores(window: CpuWindow, limit_cores: float) -> float:
 
 def _new_limit(case: Case, wanted_cores: float, remark: str) -> Advice:
     millicores = round_up_millicores(max(wanted_cores, 1.1 * case.limit_cores))
-    remedy = with_remark(change.cpu_limit(case.pod, case.container, millicores), remark)
+    remedy = change.cpu_limit(case.pod, case.container, millicores).remarked(remark)
     return Advice("limit", f"limit {format_cores(millicores / 1000)}", remedy, millicores)

@@ -6,9 +6,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from cgwatch.model.expected import DEFAULT_PERIOD_US
-from cgwatch.model.finding import Fix, Severity, Subject
+from cgwatch.model.finding import Fix, Remedy, Severity, Subject
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
-from cgwatch.remedy.change import Remedy
 from cgwatch.topics.cpu.window import CpuWindow
 
 CpuReason = Literal["CPUThrottled", "CPUContended", "GILBound"]
@@ -95,7 +94,3 @@ def round_up_millicores(cores: float) -> int:
     millicores = round(cores * 1000)
     step = 10 if millicores <= 200 else 50 if millicores <= 1000 else 100
     return max(step, math.ceil(millicores / step) * step)
-
-
-def with_remark(remedy: Remedy, remark: str) -> Remedy:
-    return Remedy(Fix(f"{remedy.lasting.text} {remark}", remedy.lasting.command), remedy.stopgap)

@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from cgwatch.model.expected import is_limit, resource_of
 from cgwatch.model.finding import Finding, FindingKey, Fix, Reason, Severity
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.model.view import NodeView, PodView
+from cgwatch.remedy.change import recreate
 from cgwatch.topics.base import Claim, Outcome
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.phase import is_refused
 from cgwatch.topics.resize.reading import Reading
 from cgwatch.topics.resize.stale import unless_stale
 from cgwatch.topics.resize.state import Lapse, ResizeHistory
-from cgwatch.topics.resize.words import name_of, recreate, show_amount, subject_of
+from cgwatch.topics.resize.words import name_of, show_amount, subject_of
 
 REASONS: tuple[Reason, ...] = ("ResizeNotLanded", "LimitDrift")
 
@@ -106,7 +109,7 @@ def _finding(
         times = {"right_since": format_time(lapse.right_since_wall_s), "overwritten_at": format_time(lapse.wall_s)}
         message += f" It was right from {times['right_since']} until it was overwritten at {times['overwritten_at']}."
         evidence |= times
-        fix = Fix(f"Find what wrote the file, or it may happen again: nothing repairs it. {fix.text}", fix.command)
+        fix = replace(fix, text=f"Find what wrote the file, or it may happen again: nothing repairs it. {fix.text}")
 
     return Finding(
         reason="ResizeNotLanded" if resized else "LimitDrift",

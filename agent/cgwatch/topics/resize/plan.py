@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from cgwatch.model.expected import Field, amount, qos_class, resource_of, spec_total
 from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.remedy.resize import Resize
 from cgwatch.topics.resize import policy
 from cgwatch.topics.resize.blockers import find_blockers, rounding_advice
 from cgwatch.topics.resize.layers import Comparison, compare
-from cgwatch.topics.resize.proposal import Proposal
 from cgwatch.topics.resize.room import REQUESTS, allocated_total, room_for
 from cgwatch.topics.resize.words import name_of, say_amount, show_amount
 
@@ -35,7 +35,7 @@ class Plan:
     notes: list[str]
 
 
-def predict(proposal: Proposal, view: PodView, node: NodeView) -> Plan:
+def predict(proposal: Resize, view: PodView, node: NodeView) -> Plan:
     minor = _minor_version(node)
     comparisons = compare(_as_if_granted(proposal, view), node)
     predictions = [
@@ -58,7 +58,7 @@ def _minor_version(node: NodeView) -> int | None:
     return int(found[1]) if found else None
 
 
-def _as_if_granted(proposal: Proposal, view: PodView) -> PodView:
+def _as_if_granted(proposal: Resize, view: PodView) -> PodView:
     """The pod at the moment when the kubelet starts to apply the proposal."""
     pod = replace(proposal.after, resize=(ResizeCondition("in-progress"),))
     containers = [
@@ -68,15 +68,15 @@ def _as_if_granted(proposal: Proposal, view: PodView) -> PodView:
     return PodView(view.subject, pod, view.track, containers, view.container_tracks)
 
 
-def _restarts(proposal: Proposal, resource: str) -> bool:
+def _restarts(proposal: Resize, resource: str) -> bool:
     return proposal.container is not None and resource in proposal.container.restart_on_resize
 
 
-def _touches(proposal: Proposal, resource: str) -> bool:
+def _touches(proposal: Resize, resource: str) -> bool:
     return any(resource_of(field) == resource for field in proposal.values)
 
 
-def _validation(proposal: Proposal) -> Iterator[Prediction]:
+def _validation(proposal: Resize) -> Iterator[Prediction]:
     pod, container = proposal.after, proposal.container
     was, becomes = proposal.before.qos_class or qos_class(proposal.before), qos_class(pod)
     if becomes != qos_class(proposal.before):
@@ -108,7 +108,7 @@ def _bounds(pod: Pod, request: Field, limit: Field) -> Iterator[Prediction]:
             yield Prediction("rejected", "above-limit", f"At {shown}, {what} would exceed {bound_name}, {shown_bound}.")
 
 
-def _versions(proposal: Proposal, minor: int | None) -> Iterator[Prediction]:
+def _versions(proposal: Resize, minor: int | None) -> Iterator[Prediction]:
     if minor is None:
         return
     pod, container = proposal.before, proposal.container
@@ -131,7 +131,7 @@ def _versions(proposal: Proposal, minor: int | None) -> Iterator[Prediction]:
         yield Prediction("rejected", "version", message)
 
 
-def _admission(proposal: Proposal, view: PodView, node: NodeView) -> Iterator[Prediction]:
+def _admission(proposal: Resize, view: PodView, node: NodeView) -> Iterator[Prediction]:
     pod, kubelet = proposal.before, policy.kubelet_policy(node)
     if pod.qos_class == "Guaranteed":
         pinned = any(policy.is_pinned(pod, each, node) for each in view.containers)
@@ -148,12 +148,12 @@ def _admission(proposal: Proposal, view: PodView, node: NodeView) -> Iterator[Pr
         yield Prediction("infeasible", "swap", message)
 
 
-def _growing(proposal: Proposal) -> list[Field]:
+def _growing(proposal: Resize) -> list[Field]:
     totals = ((field, spec_total(proposal.after, field)) for field in REQUESTS)
     return [f for f, total in totals if isinstance(total, int) and total > allocated_total(proposal.before, f)]
 
 
-def _room(proposal: Proposal, node: NodeView) -> Iterator[Prediction]:
+def _room(proposal: Resize, node: NodeView) -> Iterator[Prediction]:
     for field in _growing(proposal):
         room = room_for(proposal.after, field, node)
         if room is None:
@@ -169,7 +169,7 @@ def _room(proposal: Proposal, node: NodeView) -> Iterator[Prediction]:
             yield Prediction("deferred", "room", message)
 
 
-def _actuation(proposal: Proposal, comparisons: list[Comparison], node: NodeView) -> Iterator[Prediction]:
+def _actuation(proposal: Resize, comparisons: list[Comparison], node: NodeView) -> Iterator[Prediction]:
     container = proposal.container
     if container is not None and container.state != "running":
         yield from _while_down(proposal, comparisons)
@@ -185,7 +185,7 @@ def _actuation(proposal: Proposal, comparisons: list[Comparison], node: NodeView
                 yield Prediction("unknown", "memory-usage", f"The memory usage of {container.name} cannot be read.")
 
 
-def _while_down(proposal: Proposal, comparisons: list[Comparison]) -> Iterator[Prediction]:
+def _while_down(proposal: Resize, comparisons: list[Comparison]) -> Iterator[Prediction]:
     """The kubelet writes the pod's cgroup only on the way to resizing a running container."""
     for each in comparisons:
         if each.container is None and each.state == "pending" and each.field in proposal.values:
@@ -197,7 +197,7 @@ def _while_down(proposal: Proposal, comparisons: list[Comparison]) -> Iterator[P
             yield Prediction("not-landed", "container-down", message)
 
 
-def _notes(proposal: Proposal, node: NodeView, outcome: Outcome, minor: int | None) -> Iterator[str]:
+def _notes(proposal: Resize, node: NodeView, outcome: Outcome, minor: int | None) -> Iterator[str]:
     pod, container = proposal.before, proposal.container
     if not proposal.values:
         yield "The spec has these values already."

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from cgwatch.model.action import RESIZE_POD, Action
 from cgwatch.model.expected import resource_of
 from cgwatch.model.finding import Finding, Fix, Reason, Subject
 from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.model.view import NodeView, PodView
+from cgwatch.remedy.render import fix_of
+from cgwatch.remedy.resize import edit_of, target_of
 from cgwatch.topics.base import Claim, Outcome, Revisit
 from cgwatch.topics.resize import vpa
 from cgwatch.topics.resize.blockers import find_blockers, rounding_advice
@@ -17,7 +20,7 @@ from cgwatch.topics.resize.phase import age_s, condition_of, is_refused, phase_o
 from cgwatch.topics.resize.room import REQUESTS, Room, room_for, room_in_message
 from cgwatch.topics.resize.settings import ResizeSettings
 from cgwatch.topics.resize.stale import unless_stale
-from cgwatch.topics.resize.words import name_of, quoted, resize_command, say_amount, show_amount, subject_of
+from cgwatch.topics.resize.words import name_of, quoted, say_amount, show_amount, subject_of
 
 REASONS: tuple[Reason, ...] = ("ResizeDeferred", "ResizeInfeasible", "ResizeBlocked", "ResizeStuck")
 
@@ -95,7 +98,7 @@ def _refusal(view: PodView, pod: Pod, node: NodeView, comparisons: list[Comparis
             severity="info" if deferred and waited_s < ResizeSettings.of(node.settings).stuck_after_s else "warning",
             message=message,
             evidence=evidence,
-            fix=Fix(advice, _take_back(pod, changes)),
+            fix=_take_back(pod, changes, advice),
             since_wall_s=condition.since_wall_s,
         )
     )
@@ -134,14 +137,16 @@ def _kubelet_says(condition: ResizeCondition | None) -> str:
     return f'. The kubelet says: "{quoted(condition.message)}".' if condition and condition.message else "."
 
 
-def _take_back(pod: Pod, changes: list[Comparison]) -> str | None:
-    """A patch that puts the spec back to what is in force."""
-    values = [
-        (each.container.spec, each.field, each.granted)
+def _take_back(pod: Pod, changes: list[Comparison], text: str) -> Fix:
+    """With the patch that puts the spec back to what is in force, where all of that is known."""
+    edits = tuple(
+        edit_of(pod, each.container.spec, each.field, each.granted)
         for each in changes
         if each.container and isinstance(each.granted, int)
-    ]
-    return resize_command(pod, values) if values and len(values) == len(changes) and pod.spec is None else None
+    )
+    if not edits or len(edits) < len(changes) or pod.spec is not None:
+        return Fix(text)
+    return fix_of(Action(RESIZE_POD, target_of(pod), edits), text)
 
 
 def _under_way(view: PodView, pod: Pod, node: NodeView, comparisons: list[Comparison]) -> Iterator[Claim]:

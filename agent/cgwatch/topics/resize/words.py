@@ -1,13 +1,10 @@
 """Pieces that the messages about resizes share."""
 
-from collections.abc import Iterable
-
-from cgwatch.model.expected import FIELDS, Field, amount, is_limit, resource_of
-from cgwatch.model.finding import Fix, Subject
-from cgwatch.model.pod import Container, Pod, Resources
-from cgwatch.model.quantity import to_quantity
+from cgwatch.model.expected import FIELDS, Field, amount, resource_of
+from cgwatch.model.finding import Subject
+from cgwatch.model.pod import Pod, Resources
 from cgwatch.model.sample import UNLIMITED, Limit
-from cgwatch.model.text import compact_json, counted, format_bytes, format_cores, printable, shell
+from cgwatch.model.text import counted, format_bytes, format_cores, printable
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
 _QUOTE_LENGTH = 400
@@ -67,28 +64,3 @@ def subject_of(view: PodView, container: ContainerView | None) -> Subject:
 def path_on_node(track: Track, file: str, node: NodeView) -> str:
     controller = "/" + file.partition(".")[0] if node.host.cgroup_version == 1 else ""
     return f"/sys/fs/cgroup{controller}/{track.cgroup.path.lstrip('/')}/{file}"
-
-
-def resize_command(pod: Pod, values: Iterable[tuple[Container | None, Field, int]]) -> str:
-    """The patch that sets these values; those of no container are the pod's own."""
-    levels: dict[Container | None, dict[str, dict[str, str]]] = {}
-    for container, field, value in values:
-        amounts = levels.setdefault(container, {}).setdefault("limits" if is_limit(field) else "requests", {})
-        amounts[resource_of(field)] = to_quantity(resource_of(field), value)
-    spec: dict[str, object] = {"resources": levels[None]} if None in levels else {}
-    for key, roles in (("containers", ("app",)), ("initContainers", ("sidecar", "init"))):
-        if entries := [{"name": c.name, "resources": r} for c, r in levels.items() if c and c.role in roles]:
-            spec[key] = entries
-    patch = compact_json({"spec": spec})
-    return shell("kubectl", "-n", pod.namespace, "patch", "pod", pod.name, "--subresource=resize", "-p", patch)
-
-
-def recreate(pod: Pod) -> Fix:
-    if pod.config_hash:
-        return Fix("Recreate the static pod: move its manifest away and back.")
-    command = shell("kubectl", "-n", pod.namespace, "delete", "pod", pod.name)
-    if pod.workload is None or pod.workload.kind == "Pod":
-        return Fix("Recreate the pod. No controller owns it, so have its manifest at hand.", command)
-    if pod.generation == 1:
-        return Fix("Recreate the pod.", command)
-    return Fix(f"Recreate the pod. The new one takes its resources from the {pod.workload.kind}'s template.", command)

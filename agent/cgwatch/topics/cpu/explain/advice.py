@@ -7,14 +7,13 @@ from msgspec import Struct
 
 from cgwatch.model import runtimes
 from cgwatch.model.burst import ANNOTATION
-from cgwatch.model.finding import Fix
+from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView, PodView
 from cgwatch.remedy import change
-from cgwatch.remedy.change import Remedy
 from cgwatch.topics.cpu.explain.bursting import Bursting
 from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT, WhatIf
-from cgwatch.topics.cpu.verdict import Diagnosis, format_share, with_remark
+from cgwatch.topics.cpu.verdict import Diagnosis, format_share
 
 _WASTEFUL_FACTOR = 3  # a limit this far above the mean use no longer says anything about the container
 _LEAST_EXCLUSIVE_MILLICORES = 800
@@ -72,7 +71,7 @@ def _burst(pod: PodView, container: ContainerView) -> Change:
     needs = "It needs the chart's burst.enabled, with this namespace in burst.namespaces"
     if pod.pod and pod.pod.vpa_managed:
         needs += ", and the setting burst.allow-vpa, since a VPA resizes this pod"
-    return _change(f"{ANNOTATION}={value}", with_remark(change.annotation(pod, ANNOTATION, value), f"{needs}."))
+    return _change(f"{ANNOTATION}={value}", change.annotation(pod, ANNOTATION, value).remarked(f"{needs}."))
 
 
 def other_cures(

@@ -8,7 +8,7 @@ from cgwatch.model.process import Inspection
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.topics.base import CONFIRM_AFTER_S, Claim, Outcome, PodCheck
 from cgwatch.topics.resize.runtime.heap import heap_finding
-from cgwatch.topics.resize.runtime.landed import Resize, landed_resizes
+from cgwatch.topics.resize.runtime.landed import LandedResize, landed_resizes
 from cgwatch.topics.resize.runtime.pools import pool_findings
 from cgwatch.topics.resize.state import ResizeHistory
 
@@ -43,7 +43,7 @@ def check_runtimes(view: PodView, node: NodeView) -> Iterator[Outcome]:
             yield Undecided(_REASONS, f"a JVM's pod changed before cgwatch looked, and {why}")
 
 
-def _worst_finding(resize: Resize, inspection: Inspection, node: NodeView) -> Finding | None:
+def _worst_finding(resize: LandedResize, inspection: Inspection, node: NodeView) -> Finding | None:
     # The oldest first, so that the finding does not change with whichever was busiest.
     processes = sorted(inspection.processes, key=lambda process: (process.started_wall_s, process.pid))
     if resize.resource == "memory":

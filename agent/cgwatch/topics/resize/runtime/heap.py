@@ -8,14 +8,14 @@ from cgwatch.model.heaps import MIB, HeapCap
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import format_bytes
 from cgwatch.model.view import NodeView
-from cgwatch.topics.resize.runtime.landed import Resize, process_evidence
+from cgwatch.topics.resize.runtime.landed import LandedResize, process_evidence
 
 _LEAST_CHANGE = 0.1  # a heap this close to the right size is not worth a restart
 _JVM_BESIDE_HEAP_BYTES = 32 * MIB  # even an idle one needs this for its classes, code and stacks
 _HEAP_ALIGNMENT_BYTES = 32 * MIB
 
 
-def heap_finding(resize: Resize, process: Process, inspection: Inspection, node: NodeView) -> Finding | None:
+def heap_finding(resize: LandedResize, process: Process, inspection: Inspection, node: NodeView) -> Finding | None:
     start_bytes, limit_bytes = resize.start_limit(process), resize.limit
     cap = heaps.heap_cap(process, start_bytes)
     if cap is None:
@@ -74,7 +74,9 @@ def _is_left_behind(cap: HeapCap, before_bytes: float | None, limit_bytes: float
     return before_bytes / 5 <= cap.size_bytes <= before_bytes
 
 
-def _unknown_heap(resize: Resize, process: Process, inspection: Inspection, start: float | None) -> Finding | None:
+def _unknown_heap(
+    resize: LandedResize, process: Process, inspection: Inspection, start: float | None
+) -> Finding | None:
     """These runtimes fix their cap as they start, whatever it is."""
     if process.runtime not in ("jvm", "node", "dotnet") or start is None or runtimes.sees_v2_limits(process) is False:
         return None
@@ -103,7 +105,9 @@ def _unpin_heap(process: Process, cap: HeapCap, before_bytes: float | None, limi
     )
 
 
-def _evidence(resize: Resize, process: Process, start_bytes: float | None, cap: HeapCap | None) -> dict[str, object]:
+def _evidence(
+    resize: LandedResize, process: Process, start_bytes: float | None, cap: HeapCap | None
+) -> dict[str, object]:
     return process_evidence(process) | {
         "start_limit_bytes": None if start_bytes is None or math.isinf(start_bytes) else int(start_bytes),
         "limit_bytes": int(resize.limit),

@@ -10,7 +10,7 @@ from cgwatch.model.process import Process
 from cgwatch.model.text import format_bytes, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.remedy import change
-from cgwatch.remedy.edits import Resource
+from cgwatch.remedy.resize import Resource
 from cgwatch.topics.resize.state import ResizeHistory
 
 _STARTUP_S = 60.0
@@ -18,7 +18,7 @@ _ROUNDING = {"memory": 65536, "cpu": 0.011}  # the largest page, and systemd's s
 
 
 @dataclass(frozen=True, slots=True)
-class Resize:
+class LandedResize:
     """A limit that the kernel enforces now, and what is known of the one before. In bytes or cores."""
 
     view: PodView
@@ -59,14 +59,14 @@ class Resize:
     def restart_fix(self) -> Fix:
         if self.view.pod and self.view.pod.restart_policy == "Never":
             return Fix("Start it with the limit that it needs: a pod that never restarts cannot restart on a resize.")
-        fix = change.restart_on_resize(self.view, self.container, self.resource).fix
-        return Fix(f"{fix.text} This run needs a restart.", fix.command)
+        remedy = change.restart_on_resize(self.view, self.container, self.resource)
+        return remedy.fix.remarked("This run needs a restart.")
 
     def _shown(self, limit: float) -> str:
         return format_cores(limit) if self.resource == "cpu" or math.isinf(limit) else format_bytes(int(limit))
 
 
-def landed_resizes(view: PodView, pod: Pod, container: ContainerView, node: NodeView) -> Iterator[Resize]:
+def landed_resizes(view: PodView, pod: Pod, container: ContainerView, node: NodeView) -> Iterator[LandedResize]:
     spec, track, history = container.spec, container.track, ResizeHistory.of(view)
     first = history.started_with(spec) if spec else None
     if spec is None or track is None or first is None or spec.role not in ("app", "sidecar"):
@@ -82,7 +82,7 @@ def landed_resizes(view: PodView, pod: Pod, container: ContainerView, node: Node
         seen_limit = _limit(first, resource) or math.inf
         # A JVM's heap cap can prove a resize that came before we were watching. Nothing else can.
         if seen_limit != limit or (resource == "memory" and not saw_start and pod.generation is not None):
-            yield Resize(view, container, resource, limit, seen_limit, saw_start, changed_wall_s)
+            yield LandedResize(view, container, resource, limit, seen_limit, saw_start, changed_wall_s)
 
 
 def _limit(resources: Resources | None, resource: str) -> float | None:

@@ -10,11 +10,11 @@ from cgwatch.model.runtimes import Knob
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView
 from cgwatch.remedy import change
-from cgwatch.topics.resize.runtime.landed import Resize, process_evidence
+from cgwatch.topics.resize.runtime.landed import LandedResize, process_evidence
 
 
 def pool_findings(
-    resize: Resize, processes: list[Process], inspection: Inspection, node: NodeView
+    resize: LandedResize, processes: list[Process], inspection: Inspection, node: NodeView
 ) -> Iterator[Finding | None]:
     most_cores = node.host.cpu_count or math.inf
     cores = min(resize.limit, most_cores)
@@ -32,7 +32,7 @@ def pool_findings(
             yield _counted_at_start(resize, process)
 
 
-def _fixed_count(resize: Resize, process: Process, knob: Knob, before: float, cause: str) -> Finding | None:
+def _fixed_count(resize: LandedResize, process: Process, knob: Knob, before: float, cause: str) -> Finding | None:
     """A count that suited the old limit, and does not suit the new one."""
     current = knob.current or 0
     too_few = before < resize.limit and math.floor(before) <= current < min(knob.count, math.floor(resize.limit))
@@ -45,12 +45,12 @@ def _fixed_count(resize: Resize, process: Process, knob: Knob, before: float, ca
     if knob.env and not knob.append:
         fix = change.environment(resize.view, resize.container, knob.env).fix
     if process.runtime == "go" and runtimes.sees_v2_limits(process):
-        fix = Fix(f"{fix.text} Or unset it: this version of Go follows the limit by itself.", fix.command)
+        fix = fix.remarked("Or unset it: this version of Go follows the limit by itself.")
     message = f"{resize.describe(resize.seen_limit)}, but {runtimes.describe(process)} still {has}."
     return resize.found(cause, "info", message, fix, **_evidence(resize, process), setting=knob.name, count=current)
 
 
-def _counted_at_start(resize: Resize, process: Process) -> Finding | None:
+def _counted_at_start(resize: LandedResize, process: Process) -> Finding | None:
     if process.runtime == "go" and "automaxprocs" in process.sizing:
         keeps = "the GOMAXPROCS that automaxprocs set"
     elif process.runtime in ("jvm", "dotnet") and runtimes.sees_v2_limits(process) is not False:
@@ -63,6 +63,6 @@ def _counted_at_start(resize: Resize, process: Process) -> Finding | None:
     return resize.found("threads", "info", message, resize.restart_fix(), **_evidence(resize, process))
 
 
-def _evidence(resize: Resize, process: Process) -> dict[str, object]:
+def _evidence(resize: LandedResize, process: Process) -> dict[str, object]:
     start_cores = None if math.isinf(resize.seen_limit) else resize.seen_limit
     return process_evidence(process) | {"start_limit_cores": start_cores, "limit_cores": resize.limit}

@@ -1,33 +1,12 @@
-"""What `--plan` asks for, and the pod that would result."""
-
-from dataclasses import dataclass
-
-from msgspec.structs import replace
+"""The values that a person types, as in `--plan cpu=400m,requests.memory=1Gi`, and the resize that they mean."""
 
 from cgwatch.model.errors import UserError
-from cgwatch.model.expected import ATTRIBUTES, Field, amount
+from cgwatch.model.expected import Field, amount
 from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.quantity import to_bytes, to_millicores
+from cgwatch.remedy.resize import NAMED_FIELDS, Resize, exact_resize, request_and_limit
 
-_KEYS: dict[str, Field] = {
-    "limits.cpu": "cpu-limit",
-    "requests.cpu": "cpu-request",
-    "limits.memory": "memory-limit",
-    "requests.memory": "memory-request",
-}
 _LARGEST = 2**63 - 1
-
-
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    before: Pod
-    after: Pod
-    container: Container | None  # as it is now; None for pod-level resources
-    values: dict[Field, int]  # only those that change
-
-    @property
-    def present(self) -> Resources | None:
-        return self.container.spec if self.container else self.before.spec
 
 
 def parse_plan(text: str) -> dict[str, int]:
@@ -35,8 +14,8 @@ def parse_plan(text: str) -> dict[str, int]:
     wishes = {}
     for item in text.split(","):
         key, _, value = (part.strip() for part in item.partition("="))
-        if key not in ("cpu", "memory", *_KEYS):
-            raise ValueError(f"{key!r} is not cpu, memory, {', '.join(_KEYS)}")
+        if key not in ("cpu", "memory", *NAMED_FIELDS):
+            raise ValueError(f"{key!r} is not cpu, memory, {', '.join(NAMED_FIELDS)}")
         if key in wishes:
             raise ValueError(f"{key} is given twice")
         wishes[key] = to_millicores(value) if key.endswith("cpu") else to_bytes(value)
@@ -45,24 +24,16 @@ def parse_plan(text: str) -> dict[str, int]:
     return wishes
 
 
-def propose(pod: Pod, container_name: str | None, wishes: dict[str, int]) -> Proposal:
+def propose(pod: Pod, container_name: str | None, wishes: dict[str, int]) -> Resize:
+    """The resize that `parse_plan`'s result asks of this container. Raises UserError if it is not clear which."""
     container = _target(pod, container_name)
     present = (container.spec if container else pod.spec) or Resources()
     values: dict[Field, int] = {}
     for resource in ("cpu", "memory"):
         if resource in wishes:
-            values |= _shorthand(present, _KEYS[f"requests.{resource}"], _KEYS[f"limits.{resource}"], wishes[resource])
-    values |= {field: wishes[key] for key, field in _KEYS.items() if key in wishes}
-    for resource in ("cpu", "memory"):
-        request, limit = _KEYS[f"requests.{resource}"], _KEYS[f"limits.{resource}"]
-        if limit in values and amount(present, request) is None:
-            values.setdefault(request, values[limit])  # as the API server would
-    values = {field: value for field, value in values.items() if value != amount(present, field)}
-    resources = replace(present, **{ATTRIBUTES[field]: value for field, value in values.items()})
-    if container is None:
-        return Proposal(pod, replace(pod, spec=resources), None, values)
-    containers = tuple(replace(each, spec=resources) if each is container else each for each in pod.containers)
-    return Proposal(pod, replace(pod, containers=containers), container, values)
+            values |= _shorthand(present, *request_and_limit(resource), wishes[resource])
+    values |= {field: wishes[name] for name, field in NAMED_FIELDS.items() if name in wishes}
+    return exact_resize(pod, container, values)
 
 
 def _shorthand(present: Resources, request: Field, limit: Field, value: int) -> dict[Field, int]:
