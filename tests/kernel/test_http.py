@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from cgwatch.daemon.streams import MAX_CAPTURES, MAX_TAPS
+from cgwatch.daemon.streams import MAX_CAPTURES, MAX_CLIENTS
 from cgwatch.server.http import MAX_CONNECTIONS
 from tests.support.agent import AgentProcess, get
 from tests.support.pods import container, pod
@@ -51,7 +51,7 @@ def test_idle_and_slow_clients_lock_nobody_out(agent):
         assert agent.descriptor_count() <= before + MAX_CONNECTIONS + 5
 
 
-@pytest.mark.parametrize(("query", "most"), [("", MAX_TAPS), ("pod=web&capture_s=1", MAX_CAPTURES)])
+@pytest.mark.parametrize(("query", "most"), [("", MAX_CLIENTS), ("pod=web&capture_s=1", MAX_CAPTURES)])
 def test_streams_and_captures_are_bounded(agent, query, most):
     def stream(stack):
         connection = http.client.HTTPConnection("127.0.0.1", agent.api_port, timeout=60)

@@ -11,6 +11,7 @@ from cgwatch.history.recording import Recorder
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.frame import FetchPod, Frame, PodFeed, PodFetched
 from cgwatch.model.host import Host
+from cgwatch.model.question import Question
 from cgwatch.model.sample import UNLIMITED, Sample
 from cgwatch.model.settings import Settings
 from cgwatch.topics.catalog import CHECKS
@@ -25,8 +26,8 @@ _COUNTERS = (
 class Scenario:
     """A cgroup v2 node. Changes gather in `frame` until `tick`; a FetchPod is answered in the next one."""
 
-    def __init__(self, checks=CHECKS, settings=None, focus=()):
-        self.engine = Engine(settings or Settings(), checks, focus)
+    def __init__(self, checks=CHECKS, settings=None, question=None):
+        self.engine = Engine(settings or Settings(), checks, question or Question())
         host = Host(2, "node-a", cpu_count=4, page_size_bytes=4096)
         self.frame = Frame(1000.0, time.time(), host=host, pod_feed=PodFeed("live"))
         self.answers_fetches = True

@@ -5,6 +5,7 @@ import pytest
 from cgwatch.engine.step import Engine
 from cgwatch.model.finding import Finding
 from cgwatch.model.frame import CaptureFast, FetchPod, Focus, Frame, Inspect, PodFeed
+from cgwatch.model.question import Question
 from cgwatch.model.settings import MuteRule, Settings
 from cgwatch.topics.base import Claim, PodCheck
 from cgwatch.topics.catalog import CHECKS
@@ -171,7 +172,7 @@ def test_muting_applies_to_a_finding_that_is_open_already(annotation, rule, mute
 
 
 def test_a_focus_is_inspected_and_captured_once():
-    scenario = Scenario(focus=[Focus(pod="web", capture_s=5)])
+    scenario = Scenario(question=Question(focus=Focus(pod="web", capture_s=5)))
     scenario.add(web())
     scenario.add(pod("other"))
     ids = scenario.cgroup_id("web"), scenario.cgroup_id("web", None)

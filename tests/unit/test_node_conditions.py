@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from cgwatch.cluster.node_conditions import Condition, ConditionPlanner, checked_types
 from cgwatch.cluster.notes import Narrator, Target
 from cgwatch.model.conditions import HEARTBEAT_S, PROVEN, SUSPECTED, NodeFacts, parse_facts
+from cgwatch.model.doubt import Skipped
 from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Workload
 from cgwatch.model.receipt import Receipt
-from cgwatch.model.report import Skipped
 from cgwatch.topics.node.settings import NodeSettings
 from tests.support.node_reports import MISMATCH, report
 from tests.support.resizes import done, patched, running, web
@@ -74,7 +74,9 @@ def test_a_fault_that_was_mended_while_no_agent_ran_clears():
     assert [node.at(age_s).status for age_s in (0, 59, 60)] == ["True", "True", "False"]
 
 
-@pytest.mark.parametrize("doubt", [{"pending": [KIND]}, {"skipped": [Skipped("c", (KIND,), "unreadable")]}])
+@pytest.mark.parametrize(
+    "doubt", [{"pending": [KIND]}, {"skipped": [Skipped("c", (KIND,), "unreadable", failed=False)]}]
+)
 def test_doubt_is_never_an_all_clear(doubt):
     assert Node().at(0, **doubt).status == "Unknown"
     node = Node(INHERITED)
@@ -121,7 +123,7 @@ def test_a_fault_is_told_once_and_so_is_its_end():
 
 
 def test_losing_sight_of_a_fault_is_not_its_end():
-    blind = report(1, skipped=[Skipped("c", (KIND,), "unreadable")])
+    blind = report(1, skipped=[Skipped("c", (KIND,), "unreadable", failed=False)])
     assert [each.reason for each in told(report(0, MISMATCH), blind, report(2, MISMATCH))] == [KIND]
     assert [each.reason for each in told(report(0, MISMATCH), blind, report(2))] == [KIND, "CgroupDriversMatch"]
 

@@ -8,7 +8,7 @@ from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.survey import Features, KubeletPolicy, Network
-from cgwatch.output.capabilities import capabilities
+from cgwatch.topics.node.capabilities import capabilities
 from cgwatch.topics.node.settings import NodeSettings
 from tests.support.scripted_node import ScriptedNode
 

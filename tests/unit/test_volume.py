@@ -7,7 +7,7 @@ from cgwatch.cli.verify_volume import follow
 from cgwatch.cluster.kubectl import failure
 from cgwatch.cluster.volumes import read_claim
 from cgwatch.model.volume import ClaimTemplate, Filesystem, VolumeClaim
-from cgwatch.topics.resize.volume import VolumeCheck, least_filesystem_bytes
+from cgwatch.topics.volume import VolumeCheck, least_filesystem_bytes
 
 MIB, GIB = 1 << 20, 1 << 30
 

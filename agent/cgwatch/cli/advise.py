@@ -1,15 +1,22 @@
 """`cgwatch advise`."""
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from cgwatch.cli.answer import exit_status, in_namespace, print_doubts, stalls_in, unmeasured
+from cgwatch.cli.inputs import add_inputs, open_look
 from cgwatch.cli.options import add_duration_or_since, add_output
-from cgwatch.cli.session import add_inputs, open_session
-from cgwatch.model.view import NodeView
-from cgwatch.output.advice import Replica, Replicas, advice_rows, is_harmed, print_advice
-from cgwatch.sources.session import Session
-from cgwatch.stderr import print_error
+from cgwatch.history.worst import WorstMoments
+from cgwatch.model.diagnosis import Diagnosis
+from cgwatch.model.question import Question
+from cgwatch.output.advice import advice_rows, print_advice
+from cgwatch.output.document import Document
+
+
+class NodeAdvice(NamedTuple):
+    replicas: list[tuple[Diagnosis, ...]]  # each container's worst moment, by resource
+    document: Document
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,34 +31,23 @@ def add_view_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with open_session(args, since_s=args.since) as session:
-        replicas = collect_replicas(session, args.duration, args.namespace)
-        return advise(replicas, args.output, doubts_about(session.node))
+    return advise([look_at_node(args, in_namespace(args.namespace))], args.output)
 
 
-def collect_replicas(session: Session, duration_s: float, namespace: str | None = None) -> list[Replica]:
-    replicas = Replicas()
-    for _ in session.reports(duration_s):
-        replicas.follow(session.node)
-    return [each for each in replicas.all() if namespace in (None, each.diagnosis.subject.namespace)]
+def look_at_node(args: argparse.Namespace, holds: Callable[[str | None, str | None], bool]) -> NodeAdvice:
+    worst = WorstMoments()
+    with open_look(args, Question(diagnose="active"), args.since) as look:
+        for report in look.reports(args.duration):
+            worst.add(report)
+        document = stalls_in(holds).of_report(look.conclude())
+    replicas = [each for subject, each in worst.by_container().items() if holds(subject.namespace, subject.pod)]
+    shares = [each.stall_share for replica in replicas for each in replica]
+    return NodeAdvice(replicas, unmeasured(document, shares, replicas[0][0].message if replicas else ""))
 
 
-def doubts_about(node: NodeView) -> list[str]:
-    """Why this node's replicas may not be all of them."""
-    if node.pod_feed.state != "stale":
-        return []
-    where = f" on {node.host.name}" if node.host.name else ""
-    return [f"the pod data is stale{where}, so newer containers are missing: {node.pod_feed.error}"]
-
-
-def advise(replicas: Iterable[Replica], output: str, doubts: Sequence[str] = ()) -> int:
-    """Print the replicas of one node or of several, and return the exit status."""
-    rows = advice_rows(replicas)
-    print_advice(rows, output)
-    for doubt in doubts:
-        print_error(doubt)
-    if rows and all(row.stall_share is None for row in rows):
-        return EXIT_UNKNOWN
-    if any(map(is_harmed, rows)):
-        return EXIT_FINDING
-    return EXIT_UNKNOWN if doubts else EXIT_CLEAR
+def advise(nodes: Sequence[NodeAdvice], output: str) -> int:
+    """Print the advice for one node or for several, and return the exit status."""
+    rows, documents = advice_rows(each for node in nodes for each in node.replicas), [node.document for node in nodes]
+    print_advice(rows, documents, output)
+    print_doubts(documents)
+    return exit_status(rows, [doubt for document in documents for doubt in document.doubts])

@@ -1,25 +1,23 @@
 """cgwatch check"""
 
 import argparse
+from collections.abc import Callable
 from typing import get_args
 
 import msgspec
 
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from cgwatch.cli.answer import Scope, exit_status, is_alarm, reasons_of
+from cgwatch.cli.inputs import add_inputs, open_look
 from cgwatch.cli.options import add_output, duration
-from cgwatch.cli.session import add_inputs, open_session
 from cgwatch.model.errors import UserError
 from cgwatch.model.finding import Reason
-from cgwatch.output.capabilities import capabilities
+from cgwatch.model.question import Question
 from cgwatch.output.document import Document, decode_document, to_document
 from cgwatch.output.findings import one_line, print_document
 from cgwatch.output.terminal import open_console, print_json
-from cgwatch.topics.base import Check
-from cgwatch.topics.catalog import CHECKS, NODE_CHECKS, WORKLOAD_CHECKS
-from cgwatch.topics.coverage import COVERAGE
-from cgwatch.topics.node import GATE_CHECKS
+from cgwatch.topics.catalog import CHECKS, checks_of
 
-_SCOPES = {"node": (*NODE_CHECKS, *GATE_CHECKS), "workload": WORKLOAD_CHECKS, "all": CHECKS}
+_SCOPES = {"node": checks_of("node"), "workload": checks_of("workload"), "all": CHECKS}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,20 +40,34 @@ def add_verdict_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    document = narrowed(_ask_agent(args.agent) if args.agent else _look(args), args)
+    scope = scope_of(args)
+    document = scope.of_document(_ask_agent(args.agent) if args.agent else _look(args, scope))
     if args.output == "json":
         print_json(document)
     elif args.output == "line":
-        print(one_line(document.failing(args.fail_on), _doubt(document, args)))
+        alarms = [each for each in document.findings if is_alarm(each, args.fail_on)]
+        print(one_line(alarms, document.doubts[0].why if document.doubts else None))
     else:
         print_document(open_console(), document)
-    return exit_status(document, args)
+    return exit_status(document.findings, document.doubts, args.fail_on)
 
 
-def _look(args: argparse.Namespace) -> Document:
+def scope_of(args: argparse.Namespace, holds: Callable[[str | None, str | None], bool] = lambda *_: True) -> Scope:
+    """What the options of `add_verdict_options` ask for."""
+    reasons = reasons_of() if args.scope == "all" else reasons_of(args.scope)
+    only = frozenset(args.only or ())
+    unjudged = tuple(
+        f"{reason} is outside --scope {args.scope}" if reason in reasons_of() else f"check never looks for {reason}"
+        for reason in sorted(only - reasons)
+    )
+    return Scope(reasons & only if only else reasons, holds, args.scope != "node", bool(only), unjudged)
+
+
+def _look(args: argparse.Namespace, scope: Scope) -> Document:
     for_node = args.scope == "node"
-    with open_session(args, checks=_checks_for(args), patient=for_node) as session:
-        return to_document(session.last_report(args.duration), capabilities(session.node) if for_node else None)
+    checks = [check for check in _SCOPES[args.scope] if not scope.reasons.isdisjoint(check.reasons)]
+    with open_look(args, Question(capabilities=for_node), checks=checks, patient=for_node) as look:
+        return to_document(look.last_report(args.duration))
 
 
 def _ask_agent(address: str) -> Document:
@@ -66,35 +78,3 @@ def _ask_agent(address: str) -> Document:
         return decode_document(get_from_agent(address, "report"))
     except msgspec.DecodeError as error:
         raise UserError(f"what {address} serves is no report that this cgwatch can read: {error}") from error
-
-
-def _checks_for(args: argparse.Namespace) -> list[Check]:
-    return [check for check in _SCOPES[args.scope] if not args.only or set(args.only) & set(check.reasons)]
-
-
-def narrowed(document: Document, args: argparse.Namespace) -> Document:
-    """Only what the options of `add_verdict_options` ask for."""
-    reasons = {
-        reason for check in _checks_for(args) for reason in check.reasons if not args.only or reason in args.only
-    }
-    document.findings = [finding for finding in document.findings if finding.reason in reasons]
-    document.skipped = [each for each in document.skipped if not each.reasons or reasons.intersection(each.reasons)]
-    document.pending = [reason for reason in document.pending if reason in reasons]
-    return document
-
-
-def exit_status(document: Document, args: argparse.Namespace) -> int:
-    if document.failing(args.fail_on):
-        return EXIT_FINDING
-    return EXIT_UNKNOWN if _doubt(document, args) else EXIT_CLEAR
-
-
-def _doubt(document: Document, args: argparse.Namespace) -> str | None:
-    """Why the lack of a finding is no all-clear. Any doubt counts with `--only`, as node-problem-detector runs it."""
-    needs_pods = args.scope != "node"
-    if needs_pods and document.node.pod_data == "stale":
-        return "pod data is stale"
-    for each in document.skipped:
-        if args.only or each.failed or (needs_pods and each.check == COVERAGE and not document.containers):
-            return each.why
-    return "a fault may be starting" if args.only and document.pending else None

@@ -9,17 +9,17 @@ from importlib import resources
 from cgwatch.cli.main import EXIT_CLEAR, describe
 from cgwatch.cli.options import add_output
 from cgwatch.demo.cgroups import OwnCgroups
-from cgwatch.engine.step import Engine
 from cgwatch.history.recording import RecordingSource
 from cgwatch.kernel.layout import find_layout
 from cgwatch.model.errors import UserError
+from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
 from cgwatch.output.document import to_document
 from cgwatch.output.findings import print_document
 from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.sources.base import Source
-from cgwatch.sources.session import Session
-from cgwatch.topics.catalog import WORKLOAD_CHECKS
+from cgwatch.sources.look import Look
+from cgwatch.topics.catalog import checks_of
 
 _DURATION_S = 10.0
 _LONGEST_S = 60.0  # on a machine so busy that the findings take longer
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             narrator.print(text("Replaying a recording of a real Kubernetes node instead.", "dim"))
             path = made.enter_context(resources.as_file(resources.files("cgwatch.demo") / "node.cgw"))
             source = made.enter_context(closing(RecordingSource(str(path))))
-        for report in Session(source, Engine(settings, WORKLOAD_CHECKS)).reports(_LONGEST_S):
+        for report in Look(source, settings, checks_of("workload"), Question()).reports(_LONGEST_S):
             if source.endless and report.age_s >= _DURATION_S and not report.pending:
                 break
         document = to_document(report)

@@ -6,15 +6,19 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from msgspec.structs import replace
+
+from cgwatch.cli.answer import Scope, exit_status, print_doubts, reasons_of, unmeasured
+from cgwatch.cli.inputs import add_inputs, add_pod, find_pod, focus_of, open_look
 from cgwatch.cli.options import add_output, duration
-from cgwatch.cli.session import add_inputs, add_pod, find_pod, focus_of, open_session
+from cgwatch.history.timeline import Timeline
+from cgwatch.model.doubt import COVERAGE
 from cgwatch.model.errors import UserError
-from cgwatch.model.finding import SEVERITY_RANK, Subject
-from cgwatch.model.view import NodeView
-from cgwatch.sources.session import Session
-from cgwatch.topics.cpu.explain.explanation import Explanation, explain
-from cgwatch.topics.cpu.explain.inquiry import Inquiry
+from cgwatch.model.frame import Focus
+from cgwatch.model.question import Question
+from cgwatch.model.report import Report
+from cgwatch.output.document import Document
+from cgwatch.sources.look import Look
 
 _DURATION_RANGE_S = (1.0, 60.0)
 _PATIENCE_S = 10.0  # for a capture that waits behind someone else's
@@ -50,44 +54,45 @@ def _share(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    inquiry = Inquiry(focus_of(args, capture_s=args.duration))
-    with open_session(args, inquiry.focus, args.since) as session:
-        past = not session.source.endless
-        if past:
-            _read_to_the_end(session, inquiry)
+    focus = focus_of(args, capture_s=args.duration)
+    timeline = Timeline(focus.holds)
+    with open_look(args, Question(focus=focus, explain=True, target_share=args.target), args.since) as look:
+        if look.endless:
+            _watch(look, focus, timeline)
         else:
-            _watch(session, inquiry)
-        node = session.node
-    _insist_on_one_pod(inquiry, node, past)
-    past, alone = past and not node.still, len(inquiry.followed) == 1
-    explained = [(subject, explain(each, node, args.target, past, alone)) for subject, each in inquiry.followed.items()]
-    explained.sort(key=lambda pair: (-_rank(pair[1]), -(pair[1].stall_share or 0.0)))
-    _print(explained, inquiry, past, args.output)
-    return _exit_status(explained, inquiry)
+            for report in look.reports():
+                timeline.add(report)
+        report = look.conclude()
+    timeline.finish()
+    _insist_on_one_pod(report, timeline, focus, past=not look.endless)
+    explanations = [each for container in report.explanations for each in container.resources]
+    document = _of_pod(report, focus)
+    # Without an explanation there is only a finding that closed, or that is mere info.
+    shares, why = [each.stall_share for each in explanations] or [None], "none of its containers is running"
+    document = unmeasured(document, shares, explanations[0].message if explanations else why)
+    _print(report, timeline, document, args, past=not look.endless and not report.is_copy)
+    print_doubts([document])
+    return exit_status([*explanations, *(episode.finding for episode in timeline.episodes)], document.doubts)
 
 
-def _read_to_the_end(session: Session, inquiry: Inquiry) -> None:
-    for report in session.reports():
-        inquiry.observe(session.node, report)
-    inquiry.history.finish()
-    for followed in inquiry.followed.values():
-        followed.forget_untypical_capture()
-
-
-def _watch(session: Session, inquiry: Inquiry) -> None:
-    capture_s = inquiry.focus.capture_s
-    with _progress(f"Sampling {inquiry.focus.pod}", capture_s) as show:
-        for report in session.reports():
-            inquiry.observe(session.node, report)
+def _watch(look: Look, focus: Focus, timeline: Timeline) -> None:
+    with _progress(f"Sampling {focus.pod}", focus.capture_s) as show:
+        for report in look.reports():
+            timeline.add(report)
             show(report.age_s)
-            if not inquiry.followed:
-                find_pod(session.node, inquiry.focus)  # one that is only crash-looping is worth the wait
-            if (inquiry.answered and report.age_s >= capture_s) or report.age_s >= capture_s + _PATIENCE_S:
+            if not timeline.series:
+                find_pod(report, focus)  # one that is only crash-looping is worth the wait
+            if report.age_s >= focus.capture_s + (_PATIENCE_S if report.is_waiting else 0.0):
                 break
-    inquiry.history.finish()
-    for followed in inquiry.followed.values():
-        if followed.capture is None:
-            followed.unusable = "the fast samples did not arrive" if followed.running else "it stopped too soon"
+
+
+def _of_pod(report: Report, focus: Focus) -> Document:
+    rows = tuple(row for row in report.containers if focus.holds(row.subject))
+    # Another pod's missing cgroup is no doubt about one that has been explained and has gone.
+    skipped = tuple(each for each in report.skipped if each.check != COVERAGE or not report.explanations)
+    document = Scope(reasons_of("workload")).of_report(replace(report, containers=rows, skipped=skipped))
+    reach = document.reach and replace(document.reach, containers=len(report.explanations), pods=1)
+    return replace(document, reach=reach)
 
 
 @contextmanager
@@ -106,38 +111,23 @@ def _progress(description: str, total_s: float) -> Iterator[Callable[[float], No
         yield lambda done_s: progress.update(task, completed=done_s)
 
 
-def _insist_on_one_pod(inquiry: Inquiry, node: NodeView, past: bool) -> None:
-    focus = inquiry.focus
-    namespaces = sorted({str(subject.namespace) for subject in inquiry.followed})
+def _insist_on_one_pod(report: Report, timeline: Timeline, focus: Focus, past: bool) -> None:
+    namespaces = sorted({str(each.subject.namespace) for each in report.explanations})
     if len(namespaces) > 1:
         raise UserError(f"there is a pod {focus.pod} in each of {', '.join(namespaces)}: choose one with -n")
-    if not namespaces and not inquiry.history.episodes:
-        pod = find_pod(node, focus)
-        states = (f"{c.spec.name} is {c.spec.waiting_reason or c.spec.state}" for c in pod.containers if c.spec)
+    if not namespaces and not timeline.episodes:
+        asked = find_pod(report, focus)
+        states = (f"{c.name} is {c.waiting_reason or c.state}" for c in (asked.pod.containers if asked.pod else ()))
         hint = "" if past else "; --since looks at the past"
-        raise UserError(f"no running container of {pod.subject} has a cgroup here ({', '.join(states)}){hint}")
+        raise UserError(f"no running container of {asked.subject} has a cgroup here ({', '.join(states)}){hint}")
 
 
-def _rank(explanation: Explanation) -> int:
-    return SEVERITY_RANK[explanation.severity] if explanation.severity else 0
-
-
-def _print(explained: list[tuple[Subject, Explanation]], inquiry: Inquiry, past: bool, output: str) -> None:
+def _print(report: Report, timeline: Timeline, document: Document, args: argparse.Namespace, past: bool) -> None:
     from cgwatch.output.explain import print_explanations
     from cgwatch.output.explain_json import explanations_json
     from cgwatch.output.terminal import print_json
 
-    if output == "json":
-        print_json(explanations_json(explained, inquiry.history))
+    if args.output == "json":
+        print_json(explanations_json(report.explanations, timeline, document))
     else:
-        print_explanations(explained, inquiry, past)
-
-
-def _exit_status(explained: list[tuple[Subject, Explanation]], inquiry: Inquiry) -> int:
-    findings = [episode.finding for episode in inquiry.history.episodes]
-    muted = {(finding.reason, finding.subject) for finding in findings if finding.muted}
-    ranks = [_rank(each) for subject, each in explained if (each.reason, subject) not in muted]
-    ranks += [SEVERITY_RANK[finding.severity] for finding in findings if not finding.muted]
-    if max(ranks, default=0) > SEVERITY_RANK["info"]:
-        return EXIT_FINDING
-    return EXIT_UNKNOWN if all(each.stall_share is None for _, each in explained) else EXIT_CLEAR
+        print_explanations(report.explanations, timeline, document, past, is_sizing=args.target is not None)

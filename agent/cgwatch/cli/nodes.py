@@ -3,7 +3,9 @@
 import argparse
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from msgspec import structs
 
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
 from cgwatch.cli.options import add_output, add_settings, load_config
@@ -41,17 +43,22 @@ def _agents(api: Api) -> list[DaemonPod] | None:
         raise
 
 
-def print_nodes(rows: Sequence[NodeRow], output: str) -> int:
-    """Returns the exit status: a fault or an unmonitored node is a finding."""
+def print_nodes(rows: Sequence[NodeRow], output: str, reported: Mapping[str, Sequence[str]] | None = None) -> int:
+    """Returns the exit status: a fault or an unmonitored node is a finding.
+
+    `reported` has, by node, the faults that its agent holds, which may be in no condition.
+    """
+    faults = {row.name: sorted({*row.faults, *(reported or {}).get(row.name, ())}) for row in rows}
     if output == "json":
-        print_json({"version": DOCUMENT_VERSION, "nodes": rows})
+        nodes = [structs.asdict(row) | {"faults": faults[row.name]} for row in rows]
+        print_json({"version": DOCUMENT_VERSION, "nodes": nodes})
     else:
         console = open_console()
         if rows:
             console.print(table(_HEADINGS, map(_cells, rows)))
             console.print()
-        console.print(text(_summary(rows)))
-    return EXIT_FINDING if any(row.faults or row.coverage == "unmonitored" for row in rows) else EXIT_CLEAR
+        console.print(text(_summary(rows, faults)))
+    return EXIT_FINDING if any(faults[row.name] or row.coverage == "unmonitored" for row in rows) else EXIT_CLEAR
 
 
 def _cells(row: NodeRow) -> list[str]:
@@ -78,8 +85,8 @@ def _conditions(row: NodeRow) -> str:
     return ", ".join(notable) or ("ok" if row.conditions else "-")
 
 
-def _summary(rows: Sequence[NodeRow]) -> str:
+def _summary(rows: Sequence[NodeRow], by_node: Mapping[str, Sequence[str]]) -> str:
     covered = sum(row.coverage == "covered" for row in rows)
-    faults = Counter(fault for row in rows for fault in row.faults)
+    faults = Counter(fault for its in by_node.values() for fault in its)
     parts = [f"{covered} of {counted(len(rows), 'node')} covered"]
     return "; ".join(parts + [f"{fault} on {count}" for fault, count in faults.most_common()]) + "."

@@ -7,9 +7,10 @@ from cgwatch.config.load import Config
 from cgwatch.config.schema import Setting, settings_named
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import format_duration
+from cgwatch.topics.catalog import SECTIONS
 
 NODE_INPUTS = ("root", "live", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval")
-CHECK_SETTINGS = ("cpu", "memory", "resize", "node")
+CHECK_SETTINGS = tuple(section.key for section in SECTIONS)
 _PREFIX = "setting:"
 
 

@@ -9,11 +9,12 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import IO
 
+from cgwatch.cli.inputs import add_inputs, focus_of, open_look
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.options import duration
-from cgwatch.cli.session import add_inputs, focus_of, open_session
 from cgwatch.history.recording import Recorder
 from cgwatch.model.errors import UserError
+from cgwatch.model.question import Question
 from cgwatch.model.text import counted, format_duration, printable, shell
 
 _CAPTURE_S = 5.0
@@ -42,8 +43,8 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"{args.file}: cannot be both read and written")
     focus = focus_of(args, min(_CAPTURE_S, args.duration / 2)) if args.pod else None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with open_session(args, focus, args.since) as session:
-        steps = session.steps(args.duration)
+    with open_look(args, Question(focus=focus), args.since) as look:
+        steps = look.steps(args.duration)
         first = next(steps)  # before the file is made, so that bad input leaves none
         with _created(args.file, args.force) as file:
             recorder = Recorder(file)
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
                 for frame, _ in chain([first], steps):
                     recorder.write(frame)
             recorder.close()
-        span = format_duration(session.node.now_s - session.node.started_s)
+        span = format_duration(look.conclude().age_s)
     replay = (
         ""
         if args.file == "-"

@@ -5,13 +5,15 @@ import os
 import sys
 from pathlib import Path
 
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from cgwatch.cli.answer import Scope, exit_status, print_doubts
+from cgwatch.cli.inputs import add_inputs, open_look
 from cgwatch.cli.options import add_duration_or_since
-from cgwatch.cli.session import add_inputs, open_session
-from cgwatch.history.recording import RecordingSource
-from cgwatch.history.timeline import History
+from cgwatch.history.timeline import Timeline
+from cgwatch.history.worst import WorstMoments
 from cgwatch.model.errors import UserError
+from cgwatch.model.question import Question
 from cgwatch.model.text import counted, printable
+from cgwatch.output.reach import reach_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,26 +33,26 @@ def run(args: argparse.Namespace) -> int:
 
     if args.file != "-":
         _check_destination(Path(args.file))
-    history = History()
-    with open_session(args, since_s=args.since) as session:
-        for report in session.reports(args.duration):
-            history.add(report)
-        damage = session.source.damage if isinstance(session.source, RecordingSource) else None
-    history.finish()
-    is_stale = report.pod_feed.state == "stale"
-    warnings = [f"The recording is not whole. {damage}."] if damage else []
-    warnings += [f"Pod data is stale: {report.pod_feed.error}."] if is_stale else []
-    page = render(report, history, warnings).encode()
-    findings = [episode.finding for episode in history.episodes if not episode.finding.muted]
+    timeline, worst = Timeline(), WorstMoments()
+    with open_look(args, Question(diagnose="active"), args.since) as look:
+        for report in look.reports(args.duration):
+            timeline.add(report)
+            worst.add(report)
+        report = look.conclude()
+    timeline.finish()
+    document = Scope().of_report(report)
+    warnings = [f"The recording is not whole. {look.damage}."] if look.damage else []
+    warnings += [f"{each.why[:1].upper()}{each.why[1:]}." for each in document.doubts]
+    page = render(report, timeline, worst.by_container(), reach_line([document]), warnings).encode()
+    findings = [episode.finding for episode in timeline.episodes if not episode.finding.muted]
     if args.file == "-":
         sys.stdout.buffer.write(page)
     else:
         Path(args.file).write_bytes(page)
-        contents = f"{counted(len(findings), 'finding')}, {counted(len(history.series), 'container')}"
+        contents = f"{counted(len(findings), 'finding')}, {counted(len(timeline.series), 'container')}"
         print(f"Wrote {printable(args.file)}: {contents}.")
-    if any(finding.severity != "info" for finding in findings):
-        return EXIT_FINDING
-    return EXIT_UNKNOWN if is_stale else EXIT_CLEAR
+    print_doubts([document])
+    return exit_status(findings, document.doubts)
 
 
 def _check_destination(path: Path) -> None:

@@ -2,13 +2,18 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
-from cgwatch.cli.main import EXIT_CLEAR
+from msgspec.structs import replace
+
+from cgwatch.cli.answer import exit_status, in_namespace, print_doubts, stalls_in
+from cgwatch.cli.inputs import add_inputs, open_look
 from cgwatch.cli.options import add_output, duration
-from cgwatch.cli.session import add_inputs, open_session
-from cgwatch.output.top import SORTS, Board, TopRow, print_top
-from cgwatch.sources.session import Session
+from cgwatch.model.doubt import TOO_SHORT
+from cgwatch.model.question import Question
+from cgwatch.model.report import Report
+from cgwatch.output.top import SORTS, Board, NodeTop, print_top
 
 _LOOK_S = 5.0  # long enough for an inspection to name the cause
 
@@ -33,30 +38,45 @@ def is_live(args: argparse.Namespace) -> bool:
 
 
 def run(args: argparse.Namespace) -> int:
-    with open_session(args) as session:
-        if is_live(args) and session.source.endless:
-            from cgwatch.output.top_live import show_live
+    updates = follow(args, in_namespace(args.namespace), is_live(args))
+    first, is_last = next(updates)
+    if is_last:
+        return show([first], args)
+    from cgwatch.output.top_live import show_live
 
-            show_live(follow_rows(session, args.duration, args.namespace), args.sort)
-        else:
-            print_top(last_rows(session, args.duration, args.namespace), args.output, args.sort)
-    return EXIT_CLEAR
-
-
-def follow_rows(session: Session, duration_s: float | None, namespace: str | None = None) -> Iterator[list[TopRow]]:
-    """The rows after each frame."""
-    board = Board()
-    for _ in session.reports(duration_s):
-        board.follow(session.node)
-        yield _within(board.rows(session.node), namespace)
+    latest = show_live(([node] for node, _ in chain([(first, False)], updates)), args.sort)
+    return status_of(latest)
 
 
-def last_rows(session: Session, duration_s: float | None, namespace: str | None = None) -> list[TopRow]:
-    board = Board()
-    for _ in session.reports(_LOOK_S if duration_s is None else duration_s):
-        board.follow(session.node)
-    return _within(board.rows(session.node), namespace)
+def follow(
+    args: argparse.Namespace, holds: Callable[[str | None, str | None], bool], live: bool
+) -> Iterator[tuple[NodeTop, bool]]:
+    """One node's table, and whether it is the last. Only if `live`, on a node that goes on, is there more than one."""
+    board, scope = Board(), stalls_in(holds)
+
+    def table_of(report: Report) -> NodeTop:
+        if look.endless:  # the table shows a stall at once, and does not wait for it to be a finding
+            report = replace(report, doubts=tuple(each for each in report.doubts if each.kind != TOO_SHORT))
+        rows = [row for row in board.rows(report) if holds(row.subject.namespace, row.subject.pod)]
+        return NodeTop(rows, scope.of_report(report))
+
+    with open_look(args, Question(diagnose="all")) as look:
+        live = live and look.endless
+        for report in look.reports(_LOOK_S if args.duration is None and not live else args.duration):
+            board.add(report)
+            if live:
+                yield table_of(report), False
+        last = table_of(look.conclude())
+    yield last, True
 
 
-def _within(rows: list[TopRow], namespace: str | None) -> list[TopRow]:
-    return [row for row in rows if namespace in (None, row.subject.namespace)]
+def show(nodes: Sequence[NodeTop], args: argparse.Namespace) -> int:
+    """Print one table for one node or for several, and return the exit status."""
+    print_top(nodes, args.output, args.sort)
+    return status_of(nodes)
+
+
+def status_of(nodes: Sequence[NodeTop]) -> int:
+    """A stall is what `top` is for, so only a doubt changes its status."""
+    print_doubts(node.document for node in nodes)
+    return exit_status((), [doubt for node in nodes for doubt in node.document.doubts])

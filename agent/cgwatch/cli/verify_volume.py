@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
+from cgwatch.cli.answer import outcome_status
 from cgwatch.cli.options import load_config
 from cgwatch.cluster.kubectl import Kubectl
 from cgwatch.cluster.volumes import read_claim
@@ -17,17 +17,9 @@ from cgwatch.model.quantity import to_bytes
 from cgwatch.model.volume import Filesystem, VolumeClaim
 from cgwatch.output.terminal import print_json
 from cgwatch.output.volume import print_volume, volume_json
-from cgwatch.topics.resize.volume import Verdict, VolumeCheck
+from cgwatch.topics.volume import VolumeCheck, VolumeResult
 
 _KINDS = ("pvc", "persistentvolumeclaim", "persistentvolumeclaims")
-_EXIT_STATUSES = {
-    "landed": EXIT_CLEAR,
-    "allowed": EXIT_CLEAR,
-    "failed": EXIT_FINDING,
-    "refused": EXIT_FINDING,
-    "unknown": EXIT_UNKNOWN,
-    "pending": EXIT_PENDING,
-}
 _POLL_S = 5.0
 
 
@@ -59,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(volume_json(claim, verdict))
     else:
         print_volume(claim, verdict)
-    return _EXIT_STATUSES[verdict.outcome]
+    return outcome_status(verdict.outcome)
 
 
 def _planned_bytes(plan: str) -> int:
@@ -74,7 +66,7 @@ def _planned_bytes(plan: str) -> int:
 
 def follow(
     read: Callable[[], VolumeClaim], prefix: tuple[str, ...], wait: bool, timeout_s: float, poll_s: float = _POLL_S
-) -> tuple[VolumeClaim, Verdict]:
+) -> tuple[VolumeClaim, VolumeResult]:
     """Look until the verdict stands. A filesystem is called too small only on a measurement newer than our first."""
     deadline_s = time.monotonic() + timeout_s
     doubted: Filesystem | None = None

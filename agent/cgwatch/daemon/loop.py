@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, NoReturn
 
 from cgwatch.config.load import Config
 from cgwatch.daemon.journal import Journal
-from cgwatch.daemon.streams import Taps
+from cgwatch.daemon.streams import Streams
 from cgwatch.footprint import give_back_free_heap
 from cgwatch.history.hour import History
+from cgwatch.model.doubt import AGENT_HUNG, CONFIG_REFUSED, Doubt
 from cgwatch.model.frame import Frame
 from cgwatch.model.report import Report
 from cgwatch.model.settings import Settings
+from cgwatch.model.text import format_duration
 from cgwatch.output.log import Logger
 from cgwatch.output.metrics import Health, Metrics
 from cgwatch.sources.live import LiveSource
@@ -35,7 +37,7 @@ class Loop:
         self._interval_s = config.settings.interval_s
         self._ticked_s = self._trim_due_s = time.monotonic()
         self.metrics = Metrics(config.settings.metrics)
-        self.taps = Taps(session.engine, self._history)
+        self.streams = Streams(session.engine, self._history)
         self.report: Report | None = None
         self.health = Health()
 
@@ -47,6 +49,15 @@ class Loop:
         silence_s = time.monotonic() - self._ticked_s
         return silence_s if silence_s > _HUNG_AFTER_S + self._interval_s else None
 
+    def doubts(self) -> list[Doubt]:
+        """Those about the agent itself, which its engine cannot know of."""
+        doubts = []
+        if hung_s := self.hung_for_s():
+            doubts.append(Doubt(AGENT_HUNG, f"the agent has taken no sample for {format_duration(hung_s)}"))
+        if error := self._config.error:
+            doubts.append(Doubt(CONFIG_REFUSED, f"the agent refused its configuration, and uses the last one: {error}"))
+        return doubts
+
     def run(self, publisher: "Publisher | None") -> NoReturn:
         for frame, report in self._session.steps():
             if self.report is None:
@@ -57,7 +68,7 @@ class Loop:
                 publisher.offer(report)
         while True:  # a plain copy or a recording has ended: go on serving its last report
             self._ticked_s = time.monotonic()
-            self.taps.feed(None)
+            self.streams.feed(None)
             time.sleep(1)
 
     def _tick(self, frame: Frame, report: Report) -> None:
@@ -72,7 +83,7 @@ class Loop:
         self.report, self._ticked_s = report, time.monotonic()
         self._journal.write(report)
         self._history.add(frame)
-        self.taps.feed(frame)
+        self.streams.feed(frame)
         if self._ticked_s >= self._trim_due_s:
             self._trim_due_s = self._ticked_s + _TRIM_EVERY_S
             give_back_free_heap()

@@ -10,16 +10,19 @@ from prometheus_client.exposition import gzip_accepted
 
 from cgwatch.config.load import changed_sections
 from cgwatch.daemon.loop import Loop
-from cgwatch.daemon.streams import Tap
+from cgwatch.daemon.streams import Client
+from cgwatch.model.doubt import Skipped
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
 from cgwatch.model.report import Report
-from cgwatch.model.settings import JUDGING_SECTIONS
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.output.document import finding_entry, to_document
 from cgwatch.server.http import Request, Response, Route, shared
 from cgwatch.sources.agent import START_HEADER
 from cgwatch.sources.live import MAX_CAPTURE_S
+from cgwatch.topics.catalog import SECTIONS
+
+JUDGING_SECTIONS = ("mute", "burst", *(each.key for each in SECTIONS))  # what a finding or its advice depends on
 
 _ReportRoute = Callable[[Loop, Report, Request], Response]
 
@@ -64,8 +67,12 @@ def _metrics(loop: Loop, report: Report, request: Request) -> Response:
     return Response(body, 200, content_type)
 
 
-def _report(_loop: Loop, report: Report, _request: Request) -> Response:
-    return _json(to_document(report))
+def _report(loop: Loop, report: Report, _request: Request) -> Response:
+    document, doubts = to_document(report), loop.doubts()
+    document.doubts += doubts
+    # An older plugin reads no doubts, but gives no all-clear after a failed check.
+    document.skipped += [Skipped("agent", (), each.why, failed=True) for each in doubts]
+    return _json(document)
 
 
 def _closed(_loop: Loop, report: Report, _request: Request) -> Response:
@@ -84,7 +91,7 @@ def _frames(loop: Loop, _report: Report, request: Request) -> Response:
         raise UserError(str(error)) from error
     if focus and not 0 <= focus.capture_s <= MAX_CAPTURE_S:
         raise UserError(f"capture_s must be from 0 to {MAX_CAPTURE_S:g}")
-    return _streamed(loop, Tap(focus), "application/jsonl", {})
+    return _streamed(loop, Client(focus), "application/jsonl", {})
 
 
 def _history(loop: Loop, report: Report, request: Request) -> Response:
@@ -92,13 +99,15 @@ def _history(loop: Loop, report: Report, request: Request) -> Response:
         start_s = report.monotonic_s - float(request.query.get("since_s", "inf"))
     except ValueError as error:
         raise UserError("since_s must be a number of seconds") from error
-    return _streamed(loop, Tap(start_s=start_s), "application/gzip", {START_HEADER: str(start_s)})
+    return _streamed(loop, Client(start_s=start_s), "application/gzip", {START_HEADER: str(start_s)})
 
 
-def _streamed(loop: Loop, tap: Tap, content_type: str, headers: dict[str, str]) -> Response:
-    if refusal := loop.taps.refusal(tap):
+def _streamed(loop: Loop, client: Client, content_type: str, headers: dict[str, str]) -> Response:
+    if loop.hung_for_s():  # it is the loop that feeds a stream
+        return Response(f"{loop.doubts()[0].why}\n".encode(), 503)
+    if refusal := loop.streams.refusal(client):
         return Response(f"{refusal}; try again shortly\n".encode(), 429, headers={"Retry-After": "5"})
-    return Response(loop.taps.stream(tap), 200, content_type, headers)
+    return Response(loop.streams.stream(client), 200, content_type, headers)
 
 
 def _json(document: object) -> Response:

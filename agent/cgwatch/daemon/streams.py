@@ -9,13 +9,13 @@ from cgwatch.history.hour import History
 from cgwatch.history.recording import frame_line, header_line
 from cgwatch.model.frame import Focus, Frame
 
-MAX_TAPS = 8
+MAX_CLIENTS = 8
 MAX_CAPTURES = 2
 _MAX_BACKLOG = 60
 
 
 @dataclass(eq=False)
-class Tap:
+class Client:
     """One client's request: the frames from now on or, with `start_s`, the history from then."""
 
     focus: Focus | None = None
@@ -40,47 +40,47 @@ class Tap:
         return await self._queue.get()
 
 
-class Taps:
+class Streams:
     def __init__(self, engine: Engine, history: History) -> None:
         self._engine = engine
         self._history = history
-        self._open: tuple[Tap, ...] = ()  # replaced by the server's thread, read by the loop's
-        self._served: dict[Tap, bool] = {}  # the loop's: whether each is still being sent frames
+        self._open: tuple[Client, ...] = ()  # replaced by the server's thread, read by the loop's
+        self._served: dict[Client, bool] = {}  # the loop's: whether each is still being sent frames
 
-    def refusal(self, tap: Tap) -> str | None:
-        if len(self._open) >= MAX_TAPS:
-            return f"{MAX_TAPS} clients are reading already"
-        if tap.captures and sum(each.captures for each in self._open) >= MAX_CAPTURES:
+    def refusal(self, client: Client) -> str | None:
+        if len(self._open) >= MAX_CLIENTS:
+            return f"{MAX_CLIENTS} clients are reading already"
+        if client.captures and sum(each.captures for each in self._open) >= MAX_CAPTURES:
             return f"{MAX_CAPTURES} captures are running already"
         return None
 
-    async def stream(self, tap: Tap) -> AsyncGenerator[bytes, None]:
-        if self.refusal(tap):
+    async def stream(self, client: Client) -> AsyncGenerator[bytes, None]:
+        if self.refusal(client):
             return  # another client got in between
-        self._open += (tap,)
+        self._open += (client,)
         try:
-            while (chunk := await tap.receive()) is not None:
+            while (chunk := await client.receive()) is not None:
                 yield chunk
         finally:
-            self._open = tuple(each for each in self._open if each is not tap)
+            self._open = tuple(each for each in self._open if each is not client)
 
     def feed(self, frame: Frame | None) -> None:
         """From the loop's thread, after each step."""
         if not (self._open or self._served):
             return
         line = frame_line(frame) if frame and any(self._served.values()) else None
-        self._served = {tap: self._serve(tap, line) for tap in self._open}
-        self._engine.attend([tap.focus for tap, is_live in self._served.items() if is_live])
+        self._served = {client: self._serve(client, line) for client in self._open}
+        self._engine.set_stream_clients([client.focus for client, is_live in self._served.items() if is_live])
 
-    def _serve(self, tap: Tap, line: bytes | None) -> bool:
-        if tap not in self._served:
-            if tap.start_s is not None:
-                tap.send(*self._history.since(tap.start_s), None)
+    def _serve(self, client: Client, line: bytes | None) -> bool:
+        if client not in self._served:
+            if client.start_s is not None:
+                client.send(*self._history.since(client.start_s), None)
                 return False
-            tap.send(header_line(), frame_line(self._engine.snapshot()))
+            client.send(header_line(), frame_line(self._engine.snapshot()))
             return True
-        if not self._served[tap]:
+        if not self._served[client]:
             return False
-        chunk = None if tap.is_behind else line  # without a frame the source has ended, and so does the stream
-        tap.send(chunk)
+        chunk = None if client.is_behind else line  # without a frame the source has ended, and so does the stream
+        client.send(chunk)
         return chunk is not None

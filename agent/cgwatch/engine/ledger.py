@@ -1,11 +1,15 @@
 """Turns claims into findings that open, change and close."""
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 
+import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
-from cgwatch.model.finding import SEVERITY_RANK, Finding, FindingKey, Reason
+from cgwatch.engine.checkpoint import decoded, encoded
+from cgwatch.model.finding import SEVERITY_RANK, UNCONFIRMED, Finding, FindingKey, Reason, Undecided
 from cgwatch.model.frame import FetchPod, Want
 from cgwatch.model.pod import Pod
 from cgwatch.model.report import Change
@@ -17,9 +21,9 @@ Job = tuple[Check, str | None]
 """A check and the key of the pod that it runs on; None for the node."""
 
 TICK_SLACK_S = 0.05  # ticks come a hair early or late
-# An open finding is confirmed again and again, so that an engine which joins our frames later can confirm it too.
+# An open finding is confirmed again and again, so that a client which reads no checkpoint can confirm it too.
 _RECONFIRM_S = 60.0
-_RECONFIRM_FOLLOWED_S = 3.0
+_RECONFIRM_FOR_CLIENTS_S = 3.0
 _SETTLED_AFTER_S = 30.0
 _KEEP_CLOSED_S = 3600.0
 _MAX_CLOSED = 500
@@ -30,7 +34,7 @@ class _Entry:
     claim: Claim
     first_s: float
     since_wall_s: float
-    declared: object  # what the pod declared when a claim that needs confirming began
+    declared: str | None  # what the pod declared when a claim that needs confirming began
     is_open: bool = False
     absent_s: float | None = None
 
@@ -41,10 +45,12 @@ class Ledger:
         self._entries: dict[Job, dict[FindingKey, _Entry]] = {}
         self._closed: deque[tuple[float, Change]] = deque(maxlen=_MAX_CLOSED)
         self._changes: list[Change] = []
-        self.is_followed = False  # another engine is being sent our frames
+        self.has_clients = False  # they are being sent our frames
 
-    def settle(self, job: Job, pod: PodView | None, claims: list[Claim], wants: list[Want]) -> bool:
-        """Take one run's claims. Returns whether the job still has anything open or pending."""
+    def settle(
+        self, job: Job, pod: PodView | None, claims: list[Claim], undecided: list[Undecided], wants: list[Want]
+    ) -> bool:
+        """Take the outcome of one run. Returns whether the job still has anything open or pending."""
         if not claims and job not in self._entries:
             return False
         now_s = self._node.now_s
@@ -52,12 +58,16 @@ class Ledger:
         claimed = {claim.finding.key: claim for claim in claims}
         for key in [key for key in entries if key not in claimed]:
             entry = entries[key]
+            if entry.is_open and (why := next((each.why for each in undecided if each.holds(key)), None)):
+                entry.absent_s = None
+                self._mark_unconfirmed(key, why, pod)
+                continue
             entry.absent_s = now_s if entry.absent_s is None else entry.absent_s
             if not entry.is_open or now_s - entry.absent_s + TICK_SLACK_S >= entry.claim.close_after_s:
                 self._drop(key, entries.pop(key))
         for key, claim in claimed.items():
             entry = entries[key] = self._entry_for(claim, entries.get(key), pod)
-            if self._is_ripe(entry, pod, wants):
+            if self._should_open(entry, pod, wants):
                 self._publish(key, entry, pod)
         if not entries:
             del self._entries[job]
@@ -93,6 +103,42 @@ class Ledger:
             key[0] for entries in self._entries.values() for key, each in entries.items() if not each.is_open
         )
 
+    def pending_alarms(self) -> frozenset[Reason]:
+        """The reasons of the pending findings that would be above `info` and not muted."""
+        node = self._node
+        return frozenset(
+            key[0]
+            for (_, pod_key), entries in self._entries.items()
+            for key, each in entries.items()
+            if not each.is_open and each.claim.finding.severity != "info"
+            if not self._is_muted(key, node.pods.get(pod_key or ""))
+        )
+
+    def save(self) -> dict[Job, list[Raw]]:
+        """Each entry, with its finding as it is shown if it is open."""
+        shown = self._node.open
+        return {
+            job: [encoded((entry, shown.get(key))) for key, entry in entries.items()]
+            for job, entries in self._entries.items()
+        }
+
+    def restore(self, job: Job, saved: list[Raw]) -> None:
+        """Raises msgspec.DecodeError."""
+        node = self._node
+        for entry, shown in (decoded(each, tuple[_Entry, Finding | None]) for each in saved):
+            key = entry.claim.finding.key
+            self._entries.setdefault(job, {})[key] = entry
+            if shown:
+                node.open[key] = replace(shown, muted=self._is_muted(key, node.pods.get(job[1] or "")))
+
+    def save_closed(self) -> list[tuple[float, Raw]]:
+        return [(at_s, encoded(change)) for at_s, change in self._closed]
+
+    def restore_closed(self, saved: list[tuple[float, Raw]]) -> None:
+        for at_s, raw in saved:
+            with suppress(msgspec.ValidationError):  # its reason is one of a newer agent
+                self._closed.append((at_s, decoded(raw, Change)))
+
     def closed(self) -> tuple[Change, ...]:
         while self._closed and self._closed[0][0] < self._node.now_s - _KEEP_CLOSED_S:
             self._closed.popleft()
@@ -105,33 +151,43 @@ class Ledger:
         entry.claim, entry.absent_s = claim, None
         return entry
 
-    def _is_ripe(self, entry: _Entry, pod: PodView | None, wants: list[Want]) -> bool:
+    def _should_open(self, entry: _Entry, pod: PodView | None, wants: list[Want]) -> bool:
         node, claim = self._node, entry.claim
-        if node.still:
+        if node.is_copy:
             return True
         wait_s = max(claim.open_after_s, CONFIRM_AFTER_S if claim.confirm else 0.0)
-        ripe_s = entry.first_s + wait_s - TICK_SLACK_S
-        if not entry.is_open and node.now_s < ripe_s:
+        held_s = entry.first_s + wait_s - TICK_SLACK_S
+        if not entry.is_open and node.now_s < held_s:
             return False
         if not (claim.confirm and pod and pod.pod):
             return True
         # The answer to a GET comes with a read made after it, and this claim was made on both.
-        is_confirmed = pod.fetched_s is not None and pod.fetched_s >= ripe_s
-        again_s = _RECONFIRM_FOLLOWED_S if self.is_followed else _RECONFIRM_S
+        is_confirmed = pod.fetched_s is not None and pod.fetched_s >= held_s
+        again_s = _RECONFIRM_FOR_CLIENTS_S if self.has_clients else _RECONFIRM_S
         if not is_confirmed or node.now_s - (pod.fetched_s or 0.0) >= again_s:
             wants.append(FetchPod(pod.pod.uid))
         return entry.is_open or is_confirmed
 
     def _publish(self, key: FindingKey, entry: _Entry, pod: PodView | None) -> None:
         node, claimed = self._node, entry.claim.finding
-        muted = is_muted(claimed.reason, pod.pod if pod else None, node.settings.mute)
-        before = node.open.get(key)
+        muted, before = self._is_muted(key, pod), node.open.get(key)
+        if claimed.is_unconfirmed:  # the check has claimed the open finding again
+            evidence = {name: value for name, value in claimed.evidence.items() if name != UNCONFIRMED}
+            claimed = replace(claimed, unconfirmed=None, evidence=evidence)
         finding = node.open[key] = replace(claimed, since_wall_s=entry.since_wall_s, muted=muted)
         entry.is_open = True
         if before is None:
             self._changes.append(Change("opened", finding, node.wall_s))
         elif (before.severity, before.cause, before.muted) != (finding.severity, finding.cause, muted):
             self._changes.append(Change("changed", finding, node.wall_s))
+
+    def _mark_unconfirmed(self, key: FindingKey, why: str, pod: PodView | None) -> None:
+        if finding := self._node.open.get(key):
+            evidence = finding.evidence | {UNCONFIRMED: True}
+            self._node.open[key] = replace(finding, unconfirmed=why, evidence=evidence, muted=self._is_muted(key, pod))
+
+    def _is_muted(self, key: FindingKey, pod: PodView | None) -> bool:
+        return is_muted(key[0], pod.pod if pod else None, self._node.settings.mute)
 
     def _drop(self, key: FindingKey, entry: _Entry) -> None:
         if entry.is_open and (finding := self._node.open.pop(key, None)):
@@ -140,13 +196,14 @@ class Ledger:
             self._closed.append((self._node.now_s, change))
 
 
-def _declared(pod: Pod) -> object:
+def _declared(pod: Pod) -> str:
     """Everything in a pod that a resize moves. Restarts are left out: a crash loop must not hide a difference."""
     resources = [(each.spec, each.allocated) for each in pod.containers]
-    return pod.generation, pod.observed_generation, [each.state for each in pod.resize], pod.spec, resources
+    states = [each.state for each in pod.resize]
+    return msgspec.json.encode((pod.generation, pod.observed_generation, states, pod.spec, resources)).decode()
 
 
-def _worst_first(finding: Finding) -> tuple[bool, int, str, str, str, str]:
+def _worst_first(finding: Finding) -> tuple[bool, int, str, str, str, str, str]:
     subject = finding.subject
     where = subject.namespace or "", subject.pod or subject.cgroup or "", subject.container or ""
-    return finding.muted, -SEVERITY_RANK[finding.severity], *where, finding.reason
+    return finding.muted, -SEVERITY_RANK[finding.severity], *where, finding.reason, finding.resource or ""

@@ -14,6 +14,7 @@ from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
 _LOAD_WINDOW_S = 60.0
+_CLOCK_SKEW_S = 30.0  # a timestamp further ahead than this was written before the clock stepped back
 
 
 @dataclass(slots=True)
@@ -67,7 +68,7 @@ class Mirror:
             node.now_s,
             node.wall_s,
             host=node.host,
-            still=node.still,
+            still=node.is_copy,
             node_info=node.info,
             survey=node.survey,
             load=node.loads[-1][1] if node.loads else None,
@@ -82,7 +83,7 @@ class Mirror:
         node = self._node
         if not self._has_started:
             node.started_s = node.now_s = frame.monotonic_s
-            node.still, self._has_started = frame.still, True
+            node.is_copy, self._has_started = frame.still, True
         node.previous_s, node.now_s, node.wall_s = node.now_s, frame.monotonic_s, frame.wall_s
         node.host = frame.host or node.host
         node.info = frame.node_info or node.info
@@ -157,6 +158,10 @@ class Mirror:
                 else:
                     container.capture = answer
 
+    def _monotonic_s(self, wall_s: float) -> float | None:
+        age_s = self._node.wall_s - wall_s
+        return None if age_s < -_CLOCK_SKEW_S else self._node.now_s - max(0.0, age_s)
+
     def _bind(self, key: str, touched: Touched) -> None:
         pod, tracks = self._pods.get(key), self._tracks.get(key, [])
         container_tracks = [track for track in tracks if track.cgroup.kind in ("container", "unit")]
@@ -176,8 +181,18 @@ class Mirror:
         if pod or members:
             view = self._node.pods[key] = view or PodView(subject)
             view.subject, view.pod, view.track, view.container_tracks = subject, pod, pod_track, container_tracks
+            view.times_s = {each: view.times_s.get(each, self._monotonic_s(each)) for each in _timestamps(pod)}
             view.containers = [_carried_over(member, view.containers) for member in members]
             touched.pod.add(key)
+
+
+def _timestamps(pod: Pod | None) -> list[float]:
+    if pod is None:
+        return []
+    times = [pod.created_wall_s, *(condition.since_wall_s for condition in pod.resize)]
+    for each in pod.containers:
+        times += (each.started_wall_s, each.termination.finished_wall_s if each.termination else None)
+    return [each for each in times if each is not None]
 
 
 def _key_of(cgroup: Cgroup) -> str | None:

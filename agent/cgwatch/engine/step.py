@@ -1,76 +1,130 @@
 """One step of the engine: a frame in, a report and wants out. It does no I/O and reads no clock."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
 
 from cgwatch.engine.attention import Attention
+from cgwatch.engine.checkpoint import changed_settings, restore_view, save_view
+from cgwatch.engine.diagnoses import Diagnoses
+from cgwatch.engine.failure import failure
 from cgwatch.engine.ledger import Ledger
+from cgwatch.engine.meters import Meters
 from cgwatch.engine.mirror import Mirror, Touched
 from cgwatch.engine.rows import Rows
-from cgwatch.engine.runner import Runner, failure
-from cgwatch.model.cgroup import Driver
+from cgwatch.engine.runner import Runner
+from cgwatch.model.checkpoint import Checkpoint
+from cgwatch.model.doubt import FULL_LOOK_S, NOT_JUDGED, TOO_SHORT, Doubt, Skipped, doubts_from
+from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus, Frame, Want
-from cgwatch.model.receipt import Receipt
-from cgwatch.model.report import Report, Skipped
+from cgwatch.model.question import Question
+from cgwatch.model.report import AskedPod, Report
 from cgwatch.model.settings import Settings
+from cgwatch.model.text import format_duration
 from cgwatch.model.view import NodeView
-from cgwatch.topics.base import Check
-from cgwatch.topics.cpu.meter import advance_cpu
-from cgwatch.topics.memory.meter import advance_memory
-from cgwatch.topics.node.drivers import drivers
-from cgwatch.topics.node.trend import advance_trend
-from cgwatch.topics.resize.meter import advance_resizes, end_resizes
+from cgwatch.topics.base import Check, Topic
+from cgwatch.topics.catalog import TOPICS
 
 _GAP_S = 30.0
+_NOTHING_MORE = Question()
 
 
 class Engine:
-    """Holds the state between frames. For one thread; only its reports may be shared."""
+    """Holds the state between frames. For one thread; only its reports may be shared.
 
-    def __init__(self, settings: Settings, checks: Sequence[Check], focus: Iterable[Focus] = ()) -> None:
+    Every topic's meter runs, whichever checks are chosen, since a check may read another topic's state.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        checks: Sequence[Check],
+        question: Question = _NOTHING_MORE,
+        topics: Sequence[Topic] = TOPICS,
+    ) -> None:
         self.node = NodeView(settings)
-        self._attention = [Attention(each) for each in focus]
+        self._topics = topics
         self._mirror = Mirror(self.node)
+        self._meters = Meters(topics, self.node)
         self._ledger = Ledger(self.node)
-        self._runner = Runner(checks, self.node, self._ledger)
-        self._rows = Rows()
-        self._resizing: set[str] = set()
-        self._failures: dict[str, Skipped] = {}  # of the meters, by the pod's key
-        self._drivers: tuple[Driver | None, Driver | None] = (None, None)
+        self._runner = Runner(checks, topics, self.node, self._ledger)
+        self._rows = Rows(topics)
+        self._asked_s: float | None = None  # the time of the first report on the present question
+        self._checkpoint_doubts: tuple[Doubt, ...] = ()
         self._spacing_s = 0.0
         self._wake_all = True
+        self._attention: list[Attention]
+        self._take(question)
 
     def reconfigure(self, settings: Settings) -> None:
         self.node.settings, self._wake_all = settings, True
 
-    def attend(self, followers: Sequence[Focus | None]) -> None:
-        """Other engines are being sent our frames: one for each entry, which is its focus if it has one."""
+    def ask(self, question: Question) -> Report:
+        """Take up another question from the latest frame on, and return the report on that frame."""
+        self._take(question)
+        self._asked_s = self.node.now_s
+        return self._report(set())
+
+    def set_stream_clients(self, clients: Sequence[Focus | None]) -> None:
+        """One entry for each client that is being sent our frames: the pod that it asked about, or None."""
         before = {id(attention.focus): attention for attention in self._attention}
-        self._attention = [before.get(id(focus)) or Attention(focus) for focus in followers if focus]
-        self._ledger.is_followed = bool(followers)
+        self._attention = [before.get(id(focus)) or Attention(focus) for focus in clients if focus]
+        self._ledger.has_clients = bool(clients)
 
     def snapshot(self) -> Frame:
-        """A full frame of the present state."""
-        return self._mirror.snapshot()
+        """A full frame with a checkpoint. An engine that starts from it goes on exactly as this one does."""
+        frame = self._mirror.snapshot()
+        frame.checkpoint = checkpoint = save_view(self.node)
+        checkpoint.settings = changed_settings(self._topics, self.node.settings)
+        checkpoint.unsettled = {name: sorted(keys) for name, keys in self._meters.unsettled.items() if keys}
+        checkpoint.jobs, checkpoint.closed = self._runner.save(), self._ledger.save_closed()
+        return frame
 
     def step(self, frame: Frame) -> tuple[Report, list[Want]]:
-        node = self.node
+        node, is_first = self.node, self._asked_s is None
         self._wake_all |= self._changes_every_verdict(frame)
         touched = self._mirror.apply(frame)
-        self._mind_gap()
-        if frame.survey:
-            advance_trend(node)
-        if frame.survey or frame.cgroups or frame.gone_cgroup_ids or self._wake_all:
-            self._drivers = drivers(node)
-        receipts = self._advance_pods(touched)
-
-        if self._wake_all:
-            everything = set(node.pods)
-            touched = Touched(everything, everything, everything, everything)
-        self._runner.wake(touched, node_too=self._wake_all or frame.survey is not None)
-        self._wake_all = False
+        if is_first:
+            self._asked_s = node.now_s
+        if is_first and frame.checkpoint and self._restore(frame.checkpoint):
+            self._wake_all = False
+        else:
+            self._mind_gap()
+            self._meters.advance(frame, touched)
+            self._wake(touched, frame)
+        self._rows.update(node, touched)
         wants = [want for attention in self._attention for want in attention.wants(node)]
-        self._runner.run_due(wants)
-        return self._report(receipts), wants
+        self._runner.run_due(wants, self._meters.failures)
+        return self._report(touched.limits), wants
+
+    def conclude(self, report: Report) -> Report:
+        """The last report, with the explanations that were asked for."""
+        return replace(report, explanations=self._diagnoses.explanations())
+
+    def _take(self, question: Question) -> None:
+        self._question = question
+        self._attention = [Attention(question.focus)] if question.focus else []
+        self._diagnoses = Diagnoses(self._topics, self.node, question)
+
+    def _restore(self, checkpoint: Checkpoint) -> bool:
+        """Findings that were judged by other thresholds than ours are left out, and judged again at once."""
+        ours = changed_settings(self._topics, self.node.settings)
+        rejudged = {each.name for each in self._topics if ours.get(each.name) != checkpoint.settings.get(each.name)}
+        try:
+            restore_view(self.node, checkpoint, self._topics)
+            self._ledger.restore_closed(checkpoint.closed)
+            unknown = self._runner.restore(checkpoint.jobs, rejudged)
+        except msgspec.DecodeError as error:
+            why = f"what the agent remembers cannot be read, so use a cgwatch of its version ({error})"
+            self._checkpoint_doubts = (Doubt(NOT_JUDGED, why),)
+            return False
+        if unknown:
+            why = f"the agent has findings of checks that this cgwatch lacks ({', '.join(sorted(unknown))}): upgrade it"
+            self._checkpoint_doubts = (Doubt(NOT_JUDGED, why),)
+        self._meters.unsettled |= {name: set(keys) for name, keys in checkpoint.unsettled.items()}
+        self._spacing_s = self.node.now_s - self.node.previous_s
+        return True
 
     def _changes_every_verdict(self, frame: Frame) -> bool:
         node, survey = self.node, frame.survey
@@ -86,46 +140,30 @@ class Engine:
         spacing_s = self.node.now_s - self.node.previous_s
         if self._spacing_s and spacing_s > max(_GAP_S, 3 * self._spacing_s):
             self._ledger.restart_pending()
-        self._spacing_s = spacing_s
+        self._spacing_s = spacing_s or self._spacing_s
 
-    def _advance_pods(self, touched: Touched) -> list[Receipt]:
-        receipts = []
-        for key, ended in touched.ended:
-            receipts += end_resizes(ended, self.node)
+    def _wake(self, touched: Touched, frame: Frame) -> None:
+        for key, _ in touched.ended:
             self._runner.forget(key)
-            self._rows.remove(key)
-            self._resizing.discard(key)
-            self._failures.pop(key, None)
-        for key in sorted((touched.activity | self._resizing) & self.node.pods.keys()):
-            try:
-                receipts += self._advance_pod(key, touched)
-                self._failures.pop(key, None)
-            except Exception as error:  # one odd pod must not blind us to the rest
-                self._failures[key] = failure("meters", (), error)
-            self._rows.update(key, self.node.pods[key], rebuild=key in touched.kills)
-        return receipts
+        if self._wake_all:
+            everything = set(self.node.pods)
+            touched = Touched(everything, everything, everything, everything)
+        self._runner.wake(touched, node_too=self._wake_all or frame.survey is not None)
+        self._wake_all = False
 
-    def _advance_pod(self, key: str, touched: Touched) -> list[Receipt]:
-        pod = self.node.pods[key]
-        if key in touched.activity:
-            advance_cpu(pod, self.node)
-            advance_memory(pod, self.node)
-        if key not in touched.limits and key not in self._resizing:
-            return []
-        receipts, is_resizing = advance_resizes(pod, self.node)
-        (self._resizing.add if is_resizing else self._resizing.discard)(key)
-        return receipts
-
-    def _report(self, receipts: list[Receipt]) -> Report:
-        node, ledger = self.node, self._ledger
-        return Report(
+    def _report(self, changed_pods: set[str]) -> Report:
+        node, ledger, focus = self.node, self._ledger, self._question.focus
+        self._diagnoses.follow()
+        asked = [pod for pod in node.pods.values() if pod.is_in(focus)] if focus else []
+        receipts, node.receipts = tuple(node.receipts), []
+        report = Report(
             monotonic_s=node.now_s,
             wall_s=node.wall_s,
-            age_s=node.now_s - node.started_s,
+            age_s=node.now_s - (node.now_s if self._asked_s is None else self._asked_s),
+            watched_s=node.now_s - node.started_s,
+            is_copy=node.is_copy,
             host=node.host,
             node_info=node.info,
-            kubelet_driver=self._drivers[0],
-            runtime_driver=self._drivers[1],
             pod_feed=node.pod_feed,
             containers=self._rows.containers(),
             pods=self._rows.pods(),
@@ -133,7 +171,40 @@ class Engine:
             pending=ledger.pending(),
             closed=ledger.closed(),
             checks=self._runner.names,
-            skipped=(*self._runner.skipped(), *dict.fromkeys(self._failures.values())),
+            reasons=self._runner.reasons,
             changes=ledger.take_changes(),
-            receipts=tuple(receipts),
+            receipts=receipts,
+            diagnoses=self._diagnoses.of_containers(changed_pods),
+            asked_pods=tuple(AskedPod(pod.subject, pod.pod) for pod in asked),
+            is_waiting=self._diagnoses.is_waiting,
         )
+        report, failed = self._completed(report)
+        early = tuple(self._early_doubts(report))
+        failed += (*self._meters.failures.values(), *self._diagnoses.failures.values())
+        skipped = tuple(dict.fromkeys((*self._runner.skipped(), *failed)))
+        doubts = doubts_from(node.pod_feed.why_stale, skipped, bool(report.containers))
+        return replace(report, skipped=skipped, doubts=(*dict.fromkeys(doubts), *early, *self._checkpoint_doubts))
+
+    def _completed(self, report: Report) -> tuple[Report, list[Skipped]]:
+        failed = []
+        for topic in self._topics:
+            try:
+                report = topic.complete(report, self.node, self._question) if topic.complete else report
+            except UserError:  # the question does not fit the pod
+                raise
+            except Exception as error:
+                failed.append(failure(topic.name, sorted(topic.reasons), error))
+        return report, failed
+
+    def _early_doubts(self, report: Report) -> Iterator[Doubt]:
+        """In its first seconds the engine has not had the time to open a finding for what it sees."""
+        if report.is_copy or report.watched_s >= FULL_LOOK_S:
+            return
+        if not report.watched_s and report.containers:
+            rates = {reason for topic in self._topics if topic.diagnose for reason in topic.reasons} & report.reasons
+            if rates:
+                yield Doubt(TOO_SHORT, "there is only one sample, and a stall takes two", tuple(sorted(rates)))
+        rising = {each.reason for each in self._diagnoses.rising() if each.reason and not each.finding}
+        if suspected := sorted((self._ledger.pending_alarms() | rising) & report.reasons):
+            why = f"{', '.join(suspected)} is suspected, and {format_duration(report.watched_s)} cannot confirm it"
+            yield Doubt(TOO_SHORT, why, tuple(suspected))

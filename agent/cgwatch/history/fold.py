@@ -1,40 +1,48 @@
 """Several frames into one."""
 
-from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.frame import Frame
 from cgwatch.model.pod import Pod
 
 
 class Fold:
-    """What a source would have yielded had it looked only at the time of the last frame."""
+    """What a source would have yielded had it looked only at the time of the last frame.
+
+    A cgroup that died on the way keeps its last sample: then the result is two frames of one time, the second with
+    the deaths and with what became of pods after the first of them.
+    """
 
     def __init__(self) -> None:
         self._frame = Frame(0.0, 0.0)
-        self._cgroups: dict[int, Cgroup] = {}
         self._pods: dict[str, Pod] = {}
+        self._afterwards = Frame(0.0, 0.0)
+        self._pods_afterwards: dict[str, Pod] = {}
 
     def add(self, frame: Frame) -> None:
-        folded = self._frame
-        folded.monotonic_s, folded.wall_s, folded.still = frame.monotonic_s, frame.wall_s, frame.still
+        folded, afterwards = self._frame, self._afterwards
+        for each in (folded, afterwards):
+            each.monotonic_s, each.wall_s, each.still = frame.monotonic_s, frame.wall_s, frame.still
         folded.host = frame.host or folded.host
         folded.node_info = frame.node_info or folded.node_info
         folded.survey = frame.survey or folded.survey
         folded.load = frame.load or folded.load
         folded.pod_feed = frame.pod_feed or folded.pod_feed
-        for cgroup_id in frame.gone_cgroup_ids:
-            folded.samples.pop(cgroup_id, None)
-            if self._cgroups.pop(cgroup_id, None) is None:
-                folded.gone_cgroup_ids.append(cgroup_id)
-        for cgroup in frame.cgroups:
-            self._cgroups[cgroup.id] = cgroup
-        for uid in frame.gone_pod_uids:
-            self._pods.pop(uid, None)
-        for pod in frame.pods:
-            self._pods[pod.uid] = pod
-        folded.gone_pod_uids += frame.gone_pod_uids
-        folded.samples.update(frame.samples)
         folded.answers += frame.answers
+        if frame.gone_cgroup_ids:
+            afterwards.gone_cgroup_ids += frame.gone_cgroup_ids
+            afterwards.cgroups = [each for each in afterwards.cgroups if each.id not in frame.gone_cgroup_ids]
+        for cgroup in frame.cgroups:  # one that was renamed, as v1 allows, is both gone and new
+            (afterwards if cgroup.id in afterwards.gone_cgroup_ids else folded).cgroups.append(cgroup)
+        folded.samples.update(frame.samples)
+        into, pods = (afterwards, self._pods_afterwards) if afterwards.gone_cgroup_ids else (folded, self._pods)
+        for uid in frame.gone_pod_uids:
+            pods.pop(uid, None)
+        into.gone_pod_uids += frame.gone_pod_uids
+        pods.update((pod.uid, pod) for pod in frame.pods)
 
-    def result(self) -> Frame:
-        self._frame.cgroups, self._frame.pods = list(self._cgroups.values()), list(self._pods.values())
-        return self._frame
+    def frames(self) -> list[Frame]:
+        folded, afterwards = self._frame, self._afterwards
+        folded.pods, afterwards.pods = list(self._pods.values()), list(self._pods_afterwards.values())
+        afterwards.samples = {
+            each.id: folded.samples[each.id] for each in afterwards.cgroups if each.id in folded.samples
+        }
+        return [folded, afterwards] if afterwards.gone_cgroup_ids else [folded]

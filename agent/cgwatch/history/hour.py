@@ -21,7 +21,7 @@ _CHAPTER_S = 600.0
 @dataclass(slots=True)
 class _Chapter:
     start_s: float
-    opening: bytes  # a full frame
+    opening: bytes  # a full frame, with the checkpoint
     changes: list[bytes] = field(default_factory=list)
 
 
@@ -41,7 +41,7 @@ class History:
             self._fold.add(frame)
             if now_s < self._due_s:
                 return
-            self._chapters[-1].changes.append(self._kept(self._fold.result()))
+            self._chapters[-1].changes.append(self._kept(*self._fold.frames()))
             self._fold = None
         self._due_s = now_s + STEP_S - 0.05
         if not self._chapters or now_s - self._chapters[-1].start_s >= _CHAPTER_S or self.size_bytes > MAX_BYTES:
@@ -56,13 +56,17 @@ class History:
         while len(chapters) > 1 and chapters[1].start_s <= start_s:
             del chapters[0]
         changes = [change for chapter in chapters for change in chapter.changes]
-        latest = [_gzip(frame_line(self._fold.result()))] if self._fold else []
+        latest = [_packed(*self._fold.frames())] if self._fold else []
         return [_gzip(header_line()), chapters[0].opening, *changes, *latest]
 
-    def _kept(self, frame: Frame) -> bytes:
-        packed = _gzip(frame_line(frame))
+    def _kept(self, *frames: Frame) -> bytes:
+        packed = _packed(*frames)
         self.size_bytes += len(packed)
         return packed
+
+
+def _packed(*frames: Frame) -> bytes:
+    return _gzip(b"".join(map(frame_line, frames)))
 
 
 def _gzip(data: bytes) -> bytes:

@@ -6,13 +6,12 @@ Lines are flushed one by one, so a file that was cut off still holds every frame
 import gzip
 import io
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import IO
 
 import msgspec
 
 from cgwatch import __version__
-from cgwatch.history.fold import Fold
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Frame, Want
 from cgwatch.model.text import counted
@@ -93,22 +92,6 @@ def _check_header(line: bytes, name: str) -> None:
         )
 
 
-def starting_at(frames: Iterable[Frame], start_s: float) -> Iterator[Frame]:
-    """The frames up to this time are folded into one full frame."""
-    fold: Fold | None = None
-    for frame in frames:
-        if frame.monotonic_s <= start_s:
-            fold = fold or Fold()
-            fold.add(frame)
-            continue
-        if fold:
-            yield fold.result()
-            fold = None
-        yield frame
-    if fold:
-        yield fold.result()
-
-
 class RecordingSource:
     """Wants are ignored: the answers to those of the live run are in the frames."""
 
@@ -117,17 +100,15 @@ class RecordingSource:
     def __init__(self, path: str, since_s: float | None = None) -> None:
         self._path = path
         self.damage: str | None = None  # set when the frames run out early
-        self._file_frames = self._read(warn=True)
-        self._frames: Iterator[Frame] = self._file_frames
-        if since_s is not None:
-            end_s = max(frame.monotonic_s for frame in self._read(warn=False))
-            self._frames = starting_at(self._file_frames, end_s - since_s)
+        self._frames = self._read(warn=True)
+        # Where the last `since_s` seconds begin.
+        self.start_s = None if since_s is None else max(frame.monotonic_s for frame in self._read(warn=False)) - since_s
 
     def next_frame(self, wants: Sequence[Want]) -> Frame | None:
         return next(self._frames, None)
 
     def close(self) -> None:
-        self._file_frames.close()
+        self._frames.close()
 
     def _read(self, warn: bool) -> Generator[Frame, None, None]:
         with open(self._path, "rb") as file:

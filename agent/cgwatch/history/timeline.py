@@ -18,7 +18,7 @@ class Point(Struct, frozen=True, gc=False):
     start_wall_s: float
     end_wall_s: float
     use_cores: float | None
-    stall: float | None
+    stall: float | None  # by all resources
     cpu_limit_cores: float | None
     working_set_bytes: int | None
     memory_limit_bytes: float | None
@@ -54,7 +54,7 @@ class Episode:
         return f", down to {self.last_severity} at the end" if has_eased else ""
 
 
-class History:
+class Timeline:
     """Feed it every report, then call `finish`. A long run is kept at a coarser step, so memory is bounded."""
 
     def __init__(self, keeps: Callable[[Subject], bool] = lambda _: True) -> None:
@@ -110,12 +110,13 @@ class History:
 
 def _point(before: Row, after: Row, span_s: float, wall_s: float) -> Point:
     used_us = increase(before.sample.cpu_usage_us, after.sample.cpu_usage_us)
-    stalled_s = None if after.stalled_s is None else after.stalled_s - (before.stalled_s or 0.0)
+    stalled_before_s = before.stalled_s
+    stalls_s = [total_s - stalled_before_s.get(name, 0.0) for name, total_s in after.stalled_s.items()]
     return Point(
         start_wall_s=wall_s - span_s,
         end_wall_s=wall_s,
         use_cores=None if used_us is None else used_us / 1e6 / span_s,
-        stall=None if stalled_s is None or stalled_s < 0 else min(1.0, stalled_s / span_s),
+        stall=None if min(stalls_s, default=-1) < 0 else min(1.0, sum(stalls_s) / span_s),
         cpu_limit_cores=after.cpu_limit_cores,
         working_set_bytes=after.sample.working_set_bytes,
         memory_limit_bytes=after.memory_limit_bytes,

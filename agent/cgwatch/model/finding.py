@@ -1,6 +1,6 @@
 """What cgwatch tells people."""
 
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 
@@ -9,6 +9,12 @@ from cgwatch.model.pod import Workload
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITY_RANK: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
+
+
+def rank_of(severity: Severity | None) -> int:
+    """0 for none."""
+    return SEVERITY_RANK[severity] if severity else 0
+
 
 Reason = Literal[
     "ResizeNotLanded",
@@ -79,7 +85,7 @@ class Remedy(Struct, frozen=True):
         return Remedy(self.lasting.remarked(remark), self.stopgap)
 
 
-UNCONFIRMED: Final = "unconfirmed"  # a key of the evidence
+UNCONFIRMED: Final = "unconfirmed"  # the evidence of an unconfirmed finding has this key too
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -93,6 +99,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     fix: Fix | None = None
     since_wall_s: float | None = None  # the engine sets it, unless the check knows better
     muted: bool = False  # the engine sets it
+    unconfirmed: str | None = None  # the engine sets it: why the finding stands as it was last seen
+    memo: dict[str, Any] = {}  # plain JSON values that the check needs on its next run; never shown
 
     @property
     def key(self) -> FindingKey:
@@ -101,11 +109,18 @@ class Finding(Struct, frozen=True, kw_only=True):
     @property
     def is_unconfirmed(self) -> bool:
         """It stands as it was last seen, since what would confirm or end it is out of sight."""
-        return UNCONFIRMED in self.evidence
+        return self.unconfirmed is not None
 
 
 class Undecided(Struct, frozen=True):
-    """These reasons could not be judged, for the node or for one pod. That is neither a fault nor an all-clear."""
+    """These reasons could not be judged, for the node or for one pod. That is neither a fault nor an all-clear.
+
+    The check's open findings of these reasons stay open, marked as unconfirmed.
+    """
 
     reasons: tuple[Reason, ...]
     why: str
+    only: frozenset[FindingKey] | None = None  # just these findings stay open; the others could be judged
+
+    def holds(self, key: FindingKey) -> bool:
+        return key[0] in self.reasons and (self.only is None or key in self.only)

@@ -8,6 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from cgwatch.model.cgroup import Cgroup
+from cgwatch.model.checkpoint import Checkpoint
+from cgwatch.model.finding import Subject
 from cgwatch.model.host import Host, HostLoad, NodeInfo
 from cgwatch.model.pod import Pod
 from cgwatch.model.process import Inspection
@@ -83,6 +85,10 @@ class PodFeed(Struct, frozen=True, omit_defaults=True):
     def is_current(self) -> bool:
         return self.state in ("file", "live")
 
+    @property
+    def why_stale(self) -> str | None:
+        return (self.error or "no cause is known") if self.state == "stale" else None
+
 
 class Frame(Struct, omit_defaults=True):
     """What changed since the last frame. A source's first frame holds everything."""
@@ -101,6 +107,7 @@ class Frame(Struct, omit_defaults=True):
     pods: list[Pod] = []
     gone_pod_uids: list[str] = []
     answers: list[Answer] = []
+    checkpoint: Checkpoint | None = None  # with the first frame of an agent's stream or history
 
 
 class Focus(Struct, frozen=True):
@@ -110,3 +117,8 @@ class Focus(Struct, frozen=True):
     pod: str | None = None  # a pod's name, or the path of a cgroup that has no pod
     container: str | None = None
     capture_s: float = 0.0  # also sample it fast, once, for this long
+
+    def holds(self, subject: Subject) -> bool:
+        """Whether this is the pod, or the container or one of the containers, that was asked about."""
+        in_pod = self.namespace in (None, subject.namespace) and self.pod in (None, subject.pod or subject.cgroup)
+        return in_pod and (self.container is None or subject.container in (None, self.container))

@@ -1,15 +1,20 @@
-"""What the engine publishes each tick. Immutable, so other threads may read it."""
+"""The whole result of one tick: nothing above the engine sees more. Immutable, so other threads may read it."""
 
 from typing import Literal
 
 from msgspec import Struct
 
 from cgwatch.model.cgroup import Driver
+from cgwatch.model.diagnosis import Diagnosis
+from cgwatch.model.doubt import Doubt, Skipped
+from cgwatch.model.explanation import ContainerExplanation
 from cgwatch.model.finding import Finding, Reason, Subject
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host, NodeInfo
+from cgwatch.model.pod import Pod
 from cgwatch.model.receipt import Receipt
 from cgwatch.model.sample import Sample
+from cgwatch.model.verification import Verification
 
 
 class Row(Struct, frozen=True, gc=False):
@@ -20,17 +25,26 @@ class Row(Struct, frozen=True, gc=False):
     sample: Sample
     cpu_limit_cores: float | None  # effective; infinite for none
     memory_limit_bytes: float | None
-    stalled_s: float | None = None
-    oom_kills: int | None = None
+    totals: dict[str, float] = {}  # the counters that topics keep for a container
+
+    @property
+    def oom_kills(self) -> int | None:
+        """A container's are counted across its restarts."""
+        return int(self.totals["oom_kills"]) if "oom_kills" in self.totals else self.sample.oom_kills
+
+    @property
+    def stalled_s(self) -> dict[str, float]:
+        """The running total of each resource whose stall can be told."""
+        return {
+            key.removesuffix("_stalled_s"): value for key, value in self.totals.items() if key.endswith("_stalled_s")
+        }
 
 
-class Skipped(Struct, frozen=True):
-    """A check that could not run, in whole or in part."""
+class AskedPod(Struct, frozen=True):
+    """A pod, or a cgroup without one, that matches the question's focus."""
 
-    check: str
-    reasons: tuple[Reason, ...]
-    why: str
-    failed: bool = False  # it raised: a defect of ours
+    subject: Subject
+    pod: Pod | None
 
 
 class Change(Struct, frozen=True):
@@ -42,18 +56,30 @@ class Change(Struct, frozen=True):
 class Report(Struct, frozen=True, kw_only=True):
     monotonic_s: float
     wall_s: float
-    age_s: float  # since the first frame
+    age_s: float  # since the first report on this question
+    watched_s: float = 0.0  # since the engine started, or the agent whose checkpoint it started from
+    is_copy: bool = False
     host: Host
     node_info: NodeInfo | None
-    kubelet_driver: Driver | None
-    runtime_driver: Driver | None
+    kubelet_driver: Driver | None = None
+    runtime_driver: Driver | None = None
     pod_feed: PodFeed
     containers: tuple[Row, ...]
     pods: tuple[Row, ...]
     findings: tuple[Finding, ...]  # open; worst first
-    pending: frozenset[Reason]  # suspected, but not yet held or confirmed: no all-clear for these
+    pending: frozenset[Reason]  # suspected, but not yet held or confirmed
     closed: tuple[Change, ...]  # within the last hour
     checks: tuple[str, ...]
-    skipped: tuple[Skipped, ...]
+    reasons: frozenset[Reason] = frozenset()  # those that the checks look for
+    skipped: tuple[Skipped, ...] = ()
+    doubts: tuple[Doubt, ...] = ()  # with any of these, the lack of a finding is no all-clear
     changes: tuple[Change, ...]  # in this tick
     receipts: tuple[Receipt, ...]  # in this tick
+
+    # The rest is there only if the Question asks for it.
+    diagnoses: dict[Subject, tuple[Diagnosis, ...]] = {}  # one for each resource, worst first
+    asked_pods: tuple[AskedPod, ...] = ()
+    is_waiting: bool = False  # for something that would make an explanation better
+    explanations: tuple[ContainerExplanation, ...] = ()  # only in the last report
+    verifications: tuple[Verification, ...] = ()
+    capabilities: dict[str, object] | None = None

@@ -58,6 +58,13 @@ def format_cores(cores: float | None) -> str:
     return str(millicores // 1000) if millicores and millicores % 1000 == 0 else f"{millicores}m"
 
 
+def format_share(share: float | None) -> str:
+    """80%, 1.7%, 0%."""
+    if share is None:
+        return "unknown"
+    return f"{share:.1%}" if 0.0005 <= share < 0.0995 else f"{share:.0%}"
+
+
 def format_duration(duration_s: float) -> str:
     """The two largest units: 250ms, 45s, 5m10s, 2h."""
     if 0 < duration_s < 1:

@@ -1,4 +1,4 @@
-"""The node as the engine knows it. The engine writes these; checks and commands only read them."""
+"""The node as the engine knows it. Topics and the burst writer read it; commands see only reports."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,7 @@ from cgwatch.model.frame import Capture, Focus, PodFeed
 from cgwatch.model.host import Host, HostLoad, NodeInfo
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.process import Inspection
+from cgwatch.model.receipt import Receipt
 from cgwatch.model.sample import Sample
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import Survey
@@ -94,6 +95,7 @@ class PodView:
     containers: list[ContainerView] = field(default_factory=list)  # in the order of Pod.containers
     container_tracks: list[Track] = field(default_factory=list)  # all that name this pod: sandboxes and strays too
     fetched_s: float | None = None  # when the last successful GET was asked for
+    times_s: dict[float, float | None] = field(default_factory=dict)  # each timestamp in the pod, as a monotonic time
     states: States = field(default_factory=dict)
 
     @property
@@ -111,15 +113,21 @@ class PodView:
         return limit + _LARGEST_PAGE_BYTES <= total
 
     def is_in(self, focus: Focus) -> bool:
-        subject = self.subject
-        return focus.namespace in (None, subject.namespace) and focus.pod in (None, subject.pod or subject.cgroup)
+        return focus.holds(self.subject)
+
+    def time_s(self, wall_s: float | None) -> float | None:
+        """The monotonic time of a timestamp in the pod, by the wall clock as it stood when we first saw it.
+
+        Take ages from this, since the wall clock can step. None if the timestamp lay in the future even then.
+        """
+        return None if wall_s is None else self.times_s.get(wall_s)
 
 
 @dataclass(slots=True, eq=False)
 class NodeView:
     settings: Settings
     host: Host = field(default_factory=lambda: Host(cgroup_version=2))
-    still: bool = False  # a plain copy: there is no next frame, so nothing waits and rates are unknown
+    is_copy: bool = False  # there is no next frame, so nothing waits and rates are unknown
     started_s: float = 0.0
     previous_s: float = 0.0  # the frame before this one: a sample that did not change then was still true then
     now_s: float = 0.0  # monotonic, like every time not named wall
@@ -132,6 +140,7 @@ class NodeView:
     tracks: dict[int, Track] = field(default_factory=dict)
     pods: dict[str, PodView] = field(default_factory=dict)  # by the UID in the cgroup's name, or by a unit's path
     open: dict[FindingKey, Finding] = field(default_factory=dict)  # lets a check close lower than it opens
+    receipts: list[Receipt] = field(default_factory=list)  # meters add to it, and each report takes them
 
     @property
     def knows_pods(self) -> bool:

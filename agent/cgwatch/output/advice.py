@@ -1,71 +1,19 @@
 """The rows of `cgwatch advise`: one for each workload and container, as a table, JSON or CSV."""
 
 import csv
-import math
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, structs
 
-from cgwatch.model.finding import SEVERITY_RANK, Fix, Severity, Subject
-from cgwatch.model.text import format_cores, printable
-from cgwatch.model.view import NodeView
-from cgwatch.output.document import DOCUMENT_VERSION
+from cgwatch.model.diagnosis import MINOR_SHARE, STARTING, Diagnosis, worst_first
+from cgwatch.model.finding import Fix, Severity, Subject, rank_of
+from cgwatch.model.text import format_share, printable
+from cgwatch.output.document import DOCUMENT_VERSION, Document
+from cgwatch.output.reach import reach_json, reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
-from cgwatch.topics.cpu import Diagnosis, diagnose, format_share
-from cgwatch.topics.cpu.grade import STARTING, harm
-from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.cpu.window import CpuMeter
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
-
-
-class Replica(Struct, frozen=True):
-    """One container at its worst."""
-
-    diagnosis: Diagnosis
-    muted: bool = False
-
-    @property
-    def harm(self) -> tuple[bool, int, bool, bool, float]:
-        settled, rank, decided, share = harm(self.diagnosis)
-        return settled, rank, not self.muted, decided, share
-
-
-class Replicas:
-    """Keeps the worst that each of one node's containers did, also of those that have gone."""
-
-    def __init__(self) -> None:
-        self._worst: dict[Subject, Replica] = {}
-
-    def follow(self, node: NodeView) -> None:
-        """Call after every frame."""
-        for pod, container in node.running():
-            worst = self._worst.get(container.subject)
-            if worst and container.track and container.track.cpu_limit_cores not in (None, worst.diagnosis.limit_cores):
-                worst = None  # somebody has acted on it already
-            if (
-                worst
-                and worst.harm[0]
-                and CpuMeter.of(container).last_busy_s < node.now_s - CpuSettings.of(node.settings).window_s
-            ):
-                continue
-            diagnosis = diagnose(pod, container, node)
-            finding = node.open.get((diagnosis.reason, "cpu", container.subject)) if diagnosis.reason else None
-            latest = Replica(diagnosis, finding.muted if finding else False)
-            if worst is None or _supersedes(latest, worst):
-                self._worst[container.subject] = latest
-
-    def all(self) -> list[Replica]:
-        return list(self._worst.values())
-
-
-def _supersedes(latest: Replica, worst: Replica) -> bool:
-    new, old = latest.diagnosis.window, worst.diagnosis.window
-    if old is None or (new and new.start_s <= old.start_s):  # the same look, only longer
-        return True
-    return latest.harm >= worst.harm
 
 
 class AdviceRow(Struct, frozen=True):
@@ -89,20 +37,36 @@ class AdviceRow(Struct, frozen=True):
     suggested_request_cores: float | None
     message: str
     fix: Fix | None
+    resource: str
+    limit: str  # of that resource, as people write it
 
 
-def advice_rows(replicas: Iterable[Replica]) -> list[AdviceRow]:
-    """Worst first. The replicas may be those of several nodes."""
-    groups: dict[tuple[str | None, ...], list[Replica]] = defaultdict(list)
-    for replica in replicas:
-        subject = replica.diagnosis.subject
-        groups[subject.namespace, *_workload_of(subject), subject.container].append(replica)
-    return sorted((_row(group) for group in groups.values()), key=_worst_first)
+def advice_rows(replicas: Iterable[Sequence[Diagnosis]]) -> list[AdviceRow]:
+    """Worst first. Each replica is a container's diagnoses, and they may be those of several nodes.
+
+    A container has a row for its worst resource, and one for each other that harms it.
+    """
+    groups: dict[tuple[str | None, ...], dict[str, list[Diagnosis]]] = {}
+    for diagnosis in (each for replica in replicas for each in replica):
+        subject = diagnosis.subject
+        by_resource = groups.setdefault((subject.namespace, *_workload_of(subject), subject.container), {})
+        by_resource.setdefault(diagnosis.resource, []).append(diagnosis)
+    rows = []
+    for by_resource in groups.values():
+        worst, *others = worst_first(max(group, key=_harm) for group in by_resource.values())
+        rows += [
+            _row(each, by_resource[each.resource]) for each in (worst, *(each for each in others if each.severity))
+        ]
+    return sorted(rows, key=_worst_first)
+
+
+def _harm(diagnosis: Diagnosis) -> tuple[bool, int, bool, bool, float]:
+    is_settled, rank, is_decided, share = diagnosis.harm
+    return is_settled, rank, not diagnosis.muted, is_decided, share
 
 
 def _worst_first(row: AdviceRow) -> tuple[int, float, str]:
-    rank = SEVERITY_RANK[row.severity] if row.severity else 0
-    return -rank, -round(row.stall_share or 0.0, 3), f"{row.namespace}/{row.workload}/{row.container}"
+    return -rank_of(row.severity), -round(row.stall_share or 0.0, 3), f"{row.namespace}/{row.workload}/{row.container}"
 
 
 def _workload_of(subject: Subject) -> tuple[str | None, str | None]:
@@ -111,20 +75,15 @@ def _workload_of(subject: Subject) -> tuple[str | None, str | None]:
     return ("Pod", subject.pod) if subject.pod else (None, subject.cgroup)
 
 
-def _row(group: Sequence[Replica]) -> AdviceRow:
-    worst = max(group, key=lambda replica: replica.harm)
-    diagnosis, subject = worst.diagnosis, worst.diagnosis.subject
-    advice = None
-    if diagnosis.advice and diagnosis.severity and diagnosis.excuse != STARTING:
+def _row(worst: Diagnosis, group: Sequence[Diagnosis]) -> AdviceRow:
+    subject, advice = worst.subject, None
+    if worst.advice and worst.severity and worst.excuse != STARTING:
         # They share one template, so it must do for the one that needs most.
-        alike = (
-            each.diagnosis
-            for each in group
-            if each.diagnosis.label == diagnosis.label and each.harm[:2] == worst.harm[:2]
-        )
-        advice = max((each.advice for each in alike if each.advice), key=lambda each: each.millicores or 0)
+        alike = (each.advice for each in group if each.label == worst.label and each.harm[:2] == worst.harm[:2])
+        advice = max(filter(None, alike), key=lambda each: each.millicores or each.size_bytes or 0)
     cores = advice.millicores / 1000 if advice and advice.millicores else None
     kind, name = _workload_of(subject)
+    is_cpu, use_cores = worst.resource == "cpu", worst.evidence.get("use_cores")
     return AdviceRow(
         namespace=subject.namespace,
         workload_kind=kind,
@@ -132,40 +91,44 @@ def _row(group: Sequence[Replica]) -> AdviceRow:
         container=subject.container,
         replicas=len(group),
         pod=subject.pod,
-        limit_cores=diagnosis.limit_cores,
-        use_cores=diagnosis.window.use_cores if diagnosis.window else None,
-        stall_share=diagnosis.stall_share,
-        severity=diagnosis.severity,
+        limit_cores=worst.limit if is_cpu else None,
+        use_cores=use_cores if isinstance(use_cores, float) else None,
+        stall_share=worst.stall_share,
+        severity=worst.severity,
         muted=worst.muted,
-        reason=diagnosis.reason,
-        cause=diagnosis.label,
+        reason=worst.reason,
+        cause=worst.label,
         change=advice.summary if advice else None,
         suggested_limit_cores=cores if advice and advice.kind != "request" else None,
         suggested_request_cores=cores if advice and advice.kind == "request" else None,
-        message=diagnosis.message,
+        message=worst.message,
         fix=advice.remedy.fix if advice else None,
+        resource=worst.resource,
+        limit=worst.limit_text,
     )
 
 
-def print_advice(rows: Sequence[AdviceRow], output: str = "table") -> None:
+def print_advice(rows: Sequence[AdviceRow], documents: Sequence[Document], output: str = "table") -> None:
     if output == "json":
-        documents = [{key: json_number(value) for key, value in structs.asdict(row).items()} for row in rows]
-        print_json({"version": DOCUMENT_VERSION, "workloads": documents})
+        workloads = [{key: json_number(value) for key, value in structs.asdict(row).items()} for row in rows]
+        print_json({"version": DOCUMENT_VERSION, "workloads": workloads, **reach_json(documents)})
     elif output == "csv":
         _print_csv(rows)
     elif rows:
         _print_table(rows)
+        print(f"\n{reach_line(documents)}")
     else:
         print("No running containers were found.")
 
 
 def _print_csv(rows: Sequence[AdviceRow]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*AdviceRow.__struct_fields__, "command"])
+    names = list(AdviceRow.__struct_fields__)
+    names.insert(names.index("fix") + 1, "command")
+    writer.writerow(names)
     for row in rows:
-        *values, _ = structs.astuple(row)
-        values += (row.fix.text, row.fix.command) if row.fix else (None, None)
-        writer.writerow(_csv_cell(json_number(value)) for value in values)
+        values = structs.asdict(row) | {"fix": row.fix and row.fix.text, "command": row.fix and row.fix.command}
+        writer.writerow(_csv_cell(json_number(values[name])) for name in names)
 
 
 def _csv_cell(value: object) -> object:
@@ -187,25 +150,19 @@ def _print_table(rows: Sequence[AdviceRow]) -> None:
             "/".join(filter(None, (row.workload_kind and row.workload_kind.lower(), row.workload))),
             row.container or "-",
             str(row.replicas),
-            "none" if row.limit_cores == math.inf else format_cores(row.limit_cores),
+            row.limit,
             format_share(row.stall_share),
             text("muted") if row.muted else text(row.severity or "-", SEVERITY_STYLES.get(row.severity or "", "")),
-            row.cause or "-",
+            row.cause or (row.resource if (row.stall_share or 0.0) >= MINOR_SHARE else "-"),
             row.change or "-",
         )
         for row in rows
     ]
     console.print(table(headings, cells, right=("PODS", "LIMIT", "STALL")))
     for row in rows:
-        if row.fix and is_harmed(row):
+        if row.fix and row.severity in ("warning", "critical") and not row.muted:
             name = "/".join(filter(None, (row.namespace, row.workload, row.container)))
             console.print()
             console.print(text(f"{name}: {row.fix.text}"))
             if row.fix.command:
                 console.print(text(f"  {row.fix.command}"), soft_wrap=True)
-    if all(row.stall_share is None for row in rows):
-        console.print(text(rows[0].message))
-
-
-def is_harmed(row: AdviceRow) -> bool:
-    return row.severity in ("warning", "critical") and not row.muted

@@ -4,11 +4,14 @@ import math
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity, Subject
+from cgwatch.model.doubt import Doubt, Reach, Skipped
+from cgwatch.model.finding import Finding, Fix, Severity, Subject
 from cgwatch.model.pod import Workload
 from cgwatch.model.report import Report, Row
 from cgwatch.model.text import format_time
+from cgwatch.topics.catalog import DIAGNOSED, topics_of
 
 DOCUMENT_VERSION = 1
 
@@ -49,17 +52,11 @@ class FindingEntry(Struct, kw_only=True):
     message: str
     evidence: dict[str, object]
     fix: Fix | None
+    unconfirmed: str | None = None  # why it stands as it was last seen
 
     @property
     def where(self) -> str:
         return str(Subject(self.namespace, self.pod, self.container, cgroup=self.cgroup))
-
-
-class SkippedEntry(Struct):
-    check: str
-    reasons: list[str]
-    why: str
-    failed: bool
 
 
 class Document(Struct):
@@ -68,27 +65,38 @@ class Document(Struct):
     node: NodeEntry
     containers: list[ContainerEntry]
     findings: list[FindingEntry]
-    skipped: list[SkippedEntry] = []
+    skipped: list[Skipped] = []
     pending: list[str] = []  # reasons that are suspected, but had not yet held for long enough
 
-    def failing(self, fail_on: Severity = "warning") -> list[FindingEntry]:
-        least = SEVERITY_RANK[fail_on]
-        return [each for each in self.findings if not each.muted and SEVERITY_RANK[each.severity] >= least]
+    doubts: list[Doubt] = []
+    reach: Reach | None = None
 
 
-def to_document(report: Report, capabilities: dict[str, object] | None = None) -> Document:
+def to_document(report: Report) -> Document:
     host, feed = report.host, report.pod_feed
     drivers = report.kubelet_driver, report.runtime_driver
     rows = sorted(report.containers, key=lambda row: str(row.subject))
     return Document(
         version=DOCUMENT_VERSION,
         time=format_time(report.wall_s),
-        node=NodeEntry(host.name, host.cgroup_version, *drivers, host.kernel, feed.state, feed.error, capabilities),
+        node=NodeEntry(
+            host.name, host.cgroup_version, *drivers, host.kernel, feed.state, feed.error, report.capabilities
+        ),
         containers=[_container_entry(row) for row in rows],
         findings=[finding_entry(finding) for finding in report.findings],
-        skipped=[SkippedEntry(each.check, list(each.reasons), each.why, each.failed) for each in report.skipped],
+        skipped=[replace(each, traceback=None) for each in report.skipped],
         pending=sorted(report.pending),
+        doubts=list(report.doubts),
+        reach=_reach(report),
     )
+
+
+def _reach(report: Report) -> Reach:
+    """A copy is one moment, so it tells nothing of the resources whose stalls are rates."""
+    resources = tuple(each for each in topics_of(report.reasons) if not (report.is_copy and each in DIAGNOSED))
+    span = format_time(report.wall_s - report.age_s), format_time(report.wall_s), round(report.age_s, 1)
+    pods = {row.subject.pod_uid for row in report.containers if row.subject.pod_uid}
+    return Reach(resources, *span, len(pods), len(report.containers))
 
 
 def decode_document(json: bytes) -> Document:
@@ -108,6 +116,7 @@ def finding_entry(finding: Finding) -> FindingEntry:
         message=finding.message,
         evidence=finding.evidence,
         fix=finding.fix,
+        unconfirmed=finding.unconfirmed,
     )
 
 

@@ -1,4 +1,4 @@
-"""An explanation on the terminal: what is wrong, the evidence, what other limits would do, and the change."""
+"""An explanation on the terminal: the verdict, the cause and the next step, and then the evidence."""
 
 from collections.abc import Sequence
 
@@ -6,44 +6,68 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from cgwatch.history.timeline import Episode
-from cgwatch.model.finding import Fix, Subject
-from cgwatch.model.text import counted, format_cores, format_duration, format_time
-from cgwatch.output.explain_plots import capture_plots, history_plot
-from cgwatch.output.plot import ASCII, BLOCKS, MARGIN
+from cgwatch.history.timeline import Episode, Series, Timeline
+from cgwatch.model.diagnosis import MINOR_SHARE
+from cgwatch.model.explanation import Change, ContainerExplanation, Explanation, Forecast, WhatIf
+from cgwatch.model.finding import Fix, rank_of
+from cgwatch.model.text import format_cores, format_share, format_time
+from cgwatch.output.document import Document
+from cgwatch.output.plot import ASCII, BLOCKS, MARGIN, drawn, history_plot
+from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
-from cgwatch.topics.cpu.check import REASONS
-from cgwatch.topics.cpu.explain.advice import Change
-from cgwatch.topics.cpu.explain.explanation import Explanation, Sampled
-from cgwatch.topics.cpu.explain.inquiry import Inquiry
-from cgwatch.topics.cpu.explain.replay import Forecast
-from cgwatch.topics.cpu.explain.what_if import WhatIf
-from cgwatch.topics.cpu.verdict import format_share
 
 _WIDEST_PLOT = 90
 _INDENT = "  "
 
 
-def print_explanations(explained: Sequence[tuple[Subject, Explanation]], inquiry: Inquiry, past: bool) -> None:
-    """The first is told in full, and so is every other that has a change to make."""
+def print_explanations(
+    containers: Sequence[ContainerExplanation], timeline: Timeline, document: Document, past: bool, is_sizing: bool
+) -> None:
+    """`is_sizing`: a target was given, so the table of limits is wanted even without a stall."""
     console = open_console()
-    if not explained:
-        console.print(text(f"{inquiry.focus.pod}: not running", "bold"))
-    for index, (subject, explanation) in enumerate(explained):
+    untold = [each for each in timeline.episodes if past or not _is_told(each, containers)]
+    worst_rank = max((rank_of(each.resources[0].severity) for each in containers), default=-1)
+    graver = [each for each in untold if not each.finding.muted and rank_of(each.finding.severity) > max(1, worst_rank)]
+    first = graver if containers else untold
+    if first:
+        leading = first[0].finding
+        heading = f"{leading.subject}: {leading.reason}" + ("" if containers else "; it is not running")
+        _print_findings(console, heading, first, containers)
+    for index, container in enumerate(containers):
+        if index or first:
+            console.print()
+        _print_container(console, container, timeline.series.get(container.subject), past, is_sizing)
+    if rest := [each for each in untold if each not in first]:
+        console.print()
+        _print_findings(console, "Findings on this pod", rest, containers)
+    console.print()
+    console.print(text(reach_line([document]), "dim"))
+
+
+def _is_told(episode: Episode, containers: Sequence[ContainerExplanation]) -> bool:
+    finding = episode.finding
+    its = (each for container in containers if container.subject == finding.subject for each in container.resources)
+    return any(each.reason == finding.reason for each in its)
+
+
+def _print_container(
+    console: Console, container: ContainerExplanation, series: Series | None, past: bool, is_sizing: bool
+) -> None:
+    for index, explanation in enumerate(container.resources):
+        if index and not explanation.severity and not (is_sizing and explanation.what_if):
+            continue
         if index:
             console.print()
-        _print_verdict(console, subject, explanation, past)
-        if index == 0 or explanation.change:
-            _print_evidence(console, explanation)
-            _print_plots(console, subject, inquiry, past)
+        line = text(f"{container.subject}: " if index == 0 else "Also ", "bold") + _verdict(explanation, past)
+        console.print(line + text(_lost_time(container) if index == 0 else ""))
+        _indented(console, text(explanation.message))
+        is_wanted = bool(explanation.severity or is_sizing)
+        _print_next_step(console, explanation, is_wanted)
+        if explanation.reason or is_sizing:
+            _print_grid(console, "Evidence", explanation.facts)
+            _print_plots(console, explanation, series if past or not explanation.plots else None)
             _print_what_if(console, explanation)
-            _print_advice(console, explanation)
-    _print_findings(console, [each for each in inquiry.history.episodes if past or not _is_told(each, explained)])
-
-
-def _is_told(episode: Episode, explained: Sequence[tuple[Subject, Explanation]]) -> bool:
-    finding = episode.finding
-    return any(finding.subject == subject and finding.reason == each.reason for subject, each in explained)
+        _print_alternatives(console, explanation, is_wanted)
 
 
 def _heading(console: Console, heading: str) -> None:
@@ -59,71 +83,41 @@ def _indented(console: Console, content: RenderableType) -> None:
         console.print(line, soft_wrap=True)
 
 
-def _print_verdict(console: Console, subject: Subject, explanation: Explanation, past: bool) -> None:
-    line = text(f"{subject}: ", "bold")
+def _verdict(explanation: Explanation, past: bool) -> Text:
     if explanation.reason is None:
-        line.append("not measured" if explanation.stall_share is None else "not stalled")
-    else:
-        undecided = "undecided" if explanation.reason == "CPUThrottled" else None
-        line.append(", ".join(filter(None, (explanation.reason, explanation.cause or undecided))), "bold")
-        line.append(
-            f" ({explanation.severity or 'too little to matter'})", SEVERITY_STYLES[explanation.severity or "info"]
-        )
-        line.append(f", at {explanation.at}" if past else "")
-    console.print(line)
-    _indented(console, text(explanation.message))
+        share = explanation.stall_share
+        return text("not measured" if share is None else "not stalled" if share < MINOR_SHARE else "no finding")
+    line = text(", ".join(filter(None, (explanation.reason, explanation.cause))), "bold")
+    grade = (explanation.severity or "too little to matter") + (", muted" if explanation.muted else "")
+    line.append(f" ({grade})", SEVERITY_STYLES[explanation.severity or "info"])
+    return line + text(f", at {explanation.at}" if past else "")
 
 
-def _print_evidence(console: Console, explanation: Explanation) -> None:
-    rows = _evidence_rows(explanation.evidence) + (_sampled_rows(explanation.sampled) if explanation.sampled else [])
-    if explanation.burst and explanation.burst.verdict == "on":
-        rows.append(("burst", explanation.burst.message))
+def _lost_time(container: ContainerExplanation) -> str:
+    parts = [f"{format_share(share)} to {part}" for part, share in container.lost_to.items() if share >= MINOR_SHARE]
+    return f". Time lost: {', '.join(parts)}." if parts else ""
+
+
+def _print_next_step(console: Console, explanation: Explanation, is_wanted: bool) -> None:
+    if explanation.change and is_wanted:
+        _print_change(console, "Change", explanation.change)
+    elif explanation.stall_share is not None:
+        _indented(console, text("Change: none can be named" if explanation.severity else "Change: none needed", "bold"))
+
+
+def _print_grid(console: Console, heading: str, rows: Sequence[tuple[str, str]]) -> None:
     if rows:
-        _heading(console, "Evidence")
+        _heading(console, heading)
         grid = table(("", ""), rows)
         grid.show_header = False
         _indented(console, grid)
 
 
-def _evidence_rows(evidence: dict[str, object]) -> list[tuple[str, str]]:
-    def number(name: str) -> float | None:
-        value = evidence.get(name)
-        return value if isinstance(value, int | float) else None
-
-    if number("use_cores") is None:
-        return []
-    limit = number("limit_cores")
-    rows = [("use", format_cores(number("use_cores")) + (f" of {format_cores(limit)}" if limit else ", with no limit"))]
-    throttled = f"{format_share(number('throttled_share'))} of the time"
-    if ratio := number("throttled_periods_ratio"):
-        throttled += f", in {format_share(ratio)} of its active periods"
-    rows.append(("throttled", throttled))
-    if (waiting := number("waiting_share")) is not None:
-        rows.append(("waiting", f"{format_share(waiting)} of the time, for a CPU"))
-    if processes := number("busy_processes"):
-        threads = counted(int(number("busy_threads") or 0), "busy thread")
-        runtime = f" of {evidence['runtime']}" if evidence.get("runtime") else ""
-        rows.append(("runs", f"{threads} in {counted(int(processes), 'process')}{runtime}"))
-    return rows
-
-
-def _sampled_rows(sampled: Sampled) -> list[tuple[str, str]]:
-    rows = []
-    if sampled.median_spike_cpu_s and sampled.largest_spike_cpu_s:
-        median, largest = format_duration(sampled.median_spike_cpu_s), format_duration(sampled.largest_spike_cpu_s)
-        rows.append(("spikes", f"{sampled.spikes} stalled, of {median} of CPU as a rule and {largest} at most"))
-    if sampled.running_cores and sampled.throttled_share:
-        rows.append(("parallelism", f"{sampled.running_cores:.1f} CPUs between stalls"))
-    interval, span = format_duration(sampled.interval_s), format_duration(sampled.duration_s)
-    return [*rows, ("sampled", f"every {interval} for {span}")]
-
-
-def _print_plots(console: Console, subject: Subject, inquiry: Inquiry, past: bool) -> None:
-    measured, series = inquiry.followed[subject].measured, inquiry.history.series.get(subject)
+def _print_plots(console: Console, explanation: Explanation, series: Series | None) -> None:
     width = max(20, min(_WIDEST_PLOT, console.width - MARGIN))
-    glyphs = BLOCKS if console.encoding.startswith("utf") else ASCII
-    plots = [history_plot(series.points, width, glyphs)] if series and series.points and (past or not measured) else []
-    for title, lines in plots + (capture_plots(measured, width, glyphs) if measured else []):
+    over_time = history_plot(series.points, explanation.resource, width) if series and series.points else None
+    for plot in filter(None, (over_time, *explanation.plots)):
+        title, lines = drawn(plot, width, BLOCKS if console.encoding.startswith("utf") else ASCII)
         _heading(console, title)
         for line in lines:
             console.print(line, soft_wrap=True)
@@ -174,23 +168,17 @@ def _smallest(what_if: WhatIf) -> str:
     return f"{sentence}."
 
 
-def _print_advice(console: Console, explanation: Explanation) -> None:
-    for heading, change in (("Change", explanation.change), ("Alternative", explanation.alternative)):
-        if change:
-            _print_change(console, heading, change)
-    if explanation.change is None and explanation.stall_share is not None:
-        _heading(console, "Change: none" if explanation.severity is None else "Change: none can be named")
+def _print_alternatives(console: Console, explanation: Explanation, is_wanted: bool) -> None:
+    if explanation.alternative and is_wanted:
+        console.print()
+        _print_change(console, "Alternative", explanation.alternative)
     burst = explanation.burst
-    notes = [*([burst.message] if burst and burst.verdict != "on" else []), *explanation.notes]
-    if notes:
-        _heading(console, "Notes")
-        grid = table(("", ""), (("-", note) for note in notes))
-        grid.show_header, grid.padding = False, (0, 1, 0, 0)
-        _indented(console, grid)
+    notes = [*([burst.message] if burst and burst.verdict != "on" and is_wanted else []), *explanation.notes]
+    _print_grid(console, "Notes", [("-", note) for note in notes])
 
 
 def _print_change(console: Console, heading: str, change: Change) -> None:
-    _heading(console, f"{heading}: {change.summary}")
+    _indented(console, text(f"{heading}: {change.summary}", "bold"))
     for fix in filter(None, (change.lasting, change.stopgap)):
         _print_fix(console, fix)
 
@@ -201,16 +189,24 @@ def _print_fix(console: Console, fix: Fix) -> None:
         console.print(text(2 * _INDENT + fix.command, "green"), soft_wrap=True)
 
 
-def _print_findings(console: Console, episodes: Sequence[Episode]) -> None:
-    if episodes:
-        _heading(console, "Findings on this pod")
+def _print_findings(
+    console: Console, heading: str, episodes: Sequence[Episode], containers: Sequence[ContainerExplanation]
+) -> None:
+    console.print(text(heading, "bold"))
     for episode in episodes:
         finding = episode.finding
         when = f"since {format_time(episode.opened_wall_s)}{episode.easing}"
         if episode.closed_wall_s is not None:
             when = f"from {format_time(episode.opened_wall_s)} to {format_time(episode.closed_wall_s)}"
-        facts = (finding.reason, finding.cause, finding.subject.container, when, "muted" if finding.muted else None)
+        facts: tuple[str | None, ...] = (
+            finding.reason,
+            finding.cause,
+            finding.subject.container,
+            when,
+            "muted" if finding.muted else None,
+        )
+        facts += ("unconfirmed",) * finding.is_unconfirmed
         line = text(f"{finding.severity} ", SEVERITY_STYLES[finding.severity])
         _indented(console, line + text(f"{', '.join(filter(None, facts))}: {finding.message}"))
-        if finding.fix and episode.closed_wall_s is None and finding.reason not in REASONS:
+        if finding.fix and episode.closed_wall_s is None and not _is_told(episode, containers):
             _print_fix(console, finding.fix)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cgwatch.model.text import counted, printable
 from cgwatch.output.document import Document, FindingEntry
+from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, text
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def print_document(console: "Console", document: Document) -> None:
         for note in notes:
             _print_indented(console, note, "dim")
     console.print()
-    console.print(text(_summary(document)))
+    console.print(text(f"{_summary(document)} {reach_line([document], open_only=True)}".strip()))
 
 
 def print_finding(console: "Console", finding: FindingEntry) -> None:
@@ -35,8 +36,11 @@ def print_finding(console: "Console", finding: FindingEntry) -> None:
     details = [each for each in (finding.resource, finding.cause, "muted" if finding.muted else None) if each]
     title.append(text(f" {finding.reason} {finding.where}", "bold"))
     title.append(text(f" ({', '.join(details)})" if details else "", "dim"))
+    title.append(text(f" since {finding.since}" if finding.since else "", "dim"))
     console.print(title)
     _print_indented(console, finding.message)
+    if finding.unconfirmed:
+        _print_indented(console, f"Unconfirmed, so shown as it was last seen: {finding.unconfirmed}.", "dim")
     if finding.fix:
         _print_indented(console, f"Fix: {finding.fix.text}")
         if finding.fix.command:
@@ -76,9 +80,11 @@ def _heading(document: Document) -> str:
 
 
 def _notes(document: Document) -> list[str]:
-    notes = [f"{', '.join(each.reasons) or each.check}: {each.why}" for each in document.skipped]
-    if document.node.pod_data == "stale":
-        notes.insert(0, f"Pod data is stale: {document.node.pod_data_error}")
+    told = {each.why for each in document.skipped}
+    notes = [
+        f"{each.why[:1].upper()}{each.why[1:]} ({', '.join(each.reasons) or each.check})" for each in document.skipped
+    ]
+    notes = [f"{each.why[:1].upper()}{each.why[1:]}" for each in document.doubts if each.why not in told] + notes
     if document.pending:
         notes.append(
             f"{', '.join(document.pending)}: suspected, but not yet for long enough; look again, or for longer"
@@ -88,7 +94,9 @@ def _notes(document: Document) -> list[str]:
 
 def _summary(document: Document) -> str:
     counts = Counter("muted" if finding.muted else finding.severity for finding in document.findings)
-    return f"Findings: {', '.join(f'{count} {name}' for name, count in counts.items())}." if counts else "No findings."
+    if not counts:
+        return "No findings, but no all-clear: see above." if document.doubts else "No findings."
+    return f"Findings: {', '.join(f'{count} {name}' for name, count in counts.items())}."
 
 
 def _plain(value: object) -> str:

@@ -1,23 +1,22 @@
-"""CPU use against its limit, drawn in characters, with the stalls underneath."""
+"""Use against its limit, drawn in characters, with the stalls underneath."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
 
-from cgwatch.model.text import format_cores
+from cgwatch.history.timeline import Point, merged
+from cgwatch.model.explanation import Column, Plot
+from cgwatch.model.text import format_bytes, format_cores, format_duration, format_time
 
 MARGIN = 9  # columns to the left of the bars
 _ROWS = 6
-
-
-class Column(NamedTuple):
-    """None is unknown, and stays blank."""
-
-    use_cores: float | None
-    limit_cores: float | None
-    stall: float | None
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "cores": format_cores,
+    "bytes": lambda size_bytes: format_bytes(round(size_bytes)),
+    "count": "{:.0f}".format,
+}
 
 
 class Glyphs(NamedTuple):
@@ -30,19 +29,68 @@ BLOCKS = Glyphs(" ▁▂▃▄▅▆▇█", "╌", "│")
 ASCII = Glyphs(" .:#", "-", "|")
 
 
-def draw(columns: Sequence[Column], left: str, right: str, glyphs: Glyphs = BLOCKS) -> list[Text]:
+def history_plot(points: Sequence[Point], resource: str, width: int) -> Plot:
+    """Memory use for memory, and CPU use for any other resource, in at most this many columns."""
+    start_s, end_s = points[0].start_wall_s, points[-1].end_wall_s
+    count = min(width, len(points))
+    column_s = (end_s - start_s) / count or 1.0
+    columns = []
+    for index in range(count):
+        # A point belongs to every column that it covers a good part of; one that none covers stays blank.
+        low_s, high_s = start_s + (index + 0.25) * column_s, start_s + (index + 0.75) * column_s
+        inside = [
+            point
+            for point in points
+            if (point.start_wall_s < high_s and point.end_wall_s > low_s)
+            or 0 <= (point.start_wall_s + point.end_wall_s) / 2 - start_s - index * column_s < column_s
+        ]
+        if not inside:
+            columns.append(Column(None, None, None))
+        elif (mean := merged(inside)) and resource == "memory":
+            columns.append(Column(mean.working_set_bytes, mean.memory_limit_bytes, mean.stall))
+        else:
+            columns.append(Column(mean.use_cores, mean.cpu_limit_cores, mean.stall))
+    if resource == "memory":
+        return Plot("Memory use", "bytes", column_s, columns, start_s)
+    return Plot("CPU use", "cores", column_s, columns, start_s)
+
+
+def drawn(plot: Plot, width: int, glyphs: Glyphs) -> tuple[str, list[Text]]:
+    """Its title and its lines, with as many columns merged into one as it takes to fit."""
+    size = -(-len(plot.columns) // width) or 1
+    groups = (plot.columns[first : first + size] for first in range(0, len(plot.columns) - size + 1, size))
+    columns = [Column(*map(_mean, zip(*group, strict=True))) for group in groups]
+    span_s = len(columns) * size * plot.column_s
+    ends = "0s", _span(span_s)
+    if plot.start_wall_s is not None:
+        ends = format_time(plot.start_wall_s)[11:], format_time(plot.start_wall_s + span_s)[11:]
+    return f"{plot.title}, {_span(size * plot.column_s)} a column", draw(columns, *ends, glyphs, _FORMATS[plot.unit])
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+def _span(span_s: float) -> str:
+    return f"{span_s:.2g}s" if 1 <= span_s < 10 else format_duration(span_s)
+
+
+def draw(
+    columns: Sequence[Column], left: str, right: str, glyphs: Glyphs, shown: Callable[[float], str] = format_cores
+) -> list[Text]:
     """One line for each row. `left` and `right` label the ends of the time axis."""
-    limits = [column.limit_cores for column in columns if column.limit_cores and column.limit_cores < math.inf]
-    peak_cores = max([0.001, *(column.use_cores or 0.0 for column in columns)])
-    row_cores = _row_cores(peak_cores, limits)
-    labels = {_ROWS - 1: format_cores(row_cores * _ROWS)}
+    limits = [column.limit for column in columns if column.limit and column.limit < math.inf]
+    peak = max([0.001, *(column.use or 0.0 for column in columns)])
+    row_height = _row_height(peak, limits)
+    labels = {_ROWS - 1: shown(row_height * _ROWS)}
     if limits:
-        labels[_limit_row(limits[-1], row_cores)] = "limit"
+        labels[_limit_row(limits[-1], row_height)] = "limit"
     lines = []
     for row in reversed(range(_ROWS)):
         line = Text(f"{labels.get(row, ''):>{MARGIN - 2}} {glyphs.axis}")
         for column in columns:
-            line.append(*_cell(column, row, row_cores, glyphs))
+            line.append(*_cell(column, row, row_height, glyphs))
         lines.append(line)
     stalls = Text(f"{'stalled':>{MARGIN - 2}} {glyphs.axis}")
     stalls.append("".join(_bar(column.stall or 0.0, glyphs) for column in columns), "red")
@@ -52,23 +100,23 @@ def draw(columns: Sequence[Column], left: str, right: str, glyphs: Glyphs = BLOC
     return lines
 
 
-def _row_cores(peak_cores: float, limits: Sequence[float]) -> float:
+def _row_height(peak: float, limits: Sequence[float]) -> float:
     """Where it can, the latest limit lies on the floor of a row, so that a bar which uses it all just touches it."""
     if not limits:
-        return peak_cores / _ROWS
-    top_cores = max(peak_cores, max(limits) * _ROWS / (_ROWS - 1))
-    rows_below = math.floor(limits[-1] / top_cores * _ROWS + 1e-9)
-    return limits[-1] / rows_below if rows_below else top_cores / _ROWS
+        return peak / _ROWS
+    top = max(peak, max(limits) * _ROWS / (_ROWS - 1))
+    rows_below = math.floor(limits[-1] / top * _ROWS + 1e-9)
+    return limits[-1] / rows_below if rows_below else top / _ROWS
 
 
-def _limit_row(limit_cores: float, row_cores: float) -> int:
-    return min(_ROWS - 1, math.floor(limit_cores / row_cores + 1e-9))
+def _limit_row(limit: float, row_height: float) -> int:
+    return min(_ROWS - 1, math.floor(limit / row_height + 1e-9))
 
 
-def _cell(column: Column, row: int, row_cores: float, glyphs: Glyphs) -> tuple[str, str]:
-    fill = (column.use_cores or 0.0) / row_cores - row
-    limit_cores = column.limit_cores
-    if limit_cores and limit_cores < math.inf and row == _limit_row(limit_cores, row_cores) and fill < 0.5:
+def _cell(column: Column, row: int, row_height: float, glyphs: Glyphs) -> tuple[str, str]:
+    fill = (column.use or 0.0) / row_height - row
+    limit = column.limit
+    if limit and limit < math.inf and row == _limit_row(limit, row_height) and fill < 0.5:
         return glyphs.limit, "yellow"
     return _bar(fill, glyphs), "cyan"
 

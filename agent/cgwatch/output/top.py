@@ -3,17 +3,17 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
+from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.finding import Severity, Subject
-from cgwatch.model.text import format_bytes, format_cores
-from cgwatch.model.view import ContainerView, NodeView
-from cgwatch.output.document import DOCUMENT_VERSION
+from cgwatch.model.report import Report, Row
+from cgwatch.model.text import counted, format_bytes, format_cores, format_share
+from cgwatch.output.document import DOCUMENT_VERSION, Document
+from cgwatch.output.reach import reach_json, reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
-from cgwatch.topics.cpu import diagnose, format_share
-from cgwatch.topics.cpu.window import CpuMeter
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -23,7 +23,8 @@ _HISTORY_LENGTH = 12
 _BARS = "_▁▂▃▄▅▆▇█"
 _PLAIN_BARS = "_12345678"  # the same eighths
 _LEAST_NAME_WIDTH = 28
-_SHED_FIRST = ("MEM-LIMIT", "PERIODS", "MEMORY", "HISTORY")
+_SHED_FIRST = ("MEM-LIMIT", "PERIODS", "KILLS", "MEMORY", "HISTORY")
+_SORTED_COLUMNS = {"periods": "PERIODS", "memory": "MEMORY"}
 
 
 class TopRow(Struct, frozen=True):
@@ -31,16 +32,23 @@ class TopRow(Struct, frozen=True):
 
     subject: Subject
     node: str | None
-    stall_share: float | None
+    stall_share: float | None  # this, the cause and the severity are those of its worst resource
     throttled_periods_ratio: float | None
     use_cores: float | None
     limit_cores: float | None
     working_set_bytes: int | None
     memory_limit_bytes: float | None
     cause: str | None
-    severity: Severity | None  # of its open finding on the CPU
+    severity: Severity | None  # of the open finding
     muted: bool
     stall_history: tuple[float, ...]  # one for each frame, oldest first
+    resource: str
+    stall_shares: dict[str, float | None]  # by resource
+    oom_kills: int | None
+
+    @property
+    def lost_share(self) -> float:
+        return min(1.0, sum(share or 0.0 for share in self.stall_shares.values()))
 
 
 def _most_first(value: float | None) -> float:
@@ -48,7 +56,7 @@ def _most_first(value: float | None) -> float:
 
 
 SORTS: dict[str, Callable[[TopRow], tuple[float, ...]]] = {
-    "stall": lambda row: (_most_first(row.stall_share and round(row.stall_share, 3)), _most_first(row.use_cores)),
+    "stall": lambda row: (row.stall_share is None, -round(row.lost_share, 3), _most_first(row.use_cores)),
     "cpu": lambda row: (_most_first(row.use_cores),),
     "periods": lambda row: (_most_first(row.throttled_periods_ratio),),
     "memory": lambda row: (_most_first(row.working_set_bytes),),
@@ -56,68 +64,83 @@ SORTS: dict[str, Callable[[TopRow], tuple[float, ...]]] = {
 }
 
 
+class NodeTop(NamedTuple):
+    rows: list[TopRow]
+    document: Document
+
+
 class Board:
-    """One node's rows. Call `follow` after every frame, so that each row has its history."""
+    """One node's rows. Add every report, so that each row has its history."""
 
     def __init__(self) -> None:
-        self._histories: dict[ContainerView, deque[float]] = {}
+        self._histories: dict[str, deque[float]] = {}  # by cgroup
 
-    def follow(self, node: NodeView) -> None:
+    def add(self, report: Report) -> None:
         histories = {}
-        for _, container in node.running():
-            histories[container] = history = self._histories.get(container) or deque(maxlen=_HISTORY_LENGTH)
-            if CpuMeter.of(container).stalled_s is not None and (
-                latest := CpuMeter.of(container).window(node.previous_s, node.now_s)
-            ):
-                history.append(round(latest.stall_share, 3))
+        for row in report.containers:
+            histories[row.cgroup] = history = self._histories.get(row.cgroup) or deque(maxlen=_HISTORY_LENGTH)
+            shares = [each.latest_stall_share for each in report.diagnoses.get(row.subject, ())]
+            if known := [share for share in shares if share is not None]:
+                history.append(round(min(1.0, sum(known)), 3))
         self._histories = histories
 
-    def rows(self, node: NodeView) -> list[TopRow]:
-        rows = []
-        for pod, container in node.running():
-            assert container.track is not None
-            diagnosis = diagnose(pod, container, node)
-            window = diagnosis.window
-            finding = node.open.get((diagnosis.reason, "cpu", container.subject)) if diagnosis.reason else None
-            rows.append(
-                TopRow(
-                    subject=structs.replace(container.subject, cgroup=container.track.cgroup.path),
-                    node=node.settings.node_name or node.host.name,
-                    stall_share=diagnosis.stall_share,
-                    throttled_periods_ratio=window.throttled_ratio if window else None,
-                    use_cores=window.use_cores if window else None,
-                    limit_cores=diagnosis.limit_cores,
-                    working_set_bytes=container.track.sample.working_set_bytes,
-                    memory_limit_bytes=container.track.memory_limit_bytes,
-                    cause=diagnosis.label,
-                    severity=finding.severity if finding else None,
-                    muted=finding.muted if finding else False,
-                    stall_history=tuple(self._histories.get(container, ())),
-                )
-            )
-        return rows
+    def rows(self, report: Report) -> list[TopRow]:
+        rows = ((row, report.diagnoses.get(row.subject)) for row in report.containers)
+        return [self._row(row, diagnoses, report.host.name) for row, diagnoses in rows if diagnoses]
+
+    def _row(self, row: Row, diagnoses: Sequence[Diagnosis], node: str | None) -> TopRow:
+        worst = diagnoses[0]
+        figures = {key: value for each in diagnoses for key, value in each.evidence.items() if isinstance(value, float)}
+        return TopRow(
+            subject=structs.replace(row.subject, cgroup=row.cgroup),
+            node=node,
+            stall_share=worst.stall_share,
+            throttled_periods_ratio=figures.get("throttled_periods_ratio"),
+            use_cores=figures.get("use_cores"),
+            limit_cores=row.cpu_limit_cores,
+            working_set_bytes=row.sample.working_set_bytes,
+            memory_limit_bytes=row.memory_limit_bytes,
+            cause=worst.label,
+            severity=worst.finding.severity if worst.finding else None,
+            muted=worst.muted,
+            stall_history=tuple(self._histories.get(row.cgroup, ())),
+            resource=worst.resource,
+            stall_shares={each.resource: each.stall_share and round(each.stall_share, 4) for each in diagnoses},
+            oom_kills=row.oom_kills,
+        )
+
+
+def headline(rows: Sequence[TopRow]) -> str:
+    """It counts the rows that show a stall, whether or not that is a finding yet."""
+    stalled = sum(row.lost_share >= MINOR_SHARE for row in rows)
+    alarms = sum(row.severity in ("warning", "critical") and not row.muted for row in rows)
+    return f"{counted(len(rows), 'container')}, {stalled} stalled, {alarms} with a warning"
 
 
 def sort_rows(rows: Iterable[TopRow], sort: str = "stall", reverse: bool = False) -> list[TopRow]:
     return sorted(rows, key=lambda row: (*SORTS[sort](row), str(row.subject)), reverse=reverse)
 
 
-def print_top(rows: Iterable[TopRow], output: str = "table", sort: str = "stall") -> None:
-    """The rows may be those of several nodes."""
-    ordered = sort_rows(rows, sort)
+def print_top(nodes: Sequence[NodeTop], output: str = "table", sort: str = "stall") -> None:
+    ordered, documents = (
+        sort_rows((row for node in nodes for row in node.rows), sort),
+        [node.document for node in nodes],
+    )
     if output == "json":
-        print_json({"version": DOCUMENT_VERSION, "containers": [_document(row) for row in ordered]})
+        containers = [_document(row) for row in ordered]
+        print_json({"version": DOCUMENT_VERSION, "containers": containers, **reach_json(documents)})
     elif ordered:
         console = open_console()
-        console.print(top_table(ordered, console.width, plain=not console.is_terminal or console.options.ascii_only))
+        console.print(top_table(ordered, console.width, not console.is_terminal or console.options.ascii_only, sort))
+        open_console(stderr=True).print(text(f"{headline(ordered)}. {reach_line(documents)}", "dim"))
     else:
         print("No running containers were found.")
 
 
-def top_table(rows: Sequence[TopRow], width: int, plain: bool) -> "Table":
+def top_table(rows: Sequence[TopRow], width: int, plain: bool, sort: str = "stall") -> "Table":
     """One line a row: a narrow terminal loses the lesser columns, then the start of long names."""
     cells = [_cells(row, _PLAIN_BARS if plain else _BARS) for row in rows]
-    headings = ["CONTAINER", "STALL", "HISTORY", "CAUSE", "CPU", "LIMIT", "PERIODS", "MEMORY", "MEM-LIMIT"]
+    headings = ["CONTAINER", "STALL", "HISTORY", "CAUSE", "CPU", "LIMIT", "PERIODS", "MEMORY", "MEM-LIMIT", "KILLS"]
     if len({row.node for row in rows}) > 1:
         headings.append("NODE")
     widths = {heading: max([len(heading), *(each[heading].cell_len for each in cells)]) for heading in headings}
@@ -126,30 +149,34 @@ def top_table(rows: Sequence[TopRow], width: int, plain: bool) -> "Table":
         return width - sum(widths[heading] + 2 for heading in headings[1:])
 
     for heading in _SHED_FIRST:
-        if room_for_names() < min(widths["CONTAINER"], _LEAST_NAME_WIDTH):
+        if heading != _SORTED_COLUMNS.get(sort) and room_for_names() < min(widths["CONTAINER"], _LEAST_NAME_WIDTH):
             headings.remove(heading)
     room = max(len("CONTAINER"), room_for_names())
     for each in cells:
         if len(name := each["CONTAINER"].plain) > room:
             each["CONTAINER"] = text(".." + name[2 - room :])
-    numbers = ("STALL", "CPU", "LIMIT", "PERIODS", "MEMORY", "MEM-LIMIT")
+    numbers = ("STALL", "CPU", "LIMIT", "PERIODS", "MEMORY", "MEM-LIMIT", "KILLS")
     return table(headings, ([each[heading] for heading in headings] for each in cells), right=numbers)
 
 
 def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:
     style = SEVERITY_STYLES[row.severity] if row.severity and not row.muted else ""
-    history = "".join(bars[math.ceil(share * 8) if share >= 0.01 else 0] for share in row.stall_history)
+    history = "".join(bars[math.ceil(share * 8) if share >= MINOR_SHARE else 0] for share in row.stall_history)
     ratio, memory_limit = row.throttled_periods_ratio, row.memory_limit_bytes
     return {
         "CONTAINER": text(str(row.subject)),
-        "STALL": text("?" if row.stall_share is None else format_share(row.stall_share), style),
+        "STALL": text("?" if row.stall_share is None else format_share(row.lost_share), style),
         "HISTORY": text(history or "-", style),
-        "CAUSE": text((row.cause or "-") + ("(muted)" if row.muted else ""), style),
+        "CAUSE": text(
+            (row.cause or (row.resource if row.lost_share >= MINOR_SHARE else "-")) + ("(muted)" if row.muted else ""),
+            style,
+        ),
         "CPU": text("?" if row.use_cores is None else format_cores(row.use_cores)),
         "LIMIT": text(_limit(row.limit_cores, format_cores)),
         "PERIODS": text("-" if ratio is None else format_share(ratio)),
         "MEMORY": text("?" if row.working_set_bytes is None else format_bytes(row.working_set_bytes)),
         "MEM-LIMIT": text(_limit(memory_limit, lambda size_bytes: format_bytes(int(size_bytes)))),
+        "KILLS": text("?" if row.oom_kills is None else str(row.oom_kills)),
         "NODE": text(row.node or "?"),
     }
 

@@ -13,9 +13,8 @@ from contextlib import contextmanager, suppress
 from rich.console import Console, Group
 from rich.live import Live
 
-from cgwatch.model.text import counted
 from cgwatch.output.terminal import open_console, text
-from cgwatch.output.top import SORTS, TopRow, sort_rows, top_table
+from cgwatch.output.top import SORTS, NodeTop, headline, sort_rows, top_table
 
 _SORT_KEYS = {name[0]: name for name in SORTS}
 _HELP = "sort: " + " ".join(f"[{key}]{name[1:]}" for key, name in _SORT_KEYS.items()) + "  [r]everse  [q]uit"
@@ -29,7 +28,7 @@ class _Screen:
         self._console = console
         self._sort = sort
         self._reverse = False
-        self.rows: Sequence[TopRow] = ()
+        self.nodes: Sequence[NodeTop] = ()
 
     def press(self, key: str) -> None:
         if key == "r":
@@ -38,19 +37,27 @@ class _Screen:
             self._sort, self._reverse = _SORT_KEYS[key], False
 
     def render(self) -> Group:
-        console, rows = self._console, sort_rows(self.rows, self._sort, self._reverse)
+        console = self._console
+        rows = sort_rows((row for node in self.nodes for row in node.rows), self._sort, self._reverse)
         shown = rows[: max(1, console.height - _FIXED_LINES)]
-        harmed = sum(row.severity in ("warning", "critical") and not row.muted for row in rows)
-        status = f"{counted(len(rows), 'container')}, {harmed} stalled, by {self._sort}"
+        status = f"{headline(rows)}, by {self._sort}"
         status += " reversed" * self._reverse + (f"; {len(shown)} shown" if len(shown) < len(rows) else "")
-        status = "; ".join(filter(None, (status, self._notice())))
+        doubt = next((each.why for node in self.nodes for each in node.document.doubts), None)
+        status = "; ".join(filter(None, (status, self._notice(), doubt)))
         return Group(
-            text(status, "bold"), text(_HELP, "dim"), top_table(shown, console.width, console.options.ascii_only)
+            text(status, "bold"),
+            text(_HELP, "dim"),
+            top_table(shown, console.width, console.options.ascii_only, self._sort),
         )
 
 
-def show_live(updates: Iterable[Sequence[TopRow]], sort: str = "stall", notice: Callable[[], str] = str) -> None:
-    """Redraw for each update until there are no more, or the user quits. `notice` adds to the status line."""
+def show_live(
+    updates: Iterable[Sequence[NodeTop]], sort: str = "stall", notice: Callable[[], str] = str
+) -> Sequence[NodeTop]:
+    """Redraw for each update until there are no more, or the user quits, and return the last.
+
+    `notice` adds to the status line.
+    """
     console = open_console()
     screen = _Screen(console, sort, notice)
     quitting = threading.Event()
@@ -66,10 +73,11 @@ def show_live(updates: Iterable[Sequence[TopRow]], sort: str = "stall", notice: 
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     with suppress(KeyboardInterrupt), live, _keys(press):
-        for screen.rows in updates:
+        for screen.nodes in updates:
             live.refresh()
             if quitting.is_set():
-                return
+                break
+    return screen.nodes
 
 
 @contextmanager

@@ -5,13 +5,13 @@ from cgwatch.model.volume import VolumeClaim
 from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
 from cgwatch.output.findings import print_finding
 from cgwatch.output.terminal import open_console, table, text
-from cgwatch.topics.resize.volume import Verdict
+from cgwatch.topics.volume import VolumeResult
 
 _HEADINGS = ("REQUEST", "VOLUME", "STATUS", "FILESYSTEM", "USED", "CLASS", "EXPANDABLE", "NODE")
 _STYLES = {"landed": "green", "allowed": "green", "pending": "yellow", "failed": "bold red", "refused": "bold red"}
 
 
-def volume_json(claim: VolumeClaim, verdict: Verdict) -> dict[str, object]:
+def volume_json(claim: VolumeClaim, verdict: VolumeResult) -> dict[str, object]:
     return {
         "version": DOCUMENT_VERSION,
         "namespace": claim.namespace,
@@ -29,7 +29,7 @@ def volume_json(claim: VolumeClaim, verdict: Verdict) -> dict[str, object]:
     }
 
 
-def print_volume(claim: VolumeClaim, verdict: Verdict) -> None:
+def print_volume(claim: VolumeClaim, verdict: VolumeResult) -> None:
     filesystem = claim.filesystem
     sizes = [claim.request_bytes, claim.volume_bytes, claim.capacity_bytes]
     sizes += [filesystem.size_bytes, filesystem.used_bytes] if filesystem else [None, None]

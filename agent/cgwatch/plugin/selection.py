@@ -7,7 +7,6 @@ from msgspec import Struct
 from cgwatch.cluster.kubectl import Kubectl, KubectlError
 from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.model.errors import UserError
-from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Pod, Workload
 from cgwatch.plugin.agents import is_forbidden
 
@@ -48,9 +47,6 @@ class Selection(Struct, frozen=True, dict=True):
     @cached_property
     def _names(self) -> frozenset[tuple[str, str]]:
         return frozenset((each.namespace, each.name) for each in self.pods or ())
-
-    def holds_subject(self, subject: Subject) -> bool:
-        return self.holds(subject.namespace, subject.pod)
 
 
 def select(kubectl: Kubectl, query: Query) -> Selection:

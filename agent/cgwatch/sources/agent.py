@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from cgwatch.history.recording import DamageError, read_frames, starting_at
+from cgwatch.history.recording import DamageError, read_frames
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus, Frame, Want
 
@@ -29,8 +29,8 @@ class AgentSource:
         else:
             self._response = _get(address, "history", {"since_s": since_s}, _SILENCE_S)
         self._frames = read_frames(cast(io.BufferedReader, self._response), f"the agent at {address}")
-        if start_s := self._response.getheader(START_HEADER):
-            self._frames = starting_at(self._frames, float(start_s))
+        start = self._response.getheader(START_HEADER)
+        self.start_s = float(start) if start else None  # where the span that was asked for begins; frames may be older
 
     def next_frame(self, wants: Sequence[Want]) -> Frame | None:
         with _translated(self._address):

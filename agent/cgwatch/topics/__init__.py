@@ -1,1 +1,1 @@
-"""One stateless module per question. `catalog` lists them."""
+"""One package for each resource or subject, with its meter, diagnosis, checks, settings and series."""

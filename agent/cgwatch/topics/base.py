@@ -1,14 +1,24 @@
-"""What a check is, and what it may say."""
+"""What a topic is made of, and what its checks may say."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from cgwatch.model.diagnosis import Diagnosis
+from cgwatch.model.explanation import Change, Explanation
 from cgwatch.model.finding import Finding, Reason, Undecided
-from cgwatch.model.frame import Want
-from cgwatch.model.view import NodeView, PodView
+from cgwatch.model.frame import Frame, Want
+from cgwatch.model.question import Question
+from cgwatch.model.report import Report
+from cgwatch.model.series import Family
+from cgwatch.model.settings.base import TopicSection
+from cgwatch.model.text import format_time
+from cgwatch.model.view import ContainerView, NodeView, PodView, State
 
 CONFIRM_AFTER_S = 5.0
+
+WakesOn = Literal["limits", "kills", "activity"]
+"""A change of the pod, of Sample.limits or of Sample.populated; of the OOM kills too; or of any value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +53,7 @@ class PodCheck:
     name: str
     reasons: tuple[Reason, ...]
     run: Callable[[PodView, NodeView], Iterable[Outcome]]
-    # A change of Sample.limits or Sample.populated, of the OOM kills too, or of any value.
-    wakes_on: Literal["limits", "kills", "activity"]
+    wakes_on: WakesOn
     every_s: float = 0.0  # the least time between two runs on one pod
     settled_every_s: float = 0.0  # a slower pace, for a pod whose findings have all been open for a while
 
@@ -60,3 +69,84 @@ class NodeCheck:
 
 
 Check = PodCheck | NodeCheck
+
+
+@dataclass(slots=True)
+class Followed:
+    """One resource of a container that a person asked about, across the container's restarts."""
+
+    pod: PodView
+    container: ContainerView
+    latest: Diagnosis
+    worst: Diagnosis
+    running: bool = True
+
+
+class Examiner:
+    """Explains one resource of one container. This one goes by the diagnosis alone; a topic may look closer."""
+
+    def observe(self, followed: Followed, node: NodeView) -> None:
+        """Called after each frame in which the container was diagnosed."""
+
+    def is_waiting(self, followed: Followed) -> bool:
+        """Whether something that it needs, such as a fast capture, has yet to arrive."""
+        return False
+
+    def explain(self, followed: Followed, node: NodeView, question: Question, alone: bool) -> Explanation:
+        """It is `alone` if no other container was asked about."""
+        diagnosis = followed.worst if question.past else followed.latest
+        subject, track, advice = followed.container.subject, followed.container.track, diagnosis.advice
+        return Explanation(
+            namespace=subject.namespace,
+            pod=subject.pod,
+            container=subject.container,
+            pod_uid=subject.pod_uid,
+            workload=subject.workload,
+            cgroup=track.cgroup.path if track else subject.cgroup,
+            running=followed.running,
+            at=format_time(diagnosis.wall_s),
+            resource=diagnosis.resource,
+            reason=diagnosis.reason,
+            cause=diagnosis.cause,
+            severity=diagnosis.severity,
+            muted=diagnosis.muted,
+            stall_share=None if diagnosis.stall_share is None else round(diagnosis.stall_share, 4),
+            lost_to={part: round(share, 4) for part, share in diagnosis.lost_to.items()},
+            message=diagnosis.message,
+            evidence=diagnosis.evidence,
+            change=Change(advice.summary, advice.remedy.lasting, advice.remedy.stopgap) if advice else None,
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Topic:
+    """One resource or subject, with all that cgwatch does about it. The engine calls these parts in this order."""
+
+    name: str
+    scope: Literal["node", "workload"] = "workload"
+    settings: type[TopicSection] | None = None
+    states: tuple[type[State], ...] = ()  # checkpoints carry these
+
+    advance_node: Callable[[NodeView, Frame], None] | None = None
+    advance_pod: Callable[[PodView, NodeView], bool | None] | None = None
+    """The meter. It runs in each frame with a change of the kind `advances_on`, and in the next if it returns True."""
+    advances_on: WakesOn = "activity"
+    end_pod: Callable[[PodView, NodeView], None] | None = None
+    totals: Callable[[PodView, ContainerView], dict[str, float]] | None = None
+    """Counters for the container's row, made by the meter. Stalled time is named RESOURCE_stalled_s."""
+
+    checks: tuple[Check, ...] = ()
+    gate_checks: tuple[Check, ...] = ()  # too costly for the agent; `check --scope node` adds them
+
+    diagnose: Callable[[PodView, ContainerView, NodeView], Diagnosis] | None = None
+    """It takes any container, also one that is not running, and changes nothing."""
+    is_active: Callable[[PodView, ContainerView, NodeView], bool] = lambda pod, container, node: True
+    """A cheap test, which is false only where `diagnose` would find no reason."""
+    examiner: Callable[[], Examiner] = Examiner
+    complete: Callable[[Report, NodeView, Question], Report] | None = None
+    """Fills in the parts of the report that only this topic can."""
+    series: tuple[Family, ...] = ()
+
+    @property
+    def reasons(self) -> frozenset[Reason]:
+        return frozenset(reason for check in self.checks for reason in check.reasons)

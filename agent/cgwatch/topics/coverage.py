@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from cgwatch.model.doubt import COVERAGE
 from cgwatch.model.finding import Reason, Undecided
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView
-from cgwatch.topics.base import Check, NodeCheck, Outcome
+from cgwatch.topics.base import NodeCheck, Outcome, Topic
 
-COVERAGE = "coverage"
 _REASONS: tuple[Reason, ...] = ("CPUThrottled", "MemoryNearLimit", "LimitDrift", "ResizeNotLanded")
 
 
@@ -24,4 +24,4 @@ def unmatched(node: NodeView) -> Iterator[Outcome]:
         yield Undecided(_REASONS, f"no cgroup was found for {count}, such as {example}")
 
 
-CHECKS: tuple[Check, ...] = (NodeCheck(COVERAGE, _REASONS, unmatched, every_s=10),)
+TOPIC = Topic(name=COVERAGE, checks=(NodeCheck(COVERAGE, _REASONS, unmatched, every_s=10),))

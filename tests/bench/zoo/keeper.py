@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from cgwatch.engine.step import Engine
 from cgwatch.history.recording import read_frames
 from cgwatch.model.settings import Settings
-from cgwatch.topics.cpu import CHECKS, diagnose
+from cgwatch.topics.cpu import CHECKS
+from cgwatch.topics.cpu.diagnosis import diagnose
 from tests.support.ports import free_port
 from tests.support.real_node import CGWATCH
 from tests.support.waiting import wait_for

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cgwatch.history.timeline import History
+from cgwatch.history.timeline import Timeline
 from cgwatch.output.plot import ASCII, Column, draw
 from tests.support.pods import container, pod
 from tests.unit.stall.loads import count, node_with
@@ -15,7 +15,7 @@ def follow(scenario, history, ticks, **rates):
 
 
 def test_a_long_run_is_thinned_and_keeps_its_means():
-    scenario, history = node_with(), History()
+    scenario, history = node_with(), Timeline()
     follow(scenario, history, 1500, cpu_usage_us=0.1)
     follow(scenario, history, 1500, cpu_usage_us=0.02)
     history.finish()
@@ -26,7 +26,7 @@ def test_a_long_run_is_thinned_and_keeps_its_means():
 
 
 def test_no_rate_is_taken_across_a_restart():
-    scenario, history = node_with(), History()
+    scenario, history = node_with(), Timeline()
     follow(scenario, history, 3, cpu_usage_us=0.01)
     scenario.add(pod("web", container(cpu=(100, 200), restartCount=1)))
     scenario.set("web", cpu_usage_us=9_000_000)

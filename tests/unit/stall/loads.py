@@ -1,7 +1,8 @@
 """Counters as the kernel moves them under simple loads, for a Scenario."""
 
 from cgwatch.model.process import Inspection, Process
-from cgwatch.topics.cpu import CHECKS, diagnose
+from cgwatch.topics.cpu import CHECKS
+from cgwatch.topics.cpu.diagnosis import diagnose
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
 

@@ -10,7 +10,6 @@ from cgwatch.model.settings.controller import ControllerSettings
 from cgwatch.model.settings.publishing import ConditionSettings, EventSettings
 
 MetricsLevel = Literal["findings", "standard", "full"]
-JUDGING_SECTIONS = ("mute", "cpu", "memory", "resize", "node", "burst")  # what a verdict depends on
 
 
 class MuteRule(Section, frozen=True):

@@ -1,26 +1,29 @@
 """The page that `cgwatch report` writes: findings first, then every container, then plots."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element
 
 import msgspec
 
 from cgwatch import __version__
-from cgwatch.history.timeline import Episode, History, Point, Series, merged
+from cgwatch.history.timeline import Episode, Point, Series, Timeline, merged
+from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.finding import SEVERITY_RANK, Subject
 from cgwatch.model.report import Report
-from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_time
+from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share, format_time
 from cgwatch.output.html.charts import charts
 from cgwatch.output.html.markup import Node, document, tag
 
 _MOST_PLOTTED = 30  # keeps a full node's page small enough for a ticket
-_HEADINGS = ("Container", "Stalled", "CPU use", "CPU limit", "Peak memory", "Memory limit", "OOM kills")
+_HEADINGS = ("Container", "Stalled", "CPU use", "CPU limit", "Peak memory", "Memory limit", "OOM kills", "At its worst")
+
+_Diagnoses = Mapping[Subject, Sequence[Diagnosis]]
 
 
-def render(report: Report, history: History, warnings: Sequence[str] = ()) -> str:
-    """`report` is the last of those that `history` was given."""
+def render(report: Report, history: Timeline, worst: _Diagnoses, reach: str, warnings: Sequence[str] = ()) -> str:
+    """`report` is the last of those that `history` was given, and `worst` has each container's worst moments."""
     episodes = sorted(history.episodes, key=_urgency)
     flagged = {episode.finding.subject for episode in episodes if not episode.finding.muted}
     ranked = sorted(history.series.values(), key=lambda series: _interest(series, flagged))
@@ -35,10 +38,11 @@ def render(report: Report, history: History, warnings: Sequence[str] = ()) -> st
         *(tag("p", warning, class_="notice") for warning in warnings),
         tag("h2", "Findings"),
         tag("p", _tally(episodes, report), id="tally"),
+        tag("p", reach, class_="quiet", id="reach"),
         *(_finding(episode, anchors) for episode in episodes),
         *_skipped(report),
         tag("h2", "Containers"),
-        _table(ranked, anchors, report),
+        _table(ranked, worst, anchors, report),
         *_plots(plotted, len(ranked), anchors, history),
         tag("footer", f"Written by cgwatch {__version__}. Limits are those that the kernel enforces. Times are UTC."),
     )
@@ -63,7 +67,7 @@ def _whole(series: Series) -> Point:
     return merged([*series.points, latest])
 
 
-def _facts(report: Report, history: History) -> Element:
+def _facts(report: Report, history: Timeline) -> Element:
     host, info = report.host, report.node_info
     span_s = history.end_wall_s - history.start_wall_s
     drivers = f"kubelet {report.kubelet_driver or 'unknown'}, runtime {report.runtime_driver or 'unknown'}"
@@ -107,6 +111,7 @@ def _finding(episode: Episode, anchors: dict[Subject, str]) -> Element:
         tag("h3", tag("span", badge, class_="severity"), f" {kind}: ", _name(finding.subject, anchors)),
         tag("p", when + (f" · {workload.kind} {workload.name}" if workload else ""), class_="quiet"),
         tag("p", finding.message),
+        tag("p", f"Unconfirmed: {finding.unconfirmed}.", class_="quiet") if finding.unconfirmed else None,
         _pairs(evidence, "evidence") if evidence else None,
         tag("p", tag("strong", "Fix: "), finding.fix.text) if finding.fix else None,
         tag("pre", finding.fix.command) if finding.fix and finding.fix.command else None,
@@ -131,7 +136,7 @@ def _skipped(report: Report) -> list[Element]:
     return [tag("h2", "Could not be checked"), tag("ul", *items, id="skipped")]
 
 
-def _table(ranked: Sequence[Series], anchors: dict[Subject, str], report: Report) -> Element:
+def _table(ranked: Sequence[Series], worst: _Diagnoses, anchors: dict[Subject, str], report: Report) -> Element:
     if not ranked:
         return tag("p", "None was found.")
     running = {row.subject for row in report.containers}
@@ -145,6 +150,7 @@ def _table(ranked: Sequence[Series], anchors: dict[Subject, str], report: Report
             _size(whole.working_set_bytes),
             _size(whole.memory_limit_bytes),
             "unknown" if series.row.oom_kills is None else str(series.row.oom_kills),
+            _at_worst(worst.get(subject, ())),
         )
         name = tag("td", _name(subject, anchors), None if subject in running else tag("span", " gone", class_="quiet"))
         rows.append(tag("tr", name, *(tag("td", cell) for cell in cells)))
@@ -152,11 +158,20 @@ def _table(ranked: Sequence[Series], anchors: dict[Subject, str], report: Report
     return tag("div", tag("table", head, tag("tbody", *rows)), class_="wide")
 
 
+def _at_worst(diagnoses: Sequence[Diagnosis]) -> str:
+    parts = [
+        f"{each.resource} {format_share(each.stall_share)}" + (f" ({each.label})" if each.label else "")
+        for each in diagnoses
+        if each.severity or (each.stall_share or 0.0) >= MINOR_SHARE
+    ]
+    return ", ".join(parts) or "-"
+
+
 def _size(size_bytes: float | None) -> str:
     return "unlimited" if size_bytes == math.inf else format_bytes(None if size_bytes is None else round(size_bytes))
 
 
-def _plots(plotted: Sequence[Series], count: int, anchors: dict[Subject, str], history: History) -> list[Node]:
+def _plots(plotted: Sequence[Series], count: int, anchors: dict[Subject, str], history: Timeline) -> list[Node]:
     if not plotted:
         return [tag("p", "One reading gives no rates, so there are no plots.", class_="quiet") if count else None]
     sections = (

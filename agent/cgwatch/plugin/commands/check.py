@@ -3,16 +3,16 @@
 import argparse
 from collections import Counter
 
-from cgwatch.cli.check import add_verdict_options, exit_status, narrowed
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
+from cgwatch.cli.answer import exit_status, worst_status
+from cgwatch.cli.check import add_verdict_options, scope_of
 from cgwatch.cli.options import add_output
 from cgwatch.model.finding import SEVERITY_RANK
 from cgwatch.model.text import counted
 from cgwatch.output.document import DOCUMENT_VERSION, Document, FindingEntry
 from cgwatch.output.findings import print_document, print_finding
+from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.plugin.fleet import Fleet, add_selection
-from cgwatch.plugin.selection import Selection
 
 _NAMED_NODES = 5
 
@@ -25,19 +25,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, fleet: Fleet) -> int:
     answers = fleet.reports()
-    documents = [_selected(narrowed(document, args), fleet.selection) for document in answers.by_node.values()]
+    documents = list(map(scope_of(args, fleet.selection.holds).of_document, answers.by_node.values()))
     if args.output == "json":
         print_json({"version": DOCUMENT_VERSION, "nodes": documents, "unanswered": answers.silences})
     else:
         _print(documents, len(documents) + len(answers.silences))
-    statuses = {exit_status(document, args) for document in documents}
-    return answers.conclude(EXIT_FINDING if EXIT_FINDING in statuses else max(statuses, default=EXIT_CLEAR))
-
-
-def _selected(document: Document, selection: Selection) -> Document:
-    document.containers = [each for each in document.containers if selection.holds(each.namespace, each.pod)]
-    document.findings = [each for each in document.findings if selection.holds(each.namespace, each.pod)]
-    return document
+    return answers.conclude(worst_status(exit_status(each.findings, each.doubts, args.fail_on) for each in documents))
 
 
 def _print(documents: list[Document], asked: int) -> None:
@@ -54,14 +47,10 @@ def _print(documents: list[Document], asked: int) -> None:
     for finding, nodes in sorted(alike.values(), key=lambda pair: (pair[0].muted, -SEVERITY_RANK[pair[0].severity])):
         print_finding(console, finding)
         console.print(text(f"  On {_some(nodes)}.", "dim"), end="\n\n")
-    if partial := [document.node.name or "?" for document in documents if _is_partial(document)]:
+    if partial := [document.node.name or "?" for document in documents if document.doubts or document.skipped]:
         console.print(text(f"Not all was checked on {_some(partial)}: `check node/NAME` says why."))
     if documents:
-        console.print(text(_summary(documents, asked), "bold"))
-
-
-def _is_partial(document: Document) -> bool:
-    return document.node.pod_data == "stale" or bool(document.skipped)
+        console.print(text(f"{_summary(documents, asked)} {reach_line(documents, open_only=True)}".strip(), "bold"))
 
 
 def _some(nodes: list[str]) -> str:

@@ -3,7 +3,7 @@
 import argparse
 
 from cgwatch.cli import record
-from cgwatch.cli.session import add_inputs
+from cgwatch.cli.inputs import add_inputs
 from cgwatch.plugin.choice import one_node
 from cgwatch.plugin.fleet import Fleet, add_selection, through
 

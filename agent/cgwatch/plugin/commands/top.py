@@ -3,13 +3,13 @@
 import argparse
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from cgwatch.cli.inputs import add_inputs
 from cgwatch.cli.main import EXIT_CLEAR
-from cgwatch.cli.session import add_inputs, open_session
-from cgwatch.cli.top import add_view_options, follow_rows, is_live, last_rows
+from cgwatch.cli.top import add_view_options, follow, is_live, show, status_of
 from cgwatch.model.errors import UserError
-from cgwatch.output.top import TopRow, print_top
+from cgwatch.output.top import NodeTop
 from cgwatch.plugin.agents import Agent
 from cgwatch.plugin.fanout import Answers, Silence
 from cgwatch.plugin.fleet import Fleet, add_selection, through
@@ -25,22 +25,8 @@ def run(args: argparse.Namespace, fleet: Fleet) -> int:
     if is_live(args):
         return _run_live(args, fleet)
 
-    def look(url: str) -> list[TopRow]:
-        with open_session(through(url, args)) as session:
-            return _selected(last_rows(session, args.duration), fleet)
-
-    answers = fleet.look(look)
-    if answers.by_node:
-        print_top(_merged(answers), args.output, args.sort)
-    return answers.conclude(EXIT_CLEAR)
-
-
-def _selected(rows: Iterable[TopRow], fleet: Fleet) -> list[TopRow]:
-    return [row for row in rows if fleet.selection.holds_subject(row.subject)]
-
-
-def _merged(answers: Answers[list[TopRow]]) -> list[TopRow]:
-    return [row for rows in answers.by_node.values() for row in rows]
+    answers = fleet.look(lambda url: next(follow(through(url, args), fleet.selection.holds, live=False))[0])
+    return answers.conclude(show(list(answers.by_node.values()), args) if answers.by_node else EXIT_CLEAR)
 
 
 def _run_live(args: argparse.Namespace, fleet: Fleet) -> int:
@@ -53,30 +39,29 @@ def _run_live(args: argparse.Namespace, fleet: Fleet) -> int:
             "select fewer, raise it, or use --once"
         )
     feed = _Feed(args, fleet)
-    show_live(feed.follow(agents), args.sort, notice=feed.notice)
-    return feed.answers.conclude(EXIT_CLEAR)
+    return feed.answers.conclude(status_of(show_live(feed.follow(agents), args.sort, notice=feed.notice)))
 
 
 class _Feed:
     """The latest rows of each node, from a thread for each."""
 
     def __init__(self, args: argparse.Namespace, fleet: Fleet) -> None:
-        self.answers: Answers[list[TopRow]] = Answers({}, [])
+        self.answers: Answers[NodeTop] = Answers({}, [])
         self._args = args
         self._fleet = fleet
-        self._news: queue.SimpleQueue[tuple[str, list[TopRow] | Exception | None]] = queue.SimpleQueue()  # None ends
+        self._news: queue.SimpleQueue[tuple[str, NodeTop | Exception | None]] = queue.SimpleQueue()  # None ends
 
     def notice(self) -> str:
         nodes = ", ".join(silence.node for silence in self.answers.silences)
         return nodes and f"no answer from {nodes}"
 
-    def follow(self, agents: list[Agent]) -> Iterator[list[TopRow]]:
+    def follow(self, agents: list[Agent]) -> Iterator[list[NodeTop]]:
         for agent in agents:
             threading.Thread(target=self._stream, args=(agent,), name=agent.node, daemon=True).start()
         streaming = len(agents)
         while streaming:
             node, news = self._news.get()
-            if isinstance(news, list):
+            if isinstance(news, NodeTop):
                 self.answers.by_node[node] = news
             else:
                 streaming -= 1
@@ -86,15 +71,14 @@ class _Feed:
             elif isinstance(news, Exception):
                 raise news
             if self._news.empty():
-                yield _merged(self.answers)
+                yield list(self.answers.by_node.values())
 
     def _stream(self, agent: Agent) -> None:
         try:
             with self._fleet.tunnels.to(agent) as url:
                 self._fleet.report_at(url)
-                with open_session(through(url, self._args)) as session:
-                    for rows in follow_rows(session, self._args.duration):
-                        self._news.put((agent.node, _selected(rows, self._fleet)))
+                for table, _ in follow(through(url, self._args), self._fleet.selection.holds, live=True):
+                    self._news.put((agent.node, table))
         except Exception as error:
             self._news.put((agent.node, error))
         else:

@@ -3,14 +3,13 @@
 import argparse
 
 from cgwatch.cli import verify, verify_volume
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
+from cgwatch.cli.answer import worst_status
+from cgwatch.cli.main import EXIT_UNKNOWN
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod
 from cgwatch.plugin.choice import named_pods
 from cgwatch.plugin.fleet import Fleet, add_selection, through
 from cgwatch.stderr import print_error
-
-_WORST_FIRST = (EXIT_FINDING, EXIT_UNKNOWN, EXIT_PENDING, EXIT_CLEAR)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +28,7 @@ def run(args: argparse.Namespace, fleet: Fleet) -> int:
         if statuses and args.output == "table":
             print(flush=True)
         statuses.append(_verify(pod, args, fleet))
-    return min(statuses, key=_WORST_FIRST.index)
+    return worst_status(statuses)
 
 
 def _verify(pod: Pod, args: argparse.Namespace, fleet: Fleet) -> int:

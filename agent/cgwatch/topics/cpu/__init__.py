@@ -1,12 +1,27 @@
-"""Why is a container stalled?"""
+"""Is a container held back by a CPU quota, or waiting for a CPU, and why?"""
 
-from cgwatch.topics.base import Check, PodCheck
+from cgwatch.topics.base import Check, PodCheck, Topic
 from cgwatch.topics.cpu.check import EVERY_S, REASONS, check_stalls
-from cgwatch.topics.cpu.diagnosis import diagnose
-from cgwatch.topics.cpu.verdict import Advice, Diagnosis, format_share
-
-__all__ = ["CHECKS", "Advice", "Diagnosis", "diagnose", "format_share"]
+from cgwatch.topics.cpu.diagnosis import diagnose_for_report, is_active
+from cgwatch.topics.cpu.explain.examiner import CpuExaminer
+from cgwatch.topics.cpu.meter import advance_cpu, cpu_totals
+from cgwatch.topics.cpu.series import SERIES
+from cgwatch.topics.cpu.settings import CpuSettings
+from cgwatch.topics.cpu.window import CpuMeter
 
 CHECKS: tuple[Check, ...] = (
     PodCheck("cpu-stall", REASONS, check_stalls, wakes_on="activity", every_s=EVERY_S, settled_every_s=10.0),
+)
+
+TOPIC = Topic(
+    name="cpu",
+    settings=CpuSettings,
+    states=(CpuMeter,),
+    advance_pod=advance_cpu,
+    totals=cpu_totals,
+    checks=CHECKS,
+    diagnose=diagnose_for_report,
+    is_active=is_active,
+    examiner=CpuExaminer,
+    series=SERIES,
 )

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from cgwatch.model.finding import Finding, Reason, Undecided
 from cgwatch.model.frame import Inspect
+from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Claim, Outcome, Revisit
-from cgwatch.topics.cpu import contention
-from cgwatch.topics.cpu.diagnosis import diagnose, is_suspect, window_of
+from cgwatch.topics.cpu.case import Case, CpuDiagnosis
+from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect, window_of
 from cgwatch.topics.cpu.pools import busy_thread_count
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.cpu.verdict import Case, Diagnosis
 from cgwatch.topics.cpu.window import CpuMeter
 
 REASONS: tuple[Reason, ...] = ("CPUThrottled", "CPUContended", "GILBound")
@@ -25,21 +25,23 @@ _REINSPECT_SETTLED_S = 300.0
 
 
 def check_stalls(pod: PodView, node: NodeView) -> Iterator[Outcome]:
-    if node.still:
+    if node.is_copy:
         if any(each.track for each in pod.containers):
-            yield Undecided(REASONS, "a plain copy holds one moment, and a stall is a rate")
+            yield Undecided(REASONS, "throttling needs two samples; a copied directory has one")
         return
-    quiet_since_s = node.now_s - CpuSettings.of(node.settings).window_s
     for container in pod.containers:
         meter = CpuMeter.of(container)
         if container.track is None or meter.sample is None:
             continue
-        if meter.stalled_s is None:
-            yield Undecided(REASONS, "CPU counters cannot be read")
-        elif meter.last_busy_s >= quiet_since_s or (
-            meter.sample.cpu_pressure_full_us is None and contention.is_node_full(node, quiet_since_s)
-        ):
+        if meter.stalled_s is None or not _has_counters(meter.sample):
+            its = frozenset((reason, "cpu", container.subject) for reason in REASONS)
+            yield Undecided(REASONS, "CPU counters cannot be read", only=its)
+        elif is_active(pod, container, node):
             yield from _check_container(pod, container, node)
+
+
+def _has_counters(sample: Sample) -> bool:
+    return sample.cpu_usage_us is not None and (sample.nr_throttled, sample.cpu_pressure_full_us) != (None, None)
 
 
 def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> Iterator[Outcome]:
@@ -76,7 +78,7 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
     yield Claim(finding, open_after_s, _CLOSE_AFTER_S[diagnosis.severity])
 
 
-def _is_fading(case: Case, diagnosis: Diagnosis) -> bool:
+def _is_fading(case: Case, diagnosis: CpuDiagnosis) -> bool:
     """The last seconds of a long stall are leaving the window. They would pass for a spike: let the finding close."""
     if diagnosis.cause != "spikes" or ("CPUThrottled", "cpu", case.container.subject) not in case.node.open:
         return False
@@ -84,7 +86,7 @@ def _is_fading(case: Case, diagnosis: Diagnosis) -> bool:
     return stretch is not None and stretch.end_s < case.window.start_s + case.window.span_s / 3
 
 
-def _inspection_lasts_s(diagnosis: Diagnosis, container: ContainerView) -> float:
+def _inspection_lasts_s(diagnosis: CpuDiagnosis, container: ContainerView) -> float:
     if diagnosis.needs_inspection and container.inspection and container.inspection.processes:
         return _REINSPECT_UNDECIDED_S
     if diagnosis.reason == "CPUContended":  # it is judged by its run delay

@@ -4,12 +4,13 @@ import heapq
 import math
 from operator import itemgetter
 
+from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Subject
-from cgwatch.model.text import format_cores
+from cgwatch.model.text import format_cores, format_share
 from cgwatch.model.view import NodeView
 from cgwatch.remedy import change
+from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
 from cgwatch.topics.cpu.pools import busy_thread_count
-from cgwatch.topics.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores
 from cgwatch.topics.cpu.window import CpuMeter
 
 LEAST_WAITING_SHARE = 0.1
@@ -61,7 +62,7 @@ def waiting_share(case: Case) -> float | None:
     return max(window.waiting_share, min(by_delay, window.waiting_share * (case.cpu_count or 1)))
 
 
-def judge_contention(case: Case, share: float) -> Verdict:
+def judge_contention(case: Case, share: float) -> Attribution:
     window = case.window
     others = _others(case)
     neighbours = [
@@ -80,7 +81,7 @@ def judge_contention(case: Case, share: float) -> Verdict:
         who = "No other container took much on its own."
     if stolen_share and stolen_share >= LEAST_WAITING_SHARE:
         who += f" The hypervisor took {format_share(stolen_share)} of the node."
-    return Verdict(
+    return Attribution(
         reason="CPUContended",
         message=f"Its threads wait for a CPU, not for quota, {format_share(share)} of the time, "
         f"and get {format_cores(window.use_cores)}. {who}",

@@ -2,23 +2,26 @@
 
 import math
 
+from msgspec.structs import replace
+
+from cgwatch.model.diagnosis import MINOR_SHARE, STARTING
 from cgwatch.model.finding import SEVERITY_RANK, Severity
-from cgwatch.model.text import format_cores, format_duration
+from cgwatch.model.text import format_cores, format_duration, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.cpu import contention, pools
+from cgwatch.topics.cpu.case import Attribution, Case, CpuDiagnosis
 from cgwatch.topics.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising, reaches_warning
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.throttling import judge_throttling
-from cgwatch.topics.cpu.verdict import Case, Diagnosis, Verdict, format_share
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 
-MINOR_SHARE = 0.01
 _FEWEST_THROTTLED_PERIODS = 2.5
 _HARMLESS_SHARE = 0.05
 _NEARLY_ALL = 0.9
 _DILUTED_SHARE = 0.4  # pressure halves for a thread that moves between two busy CPUs
+_LABELS = {"CPUThrottled": "undecided", "CPUContended": "contended", "GILBound": "gil-bound"}  # without a cause
 
-_Judgement = tuple[Verdict | None, Severity | None, str | None]  # the last is the excuse for a low severity
+_Judgement = tuple[Attribution | None, Severity | None, str | None]  # the last is the excuse for a low severity
 
 
 def window_of(container: ContainerView, node: NodeView) -> CpuWindow | None:
@@ -27,44 +30,66 @@ def window_of(container: ContainerView, node: NodeView) -> CpuWindow | None:
     return CpuMeter.of(container).window(node.now_s - span_s, node.now_s)
 
 
-def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:
+def is_active(_pod: PodView, container: ContainerView, node: NodeView) -> bool:
+    """Whether it was busy within the window. Without pressure files, any container on a full node may be waiting."""
+    meter, since_s = CpuMeter.of(container), node.now_s - CpuSettings.of(node.settings).window_s
+    if container.track is None or meter.sample is None:
+        return False
+    return meter.last_busy_s >= since_s or (
+        meter.sample.cpu_pressure_full_us is None and contention.is_node_full(node, since_s)
+    )
+
+
+def diagnose_for_report(pod: PodView, container: ContainerView, node: NodeView) -> CpuDiagnosis:
+    diagnosis, meter = diagnose(pod, container, node, for_report=True), CpuMeter.of(container)
+    latest = None if meter.stalled_s is None else meter.window(node.previous_s, node.now_s)
+    limit_text = "none" if diagnosis.limit == math.inf else format_cores(diagnosis.limit)
+    return replace(diagnosis, limit_text=limit_text, latest_stall_share=latest.stall_share if latest else None)
+
+
+def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report: bool = False) -> CpuDiagnosis:
     """As of the node's latest frame. It takes any container, and changes nothing."""
     track = container.track
     if track is None:
-        return Diagnosis(subject=container.subject, message="It is not running, or its cgroup was not found.")
+        return CpuDiagnosis(subject=container.subject, message="It is not running, or its cgroup was not found.")
     window = window_of(container, node)
     if window is None or CpuMeter.of(container).stalled_s is None:
-        return Diagnosis(
-            subject=container.subject, message=_why_unknown(container, node), limit_cores=track.cpu_limit_cores
+        return CpuDiagnosis(
+            subject=container.subject, message=_why_unknown(container, node), limit=track.cpu_limit_cores
         )
 
-    case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
+    case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf, for_report)
     waiting_share = contention.waiting_share(case)
     stall_share = _stall_share(case, waiting_share)
     if waiting_share is not None:  # so that the parts add up
         waiting_share = max(waiting_share, stall_share - window.throttled_share)
-    verdict, severity, excuse = _judge(case, waiting_share or 0.0)
+    attribution, severity, excuse = _judge(case, waiting_share or 0.0)
     evidence = _evidence(case, stall_share, waiting_share)
-    message = _headline(case, verdict, stall_share)
-    if verdict:
-        evidence |= verdict.evidence
-        message = f"{message} {verdict.message}".lstrip()
+    message = _headline(case, attribution, stall_share)
+    if attribution:
+        evidence |= attribution.evidence
+        message = f"{message} {attribution.message}".lstrip()
+    throttled_share = min(stall_share, window.throttled_share)
     if excuse:
         message += f" Only info, since {excuse}."
-    return Diagnosis(
+    return CpuDiagnosis(
         subject=container.subject,
         message=message,
         window=window,
-        limit_cores=track.cpu_limit_cores,
+        limit=track.cpu_limit_cores,
+        start_s=window.start_s,
+        is_settled=window.span_s >= SHORTEST_LOOK_S and excuse != STARTING,
         stall_share=stall_share,
-        reason=verdict.reason if verdict else None,
-        cause=verdict.cause if verdict else None,
+        lost_to={"its CPU quota": throttled_share, "waiting for a CPU": stall_share - throttled_share},
+        reason=attribution.reason if attribution else None,
+        cause=attribution.cause if attribution else None,
+        label=(attribution.cause or _LABELS[attribution.reason]) if attribution else None,
         severity=severity,
         excuse=excuse,
-        rising=verdict is not None and severity == "info" and is_rising(case, verdict.reason),
+        rising=attribution is not None and severity == "info" and is_rising(case, attribution.reason),
         evidence=evidence,
-        advice=verdict.advice if verdict else None,
-        needs_inspection=verdict.needs_inspection if verdict else False,
+        advice=attribution.advice if attribution else None,
+        needs_inspection=attribution.needs_inspection if attribution else False,
     )
 
 
@@ -100,8 +125,8 @@ def _never_rests(case: Case) -> bool:
 
 
 def _why_unknown(container: ContainerView, node: NodeView) -> str:
-    if node.still:
-        return "A plain copy holds one moment, and a stall is a rate."
+    if node.is_copy:
+        return "Throttling needs two samples; a copied directory has one."
     if CpuMeter.of(container).sample is not None and CpuMeter.of(container).stalled_s is None:
         return "Its CPU counters cannot be read."
     return "It has not been watched for long enough."
@@ -146,20 +171,20 @@ def _judge_limit(case: Case, throttled: tuple[Severity, str | None]) -> _Judgeme
 
     if window.throttled_share <= 0:
         return None, None, None
-    verdict = judge_throttling(case)
+    attribution = judge_throttling(case)
     repeated = window.throttled_periods >= _FEWEST_THROTTLED_PERIODS or not window.throttled_periods
-    if repeated and (window.throttled_share >= MINOR_SHARE or verdict.cause == "redundant-quota"):
-        return verdict, *throttled
+    if repeated and (window.throttled_share >= MINOR_SHARE or attribution.cause == "redundant-quota"):
+        return attribution, *throttled
     # Too little for a finding. Spikes keep their cause, since each delays somebody; a brush with the limit has none.
-    return (verdict if verdict.cause in ("spikes", "redundant-quota") else None), None, None
+    return (attribution if attribution.cause in ("spikes", "redundant-quota") else None), None, None
 
 
-def _headline(case: Case, verdict: Verdict | None, stall_share: float) -> str:
+def _headline(case: Case, attribution: Attribution | None, stall_share: float) -> str:
     window = case.window
-    if verdict and verdict.reason == "GILBound":
+    if attribution and attribution.reason == "GILBound":
         return ""
     span = format_duration(window.span_s)
-    if verdict:
+    if attribution:
         return f"Stalled {format_share(stall_share)} of the last {span}."
     limit = "no limit" if math.isinf(case.limit_cores) else f"a limit of {format_cores(case.limit_cores)}"
     text = (

@@ -1,12 +1,12 @@
 """How much harm is a stall? Only one that lasts, in a container that should be serving, is more than `info`."""
 
+from cgwatch.model.diagnosis import STARTING
 from cgwatch.model.finding import SEVERITY_RANK, Severity
+from cgwatch.topics.cpu.case import Case, CpuReason
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.cpu.verdict import Case, CpuReason, Diagnosis
 from cgwatch.topics.cpu.window import CpuMeter
 
 PARTS = 5
-STARTING = "it is starting"
 SHORTEST_LOOK_S = 6.5
 _UNREADY_STARTUPS = 5  # a container that never turns ready has this many start-up times before it counts
 _CLOSING_FACTOR = 0.6
@@ -43,20 +43,6 @@ def _open_rank(case: Case, reason: CpuReason) -> int:
     return SEVERITY_RANK[present.severity] if present else 0
 
 
-def harm(diagnosis: Diagnosis) -> tuple[bool, int, bool, float]:
-    """Orders moments: a lasting stall with a known cause is worse than a larger one in a glimpse or at start-up.
-
-    The stall counts in whole points, so that like moments tie.
-    """
-    settled = diagnosis.window is not None and diagnosis.window.span_s >= SHORTEST_LOOK_S
-    return (
-        settled and diagnosis.excuse != STARTING,
-        SEVERITY_RANK[diagnosis.severity] if diagnosis.severity else 0,
-        not diagnosis.needs_inspection,
-        round(diagnosis.stall_share or 0.0, 2),
-    )
-
-
 def _excuse(case: Case) -> str | None:
     pod, spec = case.pod.pod, case.container.spec
     if pod and pod.deleting:
@@ -81,8 +67,8 @@ def _is_starting(case: Case) -> bool:
     node, spec, startup_s = case.node, case.container.spec, float(CpuSettings.of(case.node.settings).startup_s)
     if spec and not spec.started:
         return True
-    if spec and spec.started_wall_s is not None:
-        age_s = node.wall_s - spec.started_wall_s
+    if spec and (started_s := case.pod.time_s(spec.started_wall_s)) is not None:
+        age_s = node.now_s - started_s
     elif case.track.first_seen_s > node.started_s:
         age_s = node.now_s - case.track.first_seen_s
     else:
@@ -105,9 +91,8 @@ def is_rising(case: Case, reason: CpuReason) -> bool:
 def _has_lasted(case: Case, reason: CpuReason) -> bool:
     """Every part of the window must show it. A short look at the node has no more to go on than what it saw."""
     node = case.node
-    if case.window.span_s < max(
-        SHORTEST_LOOK_S, 0.8 * min(CpuSettings.of(node.settings).window_s, node.now_s - node.started_s)
-    ):
+    most_s = min(CpuSettings.of(node.settings).window_s, node.now_s - node.started_s)
+    if case.window.span_s < max(SHORTEST_LOOK_S, 0.8 * most_s):
         return False
     return min(_part_shares(case, reason)) >= _warning_share(case, reason) * _PART_FACTOR
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cgwatch.model.expected import DEFAULT_PERIOD_US
 from cgwatch.model.sample import Sample, increase
-from cgwatch.model.view import NodeView, PodView, Track
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.window import CpuMeter, Step
 
@@ -30,11 +30,16 @@ class _Throttling(NamedTuple):
 
 def advance_cpu(pod: PodView, node: NodeView) -> None:
     """Called in each frame that changed the pod or one of its samples, before the checks run."""
-    if node.still:
+    if node.is_copy:
         return
     for container in pod.containers:
         if container.track is not None:
             _advance(CpuMeter.of(container), container.track, node)
+
+
+def cpu_totals(_pod: PodView, container: ContainerView) -> dict[str, float]:
+    stalled_s = CpuMeter.of(container).stalled_s
+    return {} if stalled_s is None else {"cpu_stalled_s": stalled_s}
 
 
 def _advance(meter: CpuMeter, track: Track, node: NodeView) -> None:
@@ -56,11 +61,12 @@ def _advance(meter: CpuMeter, track: Track, node: NodeView) -> None:
 
     periods, throttled, requota = _compare(levels_before, levels)
     step_s = node.now_s - node.previous_s
-    if step_s > 0 and (sample is not before or levels[0] is not levels_before[0]):
+    if step_s > 0 and (sample != before or levels[0] != levels_before[0]):
         _add_step(meter, node, _measure(meter, track, before, levels_before, periods, throttled, node))
         # After a freeze the total is right, but nobody knows when in the gap the stall fell.
         requota = requota or (meter.step_s > 0 and step_s > max(_SHORTEST_GAP_S, 3 * meter.step_s))
-    meter.step_s = max(step_s, node.settings.interval_s)  # a change to a pod brings a frame early
+    if step_s > 0:  # a history has two frames of one time where a cgroup died
+        meter.step_s = max(step_s, node.settings.interval_s)  # a change to a pod brings a frame early
     if requota:
         meter.restart(node.now_s)
 
@@ -122,7 +128,7 @@ def _measure(
     else:
         # Levels throttle together and split the time between them at random, so take the largest, never the sum.
         throttled_s, cpus = max(_without_local(level, used_s, periods, pressure_s, cpu_count) for level in levels)
-        throttled_s, cpus = _mend_split(levels, binding, throttled_s, cpus, pressure_s, cpu_count)
+        throttled_s, cpus = _with_equal_quotas(levels, binding, throttled_s, cpus, pressure_s, cpu_count)
     return Step(
         used_s,
         *_waiting_s(meter, pressure_s, throttled_s, used_s, step_s),
@@ -192,7 +198,7 @@ def _without_local(
     return max(by_use_s, min(wall_s, pressure_s or 0.0)), max(1.0, cpus * use_share)
 
 
-def _mend_split(
+def _with_equal_quotas(
     levels: Sequence[_Throttling],
     own: _Throttling,
     wall_s: float,
@@ -231,9 +237,8 @@ def _waiting_s(
 
 def _add_step(meter: CpuMeter, node: NodeView, step: Sequence[float]) -> None:
     step_s = node.now_s - node.previous_s
-    meter.add(
-        node.previous_s, node.now_s, step, max(CpuSettings.of(node.settings).window_s, 3 * step_s, 3 * meter.step_s)
-    )
+    keep_s = max(CpuSettings.of(node.settings).window_s, 3 * step_s, 3 * meter.step_s)
+    meter.add(node.previous_s, node.now_s, step, keep_s)
     used_s, waiting_s, all_waiting_s = step[:3]
     throttled_s = step.throttled_s if isinstance(step, Step) else 0.0
     if meter.stalled_s is not None:

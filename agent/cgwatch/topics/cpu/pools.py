@@ -1,12 +1,13 @@
 """What a container's processes add to the counters: whose parallelism it is, and whether the GIL caps it."""
 
 from cgwatch.model import runtimes
+from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView
 from cgwatch.remedy import change
-from cgwatch.topics.cpu.verdict import Advice, Case, Cause, Verdict, round_up_millicores
+from cgwatch.topics.cpu.case import Attribution, Case, Cause, round_up_millicores
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 
 ONE_CORE = (0.85, 1.15)
@@ -34,7 +35,7 @@ def busy_process_count(container: ContainerView) -> int:
     return len(runtimes.busy_processes(container.inspection)) if container.inspection else 0
 
 
-def oversized_pool(case: Case, cpus: float, fitting: int) -> Verdict:
+def oversized_pool(case: Case, cpus: float, fitting: int) -> Attribution:
     """It runs on more CPUs at once than its limit pays for. Are those processes or threads?"""
     period_ms = case.period_s * 1000
     effect = (
@@ -44,7 +45,7 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Verdict:
     inspection, thread_count = case.container.inspection, busy_thread_count(case.container)
     if inspection is None or thread_count is None:
         why = "its processes have not been seen at work" if inspection else "its processes have not been inspected yet"
-        return Verdict(
+        return Attribution(
             reason="CPUThrottled",
             message=f"It runs {effect}. Whether those are workers or threads is undecided: {why}.",
             evidence={"level": "container"},
@@ -65,7 +66,7 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Verdict:
         knob, size = runtimes.thread_setting(main, case.limit_cores / len(busy)), max(1, fitting // len(busy))
         who = f"{thread_count} busy threads{_of(main)} run"
         remark = _beyond_the_gil(main, inspection)
-    return Verdict(
+    return Attribution(
         reason="CPUThrottled",
         cause=cause,
         message=f"{who} {effect}.{remark}",
@@ -149,11 +150,11 @@ def runnable_share(container: ContainerView) -> float:
     return sum((each.cpu_cores or 0.0) + (each.run_delay_cores or 0.0) for each in processes)
 
 
-def gil_bound(case: Case, interpreter: Process) -> Verdict:
+def gil_bound(case: Case, interpreter: Process) -> Attribution:
     threads = interpreter.busy_threads or 1
     who = f"Its {threads} busy threads take turns at the GIL" if threads > 1 else "One thread does all its work"
     text = "Run more worker processes or replicas. With one interpreter, a limit of 1 is enough."
-    return Verdict(
+    return Attribution(
         reason="GILBound",
         message=f"{runtimes.describe(interpreter)} is flat at one core under a limit of "
         f"{format_cores(case.limit_cores)}. {who}, so more CPU will not help.",

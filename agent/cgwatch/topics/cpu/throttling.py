@@ -2,15 +2,17 @@
 
 import math
 
+from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy
-from cgwatch.model.text import counted, format_cores
+from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import PodView, Track
 from cgwatch.remedy import change
+from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
 from cgwatch.topics.cpu.pools import busy_process_count, busy_thread_count, oversized_pool, python_remark
-from cgwatch.topics.cpu.verdict import Advice, Case, Verdict, format_share, round_up_millicores
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 
 _SATURATED_SHARE = 0.8  # of the limit, on average
+_CAUSE_HYSTERESIS = 0.1
 _ALWAYS_THROTTLED_RATIO = 0.8
 _SHORTEST_SATURATION_S = 6.5  # anything briefer is one spike
 _ROUNDING_CORES = 0.01  # systemd rounds each container's quota up by as much as this, but the pod's only once
@@ -18,7 +20,7 @@ _CALM_PERIODS_A_SPIKE = 2  # the one in which it ends, and the one that the peri
 _SPIKY_POOL_FACTOR = 4  # at a low average, only parallelism this far above the limit blames the pool
 
 
-def judge_throttling(case: Case) -> Verdict:
+def judge_throttling(case: Case) -> Attribution:
     window = case.window
     if _pod_binds(case):
         return _pod_limit(case)
@@ -26,7 +28,7 @@ def judge_throttling(case: Case) -> Verdict:
     if not window.throttled_periods or by_own_or_pod < window.throttled_periods / 2:
         return _held_from_above(case)
     if math.isinf(case.limit_cores):
-        return Verdict(reason="CPUThrottled", message="A quota throttles it, but its size cannot be read.")
+        return Attribution(reason="CPUThrottled", message="A quota throttles it, but its size cannot be read.")
     if _has_redundant_quota(case.track):
         return _redundant_quota(case)
 
@@ -34,7 +36,7 @@ def judge_throttling(case: Case) -> Verdict:
     if stretch.span_s < min(_SHORTEST_SATURATION_S, window.span_s * 0.99):
         stretch = window
     limit_cores = case.limit_cores
-    saturated = stretch.use_cores >= _SATURATED_SHARE * limit_cores
+    saturated = stretch.use_cores >= _saturated_share(case) * limit_cores
     # Threads that only wake up during a stall are throttled too, on CPUs of their own, but they are no demand.
     cpus = min(stretch.parallelism or 1.0, busy_thread_count(case.container) or math.inf)
     fitting = math.ceil(limit_cores - _ROUNDING_CORES) or 1
@@ -45,6 +47,17 @@ def judge_throttling(case: Case) -> Verdict:
     if saturated:
         return _limit_too_low(case, stretch, cpus)
     return _spikes(case, cpus)
+
+
+def _saturated_share(case: Case) -> float:
+    """The use, as a share of the limit, from which the limit is too low and spikes are not to blame.
+
+    A steady load near the threshold must keep one cause. A report leans further towards the open finding's, since
+    the check that made it may have last run some seconds ago.
+    """
+    if case.open_cause == "limit-too-low":
+        return _SATURATED_SHARE - _CAUSE_HYSTERESIS * (2 if case.for_report else 1)
+    return _SATURATED_SHARE + (_CAUSE_HYSTERESIS if case.for_report and case.open_cause == "spikes" else 0.0)
 
 
 def _has_redundant_quota(track: Track) -> bool:
@@ -75,7 +88,7 @@ def _pod_binds(case: Case) -> bool:
     return held_by_pod and pod_cores < _containers_may_use_cores(case.pod)
 
 
-def _pod_limit(case: Case) -> Verdict:
+def _pod_limit(case: Case) -> Attribution:
     pod_cores = (case.pod.track.sample.cpu_limit_cores if case.pod.track else None) or case.limit_cores
     window, wanted_cores, use_cores, may_use_cores = case.window, 0.0, 0.0, 0.0
     for each in case.pod.containers:
@@ -96,7 +109,7 @@ def _pod_limit(case: Case) -> Verdict:
     else:
         summary = f"pod limit {format_cores(millicores / 1000)}"
         advice = Advice("pod-limit", summary, change.cpu_limit(case.pod, None, millicores), millicores)
-    return Verdict(
+    return Attribution(
         reason="CPUThrottled",
         cause="pod-limit",
         message=f"The pod's limit of {format_cores(pod_cores)} holds it back: "
@@ -106,15 +119,15 @@ def _pod_limit(case: Case) -> Verdict:
     )
 
 
-def _held_from_above(case: Case) -> Verdict:
+def _held_from_above(case: Case) -> Attribution:
     above = (level for level in case.track.lineage() if level not in (case.track, case.track.inner, case.pod.track))
     limited = [(cores, level) for level in above if (cores := level.sample.cpu_limit_cores) and math.isfinite(cores)]
     if not limited or not case.window.throttled_periods:
         message = "A quota above the cgroups that cgwatch can see holds it, as when the node is itself a container."
-        return Verdict(reason="CPUThrottled", message=message, evidence={"level": "unseen"})
+        return Attribution(reason="CPUThrottled", message=message, evidence={"level": "unseen"})
     cores, level = min(limited, key=lambda pair: pair[0])
     text = f"Raise the quota of {level.cgroup.path}; a higher limit of its own would change nothing."
-    return Verdict(
+    return Attribution(
         reason="CPUThrottled",
         cause="limit-too-low",
         message=f"It shares the limit of {format_cores(cores)} on {level.cgroup.path} with everything below that.",
@@ -123,7 +136,7 @@ def _held_from_above(case: Case) -> Verdict:
     )
 
 
-def _redundant_quota(case: Case) -> Verdict:
+def _redundant_quota(case: Case) -> Attribution:
     cpus = case.track.sample.cpus or frozenset()
     exclusive = len(cpus) < (case.node.host.cpu_count or 0) and case.pod.pod and case.pod.pod.qos_class == "Guaranteed"
     if exclusive:  # without its limit the pod would stop being Guaranteed, and lose those CPUs
@@ -132,7 +145,7 @@ def _redundant_quota(case: Case) -> Verdict:
     else:
         remedy = change.no_cpu_limit(case.pod, case.container).remarked("A higher one would not help.")
         advice = Advice("no-limit", "remove the limit", remedy)
-    return Verdict(
+    return Attribution(
         reason="CPUThrottled",
         cause="redundant-quota",
         message=f"Its limit equals the {counted(len(cpus), 'CPU')} that it may run on, so the quota only adds pauses.",
@@ -141,7 +154,7 @@ def _redundant_quota(case: Case) -> Verdict:
     )
 
 
-def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Verdict:
+def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Attribution:
     limit_cores = case.limit_cores
     # Demand is hidden behind the quota. What is certain is that it cannot use more CPUs than it runs on.
     whole_cpus = round(cpus) if abs(cpus - round(cpus)) < 0.2 else cpus
@@ -149,7 +162,7 @@ def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Verdict:
     if (stretch.throttled_ratio or 1) < _ALWAYS_THROTTLED_RATIO:  # the calm periods show where demand ends
         wanted_cores = min(whole_cpus, _spike_cores(stretch, limit_cores))
         remark = "`cgwatch explain` measures its demand more closely."
-    return Verdict(
+    return Attribution(
         reason="CPUThrottled",
         cause="limit-too-low",
         message=f"It uses {format_cores(stretch.use_cores)} of its limit of {format_cores(limit_cores)} "
@@ -159,11 +172,11 @@ def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Verdict:
     )
 
 
-def _spikes(case: Case, cpus: float) -> Verdict:
+def _spikes(case: Case, cpus: float) -> Attribution:
     window, limit_cores = case.window, case.limit_cores
     period_ms = case.period_s * 1000
     wanted_cores = min(max(cpus, math.ceil(limit_cores + _ROUNDING_CORES)), _spike_cores(window, limit_cores))
-    return Verdict(
+    return Attribution(
         reason="CPUThrottled",
         cause="spikes",
         message=f"It averages only {format_share(window.use_cores / limit_cores)} of its limit of "

@@ -5,14 +5,15 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
-from cgwatch.model.finding import Finding, Fix, Subject, Undecided
+from cgwatch.model.finding import Finding, FindingKey, Fix, Subject, Undecided
 from cgwatch.model.frame import Reread
 from cgwatch.model.text import counted, format_bytes, format_duration, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.remedy import change
 from cgwatch.topics.base import Check, Claim, Outcome, PodCheck
 from cgwatch.topics.memory.settings import MemorySettings
-from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend, OomKill, OomLog
+from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend, OomKill, OomLog, key_of
+from cgwatch.topics.memory.state import held_bytes as held_bytes_of
 
 _CRITICAL_KILLS = 3
 _NEAR_SHARE = 0.8
@@ -26,8 +27,8 @@ _MIB = 1 << 20
 
 def oom_killed(pod: PodView, node: NodeView) -> Iterator[Outcome]:
     for container in pod.containers if OomLog.of(pod).latest else ():
-        kill = OomLog.of(pod).latest.get(container.subject)
-        if kill and node.wall_s - kill.wall_s < MemorySettings.of(node.settings).oom_expiry_s:
+        kill = OomLog.of(pod).latest.get(key_of(container.subject))
+        if kill and node.now_s - kill.at_s < MemorySettings.of(node.settings).oom_expiry_s:
             yield Claim(_kill_finding(kill, container, pod))
 
 
@@ -78,8 +79,8 @@ def _raise_limit(pod: PodView, container: ContainerView | None, limit_bytes: int
 
 
 def near_limit(pod: PodView, node: NodeView) -> Iterator[Outcome]:
-    if node.still:
-        yield Undecided(("MemoryNearLimit",), "a plain copy shows neither growth nor pressure")
+    if node.is_copy:
+        yield Undecided(("MemoryNearLimit",), "growth and pressure need two samples; a copied directory has one")
         return
     for container in pod.containers:
         if container.track is not None:
@@ -92,6 +93,9 @@ def _judge(
     track: Track, subject: Subject, pod: PodView, container: ContainerView | None, node: NodeView
 ) -> Iterator[Outcome]:
     """Being nearly full is no fault: page cache is given back, and many heaps are sized to their limit."""
+    key: FindingKey = ("MemoryNearLimit", "memory", subject)
+    if key in node.open and None in (held_bytes_of(track.sample), track.sample.memory_max_bytes):
+        yield Undecided(("MemoryNearLimit",), "memory files cannot be read", only=frozenset([key]))
     points, limit_bytes = MemoryTrend.of(pod).points.get(track.cgroup.id), track.sample.memory_max_bytes
     if not points or not isinstance(limit_bytes, int) or points[-1].held_bytes < limit_bytes * _NEAR_SHARE:
         return

@@ -5,7 +5,17 @@ import math
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.memory.settings import MemorySettings
-from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend, OomKill, OomLevel, OomLog, held_bytes
+from cgwatch.topics.memory.state import (
+    MEMORY_WINDOW_S,
+    MemoryPoint,
+    MemoryPressure,
+    MemoryTrend,
+    OomKill,
+    OomLevel,
+    OomLog,
+    held_bytes,
+    key_of,
+)
 
 
 def advance_memory(pod: PodView, node: NodeView) -> None:
@@ -18,11 +28,21 @@ def advance_memory(pod: PodView, node: NodeView) -> None:
     }
     killed = []
     for container in pod.containers:
+        if container.track and not node.is_copy:
+            MemoryPressure.of(container).add(node.now_s, container.track.sample.memory_pressure_full_us)
         killed += [(container, *kill) for kill in _new_kills(container, pod, node)]
-    for container, wall_s, container_id, count in killed:
-        _log_kill(container, pod, node, wall_s, container_id, count)
+    for container, at_s, container_id, count in killed:
+        _log_kill(container, pod, node, at_s, container_id, count)
     if killed and pod.track is not None:
         OomLog.of(pod).pod_events = (pod.track.sample.oom_local_events or 0, pod.track.sample.oom_events or 0)
+
+
+def memory_totals(pod: PodView, container: ContainerView) -> dict[str, float]:
+    pressure, kills = MemoryPressure.of(container), OomLog.of(pod).totals
+    totals = {"memory_stalled_s": pressure.stalled_s} if pressure.marks else {}
+    if kills and (count := kills.get(key_of(container.subject))):
+        totals["oom_kills"] = count
+    return totals
 
 
 def _point_near_limit(sample: Sample, now_s: float) -> MemoryPoint | None:
@@ -41,7 +61,7 @@ def _with_point(points: list[MemoryPoint], point: MemoryPoint, now_s: float) -> 
 
 
 def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[tuple[float | None, str | None, int]]:
-    """Each as its time, if known, the run that it hit, and how many kills it stands for.
+    """Each as its monotonic time, if known, the run that it hit, and how many kills it stands for.
 
     The kernel's counter shows a kill that the container survived; the status, one whose cgroup went before we looked.
     """
@@ -49,9 +69,10 @@ def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[t
     kills: list[tuple[float | None, str | None, int]] = []
     ended = spec.termination if spec else None
     if ended and ended.reason == "OOMKilled" and ended.finished_wall_s is not None:
-        latest = log.latest.get(container.subject)
-        if latest is None or (latest.container_id != ended.container_id and latest.wall_s < ended.finished_wall_s):
-            kills.append((ended.finished_wall_s, ended.container_id, 1))
+        latest, ended_s = log.latest.get(key_of(container.subject)), pod.time_s(ended.finished_wall_s)
+        ended_s = node.now_s if ended_s is None else ended_s  # it ended before the clock stepped back
+        if latest is None or (latest.container_id != ended.container_id and latest.at_s < ended_s):
+            kills.append((ended_s, ended.container_id, 1))
     if track is None:
         return kills
     count = (track.inner or track).sample.oom_kills if node.host.cgroup_version == 1 else track.sample.oom_kills
@@ -63,26 +84,27 @@ def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[t
     if count:
         # Kills from before our first look at this pod have no time, but cannot be older than the container.
         is_recent = known is not None or node.started_s < track.first_seen_s == node.now_s
-        wall_s = node.wall_s if is_recent else spec.started_wall_s if spec else None
-        kills.append((wall_s, track.cgroup.container_id, count - (known or 0)))
+        at_s = node.now_s if is_recent else pod.time_s(spec.started_wall_s) if spec else None
+        kills.append((at_s, track.cgroup.container_id, count - (known or 0)))
     return kills
 
 
 def _log_kill(
-    container: ContainerView, pod: PodView, node: NodeView, wall_s: float | None, container_id: str | None, count: int
+    container: ContainerView, pod: PodView, node: NodeView, at_s: float | None, container_id: str | None, count: int
 ) -> None:
-    log, subject = OomLog.of(pod), container.subject
+    log, subject = OomLog.of(pod), key_of(container.subject)
     log.totals[subject] = log.totals.get(subject, 0) + count
-    if wall_s is None:
+    if at_s is None:
         return
     previous = log.latest.get(subject)
-    is_recent = previous is not None and wall_s - previous.wall_s < MemorySettings.of(node.settings).oom_expiry_s
+    is_recent = previous is not None and at_s - previous.at_s < MemorySettings.of(node.settings).oom_expiry_s
     own_bytes = _own_limit_bytes(container)
     level = _level(container, pod, own_bytes)
     pod_bytes = pod.track.sample.memory_limit_bytes if pod.track else None
     limit = pod_bytes if level == "pod" else own_bytes if level == "container" else None
     log.latest[subject] = OomKill(
-        wall_s=wall_s,
+        at_s=at_s,
+        wall_s=round(node.wall_s - (node.now_s - at_s), 3),
         container_id=container_id,
         level=level,
         limit_bytes=None if limit is None or limit == math.inf else int(limit),

@@ -1,7 +1,10 @@
 """Is the node broken?"""
 
-from cgwatch.topics.base import Check
+from cgwatch.topics.base import Check, Topic
 from cgwatch.topics.node import controllers, enforcement, leaks, links, mismatch, version
+from cgwatch.topics.node.facts import Drivers, advance_node, with_node_facts
+from cgwatch.topics.node.settings import NodeSettings
+from cgwatch.topics.node.trend import SurveyTrend
 
 CHECKS: tuple[Check, ...] = (
     mismatch.CHECK,
@@ -11,5 +14,14 @@ CHECKS: tuple[Check, ...] = (
     links.CHECK,
     version.CHECK,
 )
-GATE_CHECKS: tuple[Check, ...] = (version.GATE_CHECK,)
-"""Added for `check --scope node` alone."""
+
+TOPIC = Topic(
+    name="node",
+    scope="node",
+    settings=NodeSettings,
+    states=(SurveyTrend, Drivers),
+    advance_node=advance_node,
+    checks=CHECKS,
+    gate_checks=(version.GATE_CHECK,),
+    complete=with_node_facts,
+)

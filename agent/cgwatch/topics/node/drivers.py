@@ -71,13 +71,13 @@ def standing_proof(node: NodeView, placement: Placement, kubelet: Driver | None)
         return None
     if (witness := node.tracks.get(_newest_id(proof))) and is_populated(node, witness):
         return None  # it still runs, so what we have learnt of its pod since then excuses it
-    same_daemons = survey.runtime.pid is not None and proof.evidence["daemon_pids"] == _daemon_pids(survey)
+    same_daemons = survey.runtime.pid is not None and proof.memo["daemon_pids"] == _daemon_pids(survey)
     setting = survey.runtime.setting
     return proof if same_daemons or (setting and setting.driver == "cgroupfs") else None
 
 
 def provenance(node: NodeView, placement: Placement) -> dict[str, object]:
-    """Evidence of the newest misplaced container, and of the kubelet and runtime that made it, if they are known.
+    """The newest misplaced container, and the kubelet and runtime that made it, if they are known.
 
     Containers outlive a restart of the runtime, so the one that runs now may have been mended since.
     """
@@ -87,7 +87,7 @@ def provenance(node: NodeView, placement: Placement) -> dict[str, object]:
     pids: object = _daemon_pids(survey) if by_these else None
     proof = _open_proof(node)
     if proof and _newest_id(proof) >= newest_id:
-        newest_id, pids = _newest_id(proof), proof.evidence["daemon_pids"] or pids
+        newest_id, pids = _newest_id(proof), proof.memo["daemon_pids"] or pids
     return {"newest_cgroup_id": newest_id, "daemon_pids": pids}
 
 
@@ -97,7 +97,7 @@ def _open_proof(node: NodeView) -> Finding | None:
 
 
 def _newest_id(proof: Finding) -> int:
-    newest_id = proof.evidence["newest_cgroup_id"]
+    newest_id = proof.memo["newest_cgroup_id"]
     assert isinstance(newest_id, int)
     return newest_id
 
@@ -108,7 +108,7 @@ def _daemon_pids(survey: Survey) -> list[int | None]:
 
 def _started_after(node: NodeView, tracks: list[Track], cgroup_id: int) -> bool:
     """The kernel numbers cgroups in the order in which they are made. A copy has lost that order."""
-    return not node.still and any(track.cgroup.id > cgroup_id for track in tracks)
+    return not node.is_copy and any(track.cgroup.id > cgroup_id for track in tracks)
 
 
 def _is_bare_in_slice(track: Track) -> bool:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 
 from cgwatch.model.expected import Field, amount
-from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity, Undecided
+from cgwatch.model.finding import NODE, SEVERITY_RANK, Finding, Fix, Severity, Undecided
 from cgwatch.model.survey import Survey
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Claim, NodeCheck, Outcome
 from cgwatch.topics.cpu.window import CpuMeter
-from cgwatch.topics.node.tree import Tree, find_tree, is_empty, is_populated, last_seen, lasting
+from cgwatch.topics.node.tree import Tree, find_tree, is_empty, is_populated, lasting
 
 _MIN_PODS = 2
 _STATUS_LAG_S = 60.0  # how long a pod's status may go on calling a dead container running
@@ -33,12 +33,15 @@ def run(node: NodeView) -> Iterator[Outcome]:
         yield Claim(finding, _STATUS_LAG_S, lasting(node, finding).close_after_s)
         return
     candidates = [_memory_unlimited(node), _cpu_unlimited(node, survey), _overrun(node, survey)]
+    worst = max(filter(None, candidates), key=lambda finding: SEVERITY_RANK[finding.severity], default=None)
     if node.pod_feed.state == "stale":
-        yield _undecided("the pod data is stale")
-        if (before := last_seen(node, "LimitsNotEnforced")) and before.cause in _NEED_PODS:
-            candidates.append(before)
-    if findings := [finding for finding in candidates if finding]:
-        yield lasting(node, max(findings, key=lambda finding: SEVERITY_RANK[finding.severity]))
+        before = node.open.get(("LimitsNotEnforced", None, NODE))
+        held = [before] if before and before.cause in _NEED_PODS else []
+        yield Undecided(("LimitsNotEnforced",), "the pod data is stale", frozenset(each.key for each in held))
+        if worst and held and SEVERITY_RANK[held[0].severity] > SEVERITY_RANK[worst.severity]:
+            return
+    if worst:
+        yield lasting(node, worst)
 
 
 def _without_kubepods(node: NodeView, survey: Survey) -> Iterator[Outcome]:

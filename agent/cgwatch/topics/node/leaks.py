@@ -8,7 +8,7 @@ from cgwatch.model.text import format_duration
 from cgwatch.model.view import NodeView, Track
 from cgwatch.topics.base import Claim, NodeCheck, Outcome
 from cgwatch.topics.node.settings import NodeSettings
-from cgwatch.topics.node.tree import examples, find_tree, is_empty, last_seen, pod_of
+from cgwatch.topics.node.tree import examples, find_tree, is_empty, pod_of
 from cgwatch.topics.node.trend import GROWTH_WINDOW_S, SurveyTrend
 
 _MIN_GROWTH_SPAN_S = 3600.0
@@ -25,12 +25,10 @@ def left_over(node: NodeView) -> Iterator[Outcome]:
         return
     if node.pod_feed.state == "stale":
         yield Undecided(("CgroupLeak",), "the pod data is stale")
-        if before := last_seen(node, "CgroupLeak", "directories"):
-            yield Claim(before, close_after_s=_CLOSE_AFTER_S)
         return
     tracks = list(_unowned(node))
     since_s = SurveyTrend.of(node).empty_since_s
-    old = [each for each in tracks if node.still or node.now_s - since_s.get(each.cgroup.id, node.now_s) >= _GRACE_S]
+    old = [each for each in tracks if node.is_copy or node.now_s - since_s.get(each.cgroup.id, node.now_s) >= _GRACE_S]
     if len(old) >= limit:
         finding = Finding(
             reason="CgroupLeak",

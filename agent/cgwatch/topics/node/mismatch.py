@@ -200,7 +200,13 @@ def _finding(
             evidence["pods"] = sorted(names)[:10]
     evidence |= facts or {}
     return Finding(
-        reason="CgroupDriverMismatch", cause=cause, severity=severity, message=message, evidence=evidence, fix=fix
+        reason="CgroupDriverMismatch",
+        cause=cause,
+        severity=severity,
+        message=message,
+        evidence=evidence,
+        fix=fix,
+        memo=facts or {},
     )
 
 

@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from cgwatch.model.finding import NODE, UNCONFIRMED, Finding, Reason
+from cgwatch.model.finding import Finding
 from cgwatch.model.pod import Pod
 from cgwatch.model.view import NodeView, Track
 from cgwatch.topics.base import CONFIRM_AFTER_S, Claim
@@ -20,12 +18,6 @@ def lasting(node: NodeView, finding: Finding) -> Claim:
     """What was wrong before we came opens within a short `check`. What goes wrong under our eyes may be a blip."""
     at_start = node.now_s - node.started_s < _FIRST_SURVEYS_S
     return Claim(finding, CONFIRM_AFTER_S if at_start else _OPEN_AFTER_S, _CLOSE_AFTER_S)
-
-
-def last_seen(node: NodeView, reason: Reason, resource: str | None = None) -> Finding | None:
-    """The open finding, to stand while the pod data is stale: an outage mends nothing."""
-    finding = node.open.get((reason, resource, NODE))
-    return finding and replace(finding, evidence=finding.evidence | {UNCONFIRMED: True})
 
 
 def pod_of(node: NodeView, track: Track) -> Pod | None:
@@ -81,7 +73,7 @@ def _top_of(track: Track) -> Track | None:
 def _in_use(node: NodeView, top: Track, tree: Tree) -> tuple[bool, bool, bool, int, int, bool]:
     """Signs that this is the kubelet's tree, the strongest first."""
     setting = node.survey.kubelet.setting if node.survey and node.survey.kubelet else None
-    newest_id = 0 if node.still else max((pod.cgroup.id for pod in tree.pods), default=0)
+    newest_id = 0 if node.is_copy else max((pod.cgroup.id for pod in tree.pods), default=0)
     return (
         any(pod_of(node, pod) for pod in tree.pods),
         is_populated(node, top),

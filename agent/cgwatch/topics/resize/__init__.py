@@ -1,9 +1,24 @@
-"""Does the kernel hold what the pod declares?"""
+"""Does the kernel hold what the pod declares, and did the program notice?"""
 
-from cgwatch.topics.base import Check, PodCheck
-from cgwatch.topics.resize import drift, waiting
+from cgwatch.topics.base import Check, PodCheck, Topic
+from cgwatch.topics.resize import drift, runtime, waiting
+from cgwatch.topics.resize.meter import advance_resizes, end_resizes
+from cgwatch.topics.resize.settings import ResizeSettings
+from cgwatch.topics.resize.state import ResizeHistory
+from cgwatch.topics.resize.verification import with_verifications
 
 CHECKS: tuple[Check, ...] = (
     PodCheck("limits", drift.REASONS, drift.check_drift, wakes_on="limits"),
     PodCheck("resize", waiting.REASONS, waiting.check_waiting, wakes_on="limits"),
+)
+
+TOPIC = Topic(
+    name="resize",
+    settings=ResizeSettings,
+    states=(ResizeHistory,),
+    advance_pod=advance_resizes,
+    advances_on="limits",
+    end_pod=end_resizes,
+    checks=(*CHECKS, *runtime.CHECKS),
+    complete=with_verifications,
 )

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from cgwatch.model.expected import quota_us
 from cgwatch.model.finding import Fix
 from cgwatch.model.text import format_bytes, shell
+from cgwatch.model.verification import show_amount
 from cgwatch.model.view import ContainerView, NodeView, Track
 from cgwatch.topics.resize.layers import Comparison
-from cgwatch.topics.resize.words import path_on_node, show_amount
+from cgwatch.topics.resize.words import path_on_node
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,19 +6,20 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from cgwatch.model.expected import is_limit, resource_of
-from cgwatch.model.finding import Finding, FindingKey, Fix, Reason, Severity
+from cgwatch.model.finding import Finding, FindingKey, Fix, Reason, Severity, Undecided
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.text import format_duration, format_time
+from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.remedy.change import recreate
 from cgwatch.topics.base import Claim, Outcome
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.phase import is_refused
-from cgwatch.topics.resize.reading import Reading
+from cgwatch.topics.resize.reading import CgroupValue
 from cgwatch.topics.resize.stale import unless_stale
 from cgwatch.topics.resize.state import Lapse, ResizeHistory
-from cgwatch.topics.resize.words import name_of, show_amount, subject_of
+from cgwatch.topics.resize.words import subject_of
 
 REASONS: tuple[Reason, ...] = ("ResizeNotLanded", "LimitDrift")
 
@@ -28,12 +29,23 @@ _FLAP_MARGIN_S = 10.0
 
 def check_drift(view: PodView, node: NodeView) -> Iterator[Outcome]:
     if view.pod is not None and not view.pod.deleting:
-        yield from unless_stale(_differences(view, view.pod, node), REASONS, view, node)
+        comparisons = compare(view, node)
+        yield from unless_stale(_differences(view, view.pod, comparisons, node), REASONS, view, node)
+        yield from _unreadable(view, comparisons, node)
 
 
-def _differences(view: PodView, pod: Pod, node: NodeView) -> list[Claim]:
+def _unreadable(view: PodView, comparisons: list[Comparison], node: NodeView) -> Iterator[Undecided]:
+    """A missing cgroup is the coverage check's to report, so it is named here only where a finding rests on it."""
+    for each in (each for each in comparisons if each.state == "unknown"):
+        subject = subject_of(view, each.container)
+        keys = frozenset((reason, resource_of(each.field), subject) for reason in REASONS)
+        if (each.container or view).track is not None or not keys.isdisjoint(node.open):
+            yield Undecided(REASONS, f"the {name_of(each.field)} of a {each.level} is unknown: {each.note}", keys)
+
+
+def _differences(view: PodView, pod: Pod, comparisons: list[Comparison], node: NodeView) -> list[Claim]:
     findings: dict[FindingKey, Finding] = {}
-    for comparison in sorted(compare(view, node), key=_importance):
+    for comparison in sorted(comparisons, key=_importance):
         reading = comparison.reading
         if reading is None or comparison.cgroup_id is None or comparison.state == "not-verifiable":
             continue
@@ -68,14 +80,14 @@ def _finding(
     view: PodView,
     pod: Pod,
     comparison: Comparison,
-    reading: Reading,
+    reading: CgroupValue,
     lapses: tuple[Lapse, ...],
     interval_s: float | None,
 ) -> Finding:
     due = comparison.granted if is_refused(pod) else comparison.spec
     resized = (pod.generation or 1) > 1 or ResizeHistory.of(view).attempt is not None or comparison.state == "refused"
     if not comparison.is_fault:
-        reading = Reading(reading.field, reading.track, lapses[-1].wrong, reading.node)
+        reading = CgroupValue(reading.field, reading.track, lapses[-1].wrong, reading.node)
     evidence: dict[str, object] = {
         "file": reading.file,
         "level": comparison.level,
@@ -123,12 +135,12 @@ def _finding(
     )
 
 
-def _severity(reading: Reading, due: Limit) -> Severity:
+def _severity(reading: CgroupValue, due: Limit) -> Severity:
     """Too little memory kills; everything else slows a pod down, or lets it take too much."""
     return "critical" if reading.field == "memory-limit" and reading.is_below(due) else "warning"
 
 
-def _difference(comparison: Comparison, reading: Reading, due: Limit, resized: bool) -> str:
+def _difference(comparison: Comparison, reading: CgroupValue, due: Limit, resized: bool) -> str:
     field, cgroup = comparison.field, f"the {comparison.level} cgroup"
     if due == UNLIMITED:
         return f"The pod declares no {name_of(field)} for it, but {cgroup} caps it at {reading}."

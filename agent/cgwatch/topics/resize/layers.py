@@ -9,7 +9,7 @@ from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.resize import policy
 from cgwatch.topics.resize.phase import is_refused, phase_of
-from cgwatch.topics.resize.reading import Reading, read
+from cgwatch.topics.resize.reading import CgroupValue, read
 from cgwatch.topics.resize.state import ResizeHistory
 
 State = Literal[
@@ -30,7 +30,7 @@ class Comparison:
     field: Field
     spec: Limit
     granted: Limit  # what the kubelet says is in force
-    reading: Reading | None
+    reading: CgroupValue | None
     state: State
     note: str | None = None
 
@@ -136,7 +136,7 @@ class _Judge:
             return "its cgroup holds no process"
         return None
 
-    def _state(self, container: ContainerView | None, reading: Reading, spec: Limit, granted: Limit) -> State:
+    def _state(self, container: ContainerView | None, reading: CgroupValue, spec: Limit, granted: Limit) -> State:
         holds_spec = reading.holds(spec)
         if self.under_way:
             return "matches" if holds_spec else "pending"
@@ -150,7 +150,7 @@ class _Judge:
         return "differs"
 
     def _state_despite_refusal(
-        self, container: ContainerView | None, reading: Reading, holds_spec: bool, granted: Limit
+        self, container: ContainerView | None, reading: CgroupValue, holds_spec: bool, granted: Limit
     ) -> State:
         # cri-dockerd reports no resources, so the status keeps those of the container's start.
         stale_status = any(track.cgroup.runtime == "docker" for track in self.view.container_tracks)
@@ -167,7 +167,7 @@ class _Judge:
         """Could a status limit be a plugin's? Not if we saw the pod's cgroup agree with the spec before the refusal."""
         return self.view.track is None or not ResizeHistory.of(self.view).log_of(self.view.track.cgroup.id, field)
 
-    def _excuse(self, container: ContainerView | None, reading: Reading) -> str | None:
+    def _excuse(self, container: ContainerView | None, reading: CgroupValue) -> str | None:
         pod, node, field = self.pod, self.node, reading.field
         if pod.config_hash and any(amount(each.spec, field) != amount(each.status, field) for each in pod.containers):
             return "admission may have changed this mirror of a static pod"

@@ -8,64 +8,63 @@ from cgwatch.model.receipt import Outcome, Receipt
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.topics.mute import is_muted
 from cgwatch.topics.resize import vpa
+from cgwatch.topics.resize.landing import judge
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.phase import age_s, phase_of
 from cgwatch.topics.resize.settings import ResizeSettings
 from cgwatch.topics.resize.state import Attempt, Lapse, ResizeHistory, Run, ValueLog
-from cgwatch.topics.resize.verdict import judge
 from cgwatch.topics.resize.words import describe_change
 
 _LAPSES_KEPT = 5
 _SUPERSEDED = "A newer resize took its place."
 
 
-def advance_resizes(view: PodView, node: NodeView) -> tuple[list[Receipt], bool]:
-    """The receipts now due, and whether to be called again on the next tick.
-
-    Also called, before the checks, in each frame that changed the Pod or its cgroups' limits, or answered a GET.
-    """
+def advance_resizes(view: PodView, node: NodeView) -> bool:
+    """Adds the receipts that are now due to the node's. Returns whether a resize is still under way."""
     pod, history = view.pod, ResizeHistory.of(view)
     if pod is None:
-        return [], False
+        return False
     if pod.deleting:
-        return end_resizes(view, node), False
-    receipts = _note_pod(view, pod, node)
+        end_resizes(view, node)
+        return False
+    _note_pod(view, pod, node)
     attempt = history.attempt
+    is_open = attempt is not None and attempt.outcome is None
     if pod.finished:
         history.unfinished = None
-        return receipts + _close(view, node, "failed", "The pod ended first."), False
+        _close(view, node, "failed", "The pod ended first.")
+        return False
     if node.pod_feed.state == "stale":
-        return receipts, attempt is not None and attempt.outcome is None
-
+        return is_open
     comparisons = compare(view, node)
     _log_values(history, comparisons, node)
-    is_open = attempt is not None and attempt.outcome is None
     if not is_open and not pod.resize:
         history.unfinished = None
-        return receipts, False
-    verdict = judge(view, node, comparisons)
-    history.unfinished = verdict.message
-    if verdict.outcome == "landed" or verdict.outcome == "failed":
-        receipts += _close(view, node, verdict.outcome, verdict.message)
+        return False
+    landing = judge(view, node, comparisons)
+    history.unfinished = landing.message
+    if landing.outcome == "landed" or landing.outcome == "failed":
+        _close(view, node, landing.outcome, landing.message)
         if not pod.resize:
             history.unfinished = None
     elif attempt and not pod.resize and age_s(view, node, None) >= ResizeSettings.of(node.settings).stuck_after_s:
-        receipts += _close(view, node, "failed", f"It could not be verified. {verdict.message}")
-    return receipts, history.unfinished is not None
+        _close(view, node, "failed", f"It could not be verified. {landing.message}")
+    return history.unfinished is not None
 
 
-def _note_pod(view: PodView, pod: Pod, node: NodeView) -> list[Receipt]:
+def _note_pod(view: PodView, pod: Pod, node: NodeView) -> None:
     """A resize is a change of resources between two versions of the pod, so the first version never is one."""
     history = ResizeHistory.of(view)
     before = history.pod
     if pod is before:
-        return []
+        return
     history.pod = pod
     if before is None:
         history.first_generation = pod.generation
-    receipts, change = [], ""
+    change = ""
     if before is not None and (change := describe_change(before, pod)):
-        receipts = _close(view, node, "superseded", _SUPERSEDED) + _overtaken(view, node, before, pod)
+        _close(view, node, "superseded", _SUPERSEDED)
+        _note_overtaken(view, node, before, pod)
         history.attempt = Attempt(pod.generation, node.now_s, change)
         history.unfinished = "The kubelet had not seen the change yet."
         history.phase_since_wall_s = None
@@ -75,16 +74,15 @@ def _note_pod(view: PodView, pod: Pod, node: NodeView) -> list[Receipt]:
             log.lapses, log.is_right = (), False
     phase = phase_of(pod)
     if phase != history.phase or history.phase_since_wall_s is None:
-        history.phase, history.phase_since_wall_s = phase, node.wall_s
+        history.phase, history.phase_since_s, history.phase_since_wall_s = phase, node.now_s, node.wall_s
     history.runs = {
         each.id: _run(history.runs.get(each.id), _in_force(pod, each), node.now_s)
         for each in pod.containers
         if each.id and each.state == "running"
     }
-    return receipts
 
 
-def end_resizes(view: PodView, node: NodeView) -> list[Receipt]:
+def end_resizes(view: PodView, node: NodeView) -> None:
     """The pod is being deleted, or is gone.
 
     This receipt comes even after a `failed` one, since a failure is just what makes the VPA evict.
@@ -93,7 +91,7 @@ def end_resizes(view: PodView, node: NodeView) -> list[Receipt]:
     why, history.unfinished = history.unfinished, None
     pod, attempt = history.pod, history.attempt
     if why is None or pod is None:
-        return []
+        return
     message = f"Pod {pod.name} was deleted in mid-resize{f' ({attempt.change})' if attempt else ''}. {why}"
     deadline_wall_s = vpa.eviction_wall_s(PodView(view.subject, pod, states=view.states))
     if deadline_wall_s is not None and deadline_wall_s <= node.wall_s:
@@ -101,34 +99,33 @@ def end_resizes(view: PodView, node: NodeView) -> list[Receipt]:
     if attempt is not None:
         attempt.outcome = "deleted"
     latency_s = node.now_s - attempt.seen_s if attempt else age_s(view, node, pod.resize[0] if pod.resize else None)
-    return [_receipt(view, node, pod.generation, "deleted", latency_s, message)]
+    _issue(view, node, pod.generation, "deleted", latency_s, message)
 
 
-def _close(view: PodView, node: NodeView, outcome: Outcome, why: str) -> list[Receipt]:
+def _close(view: PodView, node: NodeView, outcome: Outcome, why: str) -> None:
     attempt = ResizeHistory.of(view).attempt
     if attempt is None or attempt.outcome is not None:
-        return []
+        return
     attempt.outcome = outcome
-    return [_receipt(view, node, attempt.generation, outcome, node.now_s - attempt.seen_s, f"{attempt.change}. {why}")]
+    _issue(view, node, attempt.generation, outcome, node.now_s - attempt.seen_s, f"{attempt.change}. {why}")
 
 
-def _receipt(
+def _issue(
     view: PodView, node: NodeView, generation: int | None, outcome: Outcome, latency_s: float, message: str
-) -> Receipt:
+) -> None:
     muted = is_muted("ResizeNotLanded", view.pod, node.settings.mute)
-    return Receipt(
-        view.subject, generation, outcome, latency_s, message, muted, view.pod.workload_uid if view.pod else None
-    )
+    workload_uid = view.pod.workload_uid if view.pod else None
+    node.receipts.append(Receipt(view.subject, generation, outcome, latency_s, message, muted, workload_uid))
 
 
-def _overtaken(view: PodView, node: NodeView, before: Pod, pod: Pod) -> list[Receipt]:
+def _note_overtaken(view: PodView, node: NodeView, before: Pod, pod: Pod) -> None:
     """Patches that came and went between two frames show only as a gap in the generations."""
     if not before.generation or not pod.generation:
-        return []
+        return
     if [each.image for each in before.containers] != [each.image for each in pod.containers]:
-        return []  # that took a generation too
-    skipped = range(before.generation + 1, pod.generation)
-    return [_receipt(view, node, generation, "superseded", 0.0, _SUPERSEDED) for generation in skipped]
+        return  # that took a generation too
+    for generation in range(before.generation + 1, pod.generation):
+        _issue(view, node, generation, "superseded", 0.0, _SUPERSEDED)
 
 
 def _run(run: Run | None, resources: Resources, now_s: float) -> Run:

@@ -36,5 +36,6 @@ def since_wall_s(view: PodView, condition: ResizeCondition | None) -> float | No
 
 
 def age_s(view: PodView, node: NodeView, condition: ResizeCondition | None) -> float:
-    since = since_wall_s(view, condition)
-    return 0.0 if since is None else max(0.0, node.wall_s - since)
+    since_s = view.time_s(condition.since_wall_s) if condition else None
+    since_s = ResizeHistory.of(view).phase_since_s if since_s is None else since_s
+    return 0.0 if since_s is None else node.now_s - since_s

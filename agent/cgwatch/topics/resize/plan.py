@@ -2,37 +2,22 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from cgwatch.model.action import RESIZE_POD
 from cgwatch.model.expected import Field, amount, qos_class, resource_of, spec_total
 from cgwatch.model.pod import Pod, ResizeCondition
+from cgwatch.model.verification import Plan, PlanOutcome, Prediction, name_of, show_amount
 from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.remedy.render import fix_of
 from cgwatch.remedy.resize import Resize
 from cgwatch.topics.resize import policy
 from cgwatch.topics.resize.blockers import find_blockers, rounding_advice
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.room import REQUESTS, allocated_total, room_for
-from cgwatch.topics.resize.words import name_of, say_amount, show_amount
-
-# In the order in which a resize meets them.
-Outcome = Literal["rejected", "infeasible", "deferred", "blocked", "not-landed", "unknown", "restart", "landed"]
-
-
-class Prediction(Struct, frozen=True):
-    outcome: Outcome
-    cause: str
-    message: str
-
-
-@dataclass(frozen=True, slots=True)
-class Plan:
-    outcome: Outcome
-    predictions: list[Prediction]  # every obstacle, so that mending the first brings no surprise
-    notes: list[str]
+from cgwatch.topics.resize.words import describe_change, say_amount
 
 
 def predict(proposal: Resize, view: PodView, node: NodeView) -> Plan:
@@ -45,12 +30,14 @@ def predict(proposal: Resize, view: PodView, node: NodeView) -> Plan:
         *_room(proposal, node),
         *_actuation(proposal, comparisons, node),
     ]
-    predictions.sort(key=lambda each: get_args(Outcome).index(each.outcome))
+    predictions.sort(key=lambda each: get_args(PlanOutcome).index(each.outcome))
     outcome = predictions[0].outcome if predictions else "landed"
     notes = list(_notes(proposal, node, outcome, minor))
     if "cpu-limit" in proposal.values and (advice := rounding_advice(comparisons, node)):
         notes.append(advice)
-    return Plan(outcome, predictions, notes)
+    changes = [(field, amount(proposal.present, field), value) for field, value in proposal.values.items()]
+    fix = fix_of(proposal.action(RESIZE_POD), describe_change(proposal.before, proposal.after)) if changes else None
+    return Plan(outcome, predictions, notes, proposal.container.name if proposal.container else None, changes, fix)
 
 
 def _minor_version(node: NodeView) -> int | None:
@@ -197,7 +184,7 @@ def _while_down(proposal: Resize, comparisons: list[Comparison]) -> Iterator[Pre
             yield Prediction("not-landed", "container-down", message)
 
 
-def _notes(proposal: Resize, node: NodeView, outcome: Outcome, minor: int | None) -> Iterator[str]:
+def _notes(proposal: Resize, node: NodeView, outcome: PlanOutcome, minor: int | None) -> Iterator[str]:
     pod, container = proposal.before, proposal.container
     if not proposal.values:
         yield "The spec has these values already."

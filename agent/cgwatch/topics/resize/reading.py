@@ -19,7 +19,7 @@ _FILES: dict[Field, tuple[str, str]] = {  # on v1, on v2
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class CgroupValue:
     field: Field
     track: Track
     value: Limit  # in the file's own unit, and never unknown
@@ -80,12 +80,12 @@ class Reading:
         return (expected.pod_weights if self.track.cgroup.kind == "pod" else expected.container_weights)(declared)
 
 
-def read(track: Track | None, field: Field, node: NodeView) -> Reading | None:
+def read(track: Track | None, field: Field, node: NodeView) -> CgroupValue | None:
     """The value that binds, of a cgroup and crun's child of it. None if it is unknown."""
     if track is None or field == "memory-request":
         return None
     levels = [track, track.inner] if track.inner else [track]
-    readings = [Reading(field, level, _value(level, field, node), node) for level in levels]
+    readings = [CgroupValue(field, level, _value(level, field, node), node) for level in levels]
     if field == "cpu-request":
         # Only the outer weight competes with other containers, but an old crun leaves it as systemd made it.
         untouched = readings[0].value == _SYSTEMD_DEFAULT_WEIGHTS[node.host.cgroup_version]
@@ -106,6 +106,6 @@ def _value(track: Track, field: Field, node: NodeView) -> Limit:
     return sample.memory_max_bytes
 
 
-def _tightness(reading: Reading) -> float:
+def _tightness(reading: CgroupValue) -> float:
     sample = reading.track.sample
     return (sample.cpu_limit_cores if reading.field == "cpu-limit" else sample.memory_limit_bytes) or 0.0

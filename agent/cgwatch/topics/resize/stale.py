@@ -12,10 +12,9 @@ STALE = "the pod data is stale, so no resize is judged"
 def unless_stale(
     claims: Iterable[Claim], reasons: tuple[Reason, ...], view: PodView, node: NodeView
 ) -> Iterator[Outcome]:
-    """On stale data nothing opens or changes, and only the kernel can end a finding: an outage mends nothing."""
+    """On stale data nothing opens or changes, and only the kernel can end a finding: an outage is no recovery."""
     if node.pod_feed.state != "stale":
         yield from claims
         return
-    yield Undecided(reasons, STALE)
-    if view.track is not None:  # else the pod has gone, unknown to us
-        yield from (Claim(finding) for claim in claims if (finding := node.open.get(claim.finding.key)))
+    # Without a cgroup the pod has gone, unknown to us.
+    yield Undecided(reasons, STALE, only=frozenset(claim.finding.key for claim in claims if view.track))

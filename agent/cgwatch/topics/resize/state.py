@@ -56,7 +56,8 @@ class ResizeHistory(State):
     first_generation: int | None = None
     attempt: Attempt | None = None  # the latest
     phase: str = "settled"
-    phase_since_wall_s: float | None = None  # for `status.resize`, which carries no time
+    phase_since_s: float | None = None  # these two are for `status.resize`, which carries no time
+    phase_since_wall_s: float | None = None
     unfinished: str | None = None  # why a deletion now would come in mid-resize
     values: dict[int, dict[Field, ValueLog]] = field(default_factory=dict)  # by cgroup id
     runs: dict[str, Run] = field(default_factory=dict)  # by container id

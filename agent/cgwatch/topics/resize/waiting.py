@@ -9,6 +9,7 @@ from cgwatch.model.expected import resource_of
 from cgwatch.model.finding import Finding, Fix, Reason, Subject
 from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.text import format_duration, format_time
+from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.remedy.render import fix_of
 from cgwatch.remedy.resize import edit_of, target_of
@@ -20,7 +21,7 @@ from cgwatch.topics.resize.phase import age_s, condition_of, is_refused, phase_o
 from cgwatch.topics.resize.room import REQUESTS, Room, room_for, room_in_message
 from cgwatch.topics.resize.settings import ResizeSettings
 from cgwatch.topics.resize.stale import unless_stale
-from cgwatch.topics.resize.words import name_of, quoted, say_amount, show_amount, subject_of
+from cgwatch.topics.resize.words import quoted, say_amount, subject_of
 
 REASONS: tuple[Reason, ...] = ("ResizeDeferred", "ResizeInfeasible", "ResizeBlocked", "ResizeStuck")
 

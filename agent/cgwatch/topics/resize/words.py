@@ -3,23 +3,11 @@
 from cgwatch.model.expected import FIELDS, Field, amount, resource_of
 from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Pod, Resources
-from cgwatch.model.sample import UNLIMITED, Limit
-from cgwatch.model.text import counted, format_bytes, format_cores, printable
+from cgwatch.model.text import counted, printable
+from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
 _QUOTE_LENGTH = 400
-
-
-def name_of(field: Field) -> str:
-    return field.replace("-", " ").replace("cpu", "CPU")
-
-
-def show_amount(field: Field, value: Limit) -> str:
-    if value is None:
-        return "unknown"
-    if value == UNLIMITED:
-        return "none"
-    return format_cores(value / 1000) if resource_of(field) == "cpu" else format_bytes(value)
 
 
 def say_amount(field: Field, value: int) -> str:

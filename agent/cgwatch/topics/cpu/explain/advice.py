@@ -3,26 +3,18 @@
 import math
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from cgwatch.model import runtimes
 from cgwatch.model.burst import ANNOTATION
-from cgwatch.model.finding import Fix, Remedy
-from cgwatch.model.text import counted, format_cores
+from cgwatch.model.explanation import Bursting, Change, WhatIf
+from cgwatch.model.finding import Remedy
+from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import ContainerView, PodView
 from cgwatch.remedy import change
-from cgwatch.topics.cpu.explain.bursting import Bursting
-from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT, WhatIf
-from cgwatch.topics.cpu.verdict import Diagnosis, format_share
+from cgwatch.topics.cpu.case import CpuDiagnosis
+from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT
 
 _WASTEFUL_FACTOR = 3  # a limit this far above the mean use no longer says anything about the container
 _LEAST_EXCLUSIVE_MILLICORES = 800
-
-
-class Change(Struct, frozen=True):
-    summary: str
-    lasting: Fix
-    stopgap: Fix | None
 
 
 class Choice(NamedTuple):
@@ -35,7 +27,7 @@ def _change(summary: str, remedy: Remedy) -> Change:
 
 
 def choose(
-    pod: PodView, container: ContainerView, diagnosis: Diagnosis, table: WhatIf | None, burst: Bursting | None
+    pod: PodView, container: ContainerView, diagnosis: CpuDiagnosis, table: WhatIf | None, burst: Bursting | None
 ) -> Choice:
     advice = diagnosis.advice
     if advice is None:
@@ -75,7 +67,7 @@ def _burst(pod: PodView, container: ContainerView) -> Change:
 
 
 def other_cures(
-    pod: PodView, container: ContainerView, diagnosis: Diagnosis, table: WhatIf | None, cpu_count: int | None
+    pod: PodView, container: ContainerView, diagnosis: CpuDiagnosis, table: WhatIf | None, cpu_count: int | None
 ) -> list[str]:
     """Where no limit at all, or CPUs of its own, would serve better than the change."""
     advice, window = diagnosis.advice, diagnosis.window

@@ -2,31 +2,17 @@
 
 from typing import Literal
 
-from msgspec import Struct
-
 from cgwatch.model.burst import ANNOTATION, read_request
+from cgwatch.model.explanation import Bursting
 from cgwatch.model.sample import Sample, increase
 from cgwatch.model.settings.burst import BurstSettings
-from cgwatch.model.text import counted, format_duration
+from cgwatch.model.text import counted, format_duration, format_share
 from cgwatch.model.view import ContainerView, PodView
 from cgwatch.topics.cpu.explain.measurement import Measurement
 from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT, HARMLESS_SHARE
-from cgwatch.topics.cpu.verdict import format_share
 
 _CURES_BELOW = 0.15  # of the stall without it
 _HELPS_BELOW = 0.7
-
-
-class Bursting(Struct, frozen=True, kw_only=True):
-    """Both stalls are forecasts at the present limit, except that the one for the present state is measured."""
-
-    verdict: Literal["cures", "helps", "cannot-help", "on", "unsupported"]
-    message: str
-    burst_us: int | None = None
-    bursts: int | None = None  # periods in which it drew on the burst while it was watched
-    used_us: int | None = None
-    stall_without_share: float | None = None
-    stall_with_share: float | None = None
 
 
 def judge_burst(measured: Measurement, first: Sample, last: Sample) -> Bursting | None:

@@ -54,8 +54,8 @@ def measure(capture: Capture, pod: PodView, track: Track, node_cpu_count: int | 
     period_us = tightest.sample.cpu_period_us or DEFAULT_PERIOD_US
     offsets_us = capture.offsets_us
     cpu_count = track.sample.cpu_count(node_cpu_count) or math.inf
-    if of_pod and (heir := _sole_heir(pod, track, offsets_us, traces)):
-        own = [level for level in (heir.inner, heir) if level and level.cgroup.id in traces] + own
+    if of_pod and (dominant := _dominant_container(pod, track, offsets_us, traces)):
+        own = [level for level in (dominant.inner, dominant) if level and level.cgroup.id in traces] + own
         levels = own
     timeline = read_timeline(
         offsets_us, traces[track.cgroup.id], [traces[each.cgroup.id] for each in levels], period_us, cpu_count
@@ -84,7 +84,9 @@ def measure(capture: Capture, pod: PodView, track: Track, node_cpu_count: int | 
     )
 
 
-def _sole_heir(pod: PodView, pod_track: Track, offsets_us: list[int], traces: dict[int, Trace]) -> Track | None:
+def _dominant_container(
+    pod: PodView, pod_track: Track, offsets_us: list[int], traces: dict[int, Trace]
+) -> Track | None:
     """A container that does nearly all of the pod's work under a copy of its limit: either quota may run out first."""
     pod_cores = _use_cores(offsets_us, traces[pod_track.cgroup.id])
     for track in (each.track for each in pod.containers if each.track and each.track.cgroup.id in traces):

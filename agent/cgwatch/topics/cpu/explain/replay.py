@@ -6,8 +6,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
-
+from cgwatch.model.explanation import Forecast
 from cgwatch.topics.cpu.explain.bandwidth import Job, Level, stalled_us
 from cgwatch.topics.cpu.explain.demand import Demand
 
@@ -30,13 +29,6 @@ class Binding(NamedTuple):
         own_us = limit_cores * period_us
         quota_us = max(max(own_us + self.spare_us, self.floor_us) - self.others_us, _LEAST_QUOTA_US)
         return Level(quota_us, period_us, own_us * burst_share, self.level.phase_us + shift * period_us)
-
-
-class Forecast(Struct, frozen=True):
-    limit_millicores: int
-    burst_percent: int
-    stall_share: float
-    stall_at_most_share: float  # had each stalled spell of work arrived all at once
 
 
 class Replay:

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable
 
-from msgspec import Struct
-
+from cgwatch.model.explanation import WhatIf
 from cgwatch.topics.cpu.explain.measurement import Measurement
-from cgwatch.topics.cpu.explain.replay import STEP_MILLICORES, Forecast
+from cgwatch.topics.cpu.explain.replay import STEP_MILLICORES
 
 FULL_BURST_PERCENT = 100  # the most that the kernel allows
 HARMLESS_SHARE = 0.01
@@ -17,23 +16,6 @@ _CURED_OF_PRESENT = 1 / 5
 _MOST_ABOVE_CURE = 1.3
 _WORTH_LOWERING = 0.8
 _RUNGS = 4
-
-
-class WhatIf(Struct, frozen=True):
-    level: str  # whose limit varies: "container" or "pod"
-    limit_millicores: int | None  # the present one
-    target_share: float
-    demand_hidden: bool  # work was always waiting, so forecasts are upper bounds
-    smallest_limit_millicores: int | None
-    smallest_limit_with_burst_millicores: int | None
-    advised_limit_millicores: int | None  # None if the present one will do, or none meets the target
-    forecasts: list[Forecast]
-
-    @property
-    def lower_limit_millicores(self) -> int | None:
-        """The advised limit, if it is below the present one."""
-        advised = self.advised_limit_millicores
-        return advised if advised and advised < (self.limit_millicores or 0) else None
 
 
 def what_if(

@@ -72,7 +72,7 @@ def landed_resizes(view: PodView, pod: Pod, container: ContainerView, node: Node
     if spec is None or track is None or first is None or spec.role not in ("app", "sidecar"):
         return
     wall_offset_s = node.wall_s - node.now_s
-    saw_start = history.first_generation == 1 or (spec.started_wall_s or 0.0) > node.started_s + wall_offset_s
+    saw_start = history.first_generation == 1 or (view.time_s(spec.started_wall_s) or -math.inf) > node.started_s
     changed_wall_s = (history.attempt.seen_s if history.attempt else node.started_s) + wall_offset_s
     resource: Resource
     for resource in ("cpu", "memory"):

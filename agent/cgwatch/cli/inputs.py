@@ -1,18 +1,17 @@
-"""What every command that looks at a node shares: its inputs, and a source run through the engine."""
+"""What every command that looks at a node shares: its inputs, and the look at them."""
 
 import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cgwatch.cli.options import CHECK_SETTINGS, NODE_INPUTS, add_settings, load_config
-from cgwatch.engine.step import Engine
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
-from cgwatch.model.view import NodeView, PodView
+from cgwatch.model.question import Question
+from cgwatch.model.report import AskedPod, Report
 from cgwatch.sources.base import Source
-from cgwatch.sources.session import Session
-from cgwatch.topics.base import Check
-from cgwatch.topics.catalog import CHECKS
+from cgwatch.sources.look import Look
+from cgwatch.topics.catalog import CHECKS, Check
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -27,13 +26,13 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def open_session(
+def open_look(
     args: argparse.Namespace,
-    focus: Focus | None = None,
+    question: Question,
     since_s: float | None = None,
     checks: Sequence[Check] = CHECKS,
     patient: bool = False,
-) -> Iterator[Session]:
+) -> Iterator[Look]:
     """The source that the options name, behind an engine.
 
     With `since_s` the frames are those of the past: the end of a recording, or the history of the agent (the one on
@@ -42,23 +41,26 @@ def open_session(
     config = load_config(args)
     settings = config.settings
     source: Source
+    start_s = None
     if args.recording:
         from cgwatch.history.recording import RecordingSource
 
-        source = RecordingSource(args.recording, since_s)
+        source = recording = RecordingSource(args.recording, since_s)
+        start_s = recording.start_s
     elif args.agent or since_s is not None:
         from cgwatch.sources.agent import AgentSource, get_settings
 
         address = args.agent or settings.api_listen
         if not args.config:  # so that our verdict is the one that raised the alert
             settings = config.over(get_settings(address), "the agent's settings (--config replaces them)")
-        source = AgentSource(address, focus, since_s)
+        source = agent = AgentSource(address, question.focus, since_s)
+        start_s = agent.start_s
     else:
         from cgwatch.sources.node import open_node
 
         source = open_node(settings, patient=patient)
     try:
-        yield Session(source, Engine(settings, checks, [focus] if focus else []))
+        yield Look(source, settings, checks, question, since_s, start_s)
     finally:
         source.close()
 
@@ -79,16 +81,19 @@ def focus_of(args: argparse.Namespace, capture_s: float = 0.0) -> Focus:
     return Focus(namespace, name, args.container, capture_s)
 
 
-def find_pod(node: NodeView, focus: Focus) -> PodView:
+def find_pod(report: Report, focus: Focus) -> AskedPod:
     """The one pod that was asked for, or a UserError that says why there is none."""
-    found = [pod for pod in node.pods.values() if pod.is_in(focus)]
+    found = report.asked_pods
     if len(found) > 1:
         namespaces = ", ".join(sorted(str(pod.subject.namespace) for pod in found))
         raise UserError(f"there is a pod {focus.pod} in each of {namespaces}: choose one with -n")
     if not found:
-        hint = ": no pods are known; give --pods or --kubeconfig" if node.pod_feed.state == "none" else ""
+        hint = ": no pods are known; give --pods or --kubeconfig" if report.pod_feed.state == "none" else ""
+        hint = f"; pod data is stale: {why}" if (why := report.pod_feed.why_stale) else hint
         raise UserError(f"no pod {'/'.join(filter(None, (focus.namespace, focus.pod)))} on this node{hint}")
-    names = [str(each.subject.container) for each in found[0].containers]
+    names = [each.name for each in found[0].pod.containers] if found[0].pod else []
     if focus.container and focus.container not in names:
-        raise UserError(f"{found[0].subject} has no container {focus.container}; it has {', '.join(names)}")
+        raise UserError(
+            f"{found[0].subject} has no container {focus.container}; it has {', '.join(names) or 'none by name'}"
+        )
     return found[0]

@@ -1,15 +1,13 @@
 """Did a pod's resize land? The one answer behind receipts and `cgwatch verify`."""
 
-from typing import Literal, NamedTuple
-
 from cgwatch.model.finding import SEVERITY_RANK, Finding
 from cgwatch.model.pod import Pod
+from cgwatch.model.verification import Landing, name_of
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.topics.resize.layers import Comparison
 from cgwatch.topics.resize.phase import phase_of
 from cgwatch.topics.resize.stale import STALE
 from cgwatch.topics.resize.state import ResizeHistory
-from cgwatch.topics.resize.words import name_of
 
 _PENDING = {
     "unseen": "The kubelet has not seen the change yet.",
@@ -20,35 +18,29 @@ _PENDING = {
 }
 
 
-class Verdict(NamedTuple):
-    outcome: Literal["landed", "failed", "pending", "unknown"]
-    message: str
-    final: bool = True  # False while a few more seconds of looking may change it
-
-
-def judge(view: PodView, node: NodeView, comparisons: list[Comparison]) -> Verdict:
+def judge(view: PodView, node: NodeView, comparisons: list[Comparison]) -> Landing:
     """A failure is an open finding, so it has passed the same confirmation."""
     pod = view.pod
     if pod is None:
-        return Verdict("unknown", "No pod is known for this cgroup, so there is nothing to compare it with.")
+        return Landing("unknown", "No pod is known for this cgroup, so there is nothing to compare it with.")
     if pod.finished or pod.deleting:
-        return Verdict("unknown", "The pod has finished." if pod.finished else "The pod is being deleted.")
+        return Landing("unknown", "The pod has finished." if pod.finished else "The pod is being deleted.")
     if node.pod_feed.state == "stale":
-        return Verdict("unknown", f"{STALE.capitalize()}.", final=False)
+        return Landing("unknown", f"{STALE.capitalize()}.", final=False)
     phase = phase_of(pod)
     findings = [] if phase == "unseen" or _conditions_lag(view, pod) else _findings(pod, node)
     differs = any(each.is_fault for each in comparisons)
     for finding in findings:
         if _is_failure(finding, phase, differs):
-            return Verdict("failed", f"{finding.reason}: {finding.message}")
+            return Landing("failed", f"{finding.reason}: {finding.message}")
     if differs:
-        return Verdict("pending", "The kernel differs from the pod, which is not confirmed yet.", final=False)
+        return Landing("pending", "The kernel differs from the pod, which is not confirmed yet.", final=False)
     if phase == "settled":
         return _settled(view, pod, comparisons)
     explained = next((each for each in findings if each.reason in ("ResizeDeferred", "ResizeStuck")), None)
     if explained is not None:
-        return Verdict("pending", f"{explained.reason}: {explained.message}")
-    return Verdict("pending", _PENDING[phase], final=phase != "error")
+        return Landing("pending", f"{explained.reason}: {explained.message}")
+    return Landing("pending", _PENDING[phase], final=phase != "error")
 
 
 def _findings(pod: Pod, node: NodeView) -> list[Finding]:
@@ -77,15 +69,15 @@ def _is_failure(finding: Finding, phase: str, differs: bool) -> bool:
     return False
 
 
-def _settled(view: PodView, pod: Pod, comparisons: list[Comparison]) -> Verdict:
+def _settled(view: PodView, pod: Pod, comparisons: list[Comparison]) -> Landing:
     for each in comparisons:
         whose = f"container {each.container.subject.container}" if each.container else "the pod"
         if each.state == "unknown":
-            return Verdict("unknown", f"The {name_of(each.field)} of {whose} is unknown: {each.note}.", final=False)
+            return Landing("unknown", f"The {name_of(each.field)} of {whose} is unknown: {each.note}.", final=False)
         # Only the kubelet's word can be had on a memory request.
         unreported = each.field == "memory-request" and each.container is not None and each.granted != each.spec
         if pod.generation != 1 and not pod.config_hash and (each.state == "pending" or unreported):
-            return Verdict(
+            return Landing(
                 "pending",
                 f"The status and the spec differ in the {name_of(each.field)} of {whose}, with no resize under way."
                 " The kubelet is late, or a runtime plugin rewrote the value.",
@@ -94,12 +86,12 @@ def _settled(view: PodView, pod: Pod, comparisons: list[Comparison]) -> Verdict:
     if ResizeHistory.of(view).attempt and any(
         each.restart_on_resize and each.waiting_reason != "CrashLoopBackOff" for each in down
     ):
-        return Verdict("pending", "A container is restarting for the resize.")
+        return Landing("pending", "A container is restarting for the resize.")
     if not any(each.state == "matches" for each in comparisons):
-        return Verdict("landed", "The kubelet reports the spec as applied. No kernel value can confirm it.")
+        return Landing("landed", "The kubelet reports the spec as applied. No kernel value can confirm it.")
     message = "The kernel holds what the pod declares."
     if any(each.state == "pending" for each in comparisons):
         message = "The kernel holds what the pod's status says, which is not its spec: a runtime plugin rewrote it."
     if down:
         message += f" Not running, so not verified: {', '.join(each.name for each in down)}."
-    return Verdict("landed", message)
+    return Landing("landed", message)

@@ -1,11 +1,11 @@
 import asyncio
 
-from cgwatch.daemon.streams import Tap, Taps
+from cgwatch.daemon.streams import Client, Streams
 from cgwatch.history.hour import History
 from tests.support.scenario import Scenario
 
 
-class PromptTap(Tap):
+class PromptClient(Client):
     """The server's thread takes each chunk before the loop's thread goes on, as it may at any time."""
 
     def send(self, *chunks):
@@ -16,16 +16,16 @@ class PromptTap(Tap):
 def test_the_stream_of_a_client_that_falls_behind_ends():
     scenario = Scenario()
     scenario.tick()
-    taps = Taps(scenario.engine, History(scenario.engine.snapshot))
+    streams = Streams(scenario.engine, History(scenario.engine.snapshot))
 
     async def read_late():
         async def read():
-            return [chunk async for chunk in taps.stream(PromptTap())]
+            return [chunk async for chunk in streams.stream(PromptClient())]
 
         reading = asyncio.create_task(read())
         await asyncio.sleep(0)
         for _ in range(200):
-            taps.feed(scenario.frames[-1])
+            streams.feed(scenario.frames[-1])
         return await asyncio.wait_for(reading, 10)
 
     assert 2 < len(asyncio.run(read_late())) < 200

@@ -25,7 +25,7 @@ class Note(Struct, frozen=True):
     fix: Fix | None = None
 
 
-class Verdict(Struct, frozen=True):
+class VolumeResult(Struct, frozen=True):
     outcome: Literal["landed", "failed", "pending", "unknown", "allowed", "refused"]  # the last two answer a plan
     message: str
     finding: Finding | None = None
@@ -55,10 +55,10 @@ class VolumeCheck:
         self._claim = claim
         self._kubectl = (*kubectl, "-n", claim.namespace)
 
-    def verify(self) -> Verdict:
+    def verify(self) -> VolumeResult:
         claim = self._claim
         if claim.phase != "Bound" or claim.capacity_bytes is None:
-            verdict = Verdict("unknown", f"The claim is {claim.phase}: it has no volume to compare.")
+            verdict = VolumeResult("unknown", f"The claim is {claim.phase}: it has no volume to compare.")
         elif claim.request_bytes > claim.capacity_bytes:
             verdict = self._growing(claim.capacity_bytes)
         else:
@@ -68,28 +68,30 @@ class VolumeCheck:
             notes.insert(0, Note("not-expandable", f"{self._why_not_expandable()}.", self._allow_expansion()))
         return replace(verdict, notes=tuple(notes))
 
-    def plan(self, size_bytes: int) -> Verdict:
+    def plan(self, size_bytes: int) -> VolumeResult:
         """What the API server would say to this request."""
         claim, size = self._claim, format_bytes(size_bytes)
         notes = tuple(self._unread_notes())
         if size_bytes == claim.request_bytes:
-            return Verdict("allowed", f"The claim already asks for {size}.", notes=notes)
+            return VolumeResult("allowed", f"The claim already asks for {size}.", notes=notes)
         if claim.phase != "Bound" or claim.capacity_bytes is None:
-            return Verdict("refused", f"The claim is {claim.phase}, and only a bound one can be resized.", notes=notes)
+            return VolumeResult(
+                "refused", f"The claim is {claim.phase}, and only a bound one can be resized.", notes=notes
+            )
         if size_bytes < claim.request_bytes and size_bytes <= claim.capacity_bytes:
             note = Note("shrink", "A volume cannot shrink.", Fix("Make a smaller claim and copy the data into it."))
             message = f"{size} would shrink a claim that holds {format_bytes(claim.capacity_bytes)}."
-            return Verdict("refused", message, notes=(note, *notes))
+            return VolumeResult("refused", message, notes=(note, *notes))
         if size_bytes < claim.request_bytes:
             message = f"{size} takes back part of a growth that has not landed; Kubernetes allows that from 1.32."
-            return Verdict("allowed", message, notes=notes)
+            return VolumeResult("allowed", message, notes=notes)
         if claim.expandable is False:
             note = Note("not-expandable", f"{self._why_not_expandable()}.", self._allow_expansion())
-            return Verdict("refused", f"The claim cannot grow to {size}.", notes=(note, *notes))
+            return VolumeResult("refused", f"The claim cannot grow to {size}.", notes=(note, *notes))
         if claim.expandable is None:
-            return Verdict("unknown", "Whether the claim's class allows expansion could not be read.", notes=notes)
+            return VolumeResult("unknown", "Whether the claim's class allows expansion could not be read.", notes=notes)
         message = f"The claim may grow to {size}, if its driver and any quota have the room."
-        return Verdict("allowed", message, notes=(*self._template_note(size_bytes), *notes))
+        return VolumeResult("allowed", message, notes=(*self._template_note(size_bytes), *notes))
 
     def _holds(self, filesystem: Filesystem, size_bytes: int) -> bool:
         return filesystem.size_bytes >= self._least_bytes(size_bytes)
@@ -100,16 +102,18 @@ class VolumeCheck:
             size_bytes, filesystem.inodes if filesystem else None, self._claim.filesystem_type
         )
 
-    def _settled(self) -> Verdict:
+    def _settled(self) -> VolumeResult:
         """The status says that the claim has what it asks for."""
         claim, filesystem = self._claim, self._claim.filesystem
         capacity = format_bytes(claim.capacity_bytes)
         if filesystem is None:
             why = claim.unmeasured_why or "it was not measured"
-            return Verdict("unknown", f"The claim's status says {capacity}, but its filesystem is unknown: {why}.")
+            return VolumeResult("unknown", f"The claim's status says {capacity}, but its filesystem is unknown: {why}.")
         size = format_bytes(filesystem.size_bytes)
         if self._holds(filesystem, claim.request_bytes):
-            return Verdict("landed", f"The claim asks for {format_bytes(claim.request_bytes)}, and {size} is mounted.")
+            return VolumeResult(
+                "landed", f"The claim asks for {format_bytes(claim.request_bytes)}, and {size} is mounted."
+            )
         message = f"The claim's status says {capacity}, but the filesystem on {filesystem.node} holds only {size}."
         text = (
             f"On {filesystem.node}, check that the device has grown (lsblk), then grow the filesystem on it: "
@@ -117,7 +121,7 @@ class VolumeCheck:
         )
         return self._found("failed", "filesystem", message, Fix(text))
 
-    def _growing(self, capacity_bytes: int) -> Verdict:
+    def _growing(self, capacity_bytes: int) -> VolumeResult:
         claim, filesystem = self._claim, self._claim.filesystem
         asks = f"The claim asks for {format_bytes(claim.request_bytes)} and has {format_bytes(capacity_bytes)}"
         events = self._command("describe", "pvc", claim.name)
@@ -132,7 +136,7 @@ class VolumeCheck:
             and self._holds(filesystem, claim.request_bytes)
         ):
             size = format_bytes(filesystem.size_bytes)
-            return Verdict("landed", f"{asks} by its status, which lags: the filesystem has grown to {size}.")
+            return VolumeResult("landed", f"{asks} by its status, which lags: the filesystem has grown to {size}.")
         if claim.waits_for == "node" and not claim.mounted_by:
             fix = Fix("Start a pod that mounts the claim.")
             return self._found("pending", "not-mounted", f"{asks}; its filesystem grows when it is next mounted.", fix)
@@ -147,7 +151,7 @@ class VolumeCheck:
         fix = Fix("Wait. If it lasts, read the claim's events: a volume with no driver must be grown by hand.", events)
         return self._found("pending", "controller", f"{asks}; {step}.", fix)
 
-    def _found(self, outcome: Literal["failed", "pending"], cause: str, message: str, fix: Fix) -> Verdict:
+    def _found(self, outcome: Literal["failed", "pending"], cause: str, message: str, fix: Fix) -> VolumeResult:
         claim, filesystem = self._claim, self._claim.filesystem
         severity: Severity = "warning" if outcome == "failed" else "info"
         finding = Finding(
@@ -166,7 +170,7 @@ class VolumeCheck:
             },
             fix=fix,
         )
-        return Verdict(outcome, message, finding)
+        return VolumeResult(outcome, message, finding)
 
     def _why_not_expandable(self) -> str:
         if not self._claim.storage_class:

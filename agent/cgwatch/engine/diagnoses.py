@@ -1,0 +1,121 @@
+"""Each container's diagnosis by resource, and the closer look at those that a person asked about."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from cgwatch.engine.failure import failure
+from cgwatch.model.diagnosis import Diagnosis, worst_first
+from cgwatch.model.doubt import Skipped
+from cgwatch.model.explanation import ContainerExplanation
+from cgwatch.model.finding import Subject
+from cgwatch.model.question import Question
+from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.topics.base import Examiner, Followed, Topic
+from cgwatch.topics.mute import is_muted
+
+
+class Diagnoses:
+    """A diagnosis that raises is left out, and noted in `failures`."""
+
+    def __init__(self, topics: Sequence[Topic], node: NodeView, question: Question) -> None:
+        self._topics = [topic for topic in topics if topic.diagnose]
+        self._node = node
+        self._question = question
+        self._quiet: dict[tuple[Topic, ContainerView], Diagnosis] = {}
+        self._followed: dict[Subject, dict[Topic, tuple[Followed, Examiner]]] = {}
+        self.failures: dict[str, Skipped] = {}  # by topic
+
+    def of_containers(self, changed_pods: set[str]) -> dict[Subject, tuple[Diagnosis, ...]]:
+        """Worst first, for each container that runs or has something to be said of it."""
+        if self._question.diagnose == "none":
+            return {}
+        was_quiet, self._quiet, found = self._quiet, {}, {}
+        for key, pod in self._node.pods.items():
+            for container in pod.containers:
+                diagnoses = []
+                for topic in self._topics:
+                    earlier = None if key in changed_pods else was_quiet.get((topic, container))
+                    diagnoses += self._latest(topic, pod, container, earlier)
+                if diagnoses:
+                    found[container.subject] = tuple(worst_first(diagnoses))
+        return found
+
+    def rising(self) -> Iterator[Diagnosis]:
+        """The stalls that will be warnings if they go on, but for those that are muted."""
+        node = self._node
+        for pod, container in node.running():
+            for topic in self._topics:
+                for each in self._diagnose(topic, pod, container, only_if_active=True):
+                    if each.rising and each.reason and not is_muted(each.reason, pod.pod, node.settings.mute):
+                        yield each
+
+    def follow(self) -> None:
+        """Call after each frame. Keeps what an explanation needs after the engine has let the container go."""
+        focus = self._question.focus
+        if focus is None or not self._question.explain:
+            return
+        for by_topic in self._followed.values():
+            for followed, _ in by_topic.values():
+                followed.running = False
+        for pod in self._node.pods.values():
+            for container in pod.containers:
+                for topic in self._topics if focus.holds(container.subject) else ():
+                    for diagnosis in self._diagnose(topic, pod, container):
+                        self._follow(topic, pod, container, diagnosis)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether an explanation would be better for a few more frames."""
+        pairs = (pair for by_topic in self._followed.values() for pair in by_topic.values())
+        return any(followed.running and examiner.is_waiting(followed) for followed, examiner in pairs)
+
+    def explanations(self) -> tuple[ContainerExplanation, ...]:
+        """The worst container first. This may take a second, so it is for the last report alone."""
+        question, explained = self._question, []
+        alone = len(self._followed) == 1
+        for subject, by_topic in self._followed.items():
+            pairs = {topic.name: pair for topic, pair in by_topic.items()}
+            moments = worst_first(each.worst if question.past else each.latest for each, _ in pairs.values())
+            ordered = (pairs[moment.resource] for moment in moments)
+            resources = tuple(examiner.explain(each, self._node, question, alone) for each, examiner in ordered)
+            explained.append(ContainerExplanation(subject, resources))
+        return tuple(sorted(explained, key=lambda each: each.urgency))
+
+    def _latest(
+        self, topic: Topic, pod: PodView, container: ContainerView, earlier: Diagnosis | None
+    ) -> list[Diagnosis]:
+        if self._question.diagnose == "all" or topic.is_active(pod, container, self._node):
+            return self._diagnose(topic, pod, container)
+        diagnoses = [earlier] if earlier else self._diagnose(topic, pod, container)
+        self._quiet.update(((topic, container), each) for each in diagnoses if each.is_settled and not each.reason)
+        return diagnoses
+
+    def _diagnose(
+        self, topic: Topic, pod: PodView, container: ContainerView, only_if_active: bool = False
+    ) -> list[Diagnosis]:
+        """One diagnosis or none. A container that is not running has one only with a reason."""
+        node = self._node
+        assert topic.diagnose is not None
+        try:
+            if (only_if_active or container.track is None) and not topic.is_active(pod, container, node):
+                return []
+            diagnosis = topic.diagnose(pod, container, node)
+        except Exception as error:
+            self.failures[topic.name] = failure(topic.name, sorted(topic.reasons), error)
+            return []
+        if diagnosis.reason is None:
+            return [replace(diagnosis, wall_s=node.wall_s)] if container.track else []
+        finding = node.open.get((diagnosis.reason, diagnosis.resource, container.subject))
+        return [replace(diagnosis, wall_s=node.wall_s, finding=finding)]
+
+    def _follow(self, topic: Topic, pod: PodView, container: ContainerView, diagnosis: Diagnosis) -> None:
+        by_topic = self._followed.setdefault(container.subject, {})
+        if topic not in by_topic:
+            by_topic[topic] = Followed(pod, container, diagnosis, diagnosis), topic.examiner()
+        followed, examiner = by_topic[topic]
+        followed.pod, followed.container, followed.latest = pod, container, diagnosis
+        followed.running = container.track is not None
+        if diagnosis.replaces(followed.worst):
+            followed.worst = diagnosis
+        examiner.observe(followed, self._node)

@@ -1,0 +1,89 @@
+"""What one resource does to one container, whether or not that makes a finding."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from cgwatch.model.finding import Finding, Fix, Reason, Remedy, Severity, Subject, rank_of
+
+MINOR_SHARE = 0.01
+"""A stall below this share of the time is not counted as one."""
+
+STARTING = "it is starting"
+"""An excuse: such a stall says nothing about what the container needs later."""
+
+
+class Advice(Struct, frozen=True):
+    """The one change to make."""
+
+    kind: str  # limit, pod-limit, no-limit, request, pool, or a word of the topic's own
+    summary: str  # fits a table cell: "limit 600m", "OMP_NUM_THREADS=1"
+    remedy: Remedy
+    millicores: int | None = None  # the new CPU limit or request
+    size_bytes: int | None = None  # the new memory limit or request
+    pool_size: int | None = None
+    env: dict[str, str] = {}  # where variables size the pool
+
+
+class Diagnosis(Struct, frozen=True, kw_only=True):
+    """Without a reason the container is not harmed or, without a stall share, not measured."""
+
+    resource: str
+    subject: Subject
+    message: str
+    limit: float | None = None  # the effective one, in the resource's unit; infinite for none
+    limit_text: str = "unknown"  # the same for a table: 200m, 64Mi, none
+    start_s: float | None = None  # of the time that was judged
+    is_settled: bool = False  # that time is long enough to go by, and clear of the container's start-up
+    stall_share: float | None = None  # of wall time. No two resources count the same stall
+    lost_to: dict[str, float] = {}  # the stall's parts, by words that follow "to": "its CPU quota", "memory"
+    latest_stall_share: float | None = None  # since the frame before
+    reason: Reason | None = None
+    cause: str | None = None  # None where the evidence does not decide
+    label: str | None = None  # the cause in one word, also for the reasons that have none
+    severity: Severity | None = None  # None: too little to be a finding
+    excuse: str | None = None  # why a stall this large is only `info`
+    rising: bool = False  # it has just begun, and will be a warning if it goes on
+    needs_inspection: bool = False  # a fresh look at its processes would decide more
+    evidence: dict[str, object] = {}
+    advice: Advice | None = None
+    # The engine sets the rest.
+    wall_s: float = 0.0
+    finding: Finding | None = None  # the open one with this reason
+
+    @property
+    def muted(self) -> bool:
+        return self.finding is not None and self.finding.muted
+
+    @property
+    def fix(self) -> Fix | None:
+        return self.advice.remedy.fix if self.advice else None
+
+    @property
+    def harm(self) -> tuple[bool, int, bool, float]:
+        """Orders moments: a lasting stall with a known cause is worse than a larger one in a glimpse or at start-up.
+
+        The stall counts in whole points, so that like moments tie.
+        """
+        return self.is_settled, rank_of(self.severity), not self.needs_inspection, round(self.stall_share or 0.0, 2)
+
+    def replaces(self, worst: "Diagnosis") -> bool:
+        """Whether this later moment should stand for the container in place of its worst so far.
+
+        While one finding stays open at one severity its latest cause stands, so that all commands name the same.
+        """
+        if self.finding and self.label != worst.label and self.harm[:3] == worst.harm[:3]:
+            opened_wall_s = (worst.finding or self.finding).since_wall_s
+            if opened_wall_s == self.finding.since_wall_s:
+                return True
+        return self.harm >= worst.harm
+
+
+def worst_first(diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:
+    """One container's resources. Those that do next to no harm keep the catalogue's order."""
+
+    def urgency(each: Diagnosis) -> tuple[int, bool, float]:
+        share = each.stall_share or 0.0
+        return -rank_of(each.severity), not each.reason, -share if each.reason or share >= MINOR_SHARE else 0.0
+
+    return sorted(diagnoses, key=urgency)

@@ -1,0 +1,63 @@
+"""Why the lack of a finding may be no all-clear, and how far an all-clear reaches. The field names are public."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from msgspec import Struct
+
+# The kinds of doubt. `Doubt.kind` is a plain string, so that a plugin can read those of a newer agent.
+STALE_PODS: Final = "stale-pods"
+NO_CGROUPS: Final = "no-cgroups"
+CHECK_FAILED: Final = "check-failed"
+NOT_JUDGED: Final = "not-judged"
+TOO_SHORT: Final = "too-short"
+SHORT_HISTORY: Final = "short-history"
+AGENT_HUNG: Final = "agent-hung"
+CONFIG_REFUSED: Final = "config-refused"
+
+ABOUT_PODS: Final = (STALE_PODS, NO_CGROUPS)
+"""The kinds that say nothing about the node itself."""
+
+COVERAGE: Final = "coverage"
+"""The check that names the running containers whose cgroup was not found."""
+
+FULL_LOOK_S: Final = 9.5
+"""A fault that was there from the start has become a finding by then. Ticks come a little early, so it is not 10."""
+
+
+class Doubt(Struct, frozen=True):
+    kind: str
+    why: str
+    reasons: tuple[str, ...] = ()  # the findings that it may hide; any, if it names none
+
+
+class Skipped(Struct, frozen=True, omit_defaults=True):
+    """A check that could not run, in whole or in part. Most are no doubt, only a limit to the reach."""
+
+    check: str
+    reasons: tuple[str, ...]
+    why: str
+    failed: bool  # it raised: a defect of ours
+    traceback: str | None = None  # for the log alone
+
+
+class Reach(Struct, frozen=True):
+    """What an answer covers."""
+
+    resources: tuple[str, ...]  # the topics that were judged
+    start: str
+    end: str
+    span_s: float
+    pods: int
+    containers: int
+
+
+def doubts_from(stale_why: str | None, skipped: Iterable[Skipped], has_containers: bool) -> Iterator[Doubt]:
+    """The doubts that follow from the state of the pod data and from the checks that were skipped."""
+    if stale_why is not None:
+        yield Doubt(STALE_PODS, f"pod data is stale: {stale_why}")
+    for each in skipped:
+        if each.failed:
+            yield Doubt(CHECK_FAILED, each.why, each.reasons)
+        elif each.check == COVERAGE and not has_containers:
+            yield Doubt(NO_CGROUPS, each.why)

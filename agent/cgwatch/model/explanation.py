@@ -1,0 +1,127 @@
+"""All that `cgwatch explain` says of one resource of one container. The field names are those of its JSON."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from cgwatch.model.finding import Fix, Severity, Subject, rank_of
+from cgwatch.model.pod import Workload
+
+
+class Forecast(Struct, frozen=True):
+    limit_millicores: int
+    burst_percent: int
+    stall_share: float
+    stall_at_most_share: float  # had each stalled spell of work arrived all at once
+
+
+class WhatIf(Struct, frozen=True):
+    level: str  # whose limit varies: "container" or "pod"
+    limit_millicores: int | None  # the present one
+    target_share: float
+    demand_hidden: bool  # work was always waiting, so forecasts are upper bounds
+    smallest_limit_millicores: int | None
+    smallest_limit_with_burst_millicores: int | None
+    advised_limit_millicores: int | None  # None if the present one will do, or none meets the target
+    forecasts: list[Forecast]
+
+    @property
+    def lower_limit_millicores(self) -> int | None:
+        """The advised limit, if it is below the present one."""
+        advised = self.advised_limit_millicores
+        return advised if advised and advised < (self.limit_millicores or 0) else None
+
+
+class Bursting(Struct, frozen=True, kw_only=True):
+    """Both stalls are forecasts at the present limit, except that the one for the present state is measured."""
+
+    verdict: Literal["cures", "helps", "cannot-help", "on", "unsupported"]
+    message: str
+    burst_us: int | None = None
+    bursts: int | None = None  # periods in which it drew on the burst while it was watched
+    used_us: int | None = None
+    stall_without_share: float | None = None
+    stall_with_share: float | None = None
+
+
+class Sampled(Struct, frozen=True):
+    """What the fast capture saw."""
+
+    level: str
+    duration_s: float
+    interval_s: float
+    use_cores: float
+    throttled_share: float
+    running_cores: float | None  # how many it used while it could run
+    spikes: int  # spells of work that were stalled, and ended
+    median_spike_cpu_s: float | None
+    largest_spike_cpu_s: float | None
+
+
+class Change(Struct, frozen=True):
+    summary: str
+    lasting: Fix
+    stopgap: Fix | None
+
+
+class Column(NamedTuple):
+    """None is unknown, and stays blank."""
+
+    use: float | None
+    limit: float | None
+    stall: float | None
+
+
+class Plot(Struct, frozen=True):
+    """Use against its limit over time. A narrow terminal merges neighbouring columns."""
+
+    title: str
+    unit: Literal["cores", "bytes", "count"]
+    column_s: float
+    columns: list[Column]
+    start_wall_s: float | None = None  # None labels the time from 0
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    namespace: str | None
+    pod: str | None
+    container: str | None
+    pod_uid: str | None
+    workload: Workload | None
+    cgroup: str | None
+    running: bool
+    at: str  # the end of the time that was judged
+    resource: str
+    reason: str | None
+    cause: str | None
+    severity: Severity | None
+    muted: bool
+    stall_share: float | None
+    lost_to: dict[str, float]
+    message: str
+    evidence: dict[str, object]
+    sampled: Sampled | None = None
+    what_if: WhatIf | None = None
+    burst: Bursting | None = None
+    change: Change | None = None
+    alternative: Change | None = None
+    notes: list[str] = []
+    # These two are for the terminal, and are left out of the JSON.
+    facts: list[tuple[str, str]] = []  # the evidence in words, each with a short label
+    plots: list[Plot] = []
+
+
+class ContainerExplanation(Struct, frozen=True):
+    subject: Subject
+    resources: tuple[Explanation, ...]  # worst first
+
+    @property
+    def lost_to(self) -> dict[str, float]:
+        """Where its time went, the largest part first."""
+        parts = (part for each in self.resources for part in each.lost_to.items())
+        return dict(sorted(parts, key=lambda part: -part[1]))
+
+    @property
+    def urgency(self) -> tuple[int, float]:
+        """Sorts the worst first."""
+        return -rank_of(self.resources[0].severity), -(self.resources[0].stall_share or 0.0)

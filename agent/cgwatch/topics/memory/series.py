@@ -1,0 +1,47 @@
+"""Memory's Prometheus series."""
+
+from cgwatch.model.series import US_PER_S, Family, of_sample
+
+SERIES = (
+    Family(
+        "memory_working_set_bytes",
+        "Memory in use, less inactive cache.",
+        lambda row: row.sample.working_set_bytes,
+        "standard",
+    ),
+    Family(
+        "memory_limit_bytes",
+        "The tighter memory limit of container and pod.",
+        lambda row: row.memory_limit_bytes,
+        "standard",
+    ),
+    Family(
+        "oom_kills_total",
+        "Processes killed for lack of memory, across restarts.",
+        lambda row: row.oom_kills,
+        "standard",
+    ),
+    Family("memory_usage_bytes", "Memory in use, cache included.", of_sample("memory_current_bytes")),
+    Family("memory_peak_bytes", "The most memory that it has used.", of_sample("memory_peak_bytes")),
+    Family("memory_anon_bytes", "Anonymous memory.", of_sample("memory_anon_bytes")),
+    Family("memory_file_bytes", "Page cache, shared memory included.", of_sample("memory_file_bytes")),
+    Family("memory_shmem_bytes", "Shared memory and tmpfs.", of_sample("memory_shmem_bytes")),
+    Family("memory_max_bytes", "Its own memory limit.", of_sample("memory_max_bytes")),
+    Family("memory_high_bytes", "Where reclaim starts to slow it.", of_sample("memory_high_bytes")),
+    Family(
+        "memory_swap_max_bytes", "Its swap limit; on cgroup v1, memory and swap.", of_sample("memory_swap_max_bytes")
+    ),
+    Family("memory_high_events_total", "Times that it went over memory.high.", of_sample("memory_high_events")),
+    Family("memory_max_events_total", "Times that it had to reclaim at its limit.", of_sample("memory_max_events")),
+    Family("memory_oom_events_total", "Times that reclaim at a limit failed.", of_sample("oom_events")),
+    Family(
+        "memory_pressure_some_seconds_total",
+        "Time in which a task waited for memory.",
+        of_sample("memory_pressure_some_us", US_PER_S),
+    ),
+    Family(
+        "memory_pressure_full_seconds_total",
+        "Time in which all tasks waited for memory.",
+        of_sample("memory_pressure_full_us", US_PER_S),
+    ),
+)
