@@ -6,7 +6,7 @@ import pytest
 from cgwatch.engine.step import Engine
 from cgwatch.history import hour as history
 from cgwatch.history.hour import History
-from cgwatch.history.recording import Recorder, read_frames, starting_at
+from cgwatch.history.recording import Recorder, read_frames
 from cgwatch.model.settings import Settings
 from cgwatch.topics.catalog import CHECKS
 from tests.support.pods import container, pod
@@ -55,12 +55,13 @@ def test_a_replay_equals_the_run():
     assert [change for report in reports for change in report.changes] == scenario.changes
 
 
-def test_a_later_start_sees_the_same_node():
+def test_a_recording_of_the_last_minute_starts_with_what_was_open_then(cgwatch, tmp_path):
     scenario = eventful(seconds=140)
-    reports = replay(starting_at(scenario.frames, scenario.frames[61].monotonic_s))
-    assert len(reports) == 79
-    assert [row.sample for row in reports[-1].containers] == [row.sample for row in scenario.report.containers]
-    assert [each.key for each in reports[-1].findings] == [each.key for each in scenario.report.findings]
+    cgwatch("record", tmp_path / "end.cgw", "--since", "38s", "--from", scenario.save(tmp_path / "all.cgw"))
+    reports = replay(decoded((tmp_path / "end.cgw").read_bytes()))
+    assert len(reports) == 39
+    assert [each.reason for each in reports[0].findings] == ["LimitDrift"]
+    assert reports[-1].findings == scenario.report.findings
 
 
 def test_what_is_whole_in_a_cut_recording_is_read(cgwatch, tmp_path):
@@ -94,7 +95,7 @@ def test_history_gives_back_closed_findings_and_gone_containers():
     reports = replay(decoded(b"".join(past.since(0))))
     changes = [(each.kind, each.finding.subject.pod) for report in reports for each in report.changes]
     assert changes == [("opened", "web"), ("opened", "brief"), ("closed", "brief")]
-    assert (len(reports), reports[-1].monotonic_s) == (14, scenario.report.monotonic_s)
+    assert (len(reports), reports[-1].monotonic_s) == (15, scenario.report.monotonic_s)
 
 
 def test_history_keeps_an_hour():

@@ -37,7 +37,9 @@ def test_on_stale_data_a_wait_stands_as_it_was_until_the_pods_cgroup_goes():
     node.declare(seen(patched(web(), cpu=(4000, 4000)), "Pending", "Deferred", NO_ROOM))
     (before,) = node.tick().findings
     node.frame.pod_feed = PodFeed("stale")
-    assert node.tick(40, 10).findings == (before,)
+    (after,) = node.tick(40, 10).findings
+    assert (after.message, after.severity) == (before.message, before.severity)
+    assert "stale" in after.unconfirmed
     node.remove_cgroup("web", None)
     assert node.tick(2).findings == ()
 

@@ -55,7 +55,8 @@ def advice_rows(replicas: Iterable[Sequence[Diagnosis]]) -> list[AdviceRow]:
     for by_resource in groups.values():
         worst, *others = worst_first(max(group, key=_harm) for group in by_resource.values())
         rows += [
-            _row(each, by_resource[each.resource]) for each in (worst, *(each for each in others if each.severity))
+            _row(each, by_resource[each.resource])
+            for each in (worst, *(each for each in others if each.severity not in (None, "info")))
         ]
     return sorted(rows, key=_worst_first)
 

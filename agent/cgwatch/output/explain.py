@@ -31,7 +31,7 @@ def print_explanations(
     first = graver if containers else untold
     if first:
         leading = first[0].finding
-        heading = f"{leading.subject}: {leading.reason}" + ("" if containers else "; it is not running")
+        heading = f"{leading.subject}: {leading.reason}" + ("" if containers else ", and not running")
         _print_findings(console, heading, first, containers)
     for index, container in enumerate(containers):
         if index or first:
@@ -54,7 +54,7 @@ def _print_container(
     console: Console, container: ContainerExplanation, series: Series | None, past: bool, is_sizing: bool
 ) -> None:
     for index, explanation in enumerate(container.resources):
-        if index and not explanation.severity and not (is_sizing and explanation.what_if):
+        if index and explanation.severity in (None, "info") and not (is_sizing and explanation.what_if):
             continue
         if index:
             console.print()

@@ -48,7 +48,9 @@ class TopRow(Struct, frozen=True):
 
     @property
     def lost_share(self) -> float:
-        return min(1.0, sum(share or 0.0 for share in self.stall_shares.values()))
+        """The stall by its worst resource, and by each other that is more than noise."""
+        others = (share or 0.0 for name, share in self.stall_shares.items() if name != self.resource)
+        return min(1.0, (self.stall_share or 0.0) + sum(share for share in others if share >= MINOR_SHARE))
 
 
 def _most_first(value: float | None) -> float:

@@ -60,7 +60,7 @@ def command_of(action: Action) -> str | None:
     target, edits = action.target, action.edits
     if action.kind == EDIT_CGROUP:
         return _command_outside_kubernetes(target, edits[0])
-    if target.static or target.namespace is None:
+    if target.namespace is None or (target.static and action.kind != RESIZE_POD):  # a plan shows even a refused patch
         return None
     kubectl, pod = ("kubectl", "-n", target.namespace), ("pod", target.pod or "")
     if action.kind == RECREATE_POD:

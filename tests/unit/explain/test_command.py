@@ -209,9 +209,8 @@ def test_an_open_finding_is_shown_at_its_worst_and_says_how_it_ended(explain):
     spin(scenario, 40)
     assert "down to" not in explain(scenario, "web").out
     run(scenario, 40, **SPIKY)
-    last_line = explain(scenario, "web").out.splitlines()[-1]
-    assert last_line.startswith("  critical CPUThrottled")
-    assert "down to warning at the end" in last_line
+    (line,) = (line for line in explain(scenario, "web").out.splitlines() if line.startswith("  critical CPUThrottled"))
+    assert "down to warning at the end" in line
 
 
 def test_a_capture_from_a_calm_time_does_not_stand_for_the_worst(explained):
@@ -245,7 +244,7 @@ def test_a_limit_that_has_since_changed_is_pointed_out(explained):
     assert result["change"]["stopgap"] is None
 
 
-def test_the_worst_container_comes_first_and_a_healthy_one_takes_two_lines(explain):
+def test_the_worst_container_comes_first_and_a_healthy_one_takes_three_lines(explain):
     scenario = node_with(pod("web", container("proxy", cpu=(10, 500)), container(cpu=(100, 200))))
     for _ in range(10):
         saturate(scenario)
@@ -253,7 +252,7 @@ def test_the_worst_container_comes_first_and_a_healthy_one_takes_two_lines(expla
         scenario.tick()
     lines = explain(scenario, "web").out.splitlines()
     assert lines[0].startswith("default/web/app: CPUThrottled")
-    assert lines[lines.index("default/web/proxy: not stalled") + 2] == ""
+    assert lines[lines.index("default/web/proxy: not stalled") + 2 :][:2] == ["  Change: none needed", ""]
     assert "proxy" not in explain(scenario, "web", "-c", "app").out
 
 
@@ -292,12 +291,12 @@ def test_a_plain_copy_cannot_tell_a_stall(cgwatch, capture):
     inputs = ("--root", node / "root", "--pods", node / "pods.json")
     first = json.loads(cgwatch("check", *inputs, "-o", "json").out)["containers"][0]
     result = cgwatch("explain", f"{first['namespace']}/{first['pod']}", *inputs)
-    assert (result.status, result.err) == (2, "")
-    assert "a stall is a rate" in result.out
+    assert result.status == 2
+    assert "needs two samples" in result.err
 
 
 def test_a_crash_looping_pod_still_shows_its_findings(cgwatch, capture):
     node = capture("resize-faults")
     result = cgwatch("explain", "oom-loop", "--root", node / "root", "--pods", node / "pods.json")
-    assert (result.status, result.out.splitlines()[0]) == (1, "oom-loop: not running")
+    assert (result.status, result.out.splitlines()[0]) == (1, "default/oom-loop/app: ResizeNotLanded")
     assert "ResizeNotLanded" in result.out

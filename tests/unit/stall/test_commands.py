@@ -8,6 +8,7 @@ import pytest
 from rich.console import Console
 
 from cgwatch.model.frame import PodFeed
+from cgwatch.model.question import Question
 from cgwatch.output.top import Board, top_table
 from tests.support.pods import container, pod
 from tests.unit.stall.loads import count, inspected, node_with, saturate, spin
@@ -66,14 +67,13 @@ def test_top_tells_no_limit_from_unknown(cgwatch, recorded, shop):
 @pytest.mark.parametrize("width", [60, 80, 120])
 def test_top_keeps_one_line_a_row_on_a_narrow_terminal(width):
     name = "a-deployment-with-a-long-name-5f6d8c9b7-x2k4q"
-    scenario = node_with(pod(name, container(cpu=(100, 200))))
+    scenario = node_with(pod(name, container(cpu=(100, 200))), question=Question(diagnose="all"))
     board = Board()
     for _ in range(10):
         saturate(scenario, name)
-        scenario.tick()
-        board.follow(scenario.engine.node)
+        board.add(scenario.tick())
     console = Console(file=io.StringIO(), width=width)
-    console.print(top_table(board.rows(scenario.engine.node), width, plain=False))
+    console.print(top_table(board.rows(scenario.report), width, plain=False))
     _, line = console.file.getvalue().splitlines()
     assert all(words in line for words in ("x2k4q/app", "80%", "limit-too-low"))
 
@@ -103,7 +103,7 @@ def test_advise_gives_no_all_clear_on_stale_pods(cgwatch, recorded, shop, namesp
     shop.frame.pod_feed = PodFeed("stale", "connection refused")
     shop.tick()
     result = cgwatch("advise", "-n", namespace, *recorded(shop))
-    said = "cgwatch: the pod data is stale on node-a, so newer containers are missing: connection refused\n"
+    said = "cgwatch: no all-clear: node-a: pod data is stale: connection refused\n"
     assert (result.status, result.err) == (status, said)
 
 

@@ -159,8 +159,8 @@ def test_a_plain_copy_is_undecided_whatever_its_totals():
     saturate(scenario, seconds=1000)
     scenario.frame.still = True
     report = scenario.tick()
-    assert (report.findings, report.containers[0].stalled_s, diagnosis(scenario).stall_share) == ((), None, None)
-    assert "a stall is a rate" in report.skipped[0].why
+    assert (report.findings, report.containers[0].stalled_s, diagnosis(scenario).stall_share) == ((), {}, None)
+    assert "needs two samples" in report.skipped[0].why
 
 
 @pytest.mark.parametrize(("cpus", "asks_again"), [(1, False), (4, True)])

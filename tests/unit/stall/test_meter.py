@@ -25,7 +25,7 @@ def test_time_summed_over_cpus_and_levels_becomes_wall_time(limit, cpus, stall):
     spin(scenario, 10, limit=limit, cpus=cpus)
     window = diagnosis(scenario).window
     assert (window.stall_share, window.parallelism, window.use_cores) == (near(stall), near(cpus), near(limit))
-    assert scenario.report.containers[0].stalled_s == pytest.approx(10 * stall)
+    assert scenario.report.containers[0].stalled_s["cpu"] == pytest.approx(10 * stall)
 
 
 def test_without_local_time_or_pressure_the_larger_level_counts_and_never_the_sum():
@@ -110,7 +110,7 @@ def test_the_exact_quota_in_cruns_inner_cgroup_is_the_containers_own():
         )
         run(scenario, 1, cpu_usage_us=0.417, nr_periods=10, cpu_pressure_full_us=0.583)
     found = diagnosis(scenario)
-    assert (found.stall_share, found.cause, found.limit_cores) == (near(0.583), "limit-too-low", 0.417)
+    assert (found.stall_share, found.cause, found.limit) == (near(0.583), "limit-too-low", 0.417)
 
 
 def test_idle_time_counts_as_unstalled_though_the_meter_is_never_called():
@@ -153,7 +153,7 @@ def test_a_freeze_keeps_the_total_but_not_the_window():
     step(scenario, 40)
     saturate(scenario, seconds=15)
     scenario.tick(20)
-    assert scenario.report.containers[0].stalled_s == pytest.approx(0.8 * 17)
+    assert scenario.report.containers[0].stalled_s["cpu"] == pytest.approx(0.8 * 17)
     assert diagnosis(scenario).stall_share == 0
 
 
@@ -166,7 +166,7 @@ def test_a_counter_that_goes_backwards_costs_one_step_at_most(field):
     scenario.tick()
     spin(scenario, 10)
     assert (diagnosis(scenario).stall_share, diagnosis(scenario).cause) == (near(0.8, 0.04), "limit-too-low")
-    assert 0.8 * 20 - 0.01 <= scenario.report.containers[0].stalled_s <= 0.8 * 21 + 0.2
+    assert 0.8 * 20 - 0.01 <= scenario.report.containers[0].stalled_s["cpu"] <= 0.8 * 21 + 0.2
 
 
 def test_lifetime_totals_are_no_stall():
@@ -196,5 +196,5 @@ def test_no_counters_break_it(steps):
         scenario.set("web", None, **pods)
         scenario.tick()  # asserts that nothing raised
         assert 0 <= (diagnosis(scenario).stall_share or 0) <= 1
-        assert scenario.report.containers[0].stalled_s >= total_s
-        total_s = scenario.report.containers[0].stalled_s
+        assert scenario.report.containers[0].stalled_s["cpu"] >= total_s
+        total_s = scenario.report.containers[0].stalled_s["cpu"]
