@@ -101,7 +101,8 @@ class LiveSource:
     def _add_slow_parts(self, frame: Frame, first: bool) -> None:
         now_s = frame.monotonic_s
         if now_s >= self._load_due_s:
-            frame.load, self._load_due_s = read_load(self._stat_path), now_s + _LOAD_INTERVAL_S
+            frame.load = self.sampler.with_usage(read_load(self._stat_path), now_s)
+            self._load_due_s = now_s + _LOAD_INTERVAL_S
         while self._results:
             result = self._results.popleft()
             if isinstance(result, Survey):

@@ -51,6 +51,7 @@ def _describe(directory: Path, reading: ProcessTimes, installations: Installatio
         sizing=given | installed.sizing if installed.runtime == "jvm" else installed.sizing | given,
         parent_pid=reading.parent_pid,
         role=identity.role,
+        resident_bytes=reading.resident_bytes,
         heap_cap_bytes=installed.heap_cap_bytes,
         privileged=evidence.whole_environment and (installed.all_flags or not identity.hides_flags),
     )

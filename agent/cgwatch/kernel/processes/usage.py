@@ -32,6 +32,7 @@ class ProcessTimes:
     at_s: float
     threads: dict[int, ThreadTimes] = field(default_factory=dict)
     all_threads: bool = False
+    resident_bytes: int | None = None
 
 
 class Usage(NamedTuple):
@@ -72,6 +73,7 @@ def read_processes(proc: Path, pids: Sequence[int]) -> dict[int, ProcessTimes]:
                         readings[pid] = ProcessTimes(
                             pid, process.ppid(), started_s, thread_count, cpu_s, time.monotonic()
                         )
+                        readings[pid].resident_bytes = process.memory_info().rss
             except (psutil.Error, OSError, ValueError, IndexError, RuntimeError):
                 continue  # gone, hidden, or cut short in a copy
     return readings
