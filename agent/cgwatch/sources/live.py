@@ -12,12 +12,15 @@ from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.frame import Answer, CaptureFast, FetchPod, Frame, Inspect, Reread, Want
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import Survey
+from cgwatch.sources.pace import Pace
 from cgwatch.sources.pods import PodSupply
 from cgwatch.sources.sampler import Sampler
 from cgwatch.sources.worker import Worker
 
 MAX_CAPTURE_S = 60.0
 _CAPTURE_THREADS = 4
+_STARVED_SURVEY_INTERVAL_S = 3 * SURVEY_INTERVAL_S
+_STARVED = "cgwatch is short of CPU, so it samples and surveys less often; raise its CPU request or limit"
 _LOAD_INTERVAL_S = 1.9
 _WAKE_GAP_S = 0.02  # so that a storm of pod events cannot make us spin
 
@@ -36,7 +39,7 @@ class LiveSource:
         """Setting `wake` brings the next frame forward."""
         self.sampler = sampler
         self.settings = settings  # the daemon replaces these when its configuration changes
-        self._interval_s = settings.interval_s  # fixed, since the reader's paces were counted from it
+        self._pace = Pace(settings.interval_s)  # fixed, since the reader's paces were counted from it
         self._pods = pods
         self._wake = wake
         self._on_error = on_error
@@ -47,11 +50,11 @@ class LiveSource:
         self._inspections: Worker[int] = Worker("inspection", self._inspect, on_error)
         # Side by side, since a client waits little longer than its own capture takes. More wait for their turn.
         self._captures = [Worker[CaptureFast]("capture", self._capture, on_error) for _ in range(_CAPTURE_THREADS)]
-        self._due_s: float | None = None
+        self._is_first = True
         self._survey_due_s = self._load_due_s = 0.0
 
     def next_frame(self, wants: Sequence[Want]) -> Frame:
-        first = self._due_s is None
+        first, self._is_first = self._is_first, False
         reread_ids = self._serve(wants) if wants else ()
         self._wait()
         news = self._pods.poll()
@@ -75,19 +78,17 @@ class LiveSource:
             part.close()
 
     def _wait(self) -> None:
-        now_s = time.monotonic()
-        if self._due_s is None:
-            self._due_s = now_s
-        elif self._wake is None:
-            time.sleep(max(0.0, self._due_s - now_s))
+        was_starved = self._pace.is_starved
+        rest_s = self._pace.rest_s(time.monotonic())
+        if self._pace.is_starved and not was_starved:
+            self._on_error("sampling is slow", UserError(_STARVED))
+        if self._wake is None:
+            time.sleep(rest_s)
         else:
             time.sleep(_WAKE_GAP_S)
-            self._wake.wait(self._due_s - now_s - _WAKE_GAP_S)
+            self._wake.wait(rest_s - _WAKE_GAP_S)
             self._wake.clear()
-        now_s, interval_s = time.monotonic(), self._interval_s
-        if now_s >= self._due_s:
-            # Keep the beat, but after a pause do not hurry through the ticks that were missed.
-            self._due_s = max(self._due_s + interval_s, now_s + interval_s / 2)
+        self._pace.start(time.monotonic())
 
     def _serve(self, wants: Sequence[Want]) -> list[int]:
         for want in wants:
@@ -110,7 +111,7 @@ class LiveSource:
             else:
                 frame.answers.append(result)
         if now_s >= self._survey_due_s:
-            self._survey_due_s = now_s + SURVEY_INTERVAL_S
+            self._survey_due_s = now_s + (_STARVED_SURVEY_INTERVAL_S if self._pace.is_starved else SURVEY_INTERVAL_S)
             if not first:
                 self._surveys.submit(True)
 
