@@ -85,6 +85,7 @@ class Mirror:
             node.started_s = node.now_s = frame.monotonic_s
             node.is_copy, self._has_started = frame.still, True
         node.previous_s, node.now_s, node.wall_s = node.now_s, frame.monotonic_s, frame.wall_s
+        node.memo.clear()
         node.host = frame.host or node.host
         node.info = frame.node_info or node.info
         node.survey = frame.survey or node.survey

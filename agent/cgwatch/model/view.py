@@ -1,7 +1,7 @@
 """The node as the engine knows it. Topics and the burst writer read it; commands see only reports."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -140,6 +140,7 @@ class NodeView:
     tracks: dict[int, Track] = field(default_factory=dict)
     pods: dict[str, PodView] = field(default_factory=dict)  # by the UID in the cgroup's name, or by a unit's path
     open: dict[FindingKey, Finding] = field(default_factory=dict)  # lets a check close lower than it opens
+    memo: dict[Hashable, Any] = field(default_factory=dict)  # results that many pods share; each frame empties it
     receipts: list[Receipt] = field(default_factory=list)  # meters add to it, and each report takes them
 
     @property

@@ -1,7 +1,7 @@
 """Is it waiting for a CPU, and who has it?"""
 
-import heapq
 import math
+from itertools import islice
 from operator import itemgetter
 
 from cgwatch.model.diagnosis import Advice
@@ -21,11 +21,17 @@ _NEIGHBOURS_NAMED = 3
 _OUTSIDE_SHARE = 0.2  # of the node, from which its own processes are named too
 _RUN_DELAY_LASTS_S = 90.0
 
+_Users = tuple[list[tuple[float, Subject, str]], float]
+"""Each active container's use, subject and cgroup, the busiest first; and their total use."""
+
 
 def node_shares(node: NodeView, start_s: float) -> tuple[float, float] | None:
     """The busy and the stolen share of the node's CPUs since then."""
-    first = next((load for at_s, load in node.loads if at_s >= start_s - 0.5), None)
-    return None if first is None else node.loads[-1][1].shares_since(first)
+    if (key := ("node shares", start_s)) not in node.memo:
+        first = next((load for at_s, load in node.loads if at_s >= start_s - 0.5), None)
+        node.memo[key] = None if first is None else node.loads[-1][1].shares_since(first)
+    shares: tuple[float, float] | None = node.memo[key]
+    return shares
 
 
 def is_node_full(node: NodeView, start_s: float) -> bool:
@@ -64,15 +70,12 @@ def waiting_share(case: Case) -> float | None:
 
 def judge_contention(case: Case, share: float) -> Attribution:
     window = case.window
-    others = _others(case)
-    neighbours = [
-        pair for pair in heapq.nlargest(_NEIGHBOURS_NAMED, others, key=itemgetter(0)) if pair[0] >= _NEIGHBOUR_CORES
-    ]
+    neighbours, others_cores = _neighbours(case)
     busy_share, stolen_share = node_shares(case.node, window.start_s) or (None, None)
     takers = [(cores, str(name)) for cores, name in neighbours]
     cpus, cpu_count = case.track.sample.cpus, case.node.host.cpu_count
     if busy_share and cpu_count and (cpus is None or len(cpus) >= cpu_count):
-        outside_cores = busy_share * cpu_count - window.use_cores - sum(cores for cores, _ in others)
+        outside_cores = busy_share * cpu_count - window.use_cores - others_cores
         if outside_cores >= _OUTSIDE_SHARE * cpu_count:
             takers = sorted([*takers, (outside_cores, "processes outside containers")], reverse=True)
     if takers:
@@ -94,18 +97,31 @@ def judge_contention(case: Case, share: float) -> Attribution:
     )
 
 
-def _others(case: Case) -> list[tuple[float, Subject]]:
-    """The use of the other active containers that may run on its CPUs."""
-    cpus, found = case.track.sample.cpus, []
-    for _, other in case.node.running():
-        if other.track is None or (other.track.sampled_s or -math.inf) < case.window.start_s:
-            continue
-        theirs = other.track.sample.cpus
-        if (cpus and theirs and cpus.isdisjoint(theirs)) or _is_related(case, other.track.cgroup.path):
-            continue
-        window = CpuMeter.of(other).window(case.window.start_s, case.window.end_s)
-        if window:
-            found.append((window.use_cores, other.subject))
+def _neighbours(case: Case) -> tuple[list[tuple[float, Subject]], float]:
+    """The few busiest of the other containers that may run on its CPUs, and the cores that all of them use."""
+    users, total_cores = _users(case.node, case.window.start_s, case.track.sample.cpus)
+    if case.track.cgroup.kind == "unit":
+        own_cores = sum(cores for cores, _, path in users if _is_related(case, path))
+    else:
+        own_cores = case.window.use_cores
+    others = ((cores, subject) for cores, subject, path in users if not _is_related(case, path))
+    busiest = [pair for pair in islice(others, _NEIGHBOURS_NAMED) if pair[0] >= _NEIGHBOUR_CORES]
+    return busiest, total_cores - own_cores
+
+
+def _users(node: NodeView, start_s: float, cpus: frozenset[int] | None) -> _Users:
+    """Worked out once a frame: on a contended node every container asks, and nearly all for the same window."""
+    if (key := ("CPU users", start_s, cpus)) not in node.memo:
+        users = []
+        for _, each in node.running():
+            if each.track is None or (each.track.sampled_s or -math.inf) < start_s:
+                continue
+            if cpus and (theirs := each.track.sample.cpus) and theirs is not cpus and cpus.isdisjoint(theirs):
+                continue
+            if (cores := CpuMeter.of(each).use_cores(start_s, node.now_s)) is not None:
+                users.append((cores, each.subject, each.track.cgroup.path))
+        node.memo[key] = sorted(users, key=itemgetter(0), reverse=True), sum(cores for cores, _, _ in users)
+    found: _Users = node.memo[key]
     return found
 
 

@@ -4,6 +4,7 @@ The stall is the share of wall time in which the container wanted to run and non
 throttled by the quota of any level, and waiting for a CPU that others hold.
 """
 
+import math
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -98,15 +99,12 @@ class CpuMeter(State):
 
     def window(self, start_s: float, end_s: float) -> CpuWindow | None:
         """The figures of as much of that time as is known; None if that is nothing."""
-        if self.valid_from_s is None or self.sample is None:
+        start_s = self._known_from_s(start_s)
+        if self.sample is None or (span_s := end_s - start_s) <= 0:
             return None
-        start_s = max(start_s, self.valid_from_s)
-        if self.rows and any(self.rows[1:_WIDTH]):  # older rows were dropped
-            start_s = max(start_s, self.rows[0])
-        span_s = end_s - start_s
-        if span_s <= 0:
-            return None
-        sums = Step(*(max(0.0, b - a) for a, b in zip(self._sums_at(start_s), self._sums_at(end_s), strict=True)))
+        sums = Step(
+            *[b - a if b > a else 0.0 for a, b in zip(self._sums_at(start_s), self._sums_at(end_s), strict=True)]
+        )
         return CpuWindow(
             start_s=start_s,
             end_s=end_s,
@@ -120,6 +118,20 @@ class CpuMeter(State):
             pod_throttled_periods=sums.pod_throttled_periods,
             parallelism=sums.cpu_periods / sums.throttled_periods if sums.throttled_periods > 1e-6 else None,
         )
+
+    def use_cores(self, start_s: float, end_s: float) -> float | None:
+        """The window's use alone, which takes a fraction of the time."""
+        start_s = self._known_from_s(start_s)
+        if self.sample is None or end_s <= start_s:
+            return None
+        return max(0.0, self._sums_at(end_s, 1)[0] - self._sums_at(start_s, 1)[0]) / (end_s - start_s)
+
+    def _known_from_s(self, start_s: float) -> float:
+        """Infinite if nothing is known."""
+        if self.valid_from_s is None:
+            return math.inf
+        were_dropped = self.rows and any(self.rows[1:_WIDTH])  # older rows
+        return max(start_s, self.valid_from_s, self.rows[0] if were_dropped else start_s)
 
     def parts(self, window: CpuWindow, count: int) -> list[CpuWindow]:
         """The window cut into equal parts."""
@@ -135,7 +147,7 @@ class CpuMeter(State):
             return None
         return self.window(max(window.start_s, times[rising[0] - 1]), min(window.end_s, times[rising[-1]]))
 
-    def _sums_at(self, at_s: float) -> Sequence[float]:
+    def _sums_at(self, at_s: float, count: int = _WIDTH - 1) -> Sequence[float]:
         rows = self.rows
         if not rows:
             return Step()
@@ -146,4 +158,4 @@ class CpuMeter(State):
         if after == len(rows):
             return rows[before + 1 :]
         part = (at_s - rows[before]) / (rows[after] - rows[before])
-        return [rows[before + i] + part * (rows[after + i] - rows[before + i]) for i in range(1, _WIDTH)]
+        return [rows[before + i] + part * (rows[after + i] - rows[before + i]) for i in range(1, count + 1)]
