@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 
@@ -335,3 +336,25 @@ def test_the_uninstall_job_does_nothing_while_the_release_is_there(stage, undo_t
     stage.kube.kubectl("delete", "configmap", "release", f"--namespace={NAMESPACE}")
     assert undo("--unless-installed=release").returncode == 0
     assert stage.taints("a") == []
+
+
+@pytest.mark.slow
+def test_a_server_that_fails_slowly_is_asked_ever_more_rarely(stage):
+    asked_s = []
+
+    def refuse(_, path):
+        if path.startswith(f"{NODES}?"):
+            asked_s.append(time.monotonic())
+            time.sleep(6)
+            return 500
+        return None
+
+    with Proxy(stage.kube, stage.kubeconfig) as proxy:
+        proxy.refuse = refuse
+        controller = stage.controller(kubeconfig=proxy.kubeconfig)
+        eventually(lambda: len(asked_s) >= 6, "six lists")
+        pauses_s = [later - earlier - 6 for earlier, later in pairwise(asked_s[:6])]
+        print("pauses:", [round(each, 1) for each in pauses_s])
+        assert pauses_s[-1] > 2 * pauses_s[0]
+        proxy.refuse = lambda *_: None
+        controller.wait("tainted_nodes", 0)

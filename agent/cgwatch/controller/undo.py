@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from msgspec import Raw, Struct
 
+from cgwatch.cluster.backoff import Backoff
 from cgwatch.cluster.client import Api, ApiError
 from cgwatch.cluster.watch import list_all
 from cgwatch.controller.lease import LEASE_NAME, RENEWALS_PER_DURATION, Lease, leases_path
@@ -25,7 +26,7 @@ T = TypeVar("T")
 _OWN_PREFIX = "cgwatch/"
 _ATTEMPTS = 20
 _WORKERS = 8
-_RETRY_PAUSES_S = (0.25, 0.5, 1.0, 2.0, None)
+_REFUSALS = 5
 _MAX_PAUSE_S = 30.0
 
 
@@ -40,19 +41,19 @@ class PersistentApi(Api):
     _hopeless: frozenset[tuple[str, int]] = frozenset()  # so that a lasting refusal is waited for once, not per node
 
     def request(self, method: str, *arguments: Any, **options: Any) -> Any:
-        for pause_s in _RETRY_PAUSES_S:
+        backoff, attempts = Backoff(0.25, _MAX_PAUSE_S), 0
+        while True:
             try:
                 return super().request(method, *arguments, **options)
             except ApiError as error:
-                status = error.status
+                status, attempts = error.status, attempts + 1
                 # A 403 passes too: the job may start before its role is bound.
-                if status is None or (status < 500 and status not in (403, 429)) or (method, status) in self._hopeless:
+                if status is None or (status < 500 and status not in (403, 429)):
                     raise
-                if pause_s is None:
+                if attempts == _REFUSALS or (method, status) in self._hopeless:
                     self._hopeless |= {(method, status)}
                     raise
-                time.sleep(min(max(pause_s, error.retry_after_s), _MAX_PAUSE_S))
-        raise AssertionError
+                time.sleep(backoff.failed(error))
 
 
 def is_installed(api: Api, namespace: str, release: str) -> bool:

@@ -9,6 +9,7 @@ from cgwatch.model.runtimes import sees_v2_limits
 MIB = 1 << 20
 _JVM_SMALL_HEAP_BYTES = 96 * MIB * 13 // 10
 JVM_COMPRESSED_HEAP_BYTES = 30 << 30
+_NODE_PERCENTAGE = "--max-old-space-size-percentage"  # it outranks the sizes
 _JVM_OTHER_RULES = frozenset(
     {"-Xmx", "-Xmn", "-XX:MaxRAM", "-XX:MaxRAMFraction", "-XX:ErgoHeapSizeLimit", "-XX:AggressiveHeap", "OpenJ9"}
 )
@@ -35,8 +36,9 @@ def _fixed_heap(process: Process) -> HeapCap | None:
     sizing = process.sizing
     if value := sizing.get("-Xmx"):
         return HeapCap(_scaled(value), "set", f"-Xmx{value}")
-    if (value := sizing.get("--max-old-space-size")) and int(value):
-        return HeapCap(int(value) * MIB, "set", f"--max-old-space-size={value}")
+    for flag in () if _NODE_PERCENTAGE in sizing else ("--max-old-space-size", "--max-heap-size"):
+        if (value := sizing.get(flag)) and int(value):
+            return HeapCap(int(value) * MIB, "set", f"{flag}={value}")
     if value := sizing.get("GOMEMLIMIT"):
         return HeapCap(_scaled(value.removesuffix("B").removesuffix("i")), "set", f"GOMEMLIMIT={value}")
     if (value := sizing.get("DOTNET_GCHeapHardLimit")) and int(value, 16):
@@ -58,6 +60,8 @@ def heap_for_limit(process: Process, limit_bytes: float) -> int | None:
         return None
     if process.runtime == "jvm":
         return _jvm_heap(process, limit_bytes)
+    if percent := process.sizing.get(_NODE_PERCENTAGE):
+        return int(limit_bytes * float(percent) / 100)
     if process.runtime == "node" and process.privileged and limit_bytes <= 4 << 30:
         return int(max(limit_bytes / 2, 256 * MIB))  # above that, it depends on the version of V8
     return None  # .NET's share may be set in a file of the application's

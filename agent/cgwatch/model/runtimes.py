@@ -14,6 +14,9 @@ _WORKER_FLAGS = {
     "celery": "--concurrency",
     "uwsgi": "--processes",
 }
+# Before 25 a JVM finds no cgroup unless /proc/cgroups lists cpuset and memory (JDK-8346874). These are the last updates
+# known to lack the fix; vendors have taken it into later ones at different times.
+_JDKS_THAT_NEED_V1_CONTROLLERS = {"8": (8, 0, 482), "11": (11, 0, 30), "17": (17, 0, 17), "21": (21, 0, 9)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +78,15 @@ def sees_v2_limits(process: Process) -> bool | None:
         case "jvm":
             major = (process.version or "").partition(".")[0]
             first_update = 345 if "OpenJ9" in process.sizing else 372
-            return version_at_least(process, *{"8": (8, 0, first_update), "11": (11, 0, 16)}.get(major, (15,)))
+            sees = version_at_least(process, *{"8": (8, 0, first_update), "11": (11, 0, 16)}.get(major, (15,)))
+            if sees is False or not process.lacks_v1_controllers or "OpenJ9" in process.sizing:
+                return sees
+            if version_at_least(process, 25):
+                return True
+            unfixed = _JDKS_THAT_NEED_V1_CONTROLLERS.get(major)
+            if unfixed is None:
+                return False if major else None
+            return False if version_at_least(process, *unfixed[:2], unfixed[2] + 1) is False else None
         case "go":
             return False if process.sizing.get("containermaxprocs") == "0" else version_at_least(process, 1, 25)
         case "node":
@@ -83,6 +94,13 @@ def sees_v2_limits(process: Process) -> bool | None:
         case "dotnet":
             return version_at_least(process, 5)
     return None
+
+
+def ignores_limits(process: Process, cgroup_version: int) -> bool:
+    """Whether a runtime that is meant to size itself to its limits is known to size itself to the node here."""
+    if process.sizing.get("-XX:UseContainerSupport") == "0":
+        return True
+    return cgroup_version == 2 and process.runtime in ("jvm", "node", "dotnet") and sees_v2_limits(process) is False
 
 
 def follows_cpu_changes(process: Process) -> bool | None:

@@ -52,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
-        if status := self.server.refuse(self.command, self.path):
+        if status := self.server.refuse(self.command, self.path):  # which may also take its time
             self.send_response(status)
             self.end_headers()
             return

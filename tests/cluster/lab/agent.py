@@ -27,11 +27,12 @@ class Agent:
         self.namespace = cluster.create_namespace(self.release)
         self.installed = False
 
-    def upgrade(self, values=None):
+    def upgrade(self, values=None, chart=CHART):
         """Install, or change the values, and wait until the agent is ready."""
-        values = {"image": image.load(self.cluster.node), "resources": EMULATED_RESOURCES} | (values or {})
+        values = {"resources": EMULATED_RESOURCES} | (values or {})
+        values["image"] = values.get("image") or image.load(self.cluster.node)
         self.installed = True
-        self._helm("upgrade", "--install", self.release, CHART, "--values=-", stdin=json.dumps(values))
+        self.helm("upgrade", "--install", self.release, chart, "--values=-", stdin=json.dumps(values))
         self.wait_ready()
 
     def wait_ready(self):
@@ -48,7 +49,7 @@ class Agent:
     def uninstall(self):
         if self.installed:
             self.installed = False
-            self._helm("uninstall", self.release)
+            self.helm("uninstall", self.release)
 
     def leftovers(self):
         """Whatever bears our name, in the namespace or beside it."""
@@ -65,7 +66,7 @@ class Agent:
         finally:
             self.namespace.delete()
 
-    def _helm(self, *arguments, **options):
+    def helm(self, *arguments, **options):
         return self.cluster.helm(*arguments, f"--namespace={self.namespace}", **options)
 
     def pod(self):

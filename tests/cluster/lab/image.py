@@ -83,3 +83,19 @@ def load(node):
     tag = digest(_key(), source, ARCHIVE.stat().st_mtime)
     oci.load(node, f"{REPOSITORY}:{tag}", make)
     return {"repository": REPOSITORY, "tag": tag, "pullPolicy": "Never"}
+
+
+def load_release(node, source):
+    """Like `load`, for an older source tree, which is built with its own Dockerfile."""
+    tag = digest(*sorted(path for path in (source / "agent").rglob("*.py")))
+    archive = CACHE / f"release-{tag}.tar"
+    build()
+    with stale("release-image", tag) as needed:
+        if needed:
+            buildah("build", "--isolation=chroot", "--pull-never", f"--tag={REPOSITORY}:{tag}", source)
+            archive.unlink(missing_ok=True)
+            buildah("push", f"{REPOSITORY}:{tag}", f"docker-archive:{archive}")
+            buildah("rmi", f"{REPOSITORY}:{tag}")
+    if node is not None:
+        oci.load(node, f"{REPOSITORY}:{tag}", lambda: oci.Image.read(archive))
+    return {"repository": REPOSITORY, "tag": tag, "pullPolicy": "Never"}

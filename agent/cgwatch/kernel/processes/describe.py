@@ -13,6 +13,7 @@ from cgwatch.kernel.processes.installed import Installations
 from cgwatch.kernel.processes.recognize import native_pools, recognize, thread_kind
 from cgwatch.kernel.processes.sizing import read_sizing
 from cgwatch.kernel.processes.usage import ProcessTimes, Usage
+from cgwatch.kernel.survey.tree import v1_controller_rows
 from cgwatch.model.process import Process, least_busy_cores
 from cgwatch.model.text import printable
 
@@ -25,6 +26,8 @@ def describe_all(proc: Path, measured: Iterable[tuple[ProcessTimes, Usage | None
         directory = proc / str(reading.pid)
         if described := _describe(directory, reading, installations):
             process, commands[reading.pid] = described
+            if process.runtime == "jvm" and _lacks_v1_controllers(proc):
+                process = replace(process, lacks_v1_controllers=True)
             processes.append(_with_usage(directory, process, usage) if usage else process)
     return _with_roles(processes, commands)
 
@@ -57,6 +60,12 @@ def _describe(directory: Path, reading: ProcessTimes, installations: Installatio
     )
     helper = any("multiprocessing.resource_tracker" in word for word in evidence.arguments[:8])
     return process, 0 if helper else hash(tuple(evidence.arguments))
+
+
+def _lacks_v1_controllers(proc: Path) -> bool:
+    """From Linux 6.12, /proc/cgroups lists only the controllers that were also built for cgroup v1."""
+    rows = v1_controller_rows(proc)
+    return bool(rows) and not rows.keys() >= {"cpuset", "memory"}
 
 
 def _with_usage(directory: Path, process: Process, usage: Usage) -> Process:

@@ -39,8 +39,14 @@ _JVM_ALIASES = {
 _JVM_TAKES_VALUE = re.compile(
     r"-cp|-classpath|-p|--(class-path|(upgrade-)?module-path|(add|limit|patch|enable)-[a-z-]+)"
 )
-_NODE_FLAGS = {"--max-old-space-size": _MEBIBYTES}
-_NODE_TAKES_VALUE = re.compile(r"-r|-C|--(require|import|loader|conditions|env-file|v8-pool-size)")
+_NODE_FLAGS = {
+    "--max-old-space-size": _MEBIBYTES,
+    "--max-old-space-size-percentage": _PERCENT,
+    "--max-heap-size": _MEBIBYTES,
+}
+_NODE_TAKES_VALUE = re.compile(
+    r"-r|-C|--(require|import|loader|conditions|env-file|v8-pool-size|max-old-space-size-percentage)"
+)
 
 # By server: each spelling of a flag, and the name that it is kept under.
 _SERVER_FLAGS = {

@@ -36,7 +36,7 @@ class DyingCounter:
         return total - sum(_dying_below(top + each.path) or 0 for each in cgroups if each.kind == "container")
 
     def _on_v1(self, listed: int) -> int | None:
-        row, top = v1_controller_rows(self._layout).get("memory"), self._layout.hierarchy("memory")
+        row, top = v1_controller_rows(self._layout.proc).get("memory"), self._layout.hierarchy("memory")
         # Only the top of a hierarchy has a release agent. A part of one would make every other cgroup look dead.
         if row is None or top is None or (self._layout.live and not (top / "release_agent").exists()):
             return None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from cgwatch.kernel.layout import Layout
@@ -28,7 +29,7 @@ def root_lacks(layout: Layout) -> tuple[str, ...] | None:
         listed = read_text(f"{layout.main}/cgroup.controllers")
         return None if listed is None else _absent(listed, CONTROLLERS)
     unseen = [name for name in CONTROLLERS if name not in layout.v1]
-    rows = v1_controller_rows(layout)
+    rows = v1_controller_rows(layout.proc)
     if unseen and not rows:
         return None
     # One that is mounted somewhere is only out of our sight.
@@ -41,8 +42,8 @@ class ControllerRow(NamedTuple):
     enabled: int
 
 
-def v1_controller_rows(layout: Layout) -> dict[str, ControllerRow]:
-    rows = (line.split() for line in (read_text(f"{layout.proc}/cgroups") or "").splitlines())
+def v1_controller_rows(proc: Path) -> dict[str, ControllerRow]:
+    rows = (line.split() for line in (read_text(f"{proc}/cgroups") or "").splitlines())
     return {row[0]: ControllerRow(*map(int, row[1:])) for row in rows if len(row) == 4 and "".join(row[1:]).isdecimal()}
 
 
