@@ -46,7 +46,8 @@ _EKS_FILES = {
     "/etc/kubernetes/kubelet/config.json.d/40-nodeadm.conf": json.dumps({"maxPods": 58}),
 }
 _AKS_KUBELET = ("kubelet", "--cgroup-driver=systemd", f"--container-runtime-endpoint={SOCKET}")
-_AKS = f"version = 2\n{default(NEW, 'runc')}{handler(NEW, SystemdCgroup=True)}{handler(NEW, 'untrusted', BinaryName='runc')}"
+_AKS = f"version = 2\n{default(NEW, 'runc')}{handler(NEW, SystemdCgroup=True)}"
+_AKS += handler(NEW, "untrusted", BinaryName="runc")
 
 SHAPES = {
     "eks-al2023-containerd-1": Shape(
@@ -115,7 +116,7 @@ SHAPES = {
         {
             "/etc/kubernetes/kubelet.conf": json.dumps({"cgroupDriver": "systemd"}),
             "/etc/crio/crio.conf.d/00-default": '[crio.runtime]\ncgroup_manager = "systemd"\n',
-            "/etc/crio/crio.conf.d/99-runtimes.conf": '[crio.runtime.runtimes.high-performance]\nruntime_type = "oci"\n',
+            "/etc/crio/crio.conf.d/99-runtimes.conf": '[crio.runtime.runtimes.fast]\nruntime_type = "oci"\n',
         },
         SYSTEMD,
         "/etc/crio/crio.conf.d/00-default",

@@ -92,9 +92,9 @@ class Undo:
         nodes, _ = list_all(self._api, NODES, {}, decode_node)
         failures = []
         with ThreadPoolExecutor(_WORKERS) as pool:
-            for lines, error in pool.map(lambda node: self._clean(node, node.name in ledger.nodes), nodes):
+            for lines, failure in pool.map(lambda node: self._clean(node, node.name in ledger.nodes), nodes):
                 yield from map(Line, lines)
-                failures += [error] if error else []
+                failures += [failure] if failure else []
         self._warn_of_startup(nodes, ledger)
         if lease and self._is_renewed(lease, lease_read_s):
             self._warnings.append("a controller is still running, and will taint nodes again: uninstall it first")
