@@ -49,8 +49,9 @@ AGENT_LABELS = {"app.kubernetes.io/name": "cgwatch", "app.kubernetes.io/componen
 class Fleet:
     """Deployment `web` has a pod on nodes a and b, and is starved on b."""
 
-    def __init__(self, plane, directory, stack):
+    def __init__(self, plane, directory, stack, agent_command=CGWATCH):
         self.plane, self.directory, self.forwards = plane, directory, directory / "forwards"
+        self._agent_command = agent_command
         for name in ("cgwatch", "shop"):
             plane.create_namespace(name)
         names = ("a", "b", *SILENT)
@@ -93,7 +94,9 @@ class Fleet:
         node.add(created)
         node.start(f"web-{name}", SPIN if name == "b" else ["sleep", "600"])
         flags = ("--listen=127.0.0.1:0", "--api-listen=127.0.0.1:0", "--cpu-startup=0s")
-        return stack.enter_context(self.plane.spawn(*CGWATCH, "run", *node.args, f"--node-name={name}", *flags))
+        return stack.enter_context(
+            self.plane.spawn(*self._agent_command, "run", *node.args, f"--node-name={name}", *flags)
+        )
 
     def command(self, *arguments):
         return [self.directory / "kubectl-cgwatch", *arguments]

@@ -121,9 +121,36 @@ catalog.CHECKS = (base.PodCheck("broken", ("GILBound",), lambda *_: 1 / 0, "acti
         assert ([each.labels["check"] for each in failing], len(agent.log("check failed"))) == (["broken"], 1)
 
 
-def test_health_fails_while_sampling_hangs_and_sigterm_still_works(healthy, tmp_path):
+def test_check_shows_a_configuration_that_the_agent_refused(healthy, tmp_path, cgwatch):
+    (config := tmp_path / "config.yaml").write_text("cpu: {warning-percent: 5}")
+    with AgentProcess(*healthy.args, *FAST, "--config", config) as agent:
+        config.write_text("cpu: {warning-precent: 5}\n")
+        wait_for(lambda: agent.value("cgwatch_config_valid") == 0, "the refusal")
+        result = cgwatch("check", "--agent", agent.api_url)
+    assert result.status == 2
+    assert "warning-precent" in result.out
+
+
+def test_an_agent_that_has_just_started_on_a_throttled_node_gives_no_all_clear(node, cgwatch):
+    node.add(pod("web", container(cpu=(20, 20))))
+    node.start("web", SPIN)
+    with AgentProcess(*node.args) as agent:
+        statuses = []
+
+        def has_a_finding():
+            statuses.append(cgwatch("check", "--agent", agent.api_url).status)
+            return statuses[-1] == 1
+
+        wait_for(has_a_finding, "the finding", pause_s=0.5)
+    assert 0 not in statuses
+
+
+def test_health_fails_while_sampling_hangs_and_sigterm_still_works(healthy, tmp_path, cgwatch):
     with AgentProcess(*healthy.args, *FAST) as agent:
         os.mkfifo(tmp_path / "pipe")
         (tmp_path / "pipe").replace(healthy.pods_file)  # opening it blocks the loop
         wait_for(lambda: get(f"{agent.url}/healthz")[0] == 503, "a failing probe", pause_s=0.5)
         assert agent.value("cgwatch_sample_age_seconds") > 10
+        for command in (("check",), ("top",), ("advise",), ("explain", "web"), ("report", "-")):
+            result = cgwatch(*command, "--agent", agent.api_url)
+            assert (result.status, "taken no sample" in result.out + result.err) == (2, True), command

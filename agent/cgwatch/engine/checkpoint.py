@@ -23,11 +23,12 @@ def encoded(value: object) -> Raw:
 
 def decoded(raw: Raw, shape: type[T]) -> T:
     """Raises msgspec.DecodeError."""
-    return msgspec.json.decode(raw, type=shape, dec_hook=_decode_array)
+    return msgspec.json.decode(raw, type=shape, dec_hook=_decode_custom)
 
 
-def _decode_array(_shape: type, numbers: Any) -> object:
-    return array("d", numbers)
+def _decode_custom(shape: type, value: Any) -> object:
+    """msgspec asks about `object` too, which evidence is made of."""
+    return array("d", value) if shape is array else value
 
 
 def changed_settings(topics: Sequence[Topic], settings: Settings) -> dict[str, dict[str, str]]:

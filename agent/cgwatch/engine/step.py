@@ -206,5 +206,5 @@ class Engine:
                 yield Doubt(TOO_SHORT, "there is only one sample, and a stall takes two", tuple(sorted(rates)))
         rising = {each.reason for each in self._diagnoses.rising() if each.reason and not each.finding}
         if suspected := sorted((self._ledger.pending_alarms() | rising) & report.reasons):
-            why = f"{', '.join(suspected)} is suspected, and {format_duration(report.watched_s)} cannot confirm it"
+            why = f"{format_duration(report.watched_s)} of samples cannot confirm or rule out {', '.join(suspected)}"
             yield Doubt(TOO_SHORT, why, tuple(suspected))

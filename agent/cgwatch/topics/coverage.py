@@ -13,6 +13,8 @@ _REASONS: tuple[Reason, ...] = ("CPUThrottled", "MemoryNearLimit", "LimitDrift",
 
 def unmatched(node: NodeView) -> Iterator[Outcome]:
     """Silence about a container that was never read must not pass for health."""
+    if node.pod_feed.is_current and node.pod_feed.error:  # it names the pods that could not be decoded
+        yield Undecided(_REASONS, node.pod_feed.error)
     missing = [
         container.subject
         for pod in node.pods.values()
