@@ -135,6 +135,16 @@ def test_rows_of_several_nodes_make_one_table(fleet):
     assert [line.count("web") > 0 for line in advice] == [False, True]
 
 
+@pytest.mark.parametrize("target", [("svc/web",), ("service", "web"), ("deployment", "web")], ids=" ".join)
+def test_targets_as_kubectl_takes_them(fleet, stalled, target):
+    spec = {"selector": {"app": "web"}, "ports": [{"port": 80}], "clusterIP": "None"}
+    fleet.plane.apply(
+        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec}, namespace="shop"
+    )
+    result = fleet("explain", *target, "-n", "shop", "--duration=1s")
+    assert (result.returncode, result.stdout.split(":")[0]) == (1, "shop/web-b/app")
+
+
 def test_silent_nodes_are_named_and_the_rest_is_shown(fleet, stalled):
     result = fleet("check", "-A", "--request-timeout=5s", "-o", "json")
     document = json.loads(result.stdout)

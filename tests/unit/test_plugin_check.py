@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from cgwatch.model.finding import Finding, Subject
+from cgwatch.model.pod import Workload
 from cgwatch.output.document import Document, NodeEntry, finding_entry
 from cgwatch.plugin.fanout import Answers, Silence
 from cgwatch.plugin.main import build_parsers
@@ -15,13 +16,13 @@ def killed(namespace):
     return Finding(reason="OOMKilled", severity="critical", subject=Subject(namespace, "web", "app"), message="Killed.")
 
 
-def check(findings_by_node, *silences, pod_data="live"):
+def check(findings_by_node, *silences, pod_data="live", flags=()):
     documents = {
         name: Document(1, "", NodeEntry(name, 1, None, None, pod_data=pod_data), [], list(map(finding_entry, findings)))
         for name, findings in findings_by_node.items()
     }
     fleet = SimpleNamespace(reports=lambda: Answers(documents, list(silences)), selection=Selection(None, "shop"))
-    args = build_parsers("check")[1].parse_args([])
+    args = build_parsers("check")[1].parse_args(flags)
     return args.run(args, fleet)
 
 
@@ -49,3 +50,30 @@ def test_another_namespaces_finding_does_not_fail_the_check(capsys):
 def test_agents_with_stale_pods_give_no_all_clear(capsys):
     assert check({"a": [], "b": []}, pod_data="stale") == 2
     assert "Not all was checked on a, b" in capsys.readouterr().out
+
+
+def throttled(workload, number, severity="warning"):
+    subject = Subject("shop", f"{workload}-{number}", "app", workload=Workload("Deployment", workload))
+    return Finding(reason="CPUThrottled", severity=severity, subject=subject, message=f"Stalled {number}%.")
+
+
+def test_a_workload_has_one_finding_that_of_its_worst_pod(capsys):
+    findings = {f"n{n}": [throttled("web", n, "critical" if n == 7 else "warning")] for n in range(500)}
+
+    assert check(findings) == 1
+
+    title, _, spread, _, _ = capsys.readouterr().out.splitlines()
+    assert title == "CRITICAL CPUThrottled shop/web-7/app"
+    assert spread == "  The worst of 500 pods of Deployment web. On n7, n0, n1, n2, n3 and 495 other nodes."
+
+
+def test_a_long_list_is_cut_and_says_so_unless_all_is_asked_for(capsys):
+    findings = {node: [throttled(f"web{n}", node) for n in range(40)] for node in "ab"}
+
+    check(findings)
+    short = capsys.readouterr().out
+    check(findings, flags=["--all"])
+
+    assert short.count("CPUThrottled") == 30
+    assert "10 lesser findings left out" in short
+    assert capsys.readouterr().out.count("CPUThrottled") == 80

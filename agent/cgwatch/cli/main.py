@@ -6,9 +6,9 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
 from cgwatch import __version__
+from cgwatch.cli.help import Parser
 from cgwatch.model.errors import UserError
 
 EXIT_CLEAR = 0
@@ -34,13 +34,6 @@ COMMANDS = {
     "undo": "remove every taint, condition and burst that cgwatch set",
     "completion": "print a script that completes these commands in a shell",
 }
-
-
-class Parser(argparse.ArgumentParser):
-    """Reports bad usage in one line."""
-
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message} (see `{self.prog} --help`)")
 
 
 def build_parser(only: str | None) -> argparse.ArgumentParser:

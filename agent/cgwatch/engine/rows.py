@@ -49,7 +49,7 @@ class Rows:
             totals |= totals_of(pod, container)
         if before is None:
             limits = track.cpu_limit_cores, track.memory_limit_bytes
-            return Row(container.subject, track.cgroup.path, sample, *limits, totals)
+            return Row(container.subject, track.cgroup.path, sample, *limits, totals, container.spec)
         if before.sample is sample and before.totals == totals:
             return before
         return replace(before, sample=sample, totals=totals)

@@ -12,7 +12,7 @@ class Forecast(Struct, frozen=True):
     limit_millicores: int
     burst_percent: int
     stall_share: float
-    stall_at_most_share: float  # had each stalled spell of work arrived all at once
+    stall_at_most_share: float  # had each stalled busy run arrived all at once
 
 
 class WhatIf(Struct, frozen=True):
@@ -53,7 +53,7 @@ class Sampled(Struct, frozen=True):
     use_cores: float
     throttled_share: float
     running_cores: float | None  # how many it used while it could run
-    spikes: int  # spells of work that were stalled, and ended
+    spikes: int  # busy runs that were stalled, and ended
     median_spike_cpu_s: float | None
     largest_spike_cpu_s: float | None
 

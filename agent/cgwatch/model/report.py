@@ -11,7 +11,7 @@ from cgwatch.model.explanation import ContainerExplanation
 from cgwatch.model.finding import Finding, Reason, Subject
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host, NodeInfo
-from cgwatch.model.pod import Pod
+from cgwatch.model.pod import Container, Pod
 from cgwatch.model.receipt import Receipt
 from cgwatch.model.sample import Sample
 from cgwatch.model.verification import Verification
@@ -26,6 +26,7 @@ class Row(Struct, frozen=True, gc=False):
     cpu_limit_cores: float | None  # effective; infinite for none
     memory_limit_bytes: float | None
     totals: dict[str, float] = {}  # the counters that topics keep for a container
+    spec: Container | None = None  # what the pod says of it
 
     @property
     def oom_kills(self) -> int | None:

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.finding import Severity, Subject
+from cgwatch.model.pod import Resources
 from cgwatch.model.report import Report, Row
 from cgwatch.model.text import counted, format_bytes, format_cores, format_share
 from cgwatch.output.document import DOCUMENT_VERSION, Document
@@ -23,7 +24,8 @@ _HISTORY_LENGTH = 12
 _BARS = "_▁▂▃▄▅▆▇█"
 _PLAIN_BARS = "_12345678"  # the same eighths
 _LEAST_NAME_WIDTH = 28
-_SHED_FIRST = ("MEM-LIMIT", "PERIODS", "KILLS", "MEMORY", "HISTORY")
+_NUMBERS = ("CPU", "REQUEST", "LIMIT", "PERIODS", "MEMORY", "MEM-REQ", "MEM-LIMIT", "RESTARTS", "KILLS")
+_SHED_FIRST = ("MEM-REQ", "PERIODS", "MEM-LIMIT", "RESTARTS", "REQUEST", "HISTORY", "KILLS", "MEMORY")
 _SORTED_COLUMNS = {"periods": "PERIODS", "memory": "MEMORY"}
 
 
@@ -45,6 +47,9 @@ class TopRow(Struct, frozen=True):
     resource: str
     stall_shares: dict[str, float | None]  # by resource
     oom_kills: int | None
+    restarts: int | None
+    request_cores: float | None  # None where there is none
+    memory_request_bytes: int | None
 
     @property
     def lost_share(self) -> float:
@@ -91,7 +96,7 @@ class Board:
         return [self._row(row, diagnoses, report.host.name) for row, diagnoses in rows if diagnoses]
 
     def _row(self, row: Row, diagnoses: Sequence[Diagnosis], node: str | None) -> TopRow:
-        worst = diagnoses[0]
+        worst, declared = diagnoses[0], (row.spec.status or row.spec.spec) if row.spec else Resources()
         figures = {key: value for each in diagnoses for key, value in each.evidence.items() if isinstance(value, float)}
         return TopRow(
             subject=structs.replace(row.subject, cgroup=row.cgroup),
@@ -109,6 +114,9 @@ class Board:
             resource=worst.resource,
             stall_shares={each.resource: each.stall_share and round(each.stall_share, 4) for each in diagnoses},
             oom_kills=row.oom_kills,
+            restarts=row.spec.restart_count if row.spec else None,
+            request_cores=declared.cpu_request_millicores and declared.cpu_request_millicores / 1000,
+            memory_request_bytes=declared.memory_request_bytes,
         )
 
 
@@ -140,9 +148,9 @@ def print_top(nodes: Sequence[NodeTop], output: str = "table", sort: str = "stal
 
 
 def top_table(rows: Sequence[TopRow], width: int, plain: bool, sort: str = "stall") -> "Table":
-    """One line a row: a narrow terminal loses the lesser columns, then the start of long names."""
+    """One line a row: a narrow terminal loses the lesser columns but the sorted one, then the start of long names."""
     cells = [_cells(row, _PLAIN_BARS if plain else _BARS) for row in rows]
-    headings = ["CONTAINER", "STALL", "HISTORY", "CAUSE", "CPU", "LIMIT", "PERIODS", "MEMORY", "MEM-LIMIT", "KILLS"]
+    headings = ["CONTAINER", "STALL", "HISTORY", "CAUSE", *_NUMBERS]
     if len({row.node for row in rows}) > 1:
         headings.append("NODE")
     widths = {heading: max([len(heading), *(each[heading].cell_len for each in cells)]) for heading in headings}
@@ -157,8 +165,7 @@ def top_table(rows: Sequence[TopRow], width: int, plain: bool, sort: str = "stal
     for each in cells:
         if len(name := each["CONTAINER"].plain) > room:
             each["CONTAINER"] = text(".." + name[2 - room :])
-    numbers = ("STALL", "CPU", "LIMIT", "PERIODS", "MEMORY", "MEM-LIMIT", "KILLS")
-    return table(headings, ([each[heading] for heading in headings] for each in cells), right=numbers)
+    return table(headings, ([each[heading] for heading in headings] for each in cells), right=("STALL", *_NUMBERS))
 
 
 def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:
@@ -178,6 +185,9 @@ def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:
         "PERIODS": text("-" if ratio is None else format_share(ratio)),
         "MEMORY": text("?" if row.working_set_bytes is None else format_bytes(row.working_set_bytes)),
         "MEM-LIMIT": text(_limit(memory_limit, lambda size_bytes: format_bytes(int(size_bytes)))),
+        "REQUEST": text(format_cores(row.request_cores) if row.request_cores else "-"),
+        "MEM-REQ": text(format_bytes(row.memory_request_bytes) if row.memory_request_bytes else "-"),
+        "RESTARTS": text("-" if row.restarts is None else str(row.restarts)),
         "KILLS": text("?" if row.oom_kills is None else str(row.oom_kills)),
         "NODE": text(row.node or "?"),
     }

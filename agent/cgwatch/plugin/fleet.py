@@ -14,6 +14,7 @@ from cgwatch.output.document import DOCUMENT_VERSION, Document, decode_document
 from cgwatch.plugin.agents import USUAL_NAMESPACE, Agent, agents_on, list_agent_pods
 from cgwatch.plugin.fanout import Answers, Silence, fan_out
 from cgwatch.plugin.selection import Query, Selection, select
+from cgwatch.plugin.targets import joined_target, without_service
 from cgwatch.plugin.tunnel import NoAnswerError, Tunnels
 from cgwatch.sources.agent import get_from_agent
 
@@ -45,7 +46,10 @@ def add_cluster_options(parser: argparse.ArgumentParser, agent_namespace: str | 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what to look at")
-    group.add_argument("what", metavar="TARGET", nargs="?", help="POD, deployment/NAME or another workload, node/NAME")
+    group.add_argument(
+        "what", metavar="TARGET", nargs="?", help="POD, deployment/NAME or another workload, svc/NAME, node/NAME"
+    )
+    group.add_argument("what_name", metavar="NAME", nargs="?", help="as in kubectl, `deployment web` is deployment/web")
     group.add_argument("-n", "--namespace", help="this namespace (default: that of the context)")
     group.add_argument("-A", "--all-namespaces", action="store_true", help="every namespace")
     group.add_argument("-l", "--selector", help="only the pods with these labels")
@@ -77,6 +81,8 @@ class Fleet:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
+        if getattr(args, "what_name", None):
+            args.what, args.what_name = joined_target(args.what, args.what_name), None
         self.kubectl = kubectl_of(args)
         self.tunnels = Tunnels(self.kubectl, args.request_timeout)
 
@@ -86,7 +92,10 @@ class Fleet:
     @cached_property
     def selection(self) -> Selection:
         args = self._args
-        return select(self.kubectl, Query(args.what, args.namespace, args.all_namespaces, args.selector))
+        return select(
+            self.kubectl,
+            without_service(self.kubectl, Query(args.what, args.namespace, args.all_namespaces, args.selector)),
+        )
 
     @cached_property
     def agent_pods(self) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from contextlib import closing
 
 from cgwatch import __version__
 from cgwatch.cli import main as cli
+from cgwatch.cli.help import Parser
 from cgwatch.model.text import shell
 
 # Each is a module in `commands`, with `configure(parser)` and `run(args, fleet) -> exit status`.
@@ -23,7 +24,7 @@ FLAGS_WITH_VALUE = ("-n", "--namespace", "-l", "--selector", "--context", "--kub
 
 def build_parsers(only: str | None) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser | None]:
     """The whole parser, and that of the one command whose options are filled in."""
-    parser = cli.Parser(prog="kubectl cgwatch", description="Ask the cgwatch agents what the kernel enforces.")
+    parser = Parser(prog="kubectl cgwatch", description="Ask the cgwatch agents what the kernel enforces.")
     parser.add_argument("--version", action="version", version=f"cgwatch {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     chosen = None

@@ -143,8 +143,8 @@ def test_a_sample_that_shows_no_use_in_mid_run_does_not_cut_a_spike_in_two():
     for index, at_us in enumerate(capture.offsets_us):
         if at_us % 100_000 == 45_000:  # halfway through each period's run
             usage_us[index] = usage_us[index - 1]
-    spells = measured(capture, 300).replay.demand.spells
-    assert [spell.work_us for spell in spells] == pytest.approx([200_000] * 4, rel=0.02)
+    runs = measured(capture, 300).replay.demand.runs
+    assert [run.work_us for run in runs] == pytest.approx([200_000] * 4, rel=0.02)
 
 
 def late(capture, is_missed):

@@ -150,3 +150,20 @@ def test_foreign_text_stays_text(cgwatch, recorded, name):
     assert (row["change"], row["stall_share"], len(out.splitlines())) == ("'-XX:ActiveProcessorCount=1", "0.925", 2)
     assert not any(part.strip().startswith(tuple("=+-@")) for cell in row.values() for part in cell.split(";"))
     assert "\x1b" not in out + cgwatch("advise", *recorded(scenario)).out
+
+
+@pytest.mark.parametrize(("sort", "heading"), [("memory", "MEMORY"), ("periods", "PERIODS"), ("cpu", "CPU")])
+def test_top_keeps_the_column_that_it_is_sorted_by_on_a_narrow_terminal(sort, heading):
+    name = "a-deployment-with-a-long-name-5f6d8c9b7-x2k4q"
+    scenario = node_with(pod(name, container(cpu=(100, 200))), question=Question(diagnose="all"))
+    console = Console(file=io.StringIO(), width=60)
+    console.print(top_table(Board().rows(scenario.tick()), 60, plain=True, sort=sort))
+    assert heading in console.file.getvalue().split()
+
+
+def test_top_shows_requests_restarts_and_kills(cgwatch, recorded):
+    scenario = node_with(pod("web", container(cpu=(100, 200), memory=(32 << 20, 64 << 20), restartCount=3)))
+    scenario.count("web", oom_kills=2)
+    scenario.tick(10)
+    cells = dict(zip(*(line.split() for line in cgwatch("top", *recorded(scenario)).out.splitlines()), strict=True))
+    assert [cells[name] for name in ("REQUEST", "MEM-REQ", "RESTARTS", "KILLS")] == ["100m", "32Mi", "3", "2"]

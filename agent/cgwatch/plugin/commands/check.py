@@ -15,11 +15,13 @@ from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.plugin.fleet import Fleet, add_selection
 
 _NAMED_NODES = 5
+_MOST_FINDINGS = 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
     add_verdict_options(parser)
+    parser.add_argument("--all", action="store_true", help="list each pod's finding, not one for each workload")
     add_output(parser)
 
 
@@ -29,28 +31,47 @@ def run(args: argparse.Namespace, fleet: Fleet) -> int:
     if args.output == "json":
         print_json({"version": DOCUMENT_VERSION, "nodes": documents, "unanswered": answers.silences})
     else:
-        _print(documents, len(documents) + len(answers.silences))
+        _print(documents, len(documents) + len(answers.silences), args.all)
     return answers.conclude(worst_status(exit_status(each.findings, each.doubts, args.fail_on) for each in documents))
 
 
-def _print(documents: list[Document], asked: int) -> None:
-    """Of several nodes, one list, worst first. What many nodes say alike is said once."""
+def _print(documents: list[Document], asked: int, each_pod: bool) -> None:
+    """Of several nodes, one list, worst first. What many nodes or a workload's pods say alike is said once."""
     console = open_console()
     if len(documents) == asked == 1:
         print_document(console, documents[0])
         return
-    alike: dict[tuple[object, ...], tuple[FindingEntry, list[str]]] = {}
+    alike: dict[tuple[object, ...], list[tuple[FindingEntry, str]]] = {}
     for document in documents:
         for each in document.findings:
-            key = (each.reason, each.severity, each.muted, each.where, each.message, each.fix)
-            alike.setdefault(key, (each, []))[1].append(document.node.name or "?")
-    for finding, nodes in sorted(alike.values(), key=lambda pair: (pair[0].muted, -SEVERITY_RANK[pair[0].severity])):
+            alike.setdefault(_likeness(each, each_pod), []).append((each, document.node.name or "?"))
+    groups = [sorted(group, key=lambda pair: _worst_first(pair[0])) for group in alike.values()]
+    groups.sort(key=lambda group: (*_worst_first(group[0][0])[:2], -len(group)))
+    for group in groups if each_pod else groups[:_MOST_FINDINGS]:
+        finding, nodes = group[0][0], list(dict.fromkeys(node for _, node in group))
         print_finding(console, finding)
-        console.print(text(f"  On {_some(nodes)}.", "dim"), end="\n\n")
+        spread = f"On {_some(nodes)}."
+        if finding.workload and len(group) > 1:
+            spread = f"The worst of {len(group)} pods of {finding.workload.kind} {finding.workload.name}. {spread}"
+        console.print(text(f"  {spread}", "dim"), end="\n\n")
+    if not each_pod and len(groups) > _MOST_FINDINGS:
+        console.print(text(f"{counted(len(groups) - _MOST_FINDINGS, 'lesser finding')} left out: --all lists them."))
     if partial := [document.node.name or "?" for document in documents if document.doubts or document.skipped]:
         console.print(text(f"Not all was checked on {_some(partial)}: `check node/NAME` says why."))
     if documents:
         console.print(text(f"{_summary(documents, asked)} {reach_line(documents, open_only=True)}".strip(), "bold"))
+
+
+def _likeness(finding: FindingEntry, each_pod: bool) -> tuple[object, ...]:
+    kind = finding.reason, finding.resource, finding.cause, finding.muted
+    if finding.workload and not each_pod:
+        return *kind, finding.namespace, finding.workload, finding.container
+    return *kind, finding.severity, finding.where, finding.message, finding.fix and finding.fix.text
+
+
+def _worst_first(finding: FindingEntry) -> tuple[bool, int, float]:
+    stall_share = finding.evidence.get("stall_share")
+    return finding.muted, -SEVERITY_RANK[finding.severity], -stall_share if isinstance(stall_share, float) else 0.0
 
 
 def _some(nodes: list[str]) -> str:

@@ -1,7 +1,7 @@
-"""Requests that arrive at random: their rate and sizes, told from spells, and a spell taken apart into them.
+"""Requests that arrive at random: their rate and sizes, told from runs, and a run taken apart into them.
 
-A spell is then the busy period of a queue. Whether it was many small requests or one large one decides how it fares
-under a higher limit, and a stall hides which. So the mix of sizes is taken that makes all the spells most likely.
+A run is then the busy period of a queue. Whether it was many small requests or one large one decides how it fares
+under a higher limit, and a stall hides which. So the mix of sizes is taken that makes all the runs most likely.
 """
 
 import math
@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 from typing import NamedTuple
 
-from cgwatch.topics.cpu.explain.spells import Spell, gaps_between
+from cgwatch.topics.cpu.explain.busy_runs import BusyRun, gaps_between
 from cgwatch.topics.cpu.explain.timeline import Timeline
 
 _LEAST_GAPS = 4
@@ -45,7 +45,7 @@ _MIXES = (
 
 
 class _Reading(NamedTuple):
-    """So many requests may have made a spell."""
+    """So many requests may have made a run."""
 
     log_likelihood: float
     ordinary: int
@@ -57,9 +57,9 @@ class Arrivals(NamedTuple):
     mean_us: float  # of CPU for one request
     mix: Mix
 
-    def sizes_us(self, spell: Spell, work_us: float, chance: random.Random) -> list[float]:
-        """Requests that may have made this spell."""
-        readings = list(self._readings(spell))
+    def sizes_us(self, run: BusyRun, work_us: float, chance: random.Random) -> list[float]:
+        """Requests that may have made this run."""
+        readings = list(self._readings(run))
         best = max(readings).log_likelihood
         (reading,) = chance.choices(readings, [math.exp(each.log_likelihood - best) for each in readings])
         sizes = [_vary(1.0, self.mix.spread, chance) for _ in range(reading.ordinary)]
@@ -68,16 +68,16 @@ class Arrivals(NamedTuple):
         unit_us = work_us / sum(sizes)
         return [size * unit_us for size in sizes]
 
-    def log_likelihood(self, spell: Spell) -> float:
-        logs = [reading.log_likelihood for reading in self._readings(spell)]
+    def log_likelihood(self, run: BusyRun) -> float:
+        logs = [reading.log_likelihood for reading in self._readings(run)]
         best = max(logs)
         return best + math.log(sum(math.exp(each - best) for each in logs))
 
-    def _readings(self, spell: Spell) -> Iterator[_Reading]:
+    def _readings(self, run: BusyRun) -> Iterator[_Reading]:
         """So many arrive in its time (Poisson), and add up to its work (inverse Gaussian)."""
         mix, unit_us = self.mix, self.mean_us / self.mix.mean_size
-        work = spell.work_us / unit_us
-        ordinary_due = self.per_us * spell.length_us / (1 + mix.large_per_ordinary)
+        work = run.work_us / unit_us
+        ordinary_due = self.per_us * run.length_us / (1 + mix.large_per_ordinary)
         large_due = ordinary_due * mix.large_per_ordinary
         for large in range(math.ceil(work / mix.large_size) + 1 if large_due else 1):
             large_work, large_variance = large * mix.large_size, large * mix.large_size**2 * _LARGE_SPREAD
@@ -90,7 +90,7 @@ class Arrivals(NamedTuple):
 
 
 def _counts_between(by_time: float, by_work: float, work_variance: float, least: int) -> range:
-    """The few counts that are worth a look, given what a spell's length and its work each suggest."""
+    """The few counts that are worth a look, given what a run's length and its work each suggest."""
     variance = 1 / (1 / by_time + 1 / work_variance)
     middle, deviation = variance * (1 + by_work / work_variance), math.sqrt(variance)
     first = max(least, math.floor(middle - 3 * deviation))
@@ -111,31 +111,31 @@ def _vary(size: float, spread: float, chance: random.Random) -> float:
     return size * chance.lognormvariate(-log_variance / 2, math.sqrt(log_variance))
 
 
-def fit_arrivals(spells: list[Spell], step_us: float) -> Arrivals | None:
-    """Random arrivals leave many short gaps between spells. None for work on a timer, which leaves none."""
-    gaps_us = gaps_between(spells)
+def fit_arrivals(runs: list[BusyRun], step_us: float) -> Arrivals | None:
+    """Random arrivals leave many short gaps between runs. None for work on a timer, which leaves none."""
+    gaps_us = gaps_between(runs)
     if len(gaps_us) < _LEAST_GAPS:
         return None
     gap_us = statistics.fmean(gaps_us)
     if sum(each_us <= gap_us / 2 + step_us / 2 for each_us in gaps_us) < _SHORT_GAPS_SHARE * len(gaps_us):
         return None
     per_us = 1 / max(gap_us - step_us, step_us / 2)  # a gap of less than one step is never seen
-    cores = sum(spell.work_us for spell in spells) / (sum(spell.length_us for spell in spells) + len(spells) * gap_us)
+    cores = sum(run.work_us for run in runs) / (sum(run.length_us for run in runs) + len(runs) * gap_us)
     candidates = (Arrivals(per_us, cores / per_us, mix) for mix in _MIXES)
-    return max(candidates, key=lambda each: sum(map(each.log_likelihood, spells[:_MOST_SPELLS])))
+    return max(candidates, key=lambda each: sum(map(each.log_likelihood, runs[:_MOST_SPELLS])))
 
 
 def arrive(
-    timeline: Timeline, spell: Spell, sizes_us: Sequence[float], chance: random.Random
+    timeline: Timeline, run: BusyRun, sizes_us: Sequence[float], chance: random.Random
 ) -> list[tuple[float, float]]:
     """When requests of these sizes may have arrived, as (time, work): at random, but none later than it ran."""
     shares, sizes_us = _queue(sizes_us, chance)
-    done_us = list(accumulate(timeline.used_us[spell.first : spell.end]))
-    turns = [spell.first + bisect_left(done_us, ahead_us) for ahead_us in accumulate(sizes_us[:-1], initial=0.0)]
+    done_us = list(accumulate(timeline.used_us[run.first : run.end]))
+    turns = [run.first + bisect_left(done_us, ahead_us) for ahead_us in accumulate(sizes_us[:-1], initial=0.0)]
     latest_us = [timeline.edges_us[index] for index in turns]
-    times_us = [min(spell.start_us + share * spell.length_us, at) for share, at in zip(shares, latest_us, strict=True)]
+    times_us = [min(run.start_us + share * run.length_us, at) for share, at in zip(shares, latest_us, strict=True)]
     # Until the first stall, when a request ran is as good as when it came.
-    first_stall = next(index for index in range(spell.first, spell.end) if timeline.stalled_us[index])
+    first_stall = next(index for index in range(run.first, run.end) if timeline.stalled_us[index])
     seen = max(1, bisect_left(turns, first_stall))
     times_us = sorted([*latest_us[:seen], *(max(at_us, latest_us[seen - 1]) for at_us in times_us[seen:]), math.inf])
     for _, index in product(range(_SWEEPS), range(seen, len(sizes_us))):  # spreads those that were cut to the latest
@@ -144,7 +144,7 @@ def arrive(
 
 
 def _queue(sizes_us: Sequence[float], chance: random.Random) -> tuple[list[float], list[float]]:
-    """Random shares of a spell, and the sizes in their order, such that each came before those ahead of it were done.
+    """Random shares of a run, and the sizes in their order, such that each came before those ahead of it were done.
 
     Of random points on a circle, exactly one is a start from which that holds (the cycle lemma).
     """

@@ -1,7 +1,7 @@
 """What a container asked for, told from what it was given.
 
-Outside stalls, use is demand. A spell of work that was stalled hides when its work arrived: all at its start, which is
-the worst case, or in part while it waited. A spell that never ends also hides how much there was.
+Outside stalls, use is demand. A busy run that was stalled hides when its work arrived: all at its start, which is
+the worst case, or in part while it waited. A run that never ends also hides how much there was.
 """
 
 import math
@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from cgwatch.topics.cpu.explain.arrivals import Arrivals, arrive, fit_arrivals
 from cgwatch.topics.cpu.explain.bandwidth import Job
-from cgwatch.topics.cpu.explain.spells import Spell, find_spells, gaps_between
+from cgwatch.topics.cpu.explain.busy_runs import BusyRun, find_busy_runs, gaps_between
 from cgwatch.topics.cpu.explain.timeline import Timeline
 
 _BIN_US = 20_000
@@ -30,21 +30,21 @@ _LOST_TO_NEIGHBOURS = 0.35
 
 class Demand(Struct, frozen=True):
     timeline: Timeline
-    spells: list[Spell]  # those that were stalled
+    runs: list[BusyRun]  # those that were stalled
     seen: list[Job]  # all other use
-    trickle_cores: float  # the light use between spells
+    trickle_cores: float  # the light use between runs
     pace_cores: float  # how fast it ran between stalls
     cores: float  # the same, had neighbours not slowed it
     cpu_count: float  # which no work can outrun, whatever the error of sampling suggests
-    endless: frozenset[Spell]  # long, and cut by an end of the capture
-    typical_us: float  # the work of a spell
+    endless: frozenset[BusyRun]  # long, and cut by an end of the capture
+    typical_us: float  # the work of a run
     arrivals: Arrivals | None  # None for work on a timer
-    rests_evenly: bool  # for a set time after each spell
+    rests_evenly: bool  # for a set time after each run
 
     @property
     def pauses(self) -> bool:
-        """It is throttled in every period, and yet pauses between stalls: its rests are too short to end a spell."""
-        return self.cores < 1 and any(spell.length_us == self.timeline.span_us for spell in self.spells)
+        """It is throttled in every period, and yet pauses between stalls: its rests are too short to end a run."""
+        return self.cores < 1 and any(run.length_us == self.timeline.span_us for run in self.runs)
 
     @property
     def paces_itself(self) -> bool:
@@ -57,17 +57,17 @@ class Demand(Struct, frozen=True):
         return bool(self.endless)
 
     def worst_jobs(self) -> list[Job]:
-        """Each spell's work arrives at its start."""
+        """Each run's work arrives at its start."""
         if self.pauses:
             return self._without_stalls(_as_seen(self.timeline, [], 1.0, self.cpu_count))
-        jobs = sorted([*self.seen, *(self._whole(spell) for spell in self.spells)])
+        jobs = sorted([*self.seen, *(self._whole(run) for run in self.runs)])
         return self._without_stalls(jobs) if self.paces_itself else jobs
 
     def likely_jobs(self, chance: random.Random) -> list[Job]:
         """Work goes on arriving during a stall as it does outside one."""
         if self.paces_itself:  # a loop has all its work from the start
             return self.worst_jobs()
-        return sorted([*self.seen, *(job for spell in self.spells for job in self._spread(spell, chance))])
+        return sorted([*self.seen, *(job for run in self.runs for job in self._spread(run, chance))])
 
     def _without_stalls(self, jobs: list[Job]) -> list[Job]:
         """A loop's jobs by its own clock, which stands still in a stall."""
@@ -78,71 +78,71 @@ class Demand(Struct, frozen=True):
 
         return [job._replace(start_us=own_us(job.start_us), until_us=own_us(job.until_us)) for job in jobs]
 
-    def _ran_us(self, spell: Spell) -> float:
-        return max(spell.length_us - spell.stalled_us, self.timeline.step_us)
+    def _ran_us(self, run: BusyRun) -> float:
+        return max(run.length_us - run.stalled_us, self.timeline.step_us)
 
-    def _whole(self, spell: Spell) -> Job:
-        ran_us = self._ran_us(spell)
-        if spell in self.endless:
-            return Job(spell.start_us, math.inf, self.cores, spell.start_us + spell.length_us)
+    def _whole(self, run: BusyRun) -> Job:
+        ran_us = self._ran_us(run)
+        if run in self.endless:
+            return Job(run.start_us, math.inf, self.cores, run.start_us + run.length_us)
         if ran_us < _STEPS_TO_TIME_A_RUN * self.timeline.step_us:
-            return Job(spell.start_us, spell.work_us, max(1.0, self.cores))
-        return Job(spell.start_us, spell.work_us, max(1.0, min(spell.work_us / ran_us, self.cpu_count)))
+            return Job(run.start_us, run.work_us, max(1.0, self.cores))
+        return Job(run.start_us, run.work_us, max(1.0, min(run.work_us / ran_us, self.cpu_count)))
 
-    def _spread(self, spell: Spell, chance: random.Random) -> list[Job]:
-        whole = self._whole(spell)
-        if spell in self.endless and not self._may_be_ordinary(spell):
+    def _spread(self, run: BusyRun, chance: random.Random) -> list[Job]:
+        whole = self._whole(run)
+        if run in self.endless and not self._may_be_ordinary(run):
             return [whole]
-        if spell not in self.endless:
-            whole = whole._replace(cores=min(whole.cores, max(self.pace_cores, spell.work_us / self._ran_us(spell))))
+        if run not in self.endless:
+            whole = whole._replace(cores=min(whole.cores, max(self.pace_cores, run.work_us / self._ran_us(run))))
         full_cores = max(whole.cores, self.cores, 1.0)  # work that has queued up has no pauses in it
-        bins = math.ceil(spell.length_us / _BIN_US)
-        bin_us = min(self.trickle_cores * spell.stalled_us, spell.work_us) / bins
+        bins = math.ceil(run.length_us / _BIN_US)
+        bin_us = min(self.trickle_cores * run.stalled_us, run.work_us) / bins
         trickle = [
-            Job(spell.start_us + (n + 1) * spell.length_us / bins, bin_us, full_cores) for n in range(bins) if bin_us
+            Job(run.start_us + (n + 1) * run.length_us / bins, bin_us, full_cores) for n in range(bins) if bin_us
         ]
-        work_us = spell.work_us - bins * bin_us
-        sizes_us = self.arrivals.sizes_us(spell, work_us, chance) if self.arrivals and work_us > 0 else [work_us]
+        work_us = run.work_us - bins * bin_us
+        sizes_us = self.arrivals.sizes_us(run, work_us, chance) if self.arrivals and work_us > 0 else [work_us]
         if len(sizes_us) == 1:
-            return [Job(spell.start_us, work_us, whole.cores), *trickle]
-        return [Job(*each, full_cores) for each in arrive(self.timeline, spell, sizes_us, chance)] + trickle
+            return [Job(run.start_us, work_us, whole.cores), *trickle]
+        return [Job(*each, full_cores) for each in arrive(self.timeline, run, sizes_us, chance)] + trickle
 
-    def _may_be_ordinary(self, spell: Spell) -> bool:
+    def _may_be_ordinary(self, run: BusyRun) -> bool:
         """Whether the work that it has done so far is no more than would have arrived anyway."""
         if self.arrivals is None:
-            return spell.work_us < _ALIKE_FACTOR * self.typical_us
-        expected = self.arrivals.per_us * spell.length_us
-        return spell.work_us / self.arrivals.mean_us - 1 <= expected + 2 * math.sqrt(expected)
+            return run.work_us < _ALIKE_FACTOR * self.typical_us
+        expected = self.arrivals.per_us * run.length_us
+        return run.work_us / self.arrivals.mean_us - 1 <= expected + 2 * math.sqrt(expected)
 
 
 def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_count: float) -> Demand:
-    spells = find_spells(timeline, limit_cores, period_us)
-    stalled = [spell for spell in spells if spell.stalled_us]
-    whole = [spell for spell in spells if spell.first > 0 and spell.end < len(timeline.used_us)]
-    longest_us = max([timeline.span_us / 5, *(spell.length_us for spell in whole)])
-    # Far under its limit, what stands out as a spell is only where two scheduler ticks fell into one sample.
-    timed = stalled or find_spells(timeline, math.inf, period_us)
+    runs = find_busy_runs(timeline, limit_cores, period_us)
+    stalled = [run for run in runs if run.stalled_us]
+    whole = [run for run in runs if run.first > 0 and run.end < len(timeline.used_us)]
+    longest_us = max([timeline.span_us / 5, *(run.length_us for run in whole)])
+    # Far under its limit, what stands out as a run is only where two scheduler ticks fell into one sample.
+    timed = stalled or find_busy_runs(timeline, math.inf, period_us)
     pace_cores, cores = (min(each, cpu_count) for each in _running_cores(timeline, timed, period_us))
-    free_us = timeline.span_us - sum(spell.length_us for spell in spells)
-    trickle_us = sum(timeline.used_us) - sum(spell.work_us for spell in spells)
+    free_us = timeline.span_us - sum(run.length_us for run in runs)
+    trickle_us = sum(timeline.used_us) - sum(run.work_us for run in runs)
     return Demand(
         timeline=timeline,
-        spells=stalled,
+        runs=stalled,
         seen=_as_seen(timeline, stalled, max(1.0, cores), cpu_count),
         trickle_cores=trickle_us / free_us if free_us else 0.0,
         pace_cores=pace_cores,
         cores=cores,
         cpu_count=cpu_count,
-        endless=frozenset(spell for spell in stalled if spell.length_us > longest_us),
-        typical_us=statistics.median(spell.work_us for spell in whole) if whole else 0.0,
-        arrivals=fit_arrivals(spells, timeline.step_us),
-        rests_evenly=_rests_evenly(_like_the_stalled(spells, stalled), timeline.step_us),
+        endless=frozenset(run for run in stalled if run.length_us > longest_us),
+        typical_us=statistics.median(run.work_us for run in whole) if whole else 0.0,
+        arrivals=fit_arrivals(runs, timeline.step_us),
+        rests_evenly=_rests_evenly(_like_the_stalled(runs, stalled), timeline.step_us),
     )
 
 
-def _as_seen(timeline: Timeline, stalled: list[Spell], cores: float, cpu_count: float) -> list[Job]:
+def _as_seen(timeline: Timeline, stalled: list[BusyRun], cores: float, cpu_count: float) -> list[Job]:
     """All other use, in bins that are short beside a period."""
-    hidden = {index for spell in stalled for index in range(spell.first, spell.end)}
+    hidden = {index for run in stalled for index in range(run.first, run.end)}
     indexes = (index for index, used_us in enumerate(timeline.used_us) if used_us and index not in hidden)
     jobs = []
     for _, group in groupby(indexes, lambda index: timeline.edges_us[index] // _BIN_US):
@@ -153,17 +153,17 @@ def _as_seen(timeline: Timeline, stalled: list[Spell], cores: float, cpu_count: 
     return jobs
 
 
-def _running_cores(timeline: Timeline, spells: list[Spell], period_us: int) -> tuple[float, float]:
+def _running_cores(timeline: Timeline, runs: list[BusyRun], period_us: int) -> tuple[float, float]:
     """As measured, and in whole CPUs where it is near that."""
-    stalled_us = sum(spell.stalled_us for spell in spells)
-    ran_us = sum(spell.length_us for spell in spells) - stalled_us
-    throttled_cpus = sum(spell.throttled_us for spell in spells) / stalled_us if stalled_us else 0.0
+    stalled_us = sum(run.stalled_us for run in runs)
+    ran_us = sum(run.length_us for run in runs) - stalled_us
+    throttled_cpus = sum(run.throttled_us for run in runs) / stalled_us if stalled_us else 0.0
     stalls = min(timeline.throttled_periods, timeline.span_us / period_us)
     if ran_us <= (2 * timeline.step_us * stalls if stalled_us else 0):
         cores = max(1.0, throttled_cpus)  # the quota is gone within two samples, too soon to time
     else:
-        # A spell's two ends lie, on average, in the middle of their intervals.
-        cores = sum(spell.work_us for spell in spells) / max(ran_us - timeline.step_us * len(spells), ran_us / 2)
+        # A run's two ends lie, on average, in the middle of their intervals.
+        cores = sum(run.work_us for run in runs) / max(ran_us - timeline.step_us * len(runs), ran_us / 2)
     if abs(cores - round(cores)) < _TIMING_ERROR * cores:
         return round(cores), round(cores)
     # Neighbours take a little of each CPU that it runs on, and may not tomorrow.
@@ -172,26 +172,26 @@ def _running_cores(timeline: Timeline, spells: list[Spell], period_us: int) -> t
     return cores, whole if slowed else cores
 
 
-def _like_the_stalled(spells: list[Spell], stalled: list[Spell]) -> list[Spell]:
-    """A turn of a loop that happened to fit its quota is still a turn, and a heartbeat between turns is none."""
-    least_us = statistics.median(spell.work_us for spell in stalled) / 2 if stalled else math.inf
-    return [spell for spell in spells if spell.stalled_us or spell.work_us >= least_us]
+def _like_the_stalled(runs: list[BusyRun], stalled: list[BusyRun]) -> list[BusyRun]:
+    """Return the throttled runs, and the others with at least half their median work."""
+    least_us = statistics.median(run.work_us for run in stalled) / 2 if stalled else math.inf
+    return [run for run in runs if run.stalled_us or run.work_us >= least_us]
 
 
-def _rests_evenly(spells: list[Spell], step_us: float) -> bool:
-    """On a timer a longer spell leaves a shorter gap. In a loop of work and sleep the gap owes nothing to the spell.
+def _rests_evenly(runs: list[BusyRun], step_us: float) -> bool:
+    """On a timer a longer run leaves a shorter gap. In a loop of work and sleep the gap owes nothing to the run.
 
-    Where all spells are alike the two look the same, and the loop is the safer guess.
+    Where all runs are alike the two look the same, and the loop is the safer guess.
     """
-    if len(spells) <= _LEAST_LOOPS:
+    if len(runs) <= _LEAST_LOOPS:
         return False
-    whole = spells[1:]  # the first may have begun before the capture
+    whole = runs[1:]  # the first may have begun before the capture
     cycle_spread_us = statistics.stdev(after.start_us - before.start_us for before, after in pairwise(whole))
-    gaps_us = gaps_between(spells)
+    gaps_us = gaps_between(runs)
     usual_us = statistics.median(gaps_us)
     if usual_us < _STEPS_TO_TIME_A_RUN * step_us:
         return False
     if sum(abs(gap_us - usual_us) <= _UNEVEN_STEPS * step_us for gap_us in gaps_us) >= _MOST_GAPS_SHARE * len(gaps_us):
         return True
-    # Random arrivals owe nothing to the spell either, but their gaps vary by as much as their mean.
+    # Random arrivals owe nothing to the run either, but their gaps vary by as much as their mean.
     return statistics.stdev(gaps_us) < min(_EVEN_FACTOR * cycle_spread_us, usual_us / 3)

@@ -111,14 +111,14 @@ def _measure(capture: Capture, followed: Followed, track: Track, node: NodeView)
 
 def _sampled(measured: Measurement) -> Sampled:
     timeline, demand = measured.timeline, measured.replay.demand
-    spikes_s = [spell.work_us / 1e6 for spell in demand.spells if spell not in demand.endless]
+    spikes_s = [run.work_us / 1e6 for run in demand.runs if run not in demand.endless]
     return Sampled(
         level="pod" if measured.of_pod else "container",
         duration_s=round(timeline.span_us / 1e6, 2),
         interval_s=round(timeline.step_us / 1e6, 4),
         use_cores=round(timeline.use_cores, 4),
         throttled_share=round(timeline.stall, 4),
-        running_cores=round(demand.cores, 2) if demand.spells else None,
+        running_cores=round(demand.cores, 2) if demand.runs else None,
         spikes=len(spikes_s),
         median_spike_cpu_s=round(statistics.median(spikes_s), 4) if spikes_s else None,
         largest_spike_cpu_s=round(max(spikes_s), 4) if spikes_s else None,

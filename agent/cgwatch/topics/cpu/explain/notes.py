@@ -88,7 +88,7 @@ def caveats(pod: PodView, measured: Measurement | None, table: WhatIf | None, un
     if measured is None or table is None:
         return [f"There is no what-if table: {unusable}."] if unusable else []
     demand, notes = measured.replay.demand, []
-    spikes = len(demand.spells)
+    spikes = len(demand.runs)
     if demand.hidden:
         notes.append(
             f"Throttling hides its demand, which lies between the {measured.timeline.use_cores:.2f} cores that it got "

@@ -19,8 +19,8 @@ def capture_plots(measured: Measurement) -> list[Plot]:
     start_us = timeline.edges_us[0] + (measured.phase_us - timeline.edges_us[0]) % period_us
     overview = _columns(measured, start_us, period_us, int((timeline.edges_us[-1] - start_us) // period_us))
     plots = [Plot("The pod's use" if measured.of_pod else "CPU use", "cores", period_us / 1e6, overview)]
-    if stalled := measured.replay.demand.spells:
-        worst = max(stalled, key=lambda spell: spell.stalled_us)
+    if stalled := measured.replay.demand.runs:
+        worst = max(stalled, key=lambda run: run.stalled_us)
         count = min(_CLOSE_UP_COLUMNS, timeline.span_us // _CLOSE_UP_US)
         latest_us = timeline.edges_us[-1] - count * _CLOSE_UP_US
         from_us = max(timeline.edges_us[0], min(worst.start_us - _LEAD_IN_COLUMNS * _CLOSE_UP_US, latest_us))

@@ -1,7 +1,7 @@
 """A fast capture as use and stall in each sampling interval.
 
-The kernel adds throttled time in one lump as a stall ends, summed over CPUs. The silence in CPU use before the lump
-says how long the stall lasted to within two intervals, and the lump says where in that range.
+The kernel adds throttled time in one jump as a stall ends, summed over CPUs. The silence in CPU use before the jump
+says how long the stall lasted to within two intervals, and the jump says where in that range.
 """
 
 import cmath
@@ -24,7 +24,7 @@ class Timeline(Struct, frozen=True):
     edges_us: list[int]
     used_us: list[int]
     stalled_us: list[float]
-    throttled_us: list[int]  # the kernel's lumps
+    throttled_us: list[int]  # the kernel's jumps
     wanting: list[bool]  # it was mostly runnable and not running, for any reason; never, without pressure files
     throttled_periods: int
     step_us: float  # the usual length of an interval
@@ -58,21 +58,21 @@ def read_timeline(
     if own.throttled_local_us[readable[0]] is not None:
         counters = [level.throttled_local_us for level in levels]
         counters = counters[: levels.index(own) + 1]  # above it, they count what other containers waited
-    lumps_us = [max(steps) for steps in zip(*(_steps(counter, readable) for counter in counters), strict=True)]
+    jumps_us = [max(steps) for steps in zip(*(_steps(counter, readable) for counter in counters), strict=True)]
     stalled_us = [0.0] * len(used_us)
-    for index, lump_us in enumerate(lumps_us):
-        if lump_us:
-            _place_stall(edges_us, used_us, stalled_us, index, lump_us, cpu_count)
-    # A stall that has not ended yet has left no lump, and would pass for rest.
+    for index, jump_us in enumerate(jumps_us):
+        if jump_us:
+            _place_stall(edges_us, used_us, stalled_us, index, jump_us, cpu_count)
+    # A stall that has not ended yet has left no jump, and would pass for rest.
     count = sum(edge <= edges_us[-1] - period_us for edge in edges_us[1:])
     if not count:
         return None
-    throttled = {(edges_us[index] - edges_us[0]) // period_us for index in range(count) if lumps_us[index]}
+    throttled = {(edges_us[index] - edges_us[0]) // period_us for index in range(count) if jumps_us[index]}
     throttled_periods = max(len(throttled), *(sum(_steps(each.nr_throttled, readable)[:count]) for each in levels))
     step_us = statistics.median(after - before for before, after in pairwise(edges_us))
     pressures_us = _steps(own.cpu_pressure_full_us, readable)
     wanting = [pressures_us[index] > (edges_us[index + 1] - edges_us[index]) / 2 for index in range(count)]
-    kept = used_us[:count], stalled_us[:count], lumps_us[:count], wanting
+    kept = used_us[:count], stalled_us[:count], jumps_us[:count], wanting
     return Timeline(edges_us[: count + 1], *kept, throttled_periods, step_us)
 
 
@@ -99,7 +99,7 @@ def _steps(counter: Sequence[int | None], indexes: Sequence[int]) -> list[int]:
 
 
 def _place_stall(
-    edges_us: list[int], used_us: list[int], stalled_us: list[float], last: int, lump_us: int, cpu_count: float
+    edges_us: list[int], used_us: list[int], stalled_us: list[float], last: int, jump_us: int, cpu_count: float
 ) -> None:
     """Mark the stall that ended in interval `last`."""
 
@@ -110,7 +110,7 @@ def _place_stall(
     while (
         first > 0
         and used_us[first - 1] < _SILENT_CORES * length_us(first - 1)
-        and edges_us[last] - edges_us[first - 1] <= lump_us
+        and edges_us[last] - edges_us[first - 1] <= jump_us
     ):
         first -= 1
     silent_us = edges_us[last] - edges_us[first]
@@ -119,8 +119,8 @@ def _place_stall(
         index: max(0.0, length_us(index) - used_us[index] / cpu_count) for index in (first - 1, last) if index >= 0
     }
     margins_us = sum(room_us.values())
-    cpus = min(cpu_count, max(1, round(lump_us / max(silent_us + margins_us / 2, 1))))
-    margin_share = min(1.0, max(0.0, lump_us / cpus - silent_us) / max(margins_us, 1))
+    cpus = min(cpu_count, max(1, round(jump_us / max(silent_us + margins_us / 2, 1))))
+    margin_share = min(1.0, max(0.0, jump_us / cpus - silent_us) / max(margins_us, 1))
     for index in range(first, last):
         stalled_us[index] = length_us(index)
     for index, most_us in room_us.items():

@@ -1,4 +1,4 @@
-"""Cuts a timeline into spells: stretches in which work may have been queued."""
+"""Cuts a timeline into busy runs: what queueing theory calls busy periods, not to be confused with CFS periods."""
 
 import math
 from bisect import bisect_left
@@ -14,7 +14,7 @@ _SATURATED_SHARE = 0.95  # of all periods, throttled
 _LONG_TICK_US = 8_000  # at HZ=100 a running task's use shows in every other sample
 
 
-class Spell(NamedTuple):
+class BusyRun(NamedTuple):
     """A stretch in which the container was running or stalled without a break."""
 
     first: int  # intervals of the timeline, `end` not included
@@ -26,31 +26,31 @@ class Spell(NamedTuple):
     throttled_us: int
 
 
-def find_spells(timeline: Timeline, limit_cores: float, period_us: int) -> list[Spell]:
+def find_busy_runs(timeline: Timeline, limit_cores: float, period_us: int) -> list[BusyRun]:
     count = len(timeline.used_us)
     if timeline.throttled_periods >= _SATURATED_SHARE * (timeline.span_us // period_us):
-        runs = [list(range(count))]
+        groups = [list(range(count))]
     else:
         busy_cores = _BUSY_CORES if math.isinf(limit_cores) else max(_BUSY_CORES, _BUSY_SHARE_OF_LIMIT * limit_cores)
         busy = _bridged(timeline, _busy_intervals(timeline, busy_cores), period_us)
-        busy_runs = (list(run) for is_busy, run in groupby(range(count), busy.__getitem__) if is_busy)
-        runs = [part for run in busy_runs for part in _cut_where_calm(timeline, run, period_us)]
-    return [spell for run in runs if (spell := _spell(timeline, run[0], run[-1] + 1)).work_us]
+        stretches = (list(indexes) for is_busy, indexes in groupby(range(count), busy.__getitem__) if is_busy)
+        groups = [part for indexes in stretches for part in _cut_where_calm(timeline, indexes, period_us)]
+    return [run for indexes in groups if (run := _busy_run(timeline, indexes[0], indexes[-1] + 1)).work_us]
 
 
-def gaps_between(spells: list[Spell]) -> list[int]:
-    return [after.start_us - before.start_us - before.length_us for before, after in pairwise(spells)]
+def gaps_between(runs: list[BusyRun]) -> list[int]:
+    return [after.start_us - before.start_us - before.length_us for before, after in pairwise(runs)]
 
 
-def _cut_where_calm(timeline: Timeline, run: list[int], period_us: int) -> Iterator[list[int]]:
+def _cut_where_calm(timeline: Timeline, indexes: list[int], period_us: int) -> Iterator[list[int]]:
     """A queue is throttled in every period, so there was none a whole period away from any stall."""
-    stalls_us = [timeline.edges_us[index] for index in run if timeline.stalled_us[index]]
+    stalls_us = [timeline.edges_us[index] for index in indexes if timeline.stalled_us[index]]
 
     def is_near_a_stall(index: int) -> bool:
         after = bisect_left(stalls_us, timeline.edges_us[index] - period_us)
         return after < len(stalls_us) and stalls_us[after] <= timeline.edges_us[index] + period_us
 
-    return (list(part) for _, part in groupby(run, is_near_a_stall))
+    return (list(part) for _, part in groupby(indexes, is_near_a_stall))
 
 
 def _busy_intervals(timeline: Timeline, busy_cores: float) -> list[bool]:
@@ -58,7 +58,7 @@ def _busy_intervals(timeline: Timeline, busy_cores: float) -> list[bool]:
     busy = []
     for index, (before_us, own_us, after_us) in enumerate(zip(used_us, used_us[1:], used_us[2:], strict=False)):
         neighbours_us = max(before_us, after_us)
-        if own_us:  # a spell's ragged edge belongs to it
+        if own_us:  # a run's ragged edge belongs to it
             working = max(own_us, neighbours_us) >= busy_cores * timeline.length_us(index)
         else:  # a running task has no use to show until the next scheduler tick
             let_go = index > 0 and timeline.throttled_us[index - 1] > 0
@@ -81,9 +81,9 @@ def _bridged(timeline: Timeline, busy: list[bool], period_us: int) -> list[bool]
     return [is_busy or is_a_glitch(index) for index, is_busy in enumerate(busy)]
 
 
-def _spell(timeline: Timeline, first: int, end: int) -> Spell:
+def _busy_run(timeline: Timeline, first: int, end: int) -> BusyRun:
     start_us = timeline.edges_us[first]
-    return Spell(
+    return BusyRun(
         first=first,
         end=end,
         start_us=start_us,
