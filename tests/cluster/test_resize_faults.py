@@ -12,11 +12,13 @@ from cgwatch.model.quantity import to_bytes
 from .lab import pods
 from .lab.host import wait_for
 from .lab.kube import unique
+from .lab.matrix import MACHINE
 from .resizing import watcher
 
 pytestmark = pytest.mark.slow
 
 MI = 2**20
+V1 = MACHINE.cgroup_version == 1
 SMALL = {"cpu": "10m", "memory": "8Mi"}
 HOLD_UNTIL_SIGNAL = """
 import signal
@@ -93,7 +95,7 @@ def shrink_below_usage(watch):
     finding = watch.wait_finding("shrink", "ResizeBlocked")
     assert finding["cause"] == "memory-usage"
     assert finding["evidence"]["anon_bytes"] >= 80 * MI
-    watch.cluster.node.sh(f"kill -USR1 $(cat {watch.cluster.node.cgroup(pod, 'app')}/cgroup.procs)")
+    watch.cluster.node.sh(f"kill -USR1 $(find {watch.cluster.node.cgroup(pod, 'app')} -name cgroup.procs | xargs cat)")
     wait_for(lambda: kubelet_usage_bytes(watch, "shrink") < 50 * MI, "the kubelet to see the drop", pause_s=5)
     nudge(watch, "shrink")
     watch.wait_clear("shrink")
@@ -153,7 +155,7 @@ def infeasible_then_evicted(watch):
 
 def burst_above_the_new_quota(watch):
     pod, node = start(watch, manifest("burst")), watch.cluster.node
-    node.write(f"{node.cgroup(pod, 'app')}/cpu.max.burst", "50000")
+    node.write(f"{node.cgroup(pod, 'app')}/{'cpu.cfs_burst_us' if V1 else 'cpu.max.burst'}", "50000")
     assert foretold(watch, "burst", "cpu=200m") == (1, "blocked", ["cpu-burst"])
     watch.namespace.resize("burst", limits={"cpu": "200m"})
     finding = watch.wait_finding("burst", "ResizeBlocked")
@@ -175,11 +177,16 @@ def changed_by_hand(watch):
         node.write(path, right)
         watch.wait_clear("by-hand")
 
-    overwrite(f"{node.cgroup(pod, 'app')}/cpu.max", "max 100000", "LimitDrift", "container")
+    cgroup = node.cgroup(pod, "app")
+    if V1:
+        overwrite(f"{cgroup}/cpu.cfs_quota_us", "-1", "LimitDrift", "container")
+    else:
+        overwrite(f"{cgroup}/cpu.max", "30000 100000" if MACHINE.crun else "max 100000", "LimitDrift", "container")
     assert foretold(watch, "by-hand", "memory=300Mi") == (0, "landed", [])
     watch.namespace.resize("by-hand", limits={"memory": "300Mi"})
     watch.wait_outcomes("by-hand", "landed")
-    overwrite(f"{node.cgroup(pod)}/memory.max", str(200 * MI), "ResizeNotLanded", "pod")
+    limit_file = f"{node.cgroup(pod)}/{'memory.limit_in_bytes' if V1 else 'memory.max'}"
+    overwrite(limit_file.replace("/cpu,cpuacct/", "/memory/"), str(200 * MI), "ResizeNotLanded", "pod")
     assert [line["reason"] for line in watch.opened("by-hand")] == ["LimitDrift", "ResizeNotLanded"]
 
 
@@ -202,6 +209,8 @@ SCENARIOS = (
     changed_by_hand,
     rejected_by_the_api,
 )
+if MACHINE.minor < 34:  # the kubelet weighs a lower limit against usage, and pod-level resources are on, from 1.34
+    SCENARIOS = tuple(each for each in SCENARIOS if each not in (shrink_below_usage, rejected_by_the_api))
 
 
 @pytest.fixture(scope="module")

@@ -207,3 +207,35 @@ def test_v1_lists_the_runtimes_that_would_not_see_v2_limits(node):
 def test_bad_settings_are_refused_by_name(values):
     with pytest.raises(ValueError, match=next(iter(values)).replace("_", "-")):
         NodeSettings(**values)
+
+
+def test_left_over_cgroups_are_not_checked_while_the_kubelet_is_out_of_sight(node):
+    node.set_survey(kubelet=None)
+    for index in range(5):
+        node.pod_cgroup(f"gone-{index}", known=False)
+    assert node.run(700, step_s=10) == []
+    assert LEAK in node.undecided()
+
+
+def test_limits_are_not_checked_while_no_process_is_in_sight():
+    node = ScriptedNode()
+    node.set_survey(kubelet=None)
+    node.start("web", populated=False)
+    assert node.run() == []
+    assert UNENFORCED in node.undecided()
+
+
+def test_sandboxes_fool_neither_the_controller_check_nor_the_leak_check():
+    node = ScriptedNode(settings=AllSettings(node=NodeSettings(leftover_cgroups=4)))
+    guests = [node.start(f"vm-{index}", runtime_class="kata") for index in range(3)]
+    for index in range(5):
+        node.start(f"idle-{index}", "stray", populated=False, runtime_class="kata")
+    node.set_survey(lacks={guest.id: ("memory",) for guest in guests})
+    assert node.run(700, step_s=10) == []
+
+
+def test_controllers_that_one_runtime_class_lacks_are_no_proof():
+    node = ScriptedNode()
+    apps = [node.start(f"job-{index}", runtime_class="special") for index in range(3)]
+    node.set_survey(lacks={app.id: ("memory",) for app in apps})
+    assert node.run() == [(MISSING, "container", "warning")]

@@ -55,3 +55,11 @@ def test_a_secret_gets_through_in_no_position(runtime, server, arguments, enviro
 
     assert SECRET not in repr(sizing)
     assert all(value.isprintable() and len(value) <= 16 for value in sizing.values())
+
+
+def test_nodes_newer_heap_flags():
+    arguments = ["node", "--max-old-space-size-percentage", "80", "--max_heap_size=512", "app.js"]
+    assert read_sizing("node", None, arguments, {}) == {
+        "--max-old-space-size-percentage": "80",
+        "--max-heap-size": "512",
+    }

@@ -197,7 +197,7 @@ def test_a_deletion_in_mid_resize_leaves_its_reason(gracefully):
     (receipt,) = node.receipts
     assert (receipt.outcome, receipt.subject.workload.kind) == ("deleted", "Deployment")
     assert "lacks 250m" in receipt.message
-    assert "The VPA probably evicted it." in receipt.message
+    assert "that may have evicted it." in receipt.message
 
 
 def test_a_deletion_after_the_resize_is_nothing():

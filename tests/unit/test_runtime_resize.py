@@ -191,3 +191,46 @@ def test_the_finding_gives_the_sizes_and_the_policy():
         "that it chose at its start; started now, it would choose 512Mi."
     )
     assert '"resizePolicy":[{"resourceName":"memory","restartPolicy":"RestartContainer"}]' in finding.fix.command
+
+
+@pytest.mark.parametrize(
+    ("flags", "mib", "severity"),
+    [
+        ({"--max-old-space-size-percentage": "30"}, 400, "info"),
+        ({"--max-old-space-size-percentage": "80"}, 700, "warning"),
+        ({"--max-old-space-size-percentage": "30", "--max-old-space-size": "900"}, 400, "info"),
+        ({"--max-heap-size": "300"}, 400, None),
+        ({"--max-heap-size": "800"}, 700, "warning"),
+    ],
+)
+def test_the_newer_heap_flags_of_node(flags, mib, severity):
+    findings = Watch(program("node", "24.6.0", sizing=flags)).through(sized(1), sized(2, mib))
+    assert [each.severity for each in findings] == [severity] * bool(severity)
+
+
+@pytest.mark.parametrize(
+    ("version", "privileged"), [("21.0.4", True), ("24.0.1", True), ("21.0.12", True), ("17.0.9", False)]
+)
+def test_a_jvm_that_finds_no_cgroup_is_not_told_to_restart(version, privileged):
+    process = program("jvm", version, heap_mib=NODE_MIB // 4, privileged=privileged, lacks_v1_controllers=True)
+    (finding,) = Watch(process).through(sized(1), sized(2, 2048))
+    assert "sees no cgroup" in finding.message
+    assert "-Xmx1536m" in finding.fix.text
+    assert finding.fix.command is None
+
+
+@pytest.mark.parametrize("version", ["25.0.1", "21.0.12"])
+def test_a_jvm_with_the_fix_is_told_to_restart(version):
+    (finding,) = Watch(program("jvm", version, heap_mib=256, lacks_v1_controllers=True)).through(
+        sized(1), sized(2, 2048)
+    )
+    assert "RestartContainer" in finding.fix.command
+
+
+@pytest.mark.parametrize("prefix", ["vpaCpuStartupBoost", "vpaCPUStartupBoost"])
+def test_the_end_of_a_start_up_boost_is_no_reason_to_restart(prefix):
+    boosted = sized(1, cores=4)
+    boosted["metadata"]["annotations"] = {f"{prefix}/app": "{}"}
+    (finding,) = Watch(jvm(256)).through(boosted, sized(2, cores=1))
+    assert "-XX:ActiveProcessorCount=1" in finding.fix.text
+    assert finding.fix.command is None

@@ -92,6 +92,14 @@ def memory_maxima_bytes(limit_bytes: int, page_size_bytes: int | None) -> set[in
     return {limit_bytes // page * page for page in ((page_size_bytes,) if page_size_bytes else PAGE_SIZES_BYTES)}
 
 
+def as_read_back(field: Field, value: int) -> set[int]:
+    """The millicores or bytes that the kubelet may report after writing this value to a cgroup and reading it back."""
+    if field == "cpu-limit":
+        exact_us = quota_us(value)
+        return {value, exact_us // 100, systemd_quota_us(exact_us, DEFAULT_PERIOD_US) // 100}
+    return {value, *memory_maxima_bytes(value, None)} if field == "memory-limit" else {value}
+
+
 def pod_total(pod: Pod, field: Field, of_container: Callable[[Container], Limit], pod_level: Limit) -> Limit:
     """What the kubelet gives the pod's cgroup. In and out, UNLIMITED is "not declared" and None is unknown."""
     total = _containers_total(pod, field, of_container) if pod_level == UNLIMITED else pod_level

@@ -12,7 +12,7 @@ from cgwatch.model.action import (
     Edit,
     Target,
 )
-from cgwatch.model.expected import Field, qos_class, resource_of
+from cgwatch.model.expected import Field, is_limit, qos_class, resource_of
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.pod import Pod
 from cgwatch.model.quantity import to_quantity
@@ -43,11 +43,32 @@ def resized(view: PodView, container: ContainerView | None, field: Field, value:
     if spec and spec.role == "ephemeral":
         return Remedy(Fix("An ephemeral container has no resources of its own: it shares the pod's."))
     resize = valid_resize(pod, spec, field, value)
+    lasting = fix_of(resize.action(EDIT_TEMPLATE))
+    if spec and _is_sized_by_vpa(pod, spec.name):
+        lasting = _under_vpa(lasting, field, value)
     if not _may_resize_in_place(resize):
-        return Remedy(fix_of(resize.action(EDIT_TEMPLATE)))
+        return Remedy(lasting)
     restarts = spec is not None and resource_of(field) in spec.restart_on_resize
     text = "Until then, resize the running pod" + ("; its resizePolicy restarts the container." if restarts else ".")
-    return Remedy(fix_of(resize.action(EDIT_TEMPLATE)), fix_of(resize.action(RESIZE_POD), text))
+    return Remedy(lasting, fix_of(resize.action(RESIZE_POD), text))
+
+
+def _is_sized_by_vpa(pod: Pod, container: str) -> bool:
+    observed = pod.annotations.get("vpaObservedContainers", "")
+    return container in observed.replace(",", " ").split()
+
+
+def _under_vpa(in_template: Fix, field: Field, value: int) -> Fix:
+    """Its webhook replaces a template's request, and scales the limit along with it."""
+    resource = resource_of(field)
+    floor = f"minAllowed.{resource}"
+    if not is_limit(field):
+        quantity = to_quantity(resource, value)
+        return Fix(f"A VPA overwrites this container's request: set {floor} to {quantity} in its containerPolicies.")
+    return in_template.remarked(
+        f"A VPA scales this limit with the request: first set controlledValues to RequestsOnly in its"
+        f" containerPolicies, or raise {floor}."
+    )
 
 
 def _may_resize_in_place(resize: Resize) -> bool:

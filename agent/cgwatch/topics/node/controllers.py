@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity, Undecided
+from cgwatch.model.platforms import sandbox_of
 from cgwatch.model.survey import CONTROLLERS, Survey
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
 from cgwatch.topics.base import NodeCheck, Outcome
-from cgwatch.topics.node.tree import Tree, examples, find_tree, is_populated, lasting
+from cgwatch.topics.node.tree import Tree, examples, find_tree, has_own_handler, is_populated, lasting, pod_of
 
 _ENFORCING = frozenset(("cpu", "memory"))  # without the others, limits still hold
 
@@ -57,7 +58,9 @@ def _in_pods(node: NodeView, survey: Survey, tree: Tree) -> Finding | None:
     if not survey.lacks:
         return None
     lacks: dict[Track, set[str]] = {}
-    for track in (*tree.pods, *tree.containers):
+    # A sandbox may make its cgroups threaded, and those have no memory controller.
+    sandboxed = {track.cgroup.pod_uid for track in (*tree.pods, *tree.containers) if _is_sandbox(node, track)}
+    for track in (each for each in (*tree.pods, *tree.containers) if each.cgroup.pod_uid not in sandboxed):
         inherited = survey.lacks.get(track.cgroup.parent_id or 0, ())
         lost = set(survey.lacks.get(track.cgroup.id, ())) - set(inherited)
         # Below a pod, the runtime enables only what the container needs.
@@ -67,10 +70,15 @@ def _in_pods(node: NodeView, survey: Survey, tree: Tree) -> Finding | None:
         return None
     lacking = [name for name in CONTROLLERS if any(name in lost for lost in lacks.values())]
     affected = len({track.cgroup.pod_uid for track in lacks})
-    unenforced = len({track.cgroup.pod_uid for track, lost in lacks.items() if lost & _ENFORCING})
-    running = sum(is_populated(node, pod) for pod in tree.pods)
+    ordinary = {
+        track.cgroup.pod_uid
+        for track in tree.pods
+        if is_populated(node, track) and not ((pod := pod_of(node, track)) and has_own_handler(pod))
+    } - sandboxed
+    unenforced = len({track.cgroup.pod_uid for track, lost in lacks.items() if lost & _ENFORCING} & ordinary)
+    running = sum(is_populated(node, pod) for pod in tree.pods if pod.cgroup.pod_uid not in sandboxed)
     # A privileged pod can do this to itself.
-    severity: Severity = "info" if affected < 2 else "critical" if unenforced >= max(2, running) else "warning"
+    severity: Severity = "info" if affected < 2 else "critical" if unenforced >= max(2, len(ordinary)) else "warning"
     level = "pod" if any(track.cgroup.kind == "pod" for track in lacks) else "container"
     message = f"The {level} cgroups of {affected} of {counted(running, 'running pod')} have no {_named(lacking)}."
     fix = Fix(
@@ -78,6 +86,11 @@ def _in_pods(node: NodeView, survey: Survey, tree: Tree) -> Finding | None:
         "believes unused, and the kubelet then kills the pod."
     )
     return _finding(severity, level, message, lacking, examples(lacks), fix)
+
+
+def _is_sandbox(node: NodeView, track: Track) -> bool:
+    pod = pod_of(node, track)
+    return sandbox_of(pod.runtime_class if pod else None, track.cgroup.runtime) is not None
 
 
 def _severity(lacking: Sequence[str]) -> Severity:

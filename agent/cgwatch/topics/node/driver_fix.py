@@ -1,16 +1,37 @@
 """How to change a cgroup driver, in the words of each component's configuration."""
 
+from collections.abc import Sequence
+
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import Fix
-from cgwatch.model.platforms import RuntimeName
+from cgwatch.model.platforms import RUNTIMES, SANDBOXES, Sandbox, distribution_of
+from cgwatch.model.pod import Pod
 from cgwatch.model.survey import ContainerRuntime, DriverSetting
+from cgwatch.model.text import shell
 
-RUNTIME_TITLES: dict[RuntimeName, str] = {"containerd": "containerd", "crio": "CRI-O", "docker": "Docker"}
-_USUAL_PLACES: dict[RuntimeName, tuple[str, str]] = {
-    "containerd": ("/etc/containerd/config.toml", "the option SystemdCgroup of {}"),
-    "crio": ("/etc/crio/crio.conf", "crio.runtime.cgroup_manager"),
-    "docker": ("/etc/docker/daemon.json", "exec-opts native.cgroupdriver"),
-}
+_NAMED_PODS = 3
+
+
+def pod_names(pods: Sequence[Pod]) -> str:
+    more = len(pods) - _NAMED_PODS
+    return ", ".join(f"{pod.namespace}/{pod.name}" for pod in pods[:_NAMED_PODS]) + f" and {more} more" * (more > 0)
+
+
+def recreate_fix(pods: Sequence[Pod], text: str) -> Fix:
+    """The command names only pods that a controller brings back, and is left out unless all are such."""
+    if not pods or any(pod.config_hash or pod.workload is None or pod.workload.kind == "Pod" for pod in pods):
+        return Fix(text)
+    commands = (
+        shell("kubectl", "delete", "pod", "-n", namespace, *(pod.name for pod in pods if pod.namespace == namespace))
+        for namespace in sorted({pod.namespace for pod in pods})
+    )
+    return Fix(text, " && ".join(commands))
+
+
+def sandbox_fix(sandbox: Sandbox | None) -> str:
+    """For this sandbox, or for whichever it may be."""
+    fixes = (each.placement_fix for each in SANDBOXES if sandbox in (None, each))
+    return ", or ".join(filter(None, fixes))
 
 
 def runtime_fix(
@@ -20,14 +41,16 @@ def runtime_fix(
     recreate: bool = False,
     handler: str = "the default handler",
 ) -> Fix:
-    title = RUNTIME_TITLES[runtime.name]
-    value = str(driver == "systemd").lower() if runtime.name == "containerd" else driver
+    traits = RUNTIMES[runtime.name]
+    title, value = traits.title, str(driver == "systemd").lower() if traits.driver_is_switch else driver
     then = f"restart {title}" + (" and recreate the pods" if recreate else "")
     if setting is None:
-        file, key = _USUAL_PLACES[runtime.name]
+        file, key = traits.config_file, traits.driver_key
         return Fix(f"Set {key.format(handler)} to {value} (usually in {file}), then {then}.")
-    if setting.file and setting.file.startswith("/var/lib/rancher/"):
-        return Fix(f"Set {setting.key} to {value} in the template of {setting.file}, then restart K3s or RKE2.")
+    if distribution := distribution_of(path=setting.file or ""):
+        return Fix(
+            f"Set {setting.key} to {value} in the template of {setting.file}, then restart {distribution.title}."
+        )
     place = f"in {setting.file}" if setting.file else f"on the command line of {title}"
     return Fix(f"Set {setting.key} to {value} {place}, then {then}.")
 

@@ -4,18 +4,19 @@ from typing import NamedTuple
 
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import NODE, Finding
+from cgwatch.model.platforms import RUNTIMES, reported_runtime
 from cgwatch.model.survey import Survey
 from cgwatch.model.view import NodeView, Track
-from cgwatch.topics.node.tree import Tree, find_tree, is_populated, pod_of
+from cgwatch.topics.node.tree import Tree, find_tree, has_own_handler, is_populated, pod_of
 
 
 class Placement(NamedTuple):
     """The containers that hold processes, by whether they are where the kubelet's driver would put them."""
 
     proper: list[Track]
-    misplaced: list[Track]  # by the default handler, for all we know
-    by_other_handler: list[Track]  # misplaced too
-    mended: bool  # the default handler has placed a container properly since it last misplaced one
+    misplaced: list[Track]  # by the default handler
+    by_other_handler: list[Track]  # misplaced too, but perhaps by a sandbox or another handler
+    mended: bool  # since the last misplaced one, a container was placed properly or the runtime was set right
 
 
 def drivers(node: NodeView) -> tuple[Driver | None, Driver | None]:
@@ -44,7 +45,7 @@ def find_placement(node: NodeView, tree: Tree) -> Placement:
     running = [track for track in tree.containers if is_populated(node, track)]
     misplaced = [track for track in tree.strays if is_populated(node, track)]
     # Docker resolves the slice by itself, and then makes a directory in it that systemd knows nothing of.
-    bare = [track for track in running if _is_bare_in_slice(track)] if _may_be_docker(node) else []
+    bare = [track for track in running if _is_bare_in_slice(track)] if _resolves_slices(node) else []
     proper = [track for track in running if track not in bare] if bare else running
     misplaced += bare
     # A pod with the host's cgroups may run a cluster of its own. Stale pods still tell its containers from ours.
@@ -52,11 +53,36 @@ def find_placement(node: NodeView, tree: Tree) -> Placement:
         misplaced = [track for track in misplaced if pod_of(node, track)]
     if not misplaced:
         return Placement(proper, [], [], mended=False)
-    by_default = [track for track in proper if not _has_runtime_class(node, track)]
-    others = [track for track in misplaced if by_default and _has_other_handler(node, track)]
+    by_default = [track for track in proper if not ((pod := pod_of(node, track)) and has_own_handler(pod))]
+    others = _not_proven_default(node, misplaced, by_default)
     misplaced = [track for track in misplaced if track not in others]
-    mended = bool(misplaced) and _started_after(node, by_default, max(track.cgroup.id for track in misplaced))
+    newest_id = max((track.cgroup.id for track in misplaced), default=0)
+    mended = bool(misplaced) and (_started_after(node, by_default, newest_id) or _restarted_with_systemd(node))
     return Placement(proper, misplaced, others, mended)
+
+
+def _not_proven_default(node: NodeView, misplaced: list[Track], by_default: list[Track]) -> list[Track]:
+    """Those of the misplaced containers that another handler than the default one may have made."""
+    runtime = (node.survey or Survey()).runtime
+    setting = runtime.setting if runtime and not runtime.edited else None
+    is_misconfigured = setting is not None and setting.driver == "cgroupfs"
+    unknown = [track for track in misplaced if not pod_of(node, track)]
+    # A sandbox has one cgroup on the host. Every node runs some pod under the default handler.
+    all_are = not by_default and len(unknown) > 1 and (setting is None or runtime is None or not runtime.handlers)
+
+    def is_default(track: Track) -> bool:
+        if pod := pod_of(node, track):
+            return not has_own_handler(pod) or (is_misconfigured and not by_default)
+        return is_misconfigured or all_are or not track.cgroup.stray
+
+    return [track for track in misplaced if not is_default(track)]
+
+
+def _restarted_with_systemd(node: NodeView) -> bool:
+    runtime = (node.survey or Survey()).runtime
+    if node.is_copy or runtime is None or runtime.pid is None or runtime.setting is None:
+        return False
+    return runtime.setting.driver == "systemd" and not runtime.edited and not runtime.started_newest_container
 
 
 def standing_proof(node: NodeView, placement: Placement, kubelet: Driver | None) -> Finding | None:
@@ -91,6 +117,15 @@ def provenance(node: NodeView, placement: Placement) -> dict[str, object]:
     return {"newest_cgroup_id": newest_id, "daemon_pids": pids}
 
 
+def restarted_since(node: NodeView, facts: dict[str, object]) -> bool:
+    """Whether the runtime is another process than the one that misplaced the container of this `provenance`."""
+    runtime = (node.survey or Survey()).runtime
+    if node.is_copy or runtime is None or runtime.pid is None:
+        return False
+    pids = facts["daemon_pids"]
+    return pids[1] != runtime.pid if isinstance(pids, list) else not runtime.started_newest_container
+
+
 def _open_proof(node: NodeView) -> Finding | None:
     finding = node.open.get(("CgroupDriverMismatch", None, NODE))
     return finding if finding and finding.cause == "misplaced" else None
@@ -116,22 +151,9 @@ def _is_bare_in_slice(track: Track) -> bool:
     return in_slice and track.cgroup.path.rpartition("/")[2] == track.cgroup.container_id
 
 
-def _may_be_docker(node: NodeView) -> bool:
+def _resolves_slices(node: NodeView) -> bool:
     if node.info and node.info.runtime_version:
-        return node.info.runtime_version.startswith("docker")
+        name = reported_runtime(node.info.runtime_version)
+        return name is not None and RUNTIMES[name].resolves_slices
     runtime = (node.survey or Survey()).runtime
-    return runtime is None or runtime.name == "docker"
-
-
-def _has_runtime_class(node: NodeView, track: Track) -> bool:
-    pod = pod_of(node, track)
-    return pod is not None and pod.runtime_class is not None
-
-
-def _has_other_handler(node: NodeView, track: Track) -> bool:
-    if pod_of(node, track):
-        return _has_runtime_class(node, track)
-    runtime = (node.survey or Survey()).runtime
-    if runtime is None or runtime.setting is None or runtime.setting.driver != "systemd":
-        return False
-    return any(setting.driver == "cgroupfs" for setting in runtime.handlers.values())
+    return runtime is None or RUNTIMES[runtime.name].resolves_slices

@@ -10,7 +10,7 @@ from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Claim, NodeCheck, Outcome
 from cgwatch.topics.cpu.window import CpuMeter
-from cgwatch.topics.node.tree import Tree, find_tree, is_empty, is_populated, lasting
+from cgwatch.topics.node.tree import Tree, find_tree, has_own_handler, is_empty, is_populated, lasting
 
 _MIN_PODS = 2
 _STATUS_LAG_S = 60.0  # how long a pod's status may go on calling a dead container running
@@ -29,6 +29,8 @@ def run(node: NodeView) -> Iterator[Outcome]:
     if tree.top is None:
         yield from _without_kubepods(node, survey)
         return
+    if (survey.kubelet is None or survey.kubelet.pid is None) and is_empty(node, tree.top) and _running_pods(node):
+        yield _undecided("pods run, but neither their processes nor the kubelet's are in sight")
     if finding := _outside_kubepods(node, survey, tree):
         yield Claim(finding, _STATUS_LAG_S, lasting(node, finding).close_after_s)
         return
@@ -47,6 +49,8 @@ def run(node: NodeView) -> Iterator[Outcome]:
 def _without_kubepods(node: NodeView, survey: Survey) -> Iterator[Outcome]:
     kubelet = survey.kubelet
     if kubelet is None or kubelet.pid is None:
+        if _running_pods(node):
+            yield _undecided("pods run, but neither kubepods nor the kubelet's process is in sight")
         return
     if not kubelet.settled:
         yield _undecided("the kubelet has just started, and has not made kubepods yet")
@@ -74,7 +78,7 @@ def _running_pods(node: NodeView) -> list[PodView]:
 
 def _is_ordinary(view: PodView) -> bool:
     """The limits of gVisor and Kata are in a guest, and a pod on its way out is no witness."""
-    return view.pod is not None and view.pod.runtime_class is None and not view.pod.deleting
+    return view.pod is not None and not has_own_handler(view.pod) and not view.pod.deleting
 
 
 def _outside_kubepods(node: NodeView, survey: Survey, tree: Tree) -> Finding | None:

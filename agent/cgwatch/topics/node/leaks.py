@@ -20,13 +20,17 @@ _CLOSE_AFTER_S = 60.0
 
 def left_over(node: NodeView) -> Iterator[Outcome]:
     survey, limit = node.survey, NodeSettings.of(node.settings).leftover_cgroups
-    # Without the kubelet nothing cleans up; and on v1, whoever cannot see it takes every cgroup for empty.
-    if survey is None or survey.kubelet is None or survey.kubelet.pid is None or len(survey.empty_ids) < limit:
+    if survey is None or len(survey.empty_ids) < limit:
         return
     if node.pod_feed.state == "stale":
         yield Undecided(("CgroupLeak",), "the pod data is stale")
         return
     tracks = list(_unowned(node))
+    if len(tracks) >= limit and (survey.kubelet is None or survey.kubelet.pid is None):
+        # Without the kubelet nothing cleans up; and on v1, whoever cannot see it takes every cgroup for empty.
+        why = f"{len(tracks)} cgroups look left over, but the kubelet that should remove them was not found"
+        yield Undecided(("CgroupLeak",), why)
+        return
     since_s = SurveyTrend.of(node).empty_since_s
     old = [each for each in tracks if node.is_copy or node.now_s - since_s.get(each.cgroup.id, node.now_s) >= _GRACE_S]
     if len(old) >= limit:
@@ -46,7 +50,12 @@ def left_over(node: NodeView) -> Iterator[Outcome]:
 
 def _unowned(node: NodeView) -> Iterator[Track]:
     tree = find_tree(node)
-    yield from (stray for stray in tree.strays if is_empty(node, stray))
+    # A sandbox may keep one empty cgroup outside its pod's, for as long as the pod lives.
+    living = {pod.cgroup.pod_uid for pod in tree.pods if pod_of(node, pod) or not is_empty(node, pod)}
+    for stray in filter(lambda each: is_empty(node, each), tree.strays):
+        if stray.cgroup.pod_uid not in living:
+            yield stray
+        living.discard(stray.cgroup.pod_uid)
     if not node.knows_pods:
         # A pod that is still starting has no container yet, or only a sandbox.
         children = Counter(track.parent for track in tree.containers)

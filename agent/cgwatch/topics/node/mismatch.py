@@ -1,17 +1,25 @@
-"""CgroupDriverMismatch. Live paths are proof; configuration explains them, and alone is at most a warning."""
+"""CgroupDriverMismatch. Live paths are proof; configuration explains them, and warns only where no container runs."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import Finding, Fix, Severity, Undecided
-from cgwatch.model.platforms import RuntimeName
+from cgwatch.model.platforms import RUNTIMES, RuntimeName, kubelet_has, parse_version, sandbox_of
+from cgwatch.model.pod import Pod
 from cgwatch.model.survey import ContainerRuntime, DriverSetting, Kubelet
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
 from cgwatch.topics.base import NodeCheck, Outcome
-from cgwatch.topics.node.driver_fix import RUNTIME_TITLES, kubelet_fix, runtime_fix
-from cgwatch.topics.node.drivers import Placement, find_placement, kubelet_driver, provenance, standing_proof
+from cgwatch.topics.node.driver_fix import kubelet_fix, pod_names, recreate_fix, runtime_fix, sandbox_fix
+from cgwatch.topics.node.drivers import (
+    Placement,
+    find_placement,
+    kubelet_driver,
+    provenance,
+    restarted_since,
+    standing_proof,
+)
 from cgwatch.topics.node.tree import Tree, examples, find_tree, is_empty, is_populated, lasting, pod_of
 
 
@@ -25,7 +33,7 @@ class _Scene(NamedTuple):
 
     @property
     def title(self) -> str:
-        return RUNTIME_TITLES[self.runtime.name]
+        return RUNTIMES[self.runtime.name].title
 
     @property
     def misconfigured(self) -> DriverSetting | None:
@@ -67,9 +75,16 @@ def _misplaced(scene: _Scene) -> Finding | None:
         if any(track.cgroup.stray for track in tracks)
         else "in cgroups that systemd does not know of"
     )
-    message = f"The kubelet's driver is systemd, {scene.title}'s cgroupfs: {_whose(tracks)} run {effect}."
+    message = f"The kubelet's driver is systemd, {scene.title}'s cgroupfs: {_whose(scene, tracks)} run {effect}."
     fix = runtime_fix(scene.runtime, scene.misconfigured, "systemd", recreate=True)
     facts = provenance(scene.node, scene.placement)
+    if scene.runtime.setting is None and restarted_since(scene.node, facts):
+        message = (
+            f"{scene.title} has restarted, but {_whose(scene, tracks)} still run where its cgroupfs driver put them,"
+            f" {effect}."
+        )
+        text = f"If {scene.title} is mended, recreate those pods: that ends this finding. If not: {fix.text}"
+        fix = recreate_fix(_pods(scene, tracks), text)
     return _finding(scene, "critical", "misplaced", message, fix, "cgroupfs", scene.misconfigured, tracks, facts)
 
 
@@ -78,7 +93,7 @@ def _nothing_starts(scene: _Scene) -> Finding | None:
     setting, node, pods = scene.misconfigured, scene.node, scene.tree.pods
     if setting is None or scene.runtime.pid is None or scene.runtime.edited or not scene.kubelet.settled:
         return None
-    refused = scene.driver == "cgroupfs" or scene.runtime.name == "crio"
+    refused = scene.driver == "cgroupfs" or RUNTIMES[scene.runtime.name].refuses_slices
     if not refused or not pods or not all(is_empty(node, pod) for pod in pods):
         return None
     message = (
@@ -91,17 +106,30 @@ def _nothing_starts(scene: _Scene) -> Finding | None:
 def _partly(scene: _Scene) -> Finding | None:
     """Ordinary new pods are placed properly, so there is no reason to keep them away."""
     if tracks := scene.placement.by_other_handler:
-        classes = {pod.runtime_class for track in tracks if (pod := pod_of(scene.node, track)) and pod.runtime_class}
-        wrong = _wrong_handlers(scene)
-        name = min(classes & wrong.keys() or wrong.keys(), default="")
-        which = f"The handler of RuntimeClass {', '.join(sorted(classes))}" if classes else f"The handler {name}"
-        message = f"{which} uses the cgroupfs driver, the kubelet systemd: {_whose(tracks)} escape their pods' limits."
-        fix = runtime_fix(scene.runtime, wrong.get(name), "systemd", recreate=True, handler="that handler")
-        return _finding(scene, "warning", "handler", message, fix, "cgroupfs", wrong.get(name), tracks)
+        return _other_handler(scene, tracks)
     if tracks := scene.placement.misplaced:
-        message = f"New containers are placed properly, but {_whose(tracks)} still run where cgroupfs put them."
-        return _finding(scene, "warning", "left-over", message, Fix("Recreate those pods."), "systemd", None, tracks)
+        message = f"{scene.title} is mended, but {_whose(scene, tracks)} still run where cgroupfs put them."
+        fix = recreate_fix(_pods(scene, tracks), "Recreate those pods.")
+        return _finding(scene, "warning", "left-over", message, fix, "systemd", None, tracks)
     return None
+
+
+def _other_handler(scene: _Scene, tracks: list[Track]) -> Finding:
+    classes = {pod.runtime_class for pod in _pods(scene, tracks) if pod.runtime_class}
+    wrong, sandbox = _wrong_handlers(scene), sandbox_of(" ".join(classes))
+    name = "" if sandbox else min(classes & wrong.keys() or wrong.keys(), default="")
+    fix = runtime_fix(scene.runtime, wrong.get(name), "systemd", recreate=True, handler="that handler")
+    if classes:
+        which = f"The handler of RuntimeClass {', '.join(sorted(classes))}"
+    else:
+        which = f"A handler, perhaps {name}," if name else "A handler, not known to be the default one,"
+    if sandbox and sandbox.placement_fix:
+        fix = Fix(f"Set {sandbox_fix(sandbox)}, then recreate the pods.")
+    elif name not in classes:
+        fix = fix.remarked(f"For a sandbox, set {sandbox_fix(None)} instead.")
+    whose = _whose(scene, tracks)
+    message = f"{which} uses the cgroupfs driver, the kubelet systemd: {whose} escape their pods' limits."
+    return _finding(scene, "warning", "handler", message, fix, "cgroupfs", wrong.get(name), tracks)
 
 
 def _runtime_configuration(scene: _Scene) -> Finding | None:
@@ -117,7 +145,9 @@ def _runtime_configuration(scene: _Scene) -> Finding | None:
         message += " From 1.31 the kubelet takes the driver of containerd 2 and CRI-O in place of its own."
     elif runtime.edited:
         message += f" That takes effect when {scene.title} restarts."
-    severity: Severity = "info" if follows else "warning"
+    elif scene.placement.proper:
+        message += " The running containers are placed properly."
+    severity: Severity = "info" if follows or scene.placement.proper else "warning"
     return _finding(scene, severity, "configuration", message, _align(scene, setting), setting.driver, setting)
 
 
@@ -132,7 +162,7 @@ def _kubelet_configuration(scene: _Scene) -> Finding | None:
         f"and this {scene.title} cannot tell it otherwise when it restarts."
     )
     fix = kubelet_fix(setting, scene.driver)
-    return _finding(scene, "warning", "configuration", message, fix, scene.driver, setting)
+    return _finding(scene, "info", "configuration", message, fix, scene.driver, setting)
 
 
 def _unused_handler(scene: _Scene) -> Finding | None:
@@ -153,12 +183,14 @@ def _wrong_handlers(scene: _Scene) -> dict[str, DriverSetting]:
 
 
 def _tells_its_driver(scene: _Scene) -> bool | None:
-    """Whether the runtime answers a kubelet that asks for its driver."""
-    if scene.runtime.name != "containerd":
-        return True
-    reported = scene.node.info and scene.node.info.runtime_version
-    version = scene.runtime.version or (reported or "").partition("://")[2].lstrip("v")
-    return not version.startswith("1.") if version else None
+    """Whether the kubelet asks the runtime for its driver, and gets an answer."""
+    info, first = scene.node.info, RUNTIMES[scene.runtime.name].tells_driver_from
+    if (kubelet := parse_version(info.kubelet_version if info else None)) and not kubelet_has(
+        kubelet, "takes-runtime-driver"
+    ):
+        return False
+    version = parse_version(scene.runtime.version or (info.runtime_version if info else None))
+    return version >= first if version else None if any(first) else True
 
 
 def _align(scene: _Scene, runtime_setting: DriverSetting) -> Fix:
@@ -170,14 +202,20 @@ def _align(scene: _Scene, runtime_setting: DriverSetting) -> Fix:
 
 def _runtime_by_paths(tree: Tree) -> RuntimeName:
     named = {track.cgroup.runtime for track in (*tree.containers, *tree.strays)}
-    if "crio" in named:
-        return "crio"
-    bare_in_slices = tree.top is not None and tree.top.cgroup.driver == "systemd" and named == {None}
-    return "docker" if "docker" in named or bare_in_slices else "containerd"
+    if named == {None} and tree.top is not None and tree.top.cgroup.driver == "systemd":
+        return next(name for name, traits in RUNTIMES.items() if traits.resolves_slices)
+    return next((name for name in reversed(RUNTIMES) if name in named), next(iter(RUNTIMES)))
 
 
-def _whose(tracks: list[Track]) -> str:
-    return f"the containers of {counted(len({track.cgroup.pod_uid for track in tracks}), 'pod')}"
+def _pods(scene: _Scene, tracks: list[Track]) -> list[Pod]:
+    pods = {pod.uid: pod for track in tracks if (pod := pod_of(scene.node, track))}
+    return sorted(pods.values(), key=lambda pod: (pod.namespace, pod.name))
+
+
+def _whose(scene: _Scene, tracks: list[Track]) -> str:
+    pods = _pods(scene, tracks)
+    names = f" ({pod_names(pods)})" if pods else ""
+    return f"the containers of {counted(len({track.cgroup.pod_uid for track in tracks}), 'pod')}{names}"
 
 
 def _finding(
@@ -196,8 +234,8 @@ def _finding(
         evidence |= {"file": setting.file, "key": setting.key}
     if tracks:
         evidence["cgroups"] = examples(tracks)
-        if names := {f"{pod.namespace}/{pod.name}" for track in tracks if (pod := pod_of(scene.node, track))}:
-            evidence["pods"] = sorted(names)[:10]
+        if pods := _pods(scene, tracks):
+            evidence["pods"] = [f"{pod.namespace}/{pod.name}" for pod in pods[:10]]
     evidence |= facts or {}
     return Finding(
         reason="CgroupDriverMismatch",

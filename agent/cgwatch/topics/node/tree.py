@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cgwatch.model.finding import Finding
+from cgwatch.model.platforms import UNTRUSTED_ANNOTATION
 from cgwatch.model.pod import Pod
 from cgwatch.model.view import NodeView, Track
 from cgwatch.topics.base import CONFIRM_AFTER_S, Claim
@@ -23,6 +24,11 @@ def lasting(node: NodeView, finding: Finding) -> Claim:
 def pod_of(node: NodeView, track: Track) -> Pod | None:
     view = node.pods.get(track.cgroup.pod_uid or "")
     return view.pod if view else None
+
+
+def has_own_handler(pod: Pod) -> bool:
+    """Whether it may run under another handler than the node's default one."""
+    return pod.runtime_class is not None or pod.annotations.get(UNTRUSTED_ANNOTATION) == "true"
 
 
 def is_populated(node: NodeView, track: Track) -> bool:

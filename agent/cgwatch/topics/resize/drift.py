@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cgwatch.model.expected import is_limit, resource_of
 from cgwatch.model.finding import Finding, FindingKey, Fix, Reason, Severity, Undecided
+from cgwatch.model.platforms import is_newer_kubernetes
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.text import format_duration, format_time
@@ -14,6 +15,8 @@ from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.remedy.change import recreate
 from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.resize import policy
+from cgwatch.topics.resize.ceilings import Ceiling
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.phase import is_refused
 from cgwatch.topics.resize.reading import CgroupValue
@@ -25,6 +28,7 @@ REASONS: tuple[Reason, ...] = ("ResizeNotLanded", "LimitDrift")
 
 _FLAP_GAP_S = 300.0  # overwrites further apart than this are separate events
 _FLAP_MARGIN_S = 10.0
+_CPUSET_SYNC_S = 12.0  # the CPU Manager writes cpusets every 10 s
 
 
 def check_drift(view: PodView, node: NodeView) -> Iterator[Outcome]:
@@ -44,18 +48,56 @@ def _unreadable(view: PodView, comparisons: list[Comparison], node: NodeView) ->
 
 
 def _differences(view: PodView, pod: Pod, comparisons: list[Comparison], node: NodeView) -> list[Claim]:
-    findings: dict[FindingKey, Finding] = {}
+    claims: dict[FindingKey, Claim] = {}
     for comparison in sorted(comparisons, key=_importance):
         reading = comparison.reading
         if reading is None or comparison.cgroup_id is None or comparison.state == "not-verifiable":
+            continue
+        if comparison.ceiling:
+            finding = _capped(view, pod, comparison, comparison.ceiling)
+            claims.setdefault(finding.key, Claim(finding, open_after_s=_CPUSET_SYNC_S, confirm=True))
             continue
         log = ResizeHistory.of(view).log_of(comparison.cgroup_id, comparison.field)
         lapses = log.lapses if log else ()
         interval_s = _flap_interval_s(lapses, node.now_s)
         if comparison.is_fault or interval_s is not None:
             finding = _finding(view, pod, comparison, reading, lapses, interval_s)
-            findings.setdefault(finding.key, finding)
-    return [Claim(finding, confirm=True) for finding in findings.values()]
+            if log is None:
+                finding = _never_seen_right(finding, view, comparison, node)
+            claims.setdefault(finding.key, Claim(finding, confirm=True))
+    return list(claims.values())
+
+
+def _capped(view: PodView, pod: Pod, comparison: Comparison, ceiling: Ceiling) -> Finding:
+    field = comparison.field
+    return Finding(
+        reason="ResizeNotLanded",
+        subject=subject_of(view, comparison.container),
+        resource=resource_of(field),
+        cause=ceiling.cause,
+        severity="warning",
+        message=f"The {name_of(field)} is {show_amount(field, comparison.spec)}, but {ceiling.text}.",
+        evidence={
+            "file": ceiling.file,
+            "level": comparison.level,
+            "cgroup": ceiling.track.cgroup.path,
+            "actual": ceiling.value,
+        },
+        fix=recreate(pod),
+    )
+
+
+def _never_seen_right(finding: Finding, view: PodView, comparison: Comparison, node: NodeView) -> Finding:
+    """Milder, where a runtime plugin or a release that we do not know may have meant the value to be so."""
+    runtime, message = policy.runtime_of(view, node), finding.message
+    severity: Severity = finding.severity
+    if comparison.container and finding.reason == "LimitDrift" and (runtime is None or runtime.hides_plugin_changes):
+        severity = "info" if comparison.field == "cpu-request" or policy.has_resource_plugin(node) else "warning"
+        message += " It was so when cgwatch first looked: a runtime plugin may have set it."
+    if is_newer_kubernetes(policy.kubelet_version(node)):
+        severity = "info" if severity == "info" or not is_limit(comparison.field) else "warning"
+        message += " This kubelet is newer than cgwatch knows, and may have other rules."
+    return replace(finding, severity=severity, message=message)
 
 
 def _importance(comparison: Comparison) -> tuple[bool, bool, bool]:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from cgwatch.model.expected import FIELDS, Field, amount, declared, is_limit, pod_total, spec_total
+from cgwatch.model.expected import FIELDS, Field, amount, as_read_back, declared, is_limit, pod_total, spec_total
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.sample import UNLIMITED, Limit
-from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.resize import policy
+from cgwatch.topics.resize.ceilings import Ceiling, left_behind
 from cgwatch.topics.resize.phase import is_refused, phase_of
 from cgwatch.topics.resize.reading import CgroupValue, read
 from cgwatch.topics.resize.state import ResizeHistory
@@ -33,6 +34,7 @@ class Comparison:
     reading: CgroupValue | None
     state: State
     note: str | None = None
+    ceiling: Ceiling | None = None  # the limit's own file may be right, and this is why the state is `differs`
 
     @property
     def is_fault(self) -> bool:
@@ -59,6 +61,12 @@ def compare(view: PodView, node: NodeView) -> list[Comparison]:
     return [judge.compare(container, field) for container in (*containers, None) for field in FIELDS]
 
 
+def _is_idle(track: Track | None) -> bool:
+    """Under cpu.idle the weight reads as 0, or on newer kernels as 1."""
+    levels = (track, track.inner) if track else ()
+    return any(level and (level.sample.cpu_idle or level.sample.cpu_weight == 0) for level in levels)
+
+
 class _Judge:
     def __init__(self, view: PodView, pod: Pod, node: NodeView) -> None:
         self.view, self.pod, self.node = view, pod, node
@@ -77,25 +85,42 @@ class _Judge:
             state, note = "unknown", "its file cannot be read" if found else "no cgroup was found"
         else:
             state, note = self._state(container, reading, spec, granted), None
-            if state != "matches" and (note := self._excuse(container, reading)):
+            if state != "matches" and (note := self._excuse(container, reading, spec)):
                 state = "not-verifiable"
+            is_settled = state in ("matches", "not-verifiable") and not self.under_way and not self.refused
+            if (
+                is_settled
+                and isinstance(spec, int)
+                and (ceiling := left_behind(self.view, self.pod, container, field, spec, self.node))
+            ):
+                return Comparison(container, field, spec, granted, reading, "differs", ceiling.text, ceiling)
         return Comparison(container, field, spec, granted, reading, state, note)
 
     def _amounts(self, container: Container | None, field: Field) -> tuple[Limit, Limit]:
         pod = self.pod
         pod_spec, pod_granted = declared(pod.spec, field), self._granted_to_pod(field)
+        if container is None and pod.qos_class == "BestEffort":
+            return UNLIMITED, UNLIMITED  # the kubelet gives it the least weight, whatever its overhead
         if container is None:
             return spec_total(pod, field), pod_total(pod, field, lambda each: self._granted(each, field), pod_granted)
         if amount(container.spec, field) is None and is_limit(field) and pod_spec != UNLIMITED:
-            return pod_spec, pod_granted
+            return pod_spec, pod_granted if pod_granted == pod_spec else None  # the status has it rounded
         return declared(container.spec, field), self._granted(container, field)
 
     def _granted_to_pod(self, field: Field) -> Limit:
-        """Pod-level status is read from the pod's cgroup, so it is a witness only to what was there before."""
+        """Pod-level status is read from the pod's cgroup, so it is a witness only to what was there before.
+
+        It holds the overhead, as the allocation does. What is returned is without, like the spec.
+        """
         spec = declared(self.pod.spec, field)
         if spec == UNLIMITED or not (self.refused or self.under_way):
             return spec
-        return amount(self.pod.status if is_limit(field) else self.pod.allocated, field)
+        reported = amount(self.pod.status if is_limit(field) else self.pod.allocated, field)
+        overhead = amount(self.pod.overhead, field) or 0
+        if reported is None or not isinstance(spec, int):
+            return None
+        unchanged = reported == spec or reported in as_read_back(field, spec + overhead)
+        return spec if unchanged else max(reported - overhead, 1)
 
     def _granted(self, container: Container, field: Field) -> Limit:
         spec, status = declared(container.spec, field), amount(container.status, field)
@@ -109,7 +134,7 @@ class _Judge:
 
     def _granted_despite_refusal(self, container: Container, field: Field) -> Limit:
         """A restart can put refused values into the status; the allocation is never wrong."""
-        if not is_limit(field) or self.pod.qos_class == "Guaranteed":
+        if not is_limit(field) or (self.pod.qos_class == "Guaranteed" and self.pod.spec is None):
             request: Field = "cpu-request" if field.startswith("cpu") else "memory-request"
             if allocated := amount(container.allocated, request):
                 return allocated
@@ -124,6 +149,8 @@ class _Judge:
             return "resource claims add to the pod's values"
         if spec == UNLIMITED and not is_limit(field):
             return "there is no request"
+        if field == "cpu-request" and _is_idle(container.track if container else self.view.track):
+            return "cpu.idle takes the place of its weight"
         if container is None:
             if any(track.cgroup.stray for track in self.view.container_tracks):
                 return "the containers run outside the pod cgroup: the cgroup drivers disagree"
@@ -152,8 +179,8 @@ class _Judge:
     def _state_despite_refusal(
         self, container: ContainerView | None, reading: CgroupValue, holds_spec: bool, granted: Limit
     ) -> State:
-        # cri-dockerd reports no resources, so the status keeps those of the container's start.
-        stale_status = any(track.cgroup.runtime == "docker" for track in self.view.container_tracks)
+        runtime = policy.runtime_of(self.view, self.node)
+        stale_status = runtime is not None and not runtime.reports_resources
         if granted is None or reading.holds(granted) or stale_status:
             return "matches" if holds_spec else "pending"
         if holds_spec:
@@ -167,12 +194,17 @@ class _Judge:
         """Could a status limit be a plugin's? Not if we saw the pod's cgroup agree with the spec before the refusal."""
         return self.view.track is None or not ResizeHistory.of(self.view).log_of(self.view.track.cgroup.id, field)
 
-    def _excuse(self, container: ContainerView | None, reading: CgroupValue) -> str | None:
+    def _excuse(self, container: ContainerView | None, reading: CgroupValue, spec: Limit) -> str | None:
         pod, node, field = self.pod, self.node, reading.field
         if pod.config_hash and any(amount(each.spec, field) != amount(each.status, field) for each in pod.containers):
             return "admission may have changed this mirror of a static pod"
         if field == "cpu-limit" and policy.has_quota_tuner(node):
             return "a quota tuner runs on this node"
+        if field == "cpu-limit" and policy.shares_cpus(pod, container):
+            return "CRI-O adds the shared CPUs to its quota"
+        log = container and container.track and ResizeHistory.of(self.view).log_of(container.track.cgroup.id, field)
+        if log and log.created_for == spec and log.right == reading.value:
+            return "it was created with this value: a runtime plugin changed it"
         if pod.qos_class == "BestEffort" and policy.runs_koordlet(node):
             return "koordlet limits BestEffort pods by their batch resources"
         if reading.value != UNLIMITED:

@@ -7,7 +7,7 @@ from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.receipt import Outcome, Receipt
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.topics.mute import is_muted
-from cgwatch.topics.resize import vpa
+from cgwatch.topics.resize import policy, vpa
 from cgwatch.topics.resize.landing import judge
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.phase import age_s, phase_of
@@ -16,6 +16,7 @@ from cgwatch.topics.resize.state import Attempt, Lapse, ResizeHistory, Run, Valu
 from cgwatch.topics.resize.words import describe_change
 
 _LAPSES_KEPT = 5
+_CREATION_S = 20.0  # in which the status of a new container reaches us
 _SUPERSEDED = "A newer resize took its place."
 
 
@@ -37,7 +38,7 @@ def advance_resizes(view: PodView, node: NodeView) -> bool:
     if node.pod_feed.state == "stale":
         return is_open
     comparisons = compare(view, node)
-    _log_values(history, comparisons, node)
+    _log_values(view, comparisons, node)
     if not is_open and not pod.resize:
         history.unfinished = None
         return False
@@ -59,6 +60,7 @@ def _note_pod(view: PodView, pod: Pod, node: NodeView) -> None:
     if pod is before:
         return
     history.pod = pod
+    history.boosted |= vpa.boosted_containers(pod)
     if before is None:
         history.first_generation = pod.generation
     change = ""
@@ -95,7 +97,7 @@ def end_resizes(view: PodView, node: NodeView) -> None:
     message = f"Pod {pod.name} was deleted in mid-resize{f' ({attempt.change})' if attempt else ''}. {why}"
     deadline_wall_s = vpa.eviction_wall_s(PodView(view.subject, pod, states=view.states))
     if deadline_wall_s is not None and deadline_wall_s <= node.wall_s:
-        message += " The VPA probably evicted it."
+        message += " If its VPA is in InPlaceOrRecreate mode, that may have evicted it."
     if attempt is not None:
         attempt.outcome = "deleted"
     latency_s = node.now_s - attempt.seen_s if attempt else age_s(view, node, pod.resize[0] if pod.resize else None)
@@ -146,13 +148,26 @@ def _in_force(pod: Pod, container: Container) -> Resources:
     )
 
 
-def _log_values(history: ResizeHistory, comparisons: list[Comparison], node: NodeView) -> None:
+def _was_created_so(view: PodView, comparison: Comparison, node: NodeView) -> bool:
+    """Whether we saw the container start with another value than its spec's, as a runtime plugin may have it."""
+    container, runtime = comparison.container, policy.runtime_of(view, node)
+    started_s = view.time_s(container.spec.started_wall_s) if container and container.spec else None
+    if comparison.state != "differs" or comparison.ceiling or started_s is None or node.is_copy:
+        return False
+    is_new = node.now_s - started_s < min(_CREATION_S, node.now_s - node.started_s + 1)
+    return is_new and (runtime is None or runtime.hides_plugin_changes)
+
+
+def _log_values(view: PodView, comparisons: list[Comparison], node: NodeView) -> None:
+    history = ResizeHistory.of(view)
     logs: dict[int, dict[Field, ValueLog]] = {}
     for each in comparisons:
         if each.reading is None or each.cgroup_id is None:
             continue
         log, value = history.log_of(each.cgroup_id, each.field), each.reading.value
-        if each.state == "matches":
+        if log is None and _was_created_so(view, each, node):
+            log = ValueLog(value, node.wall_s, is_right=False, created_for=each.spec)
+        elif each.state == "matches" or each.ceiling:
             log = log or ValueLog(value, node.wall_s)
             if not log.is_right:
                 log.is_right, log.right_since_wall_s = True, node.wall_s

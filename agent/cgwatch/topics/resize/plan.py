@@ -1,13 +1,14 @@
 """Predicts what a resize would do, gate by gate: the API server, the kubelet's admission, the kernel."""
 
-import re
 from collections.abc import Iterator
+from functools import partial
 from typing import get_args
 
 from msgspec.structs import replace
 
 from cgwatch.model.action import RESIZE_POD
 from cgwatch.model.expected import Field, amount, qos_class, resource_of, spec_total
+from cgwatch.model.platforms import NEWEST_KUBERNETES, Version, is_newer_kubernetes, kubelet_has
 from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.verification import Plan, PlanOutcome, Prediction, name_of, show_amount
 from cgwatch.model.view import ContainerView, NodeView, PodView
@@ -21,28 +22,23 @@ from cgwatch.topics.resize.words import describe_change, say_amount
 
 
 def predict(proposal: Resize, view: PodView, node: NodeView) -> Plan:
-    minor = _minor_version(node)
+    version = policy.kubelet_version(node)
     comparisons = compare(_as_if_granted(proposal, view), node)
     predictions = [
         *_validation(proposal),
-        *_versions(proposal, minor),
+        *_versions(proposal, version),
         *_admission(proposal, view, node),
         *_room(proposal, node),
         *_actuation(proposal, comparisons, node),
     ]
     predictions.sort(key=lambda each: get_args(PlanOutcome).index(each.outcome))
     outcome = predictions[0].outcome if predictions else "landed"
-    notes = list(_notes(proposal, node, outcome, minor))
+    notes = list(_notes(proposal, node, outcome, version))
     if "cpu-limit" in proposal.values and (advice := rounding_advice(comparisons, node)):
         notes.append(advice)
     changes = [(field, amount(proposal.present, field), value) for field, value in proposal.values.items()]
     fix = fix_of(proposal.action(RESIZE_POD), describe_change(proposal.before, proposal.after)) if changes else None
     return Plan(outcome, predictions, notes, proposal.container.name if proposal.container else None, changes, fix)
-
-
-def _minor_version(node: NodeView) -> int | None:
-    found = re.match(r"v?1\.(\d{1,4})", node.info.kubelet_version or "") if node.info else None
-    return int(found[1]) if found else None
 
 
 def _as_if_granted(proposal: Resize, view: PodView) -> PodView:
@@ -95,27 +91,30 @@ def _bounds(pod: Pod, request: Field, limit: Field) -> Iterator[Prediction]:
             yield Prediction("rejected", "above-limit", f"At {shown}, {what} would exceed {bound_name}, {shown_bound}.")
 
 
-def _versions(proposal: Resize, minor: int | None) -> Iterator[Prediction]:
-    if minor is None:
+def _versions(proposal: Resize, version: Version | None) -> Iterator[Prediction]:
+    if version is None:
         return
     pod, container = proposal.before, proposal.container
     new_limit, old_limit = proposal.values.get("memory-limit"), amount(proposal.present, "memory-limit")
     lowers_memory = new_limit is not None and (old_limit is None or new_limit < old_limit)
-    role = container.role if container else None
+    role, has = container.role if container else None, partial(kubelet_has, version)
+    gate_is_on = has("resizes-pod-level") or pod.status is not None
     refusals = {
-        "has in-place resize off, as it is by default before 1.33": minor < 33
+        "has in-place resize off, as it is by default before 1.33": not has("resizes-by-default")
         and not any(each.status or each.allocated for each in pod.containers),
-        "lowers a memory limit only with the resizePolicy RestartContainer": minor == 33
+        "lowers a memory limit only with the resizePolicy RestartContainer": has("keeps-memory-limits")
         and lowers_memory
         and not _restarts(proposal, "memory"),
-        "cannot resize a sidecar; 1.33 can": minor < 33 and role == "sidecar",
-        "cannot resize an init container; 1.36 can": minor < 36 and role == "init",
-        "cannot resize a pod that has pod-level resources; 1.36 can": minor < 35 and pod.spec is not None,
+        "cannot resize a sidecar; 1.33 can": role == "sidecar" and not has("resizes-sidecars"),
+        "cannot resize an init container; 1.36 can": role == "init" and not has("resizes-init-containers"),
+        "cannot resize a pod that has pod-level resources; 1.36 can": pod.spec is not None
+        and not has("resizes-pod-level-behind-gate"),
+        "resizes a pod that has pod-level resources only with an alpha feature gate": pod.spec is not None
+        and has("resizes-pod-level-behind-gate")
+        and not gate_is_on,
     }
-    yield from (Prediction("rejected", "version", f"Kubernetes 1.{minor} {why}.") for why, so in refusals.items() if so)
-    if minor == 35 and pod.spec is not None and pod.status is None:
-        message = "Kubernetes 1.35 resizes a pod that has pod-level resources only with an alpha feature gate."
-        yield Prediction("rejected", "version", message)
+    release = f"Kubernetes {version[0]}.{version[1]}"
+    yield from (Prediction("rejected", "version", f"{release} {why}.") for why, so in refusals.items() if so)
 
 
 def _admission(proposal: Resize, view: PodView, node: NodeView) -> Iterator[Prediction]:
@@ -123,7 +122,10 @@ def _admission(proposal: Resize, view: PodView, node: NodeView) -> Iterator[Pred
     if pod.qos_class == "Guaranteed":
         pinned = any(policy.is_pinned(pod, each, node) for each in view.containers)
         if _touches(proposal, "cpu") and (pinned or kubelet.cpu_manager_policy == "static"):
-            yield Prediction("infeasible", "cpu-manager", "The static CPU Manager keeps a Guaranteed pod's CPU fixed.")
+            version, message = policy.kubelet_version(node), "The static CPU Manager keeps a Guaranteed pod's CPU fixed"
+            if version and kubelet_has(version, "resizes-exclusive-cpus-behind-gate"):
+                message += ", unless a feature gate lets it resize exclusive CPUs"
+            yield Prediction("unknown" if is_newer_kubernetes(version) else "infeasible", "cpu-manager", f"{message}.")
         if _touches(proposal, "memory") and (kubelet.memory_manager_policy or "").lower() == "static":
             message = "The static Memory Manager keeps a Guaranteed pod's memory fixed."
             yield Prediction("infeasible", "memory-manager", message)
@@ -159,7 +161,8 @@ def _room(proposal: Resize, node: NodeView) -> Iterator[Prediction]:
 def _actuation(proposal: Resize, comparisons: list[Comparison], node: NodeView) -> Iterator[Prediction]:
     container = proposal.container
     if container is not None and container.state != "running":
-        yield from _while_down(proposal, comparisons)
+        if not _resizes_stopped_containers(node):
+            yield from _while_down(proposal, comparisons)
         return
     yield from (Prediction("blocked", each.cause, each.message) for each in find_blockers(comparisons, node))
     if container is not None and any(_restarts(proposal, resource_of(field)) for field in proposal.values):
@@ -172,27 +175,35 @@ def _actuation(proposal: Resize, comparisons: list[Comparison], node: NodeView) 
                 yield Prediction("unknown", "memory-usage", f"The memory usage of {container.name} cannot be read.")
 
 
+def _resizes_stopped_containers(node: NodeView) -> bool:
+    version = policy.kubelet_version(node)
+    return version is not None and kubelet_has(version, "resizes-stopped-containers")
+
+
 def _while_down(proposal: Resize, comparisons: list[Comparison]) -> Iterator[Prediction]:
     """The kubelet writes the pod's cgroup only on the way to resizing a running container."""
     for each in comparisons:
         if each.container is None and each.state == "pending" and each.field in proposal.values:
             message = (
                 f"The container is down, so the pod cgroup would keep {each.reading} while the status says"
-                f" {show_amount(each.field, each.spec)} ({name_of(each.field)}). Kubernetes 1.34 has this defect;"
-                " later releases may not. Change the workload's template instead."
+                f" {show_amount(each.field, each.spec)} ({name_of(each.field)}). This is fixed in Kubernetes 1.35.9,"
+                " 1.36.4 and 1.37. Change the workload's template instead."
             )
             yield Prediction("not-landed", "container-down", message)
 
 
-def _notes(proposal: Resize, node: NodeView, outcome: PlanOutcome, minor: int | None) -> Iterator[str]:
+def _notes(proposal: Resize, node: NodeView, outcome: PlanOutcome, version: Version | None) -> Iterator[str]:
     pod, container = proposal.before, proposal.container
     if not proposal.values:
         yield "The spec has these values already."
-    if minor is None:
+    if version is None:
         yield "The Kubernetes version is unknown, so its restrictions were not checked."
+    elif is_newer_kubernetes(version):
+        yield f"This kubelet is newer than cgwatch knows: the plan follows the rules of 1.{NEWEST_KUBERNETES[1]}."
     if any((room := room_for(proposal.after, field, node)) and room.estimated for field in _growing(proposal)):
         yield "The room on the node is an estimate: it takes the Node object and all its pods to be exact."
-    if container and container.state == "running" and container.restart_count and not container.ready:
+    crashing = container and container.state == "running" and container.restart_count and not container.ready
+    if crashing and not _resizes_stopped_containers(node):
         yield "The container has been crashing. A resize that finds it down can leave the pod cgroup behind."
     if pod.resize and proposal.values:
         yield "Another resize is unfinished. The kubelet merges the two, and this plan is for both."

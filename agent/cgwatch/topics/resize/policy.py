@@ -4,6 +4,18 @@ import math
 import re
 
 from cgwatch.model.expected import spec_total
+from cgwatch.model.platforms import (
+    CRIO_NO_QUOTA_ANNOTATION,
+    CRIO_PINNED_ANNOTATIONS,
+    CRIO_SHARED_CPUS_ANNOTATION,
+    RUNTIMES,
+    RuntimeTraits,
+    Version,
+    parse_version,
+    reported_runtime,
+    runtime_traits,
+    sandbox_of,
+)
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED
 from cgwatch.model.selector import matches, parse_selector
@@ -11,11 +23,40 @@ from cgwatch.model.survey import KubeletPolicy
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.resize.settings import ALL_NODES, ResizeSettings
 
-_SANDBOX_CLASS = re.compile("gvisor|runsc|kata|firecracker")
+_NRI_PLUGIN = re.compile(r"(^|[/-])nri([/:-]|$)")  # as in ghcr.io/containers/nri-plugins/nri-resource-policy-balloons
 
 
 def kubelet_policy(node: NodeView) -> KubeletPolicy:
     return node.survey.kubelet_policy if node.survey else KubeletPolicy()
+
+
+def kubelet_version(node: NodeView) -> Version | None:
+    return parse_version(node.info.kubelet_version if node.info else None)
+
+
+def runtime_of(view: PodView, node: NodeView) -> RuntimeTraits | None:
+    """By the names of the pod's cgroups, else the Node's word, else the survey's."""
+    named = (traits for track in view.container_tracks if (traits := runtime_traits(track.cgroup.runtime)))
+    surveyed = node.survey.runtime.name if node.survey and node.survey.runtime else None
+    name = reported_runtime(node.info.runtime_version if node.info else None) or surveyed
+    return next(named, RUNTIMES[name] if name else None)
+
+
+def has_resource_plugin(node: NodeView) -> bool:
+    """Whether koordlet or a pod with the image of an NRI plugin runs here."""
+    images = (each.image for view in node.pods.values() if view.pod for each in view.pod.containers)
+    return runs_koordlet(node) or any(_NRI_PLUGIN.search(image) and "newrelic" not in image for image in images)
+
+
+def shares_cpus(pod: Pod, container: ContainerView | None) -> bool:
+    """Whether CRI-O adds the node's shared CPUs to this container, or to any of the pod's."""
+    return pod.qos_class == "Guaranteed" and _asks_crio(pod, container, CRIO_SHARED_CPUS_ANNOTATION)
+
+
+def _asks_crio(pod: Pod, container: ContainerView | None, annotation: str) -> bool:
+    names = [container.subject.container] if container else [each.name for each in pod.containers]
+    values = {pod.annotations.get(key) for key in (annotation, *(f"{annotation}/{name}" for name in names))}
+    return not values.isdisjoint(("enable",) if annotation == CRIO_SHARED_CPUS_ANNOTATION else ("disable", "true"))
 
 
 def runs_koordlet(node: NodeView) -> bool:
@@ -31,12 +72,10 @@ def has_quota_tuner(node: NodeView) -> bool:
 
 def is_sandboxed(view: PodView, pod: Pod) -> bool:
     """Its containers live in a guest. A class may have any name, so the empty cgroups on the host count too."""
-    if any(track.cgroup.runtime == "kata" for track in view.container_tracks):
+    if sandbox_of(pod.runtime_class) or any(sandbox_of(None, track.cgroup.runtime) for track in view.container_tracks):
         return True
     if pod.runtime_class is None:
         return False
-    if _SANDBOX_CLASS.search(pod.runtime_class):
-        return True
     running = [each for each in view.containers if each.spec and each.spec.state == "running"]
     busy = view.track is not None and bool(view.track.sample.cpu_usage_us)
     return busy and bool(running) and all(not each.track or each.track.sample.cpu_usage_us == 0 for each in running)
@@ -44,7 +83,7 @@ def is_sandboxed(view: PodView, pod: Pod) -> bool:
 
 def why_no_quota(view: PodView, pod: Pod, container: ContainerView | None, node: NodeView) -> str | None:
     """Why this container's cgroup, or the pod's, may have no quota despite a limit. None if it should have one."""
-    if any(key.startswith("cpu-quota.crio.io") and value != "enable" for key, value in pod.annotations.items()):
+    if any(key.startswith(CRIO_NO_QUOTA_ANNOTATION) and value != "enable" for key, value in pod.annotations.items()):
         return "CRI-O was told to set no quota"
     if _may_be_pinned(pod, [container] if container else view.containers, node):
         return "exclusive CPUs need no quota"
@@ -63,6 +102,8 @@ def is_pinned(pod: Pod, container: ContainerView, node: NodeView) -> bool | None
     millicores = (spec.allocated or spec.spec).cpu_request_millicores
     if pod.qos_class != "Guaranteed" or not millicores or millicores % 1000:
         return False
+    if any(_asks_crio(pod, container, annotation) for annotation in CRIO_PINNED_ANNOTATIONS):
+        return True
     if (policy := kubelet_policy(node).cpu_manager_policy) is not None:
         return policy == "static"
     if track is None or (cpus := (track.inner or track).sample.cpus) is None:

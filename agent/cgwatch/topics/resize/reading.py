@@ -90,7 +90,7 @@ def read(track: Track | None, field: Field, node: NodeView) -> CgroupValue | Non
         # Only the outer weight competes with other containers, but an old crun leaves it as systemd made it.
         untouched = readings[0].value == _SYSTEMD_DEFAULT_WEIGHTS[node.host.cgroup_version]
         chosen = readings[-1] if untouched and readings[-1].value is not None else readings[0]
-        return chosen if chosen.value else None  # 0 is cpu.idle
+        return None if chosen.value is None else chosen
     known = [reading for reading in readings if reading.value is not None]
     if readings[0].value is None or (len(known) < len(readings) and readings[0].value == UNLIMITED):
         return None

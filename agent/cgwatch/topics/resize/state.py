@@ -38,6 +38,7 @@ class ValueLog:
     right_since_wall_s: float
     is_right: bool = True
     lapses: tuple[Lapse, ...] = ()  # the latest few
+    created_for: Limit = None  # the spec, where the container was created with `right` in its place
 
 
 class Run(NamedTuple):
@@ -60,6 +61,7 @@ class ResizeHistory(State):
     phase_since_wall_s: float | None = None
     unfinished: str | None = None  # why a deletion now would come in mid-resize
     values: dict[int, dict[Field, ValueLog]] = field(default_factory=dict)  # by cgroup id
+    boosted: frozenset[str] = frozenset()  # the containers that the VPA gave more CPU to start with
     runs: dict[str, Run] = field(default_factory=dict)  # by container id
 
     def log_of(self, cgroup_id: int, which: Field) -> ValueLog | None:

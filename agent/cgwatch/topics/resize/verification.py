@@ -70,5 +70,7 @@ def _effective(view: PodView, comparison: Comparison) -> Limit:
     track = comparison.container.track if comparison.container else view.track
     if track is None or not is_limit(comparison.field):
         return None
+    if comparison.ceiling:
+        return comparison.ceiling.amount
     limit, scale = (track.cpu_limit_cores, 1000) if comparison.field == "cpu-limit" else (track.memory_limit_bytes, 1)
     return None if limit is None else UNLIMITED if limit == math.inf else round(limit * scale)

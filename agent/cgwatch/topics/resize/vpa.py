@@ -1,5 +1,6 @@
 """When the Vertical Pod Autoscaler, in its InPlaceOrRecreate mode, gives up on a resize and evicts the pod."""
 
+from cgwatch.model.pod import Pod
 from cgwatch.model.text import format_time
 from cgwatch.model.view import PodView
 from cgwatch.topics.resize.phase import condition_of, since_wall_s
@@ -7,11 +8,19 @@ from cgwatch.topics.resize.phase import condition_of, since_wall_s
 _PATIENCE_S = {"infeasible": 0.0, "error": 0.0, "deferred": 300.0, "in-progress": 3600.0}
 
 
+def boosted_containers(pod: Pod) -> frozenset[str]:
+    """Those that still have their start-up boost. GKE spells the annotation with `CPU`."""
+    keys = (key.partition("/") for key in pod.annotations)
+    return frozenset(name for prefix, _, name in keys if prefix.lower() == "vpacpustartupboost")
+
+
 def eviction_wall_s(view: PodView) -> float | None:
     """The earliest moment: it acts on its next round, and only if the workload may be disrupted."""
     pod = view.pod
     if pod is None or not pod.vpa_managed:
         return None
+    if boosted_containers(pod):
+        return None  # it evicts no pod for failing to give its boost back
     # It looks at the pending condition first, and at the other only if there is none.
     condition = condition_of(pod, "infeasible", "deferred") or condition_of(pod, "error", "in-progress")
     if condition is None or (since := since_wall_s(view, condition)) is None:

@@ -18,6 +18,8 @@ _HEAP_ALIGNMENT_BYTES = 32 * MIB
 def heap_finding(resize: LandedResize, process: Process, inspection: Inspection, node: NodeView) -> Finding | None:
     start_bytes, limit_bytes = resize.start_limit(process), resize.limit
     cap = heaps.heap_cap(process, start_bytes)
+    if cap and not cap.setting and _sees_no_limit(process, cap, start_bytes, node):
+        return _sized_to_node(resize, process, cap)
     if cap is None:
         return _unknown_heap(resize, process, inspection, start_bytes)
     before_bytes = resize.seen_limit if cap.setting else start_bytes
@@ -38,8 +40,32 @@ def heap_finding(resize: LandedResize, process: Process, inspection: Inspection,
         return None
     else:
         message += f"; started now, it would choose {format_bytes(due_bytes)}." if due_bytes else "."
-    fix = _unpin_heap(process, cap, before_bytes, limit_bytes) if cap.setting else resize.restart_fix()
+    fix = _unpin_heap(process, cap, before_bytes, limit_bytes) if cap.setting else resize.restart_fix(process)
     return resize.found("heap", severity, message, fix, **_evidence(resize, process, before_bytes, cap))
+
+
+def _sees_no_limit(process: Process, cap: HeapCap, start_bytes: float | None, node: NodeView) -> bool:
+    """By its version, or because it chose the cap that goes with the node's memory and not with its limit."""
+    if runtimes.ignores_limits(process, node.host.cgroup_version):
+        return True
+    if cap.basis != "measured" or start_bytes is None or node.host.memory_bytes is None:
+        return False
+    due_bytes, of_node = (heaps.heap_for_limit(process, each) for each in (start_bytes, node.host.memory_bytes))
+    return bool(due_bytes and of_node and _differs(cap.size_bytes, due_bytes) and not _differs(cap.size_bytes, of_node))
+
+
+def _sized_to_node(resize: LandedResize, process: Process, cap: HeapCap) -> Finding | None:
+    if resize.seen_limit == resize.limit or cap.size_bytes <= resize.limit:
+        return None
+    message = (
+        f"{resize.describe(resize.seen_limit)}, but {runtimes.describe(process)} sees no cgroup on this node and has"
+        f" a heap cap of {format_bytes(cap.size_bytes)}. It can be killed before it collects garbage."
+    )
+    flag = f"-Xmx{int(resize.limit * 0.75) // MIB}m"
+    is_off = process.sizing.get("-XX:UseContainerSupport") == "0"
+    cure = "Remove -XX:-UseContainerSupport" if is_off else "Upgrade the JDK (25 finds its cgroup on every kernel)"
+    fix = Fix(f"A restart alone changes nothing. {cure}, or set {flag}.")
+    return resize.found("heap", "info", message, fix, **_evidence(resize, process, resize.seen_limit, cap))
 
 
 def _proves_resize(process: Process, cap: HeapCap, limit_bytes: float, node: NodeView) -> bool:
@@ -85,7 +111,7 @@ def _unknown_heap(
     message = f"{resize.describe(start)}, but {runtimes.describe(process)} keeps the heap cap that it started with."
     if not inspection.privileged:
         message += " CgroupValue that cap takes inspection.enabled."
-    return resize.found("heap", "info", message, resize.restart_fix(), **_evidence(resize, process, start, None))
+    return resize.found("heap", "info", message, resize.restart_fix(process), **_evidence(resize, process, start, None))
 
 
 def _unpin_heap(process: Process, cap: HeapCap, before_bytes: float | None, limit_bytes: float) -> Fix:

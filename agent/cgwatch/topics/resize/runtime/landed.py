@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cgwatch.model import runtimes
 from cgwatch.model.finding import Finding, Fix, Severity
 from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.process import Process
@@ -56,7 +57,19 @@ class LandedResize:
             return f"The {noun} limit is now {self._shown(self.limit)}"
         return f"The {noun} limit went from {self._shown(before)} to {self._shown(self.limit)} in place"
 
-    def restart_fix(self) -> Fix:
+    def restart_fix(self, process: Process) -> Fix:
+        fix = self._restart_fix(process)
+        if process.lacks_v1_controllers and runtimes.sees_v2_limits(process) is None:
+            return fix.remarked(
+                "On this kernel a JDK before 25 may see no cgroup: then upgrade it, or size it by flags."
+            )
+        return fix
+
+    def _restart_fix(self, process: Process) -> Fix:
+        if self.resource == "cpu" and self.container.subject.container in ResizeHistory.of(self.view).boosted:
+            knob = runtimes.thread_setting(process, self.limit)
+            advice = f"If that does harm, set {knob.text}" if knob else "Leave it so"
+            return Fix(f"It started under the VPA's CPU boost. {advice}: a restart on resize would defeat the boost.")
         if self.view.pod and self.view.pod.restart_policy == "Never":
             return Fix("Start it with the limit that it needs: a pod that never restarts cannot restart on a resize.")
         remedy = change.restart_on_resize(self.view, self.container, self.resource)

@@ -60,7 +60,7 @@ def _counted_at_start(resize: LandedResize, process: Process) -> Finding | None:
     if resize.start_limit(process) is None:
         return None
     message = f"{resize.describe(resize.seen_limit)}, but {runtimes.describe(process)} keeps {keeps} at its start."
-    return resize.found("threads", "info", message, resize.restart_fix(), **_evidence(resize, process))
+    return resize.found("threads", "info", message, resize.restart_fix(process), **_evidence(resize, process))
 
 
 def _evidence(resize: LandedResize, process: Process) -> dict[str, object]:
