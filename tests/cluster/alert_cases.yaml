@@ -55,6 +55,25 @@ tests:
           - {labels: '{alertname="CgwatchMemoryShort", severity="critical", pod="looping"}', value: 1}
           - {labels: '{alertname="CgwatchMemoryShort", severity="warning", pod="once"}', value: 1}
 
+  - name: memory, disk, tasks and the node's daemons
+    interval: 1m
+    input_series:
+      - {series: 'cgwatch_finding{reason="MemoryStalled", pod="thrashing"}', values: _x9 3x7}
+      - {series: 'cgwatch_finding{reason="IOStalled", pod="database"}', values: 2x16}
+      - {series: 'cgwatch_finding{reason="IOStalled", pod="job"}', values: 1x16}
+      - {series: 'cgwatch_finding{reason="PidsExhausted", pod="full"}', values: _x12 3x4}
+      - {series: 'cgwatch_finding{reason="PidsExhausted", node="crowded"}', values: 2x16}
+      - {series: 'cgwatch_finding{reason="NodeDaemonStarved", node="capped"}', values: 2x16}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="CgwatchStalled", severity="critical", pod="thrashing"}', value: 1}
+          - {labels: '{alertname="CgwatchStalled", severity="warning", pod="database"}', value: 1}
+          - {labels: '{alertname="CgwatchOutOfTasks", severity="critical", pod="full"}', value: 1}
+          - {labels: '{alertname="CgwatchOutOfTasks", severity="warning", node="crowded"}', value: 1}
+          - {labels: '{alertname="CgwatchNodeDaemonStarved", severity="warning", node="capped"}', value: 1}
+
   - name: a claim that outgrew its filesystem, but not overhead or a share of a larger one
     interval: 1m
     input_series:

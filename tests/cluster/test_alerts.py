@@ -43,7 +43,7 @@ def test_every_rule_fires_in_some_case():
 
 def test_every_reason_that_can_be_a_warning_has_an_alert():
     covered = {link.partition("#")[2] for link in LINKS if "#cgwatch" not in link}
-    assert covered == {reason.lower() for reason in get_args(Reason)} - {"cgroupv1"}
+    assert covered == {reason.lower() for reason in get_args(Reason)} - {"cgroupv1", "containerdown"}
 
 
 @pytest.mark.parametrize("link", LINKS)

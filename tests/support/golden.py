@@ -22,6 +22,7 @@ _CLOCK_METRICS = ("process_", "cgwatch_sample_age_seconds", "cgwatch_pod_data_ag
 INPUTS = {
     path.name.removesuffix(".tar.xz").removesuffix(".cgw"): path
     for path in sorted([*_TESTS.glob("fixtures/captures/*.tar.xz"), *_TESTS.rglob("*.cgw")])
+    if (SAVED / f"{path.name.partition('.tar')[0].removesuffix('.cgw')}.json.xz").exists()  # later ones have no release
 } | {"demo": _TESTS.parent / "agent/cgwatch/demo/node.cgw"}
 
 

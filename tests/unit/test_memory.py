@@ -76,15 +76,19 @@ def test_kills_in_a_row_are_critical():
     assert severities == ["warning", "warning", "critical"]
 
 
-def test_a_kill_from_before_the_agent_started_is_counted_but_not_reported():
+def test_a_kill_from_before_the_agent_started_has_its_count_and_no_time():
     scenario = Scenario()
     scenario.add(web())
-    kill(scenario, at_container=1)
+    for _ in range(5):
+        kill(scenario, at_pod=1)
     report = scenario.tick(5)
-    assert (report.findings, report.containers[0].oom_kills) == ((), 1)
+    (finding,) = report.findings
+    assert finding.severity == "info"
+    assert finding.evidence == {"level": "container", "limit_bytes": 100 * MI, "kills": 5, "last_kill": None}
+    assert report.containers[0].oom_kills == 5
 
 
-def test_an_old_kill_is_no_news_when_the_pods_come_late():
+def test_an_old_kill_is_no_warning_when_the_pods_come_late():
     scenario = Scenario()
     scenario.add(web())
     kill(scenario, at_container=1)
@@ -92,7 +96,8 @@ def test_an_old_kill_is_no_news_when_the_pods_come_late():
     scenario.tick(5)
     scenario.declare(web())
     scenario.frame.pod_feed = PodFeed("live")
-    assert (scenario.tick(5).containers[0].oom_kills, scenario.changes) == (1, [])
+    assert scenario.tick(5).containers[0].oom_kills == 1
+    assert {each.finding.severity for each in scenario.changes} == {"info"}
 
 
 def test_without_pod_data_a_pods_own_limit_is_not_called_a_fault():

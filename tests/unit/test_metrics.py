@@ -48,7 +48,7 @@ def test_the_series_budget():
     report = node_of(110).report
     counts = {level: len(samples(text_of(report, Metrics(level)))) for level in ("findings", "standard", "full")}
     assert counts["findings"] <= 100
-    assert counts["standard"] == counts["findings"] + 8 * 220
+    assert counts["standard"] == counts["findings"] + 9 * 220  # it has no io.pressure
     assert counts["standard"] < counts["full"] <= counts["findings"] + 36 * 330
 
 
@@ -59,6 +59,7 @@ def test_base_units_unlimited_and_unknown():
     assert of_container(text_of(scenario.tick(), metrics), "side") == {
         "cpu_usage_seconds_total": 2.5,
         "cpu_stalled_seconds_total": 0,
+        "memory_stalled_seconds_total": 0,
         "cpu_limit_cores": math.inf,
         "memory_working_set_bytes": 2 << 20,
         "memory_limit_bytes": math.inf,

@@ -20,6 +20,7 @@ class Diagnoses:
 
     def __init__(self, topics: Sequence[Topic], node: NodeView, question: Question) -> None:
         self._topics = [topic for topic in topics if topic.diagnose]
+        self._listed = [topic for topic in self._topics if not topic.only_explains]
         self._node = node
         self._question = question
         self._quiet: dict[tuple[Topic, ContainerView], Diagnosis] = {}
@@ -34,7 +35,7 @@ class Diagnoses:
         for key, pod in self._node.pods.items():
             for container in pod.containers:
                 diagnoses = []
-                for topic in self._topics:
+                for topic in self._listed:
                     earlier = None if key in changed_pods else was_quiet.get((topic, container))
                     diagnoses += self._latest(topic, pod, container, earlier)
                 if diagnoses:
@@ -45,7 +46,7 @@ class Diagnoses:
         """The stalls that will be warnings if they go on, but for those that are muted."""
         node = self._node
         for pod, container in node.running():
-            for topic in self._topics:
+            for topic in self._listed:
                 for each in self._diagnose(topic, pod, container, only_if_active=True):
                     if each.rising and each.reason and not is_muted(each.reason, pod.pod, node.settings.mute):
                         yield each

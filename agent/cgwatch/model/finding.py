@@ -30,6 +30,11 @@ Reason = Literal[
     "GILBound",
     "OOMKilled",
     "MemoryNearLimit",
+    "MemoryStalled",
+    "IOStalled",
+    "PidsExhausted",
+    "ContainerDown",  # only in a diagnosis
+    "NodeDaemonStarved",
     "CgroupDriverMismatch",
     "CgroupControllerMissing",
     "LimitsNotEnforced",

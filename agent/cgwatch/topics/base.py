@@ -142,6 +142,7 @@ class Topic:
     """It takes any container, also one that is not running, and changes nothing."""
     is_active: Callable[[PodView, ContainerView, NodeView], bool] = lambda pod, container, node: True
     """A cheap test, which is false only where `diagnose` would find no reason."""
+    only_explains: bool = False  # its diagnoses are for `explain`, and no other command shows them
     examiner: Callable[[], Examiner] = Examiner
     complete: Callable[[Report, NodeView, Question], Report] | None = None
     """Fills in the parts of the report that only this topic can."""

@@ -2,16 +2,20 @@
 
 from collections.abc import Set
 
-from cgwatch.topics import coverage, cpu, memory, node, resize
+from cgwatch.topics import coverage, cpu, daemons, exits, io, memory, node, pids, resize
 from cgwatch.topics.base import Check, Topic
 
 __all__ = ["CHECKS", "DIAGNOSED", "SECTIONS", "SERIES", "TOPICS", "Check", "checks_of", "topics_of"]
 
 TOPICS: tuple[Topic, ...] = (
     node.TOPIC,
+    daemons.TOPIC,
     resize.TOPIC,
     cpu.TOPIC,
     memory.TOPIC,
+    io.TOPIC,
+    pids.TOPIC,
+    exits.TOPIC,
     coverage.TOPIC,
 )
 

@@ -59,6 +59,34 @@ groups:
         labels: {severity: warning}
         annotations: *memory
 
+      - alert: CgwatchStalled
+        expr: max without (instance) (cgwatch_finding{reason=~"MemoryStalled|IOStalled"}) == 3
+        for: 5m
+        labels: {severity: critical}
+        annotations: &waiting
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is waiting for {{ $labels.resource }}"
+          description: kubectl cgwatch explain -n {{ $labels.namespace }} {{ $labels.pod }}
+          runbook_url: docs/findings.md#{{ $labels.reason | toLower }}
+      - alert: CgwatchStalled
+        expr: max without (instance) (cgwatch_finding{reason=~"MemoryStalled|IOStalled"}) >= 2
+        for: 15m
+        labels: {severity: warning}
+        annotations: *waiting
+
+      - alert: CgwatchOutOfTasks
+        expr: max without (instance) (cgwatch_finding{reason="PidsExhausted"}) == 3
+        for: 2m
+        labels: {severity: critical}
+        annotations: &tasks
+          summary: "{{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}{{ else }}Node {{ $labels.node }}{{ end }} is out of tasks, or soon will be"
+          description: kubectl cgwatch check node/{{ $labels.node }}
+          runbook_url: docs/findings.md#{{ $labels.reason | toLower }}
+      - alert: CgwatchOutOfTasks
+        expr: max without (instance) (cgwatch_finding{reason="PidsExhausted"}) >= 2
+        for: 5m
+        labels: {severity: warning}
+        annotations: *tasks
+
       # From the kubelet and kube-state-metrics. A filesystem keeps up to 9% and a 64 MiB journal for itself.
       - alert: CgwatchVolumeNotGrown
         expr: >-
@@ -93,6 +121,15 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: *broken
+
+      - alert: CgwatchNodeDaemonStarved
+        expr: max without (instance) (cgwatch_finding{reason="NodeDaemonStarved"}) >= 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The kubelet or the runtime on {{ $labels.node }} is short of {{ $labels.resource }}"
+          description: kubectl cgwatch check node/{{ $labels.node }}
+          runbook_url: docs/findings.md#{{ $labels.reason | toLower }}
 
       - alert: CgwatchAgentDown
         expr: max without (instance) (up{job="cgwatch"}) == 0

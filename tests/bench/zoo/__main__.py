@@ -10,8 +10,8 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from cgwatch.model.text import format_cores
-from cgwatch.topics.cpu import format_share
+from cgwatch.model.text import format_cores, format_share
+
 from tests.support.real_node import RealNode
 
 from .cases import CASES, GROUPS, MINOR, QUIET

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.support import pods
 
@@ -10,6 +10,7 @@ from . import commands
 
 QUIET = "quiet"  # no finding on the CPU at all
 MINOR = "minor"  # at most `info`
+ANY = "any"  # it is only there as load
 
 
 @dataclass(frozen=True)
@@ -99,4 +100,13 @@ GROUPS = {
     ],
 }
 # fmt: on
+# The pools, and the serial programs that must not be taken for one, beside a neighbour that wants every CPU.
+_HOG = Case("hog", "a worker a CPU, beside it", ANY, commands.python("processes", os.cpu_count()), request=500)
+GROUPS |= {
+    f"{group}-busy": [
+        *(replace(each, name=f"{each.name}-busy", what=f"{each.what}, on a busy node") for each in GROUPS[group]),
+        _HOG,
+    ]
+    for group in ("processes", "gunicorn", "numpy", "jvm", "gil", "serial")
+}
 CASES = {case.name: case for group in GROUPS.values() for case in group}

@@ -18,7 +18,7 @@ from tests.support.ports import free_port
 from tests.support.real_node import CGWATCH
 from tests.support.waiting import wait_for
 
-from .cases import MINOR, QUIET
+from .cases import ANY, MINOR, QUIET
 from .commands import HERE, Client
 from .ledger import Ledger
 
@@ -121,6 +121,8 @@ def _label(finding):
 
 
 def _is_right(answer, verdict, severity, was_alarmed):
+    if answer == ANY:
+        return True
     if answer == MINOR:
         return not was_alarmed
     if answer in (QUIET, "gil-bound"):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from cgwatch.model.finding import Finding, Reason, Undecided
+from cgwatch.model.finding import Reason, Undecided
 from cgwatch.model.frame import Inspect
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
@@ -13,6 +13,7 @@ from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect, window
 from cgwatch.topics.cpu.pools import busy_thread_count
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.findings import finding_of
 
 REASONS: tuple[Reason, ...] = ("CPUThrottled", "CPUContended", "GILBound")
 EVERY_S = 2.0
@@ -62,20 +63,10 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
     if window.span_s < _INSPECTION_S:
         yield Revisit(EVERY_S)
         return
-    finding = Finding(
-        reason=diagnosis.reason,
-        subject=container.subject,
-        resource="cpu",
-        cause=diagnosis.cause,
-        severity=diagnosis.severity,
-        message=diagnosis.message,
-        evidence=diagnosis.evidence,
-        fix=diagnosis.fix,
-    )
     open_after_s = 2 * CpuSettings.of(node.settings).window_s if diagnosis.rising else 0.0
     if diagnosis.severity == "info" and container.inspected_s is None:  # its processes may yet acquit it
         open_after_s = max(open_after_s, _INSPECTION_S)
-    yield Claim(finding, open_after_s, _CLOSE_AFTER_S[diagnosis.severity])
+    yield Claim(finding_of(diagnosis), open_after_s, _CLOSE_AFTER_S[diagnosis.severity])
 
 
 def _is_fading(case: Case, diagnosis: CpuDiagnosis) -> bool:

@@ -1,17 +1,20 @@
 """Is it waiting for a CPU, and who has it?"""
 
+import heapq
 import math
 from itertools import islice
 from operator import itemgetter
 
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Subject
+from cgwatch.model.sample import increase
 from cgwatch.model.text import format_cores, format_share
 from cgwatch.model.view import NodeView
 from cgwatch.remedy import change
 from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
 from cgwatch.topics.cpu.pools import busy_thread_count
 from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.usage import innermost_unit_changes
 
 LEAST_WAITING_SHARE = 0.1
 _FULL_NODE_SHARE = 0.9
@@ -73,11 +76,15 @@ def judge_contention(case: Case, share: float) -> Attribution:
     neighbours, others_cores = _neighbours(case)
     busy_share, stolen_share = node_shares(case.node, window.start_s) or (None, None)
     takers = [(cores, str(name)) for cores, name in neighbours]
+    units: list[tuple[float, str]] = []
     cpus, cpu_count = case.track.sample.cpus, case.node.host.cpu_count
     if busy_share and cpu_count and (cpus is None or len(cpus) >= cpu_count):
         outside_cores = busy_share * cpu_count - window.use_cores - others_cores
         if outside_cores >= _OUTSIDE_SHARE * cpu_count:
-            takers = sorted([*takers, (outside_cores, "processes outside containers")], reverse=True)
+            units = _busiest_units(case)
+            rest_cores = outside_cores - sum(cores for cores, _ in units)
+            rest = (rest_cores, f"{'other ' if units else ''}processes outside containers")
+            takers = sorted([*takers, *units, *[rest] * (rest_cores >= _NEIGHBOUR_CORES)], reverse=True)
     if takers:
         who = "The CPUs went to " + ", ".join(f"{name} ({format_cores(cores)})" for cores, name in takers) + "."
     else:
@@ -90,6 +97,7 @@ def judge_contention(case: Case, share: float) -> Attribution:
         f"and get {format_cores(window.use_cores)}. {who}",
         evidence={
             "neighbours": [{"name": str(name), "use_cores": round(cores, 3)} for cores, name in neighbours],
+            "units": [{"name": name, "use_cores": round(cores, 3)} for cores, name in units],
             "node_busy_share": None if busy_share is None else round(busy_share, 3),
             "node_steal_share": None if stolen_share is None else round(stolen_share, 3),
         },
@@ -123,6 +131,17 @@ def _users(node: NodeView, start_s: float, cpus: frozenset[int] | None) -> _User
         node.memo[key] = sorted(users, key=itemgetter(0), reverse=True), sum(cores for cores, _, _ in users)
     found: _Users = node.memo[key]
     return found
+
+
+def _busiest_units(case: Case) -> list[tuple[float, str]]:
+    """Of the node's own systemd units, but for those that are watched as containers."""
+    watched = set() if case.node.knows_pods else {part for path in case.node.pods for part in path.split("/")}
+    uses = (
+        ((increase(before.cpu_usage_us, after.cpu_usage_us) or 0) / 1e6 / span_s, name)
+        for name, before, after, span_s in innermost_unit_changes(case.node, case.window.start_s)
+        if name not in watched
+    )
+    return [use for use in heapq.nlargest(_NEIGHBOURS_NAMED, uses) if use[0] >= _NEIGHBOUR_CORES]
 
 
 def _is_related(case: Case, path: str) -> bool:

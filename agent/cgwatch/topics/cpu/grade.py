@@ -1,14 +1,13 @@
 """How much harm is a stall? Only one that lasts, in a container that should be serving, is more than `info`."""
 
-from cgwatch.model.diagnosis import STARTING
 from cgwatch.model.finding import SEVERITY_RANK, Severity
 from cgwatch.topics.cpu.case import Case, CpuReason
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.excuses import excuse_of
 
 PARTS = 5
 SHORTEST_LOOK_S = 6.5
-_UNREADY_STARTUPS = 5  # a container that never turns ready has this many start-up times before it counts
 _CLOSING_FACTOR = 0.6
 _CLOSING_CRITICAL_FACTOR = 0.8
 _PART_FACTOR = 1 / 3  # of the threshold, in each part of the window
@@ -44,39 +43,7 @@ def _open_rank(case: Case, reason: CpuReason) -> int:
 
 
 def _excuse(case: Case) -> str | None:
-    pod, spec = case.pod.pod, case.container.spec
-    if pod and pod.deleting:
-        return "the pod is terminating"
-    if spec and spec.role == "init":
-        return "it is an init container"
-    if spec and spec.role == "ephemeral":
-        return "it is a debugging container"
-    if pod and pod.workload and _is_batch(pod.workload.kind, pod.restart_policy):
-        return "it runs to completion"
-    if _is_starting(case):
-        return STARTING
-    return None
-
-
-def _is_batch(kind: str, restart_policy: str) -> bool:
-    """Workflow engines make pods that end, as a Job does, under kinds of their own."""
-    return kind in ("Job", "CronJob") or (kind != "Pod" and restart_policy != "Always")
-
-
-def _is_starting(case: Case) -> bool:
-    node, spec, startup_s = case.node, case.container.spec, float(CpuSettings.of(case.node.settings).startup_s)
-    if spec and not spec.started:
-        return True
-    if spec and (started_s := case.pod.time_s(spec.started_wall_s)) is not None:
-        age_s = node.now_s - started_s
-    elif case.track.first_seen_s > node.started_s:
-        age_s = node.now_s - case.track.first_seen_s
-    else:
-        return False
-    if spec and not spec.ready:
-        startup_s *= _UNREADY_STARTUPS
-    # The window must be clear of the start-up too.
-    return startup_s > 0 and age_s - case.window.span_s < startup_s
+    return excuse_of(case.pod, case.container, case.node, case.window.span_s)
 
 
 def is_rising(case: Case, reason: CpuReason) -> bool:

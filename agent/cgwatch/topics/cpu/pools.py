@@ -15,6 +15,8 @@ _USUAL_USE_S = 5.0
 _LEAST_OF_USUAL_USE = 0.5
 _THREADS_OVER_WORKERS = 1.5
 _SERIAL_CPUS = 1.4
+_POOL_ASLEEP_SHARE = 0.2
+_MOST_TELLING_THROTTLE = 0.8  # above it, too little time is left to tell a pool from threads that wait for the GIL
 
 
 def busy_thread_count(container: ContainerView) -> int | None:
@@ -148,6 +150,19 @@ def runnable_share(container: ContainerView) -> float:
     """The part of the time in which, when inspected, it was running or waiting to."""
     processes = container.inspection.processes if container.inspection else ()
     return sum((each.cpu_cores or 0.0) + (each.run_delay_cores or 0.0) for each in processes)
+
+
+def always_runnable_cpus(case: Case) -> float:
+    """The CPUs that its busy threads would take on a quiet node, if all of them wanted one all the time; else 0.
+
+    Threads that take turns at a lock are runnable while they are throttled, but most of them sleep in between.
+    """
+    threads, throttled_share = busy_thread_count(case.container) or 0, case.window.throttled_share
+    if throttled_share > _MOST_TELLING_THROTTLE and lone_interpreter(case.container):
+        return 0.0
+    asleep = threads - runnable_share(case.container)
+    is_always = asleep <= _POOL_ASLEEP_SHARE * (threads - 1) * (1 - throttled_share)
+    return min(threads, case.cpu_count or 1) if is_always else 0.0
 
 
 def gil_bound(case: Case, interpreter: Process) -> Attribution:

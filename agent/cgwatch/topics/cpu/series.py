@@ -67,5 +67,4 @@ SERIES = (
     Family("cpu_weight", "Its weight, on cgroup v2.", of_sample("cpu_weight")),
     Family("cpu_shares", "Its shares, on cgroup v1.", of_sample("cpu_shares")),
     Family("cpuset_cpus", "CPUs that it may run on.", lambda row: len(row.sample.cpus or ()) or None),
-    Family("tasks", "Threads and processes.", of_sample("pids_current")),
 )

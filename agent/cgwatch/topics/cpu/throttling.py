@@ -8,11 +8,19 @@ from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import PodView, Track
 from cgwatch.remedy import change
 from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
-from cgwatch.topics.cpu.pools import busy_process_count, busy_thread_count, oversized_pool, python_remark
+from cgwatch.topics.cpu.contention import is_node_full
+from cgwatch.topics.cpu.pools import (
+    always_runnable_cpus,
+    busy_process_count,
+    busy_thread_count,
+    oversized_pool,
+    python_remark,
+)
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 
 _SATURATED_SHARE = 0.8  # of the limit, on average
 _CAUSE_HYSTERESIS = 0.1
+_CROWDED_SHARE = 0.04
 _ALWAYS_THROTTLED_RATIO = 0.8
 _SHORTEST_SATURATION_S = 6.5  # anything briefer is one spike
 _ROUNDING_CORES = 0.01  # systemd rounds each container's quota up by as much as this, but the pod's only once
@@ -39,6 +47,8 @@ def judge_throttling(case: Case) -> Attribution:
     saturated = stretch.use_cores >= _saturated_share(case) * limit_cores
     # Threads that only wake up during a stall are throttled too, on CPUs of their own, but they are no demand.
     cpus = min(stretch.parallelism or 1.0, busy_thread_count(case.container) or math.inf)
+    if saturated and _is_crowded(case):
+        cpus = max(cpus, always_runnable_cpus(case))
     fitting = math.ceil(limit_cores - _ROUNDING_CORES) or 1
     # Threads that take turns at a lock overlap a little; processes have no such excuse.
     margin = 0.25 if busy_process_count(case.container) > fitting else 0.5
@@ -58,6 +68,11 @@ def _saturated_share(case: Case) -> float:
     if case.open_cause == "limit-too-low":
         return _SATURATED_SHARE - _CAUSE_HYSTERESIS * (2 if case.for_report else 1)
     return _SATURATED_SHARE + (_CAUSE_HYSTERESIS if case.for_report and case.open_cause == "spikes" else 0.0)
+
+
+def _is_crowded(case: Case) -> bool:
+    """Whether others keep it from running on as many CPUs as it would."""
+    return (case.window.waiting_share or 0.0) >= _CROWDED_SHARE or is_node_full(case.node, case.window.start_s)
 
 
 def _has_redundant_quota(track: Track) -> bool:

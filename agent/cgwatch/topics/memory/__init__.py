@@ -1,21 +1,36 @@
 """Was a container killed for memory, or is it short of it?"""
 
-from cgwatch.topics.base import Topic
-from cgwatch.topics.memory.checks import CHECKS
+from functools import partial
+
+from cgwatch.topics.base import PodCheck, Topic
 from cgwatch.topics.memory.diagnosis import diagnose, is_active
+from cgwatch.topics.memory.examiner import MemoryExaminer
+from cgwatch.topics.memory.history import MemoryHistory
+from cgwatch.topics.memory.kills import check_kills
 from cgwatch.topics.memory.meter import advance_memory, memory_totals
+from cgwatch.topics.memory.near_limit import near_limit
 from cgwatch.topics.memory.series import SERIES
 from cgwatch.topics.memory.settings import MemorySettings
-from cgwatch.topics.memory.state import MemoryPressure, MemoryTrend, OomLog
+from cgwatch.topics.memory.stall import MEMORY
+from cgwatch.topics.memory.state import MemoryTrend, OomLog
+from cgwatch.topics.waits.judge import EVERY_S, check_waits
+from cgwatch.topics.waits.trail import Trail
+
+CHECKS = (
+    PodCheck("oom", ("OOMKilled",), check_kills, wakes_on="kills", every_s=1),
+    PodCheck("memory", ("MemoryNearLimit",), near_limit, wakes_on="activity", every_s=4),
+    PodCheck("memory-stall", (MEMORY.reason,), partial(check_waits, MEMORY), "activity", EVERY_S, settled_every_s=10.0),
+)
 
 TOPIC = Topic(
     name="memory",
     settings=MemorySettings,
-    states=(OomLog, MemoryTrend, MemoryPressure),
+    states=(OomLog, MemoryTrend, MemoryHistory, Trail),
     advance_pod=advance_memory,
     totals=memory_totals,
     checks=CHECKS,
     diagnose=diagnose,
     is_active=is_active,
+    examiner=MemoryExaminer,
     series=SERIES,
 )

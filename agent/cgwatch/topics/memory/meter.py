@@ -1,14 +1,16 @@
 """Follows memory use near a limit, and notes OOM kills while their evidence is still there."""
 
 import math
+from copy import deepcopy
 
+from cgwatch.model.pod import Termination
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.topics.memory.history import POD, MemoryHistory, follow_run
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.memory.state import (
     MEMORY_WINDOW_S,
     MemoryPoint,
-    MemoryPressure,
     MemoryTrend,
     OomKill,
     OomLevel,
@@ -16,9 +18,16 @@ from cgwatch.topics.memory.state import (
     held_bytes,
     key_of,
 )
+from cgwatch.topics.waits.meter import advance_waits
+from cgwatch.topics.waits.trail import Trail
+
+_STATUS_LAG_S = 15.0  # a runtime stamps an exit when it notices it
+_READ_LAG_S = 30.0
+_FULL_SHARE = 0.8
 
 
 def advance_memory(pod: PodView, node: NodeView) -> None:
+    advance_waits(pod, node)
     trend = MemoryTrend.of(pod)
     tracks = (pod.track, *(container.track for container in pod.containers))
     trend.points = {
@@ -26,20 +35,24 @@ def advance_memory(pod: PodView, node: NodeView) -> None:
         for track in tracks
         if track and (point := _point_near_limit(track.sample, node.now_s))
     }
+    if pod.track and pod.track.sampled_s == node.now_s and pod.caps_memory:
+        follow_run(POD, pod.track, None, pod, node)
+    _follow_pod_kills(pod, node)
     killed = []
     for container in pod.containers:
-        if container.track and not node.is_copy:
-            MemoryPressure.of(container).add(node.now_s, container.track.sample.memory_pressure_full_us)
+        if container.track:
+            follow_run(key_of(container.subject), container.track, container, pod, node)
         killed += [(container, *kill) for kill in _new_kills(container, pod, node)]
     for container, at_s, container_id, count in killed:
         _log_kill(container, pod, node, at_s, container_id, count)
     if killed and pod.track is not None:
+        OomLog.of(pod).unclaimed_s = None
         OomLog.of(pod).pod_events = (pod.track.sample.oom_local_events or 0, pod.track.sample.oom_events or 0)
 
 
 def memory_totals(pod: PodView, container: ContainerView) -> dict[str, float]:
-    pressure, kills = MemoryPressure.of(container), OomLog.of(pod).totals
-    totals = {"memory_stalled_s": pressure.stalled_s} if pressure.marks else {}
+    stalled_s, kills = Trail.of(container).memory_stalled_s, OomLog.of(pod).totals
+    totals = {} if stalled_s is None else {"memory_stalled_s": stalled_s}
     if kills and (count := kills.get(key_of(container.subject))):
         totals["oom_kills"] = count
     return totals
@@ -60,6 +73,38 @@ def _with_point(points: list[MemoryPoint], point: MemoryPoint, now_s: float) -> 
     return points
 
 
+def _follow_pod_kills(pod: PodView, node: NodeView) -> None:
+    log, count = OomLog.of(pod), pod.track.sample.oom_kills if pod.track else None
+    if count is not None and count != log.pod_kills:
+        if log.pod_kills is not None:
+            log.unclaimed_s = node.now_s
+        log.pod_kills = count
+
+
+def _was_oom_kill(ended: Termination, container: ContainerView, pod: PodView) -> bool:
+    """containerd often reports an OOM kill as a plain error, so the pod cgroup's count has a say too.
+
+    See https://github.com/containerd/containerd/issues/8893. On cgroup v1 that count stays zero.
+    """
+    log = OomLog.of(pod)
+    if ended.reason == "OOMKilled":
+        return True
+    if not (log.pod_kills and pod.track and container.spec) or not (
+        ended.exit_code == 137 or ended.reason == "StartError"
+    ):
+        return False
+    ended_s = pod.time_s(ended.finished_wall_s)
+    if log.unclaimed_s is not None and ended_s is not None:
+        return -_STATUS_LAG_S <= log.unclaimed_s - ended_s <= _READ_LAG_S
+    if log.totals:
+        return False
+    # The kills are from before we looked. They are this run's if there was no other, or if a volume leaves no room.
+    if ended.reason == "StartError":
+        return _tmpfs_bytes(container, pod) >= _FULL_SHARE * (pod.track.sample.memory_limit_bytes or math.inf)
+    ended_runs = container.spec.restart_count + (container.spec.state != "running")
+    return len(pod.containers) == ended_runs == 1 and not (container.track and container.track.sample.oom_kills)
+
+
 def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[tuple[float | None, str | None, int]]:
     """Each as its monotonic time, if known, the run that it hit, and how many kills it stands for.
 
@@ -68,7 +113,7 @@ def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[t
     spec, track, log = container.spec, container.track, OomLog.of(pod)
     kills: list[tuple[float | None, str | None, int]] = []
     ended = spec.termination if spec else None
-    if ended and ended.reason == "OOMKilled" and ended.finished_wall_s is not None:
+    if ended and ended.finished_wall_s is not None and _was_oom_kill(ended, container, pod):
         latest, ended_s = log.latest.get(key_of(container.subject)), pod.time_s(ended.finished_wall_s)
         ended_s = node.now_s if ended_s is None else ended_s  # it ended before the clock stepped back
         if latest is None or (latest.container_id != ended.container_id and latest.at_s < ended_s):
@@ -82,10 +127,8 @@ def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[t
     log.kernel_counts = {key: value for key, value in log.kernel_counts.items() if key in node.tracks}
     log.kernel_counts[track.cgroup.id] = count
     if count:
-        # Kills from before our first look at this pod have no time, but cannot be older than the container.
         is_recent = known is not None or node.started_s < track.first_seen_s == node.now_s
-        at_s = node.now_s if is_recent else pod.time_s(spec.started_wall_s) if spec else None
-        kills.append((at_s, track.cgroup.container_id, count - (known or 0)))
+        kills.append((node.now_s if is_recent else None, track.cgroup.container_id, count - (known or 0)))
     return kills
 
 
@@ -94,22 +137,46 @@ def _log_kill(
 ) -> None:
     log, subject = OomLog.of(pod), key_of(container.subject)
     log.totals[subject] = log.totals.get(subject, 0) + count
-    if at_s is None:
-        return
-    previous = log.latest.get(subject)
-    is_recent = previous is not None and at_s - previous.at_s < MemorySettings.of(node.settings).oom_expiry_s
+    previous, expiry_s = log.latest.get(subject), MemorySettings.of(node.settings).oom_expiry_s
+    if previous and (previous.wall_s is None or (at_s or node.now_s) - previous.at_s >= expiry_s):
+        previous = None
+    if previous and at_s is None:
+        return  # a kill with a time says more
     own_bytes = _own_limit_bytes(container)
     level = _level(container, pod, own_bytes)
     pod_bytes = pod.track.sample.memory_limit_bytes if pod.track else None
     limit = pod_bytes if level == "pod" else own_bytes if level == "container" else None
+    runs = MemoryHistory.of(pod).runs
+    run = runs.get(subject) if subject in runs and runs[subject].container_id == container_id else None
     log.latest[subject] = OomKill(
-        at_s=at_s,
-        wall_s=round(node.wall_s - (node.now_s - at_s), 3),
+        at_s=node.now_s if at_s is None else at_s,
+        wall_s=None if at_s is None else round(node.wall_s - (node.now_s - at_s), 3),
         container_id=container_id,
         level=level,
         limit_bytes=None if limit is None or limit == math.inf else int(limit),
-        recent_count=1 + (previous.recent_count if previous and is_recent else 0),
+        recent_count=count if at_s is None else 1 + (previous.recent_count if previous else 0),
+        started_s=run.started_s if run else _started_s(container, container_id, pod),
+        run=deepcopy(runs.get(POD, run) if level == "pod" else run),
+        left_tmpfs_bytes=_tmpfs_bytes(container, pod),
     )
+
+
+def _started_s(container: ContainerView, container_id: str | None, pod: PodView) -> float | None:
+    """For a run whose cgroup we never read."""
+    ended = container.spec.termination if container.spec else None
+    if ended is None or ended.container_id != container_id:
+        return None
+    ended_s = pod.time_s(ended.finished_wall_s)
+    if not (ended.started_wall_s and ended.finished_wall_s):
+        return ended_s if ended.reason == "StartError" else None
+    return None if ended_s is None else ended_s - (ended.finished_wall_s - ended.started_wall_s)
+
+
+def _tmpfs_bytes(container: ContainerView, pod: PodView) -> int:
+    others = (
+        each.track.sample.memory_shmem_bytes or 0 for each in pod.containers if each.track and each is not container
+    )
+    return max(0, (pod.track.sample.memory_shmem_bytes or 0) - sum(others)) if pod.track else 0
 
 
 def _own_limit_bytes(container: ContainerView) -> float | None:

@@ -1,0 +1,73 @@
+"""A container's recent OOM kills, as a diagnosis and as a finding."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from cgwatch.model.diagnosis import Advice, Diagnosis
+from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.text import counted, format_bytes, format_time
+from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.findings import finding_of
+from cgwatch.topics.memory.postmortem import peak_of, post_mortem, process_remark
+from cgwatch.topics.memory.settings import MemorySettings
+from cgwatch.topics.memory.state import OomKill, OomLog, key_of
+
+_CRITICAL_KILLS = 3
+
+
+def check_kills(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+    for container in pod.containers if OomLog.of(pod).latest else ():
+        if diagnosis := diagnose_kill(pod, container, node):
+            kill = OomLog.of(pod).latest[key_of(container.subject)]
+            yield Claim(replace(finding_of(diagnosis), since_wall_s=kill.wall_s if kill.recent_count == 1 else None))
+
+
+def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis | None:
+    """None without a kill that has yet to expire."""
+    kill = OomLog.of(pod).latest.get(key_of(container.subject))
+    if kill is None or node.now_s - kill.at_s >= MemorySettings.of(node.settings).oom_expiry_s:
+        return None
+    evidence: dict[str, object] = {
+        "level": kill.level,
+        "limit_bytes": kill.limit_bytes,
+        "kills": kill.recent_count,
+        "last_kill": None if kill.wall_s is None else format_time(kill.wall_s),
+    }
+    if kill.wall_s is None:
+        message = (
+            f"The kernel killed {counted(kill.recent_count, 'process')} for lack of memory, {_where(kill)}. "
+            "That was before cgwatch looked, so the time is unknown. The container kept running."
+        )
+        text = "Look for lost workers in its logs. If the kills go on, cgwatch explains the next one."
+        advice = Advice("logs", "see whether it goes on", Remedy(Fix(text)))
+    else:
+        found, (process, of_process) = post_mortem(kill, container, pod), process_remark(kill)
+        repeats = f"That makes {counted(kill.recent_count, 'kill')} in a row." if kill.recent_count > 1 else ""
+        first = f"The kernel killed a process for lack of memory, {_where(kill)}."
+        message, advice = " ".join(filter(None, (first, repeats, found.message, process))), found.advice
+        evidence |= {"kind": found.kind, **found.evidence, **of_process}
+        if peak := peak_of(kill):
+            evidence |= {name: size for name, size in peak._asdict().items() if name != "at_s"}
+    return Diagnosis(
+        resource="memory",
+        subject=container.subject,
+        message=message,
+        is_settled=True,
+        reason="OOMKilled",
+        cause=kill.level and f"{kill.level}-limit",
+        label="oom-killed",
+        severity="info" if kill.wall_s is None else "critical" if kill.recent_count >= _CRITICAL_KILLS else "warning",
+        evidence=evidence,
+        advice=advice,
+    )
+
+
+def _where(kill: OomKill) -> str:
+    return {
+        "container": f"at its limit of {format_bytes(kill.limit_bytes)}",
+        "pod": f"at the pod cgroup's limit of {format_bytes(kill.limit_bytes)}",
+        "node": "because the node ran out, not at a limit of its own",
+        None: "and the kernel no longer shows whose limit was hit",
+    }[kill.level]

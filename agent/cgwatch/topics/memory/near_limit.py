@@ -1,0 +1,98 @@
+"""Is a container close to its memory limit, and growing or waiting?"""
+
+import bisect
+from collections.abc import Iterator
+
+from cgwatch.model.finding import Finding, FindingKey, Subject, Undecided
+from cgwatch.model.frame import Inspect, Reread
+from cgwatch.model.text import format_bytes, format_duration
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.growth import HORIZON_S, steady_growth_per_s
+from cgwatch.topics.memory.advice import raise_limit
+from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend
+from cgwatch.topics.memory.state import held_bytes as held_bytes_of
+
+_NEAR_SHARE = 0.8
+_PRESSURE_SHARE = 0.1
+_PRESSURE_SPANS_S = (4.0, 20.0)  # the least that a short look may judge by, and what a long one waits for
+_HEADROOM = 1.5
+_INSPECT_EVERY_S = 20.0
+
+
+def near_limit(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+    if node.is_copy:
+        yield Undecided(("MemoryNearLimit",), "growth and pressure need two samples; a copied directory has one")
+        return
+    for container in pod.containers:
+        if container.track is not None:
+            yield from _judge(container.track, container.subject, pod, container, node)
+            if _is_inspection_due(container, MemoryTrend.of(pod).points.get(container.track.cgroup.id), node):
+                yield Inspect(container.track.cgroup.id)
+    if pod.track is not None and pod.caps_memory:
+        yield from _judge(pod.track, pod.subject, pod, None, node)
+
+
+def _is_inspection_due(container: ContainerView, points: list[MemoryPoint] | None, node: NodeView) -> bool:
+    """Whether it has grown, past half its limit, since its processes were last seen. A post-mortem names them."""
+    if not points:
+        return False
+    since_s = points[0].at_s if container.inspected_s is None else container.inspected_s
+    if container.inspected_s is not None and node.now_s - since_s < _INSPECT_EVERY_S:
+        return False
+    return points[-1].held_bytes > 1.05 * _at(points, since_s).held_bytes
+
+
+def _judge(
+    track: Track, subject: Subject, pod: PodView, container: ContainerView | None, node: NodeView
+) -> Iterator[Outcome]:
+    """Being nearly full is no fault: page cache is given back, and many heaps are sized to their limit."""
+    key: FindingKey = ("MemoryNearLimit", "memory", subject)
+    if key in node.open and None in (held_bytes_of(track.sample), track.sample.memory_max_bytes):
+        yield Undecided(("MemoryNearLimit",), "memory files cannot be read", only=frozenset([key]))
+    points, limit_bytes = MemoryTrend.of(pod).points.get(track.cgroup.id), track.sample.memory_max_bytes
+    if not points or not isinstance(limit_bytes, int) or points[-1].held_bytes < limit_bytes * _NEAR_SHARE:
+        return
+    yield Reread(track.cgroup.id)  # this near, the usual pace for memory files is too slow
+    held_bytes = points[-1].held_bytes
+    level = "container" if container else "pod"
+    use = f"It holds {format_bytes(held_bytes)} of the {level}'s {format_bytes(limit_bytes)}, not counting page cache,"
+    evidence: dict[str, object] = {"level": level, "limit_bytes": limit_bytes, "held_bytes": held_bytes}
+    pressure = _pressure_share(points, node)
+    growth = steady_growth_per_s([point[:2] for point in points], node.now_s, MEMORY_WINDOW_S)
+    if pressure is not None and pressure >= _PRESSURE_SHARE:
+        cause, message = "pressure", f"{use} and waits for memory {pressure:.0%} of the time."
+        evidence["pressure_share"] = round(pressure, 3)
+    elif growth and (left_s := max(0, limit_bytes - held_bytes) / growth) <= HORIZON_S:
+        pace = f"{format_bytes(round(growth * 60))} a minute"
+        cause, message = "growth", f"{use} and grows by {pace}, which reaches the limit in {format_duration(left_s)}."
+        evidence["growth_bytes_per_s"] = round(growth)
+    else:
+        return
+    finding = Finding(
+        reason="MemoryNearLimit",
+        subject=subject,
+        resource="memory",
+        cause=cause,
+        severity="warning",
+        message=message,
+        evidence=evidence,
+        fix=raise_limit(pod, container, limit_bytes, _HEADROOM * limit_bytes).remedy.fix,
+    )
+    yield Claim(finding, close_after_s=30)
+
+
+def _at(points: list[MemoryPoint], at_s: float) -> MemoryPoint:
+    """A point stands until the next one."""
+    return points[max(0, bisect.bisect_right(points, at_s, key=lambda point: point.at_s) - 1)]
+
+
+def _pressure_share(points: list[MemoryPoint], node: NodeView) -> float | None:
+    least_s, full_s = _PRESSURE_SPANS_S
+    first = _at(points, node.now_s - full_s)
+    span_s = node.now_s - first.at_s
+    if span_s < max(least_s, min(full_s, (node.now_s - node.started_s) / 2)):
+        return None
+    if first.pressure_us is None or points[-1].pressure_us is None:
+        return None
+    return min(1.0, (points[-1].pressure_us - first.pressure_us) / 1e6 / span_s)

@@ -1,0 +1,170 @@
+"""What filled the memory before an OOM kill, and the cure that follows from it."""
+
+from dataclasses import dataclass, field
+
+from cgwatch.model.diagnosis import Advice
+from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.text import format_bytes, format_duration
+from cgwatch.model.view import ContainerView, PodView
+from cgwatch.remedy import change
+from cgwatch.topics.growth import amount_at, steady_growth_per_s
+from cgwatch.topics.memory.advice import raise_limit, raise_request
+from cgwatch.topics.memory.history import Run, Usage
+from cgwatch.topics.memory.state import OomKill
+
+_START_UP_S = 30.0
+_UNREADY_START_UP_S = 300.0
+_SPIKE_S = 15.0
+_NEAR_SHARE = 0.8  # of the limit
+_LEAK_SHARE = 0.1  # of the limit, that steady growth must have added
+_LEAK_SPANS_S = (86400.0, 14400.0, 3600.0, 900.0, 240.0, 90.0, 45.0)
+_FILLING_SHARE = 0.4  # of the limit, from which tmpfs or the kernel can be what filled it
+
+
+@dataclass(frozen=True, slots=True)
+class PostMortem:
+    kind: str | None  # None where too little was seen
+    message: str
+    advice: Advice
+    evidence: dict[str, object] = field(default_factory=dict)
+
+
+def peak_of(kill: OomKill) -> Usage | None:
+    """The fullest of the last points: the very last may have been read after the victim's memory was freed."""
+    points = kill.run.points if kill.run else []
+    recent = [point for point in points[-4:] if point.at_s >= kill.at_s - _SPIKE_S]
+    standing = [point for point in points if point.at_s < kill.at_s][-1:]
+    return max(recent + standing, key=lambda point: point.total_bytes, default=None)
+
+
+def post_mortem(kill: OomKill, container: ContainerView, pod: PodView) -> PostMortem:
+    peak = peak_of(kill)
+    if kill.level == "node":
+        return _node(peak, container, pod)
+    if (limit_bytes := kill.limit_bytes) is None:
+        text = "Raise the memory limit, or find what uses the memory."
+        return PostMortem(None, "", Advice("limit", "more memory", Remedy(Fix(text))))
+    holder = container if kill.level == "container" else None
+    if found := _outside_the_program(kill, peak, limit_bytes, container, pod):
+        return found
+    kind, message, wanted_bytes, remark, evidence = _program(kill, peak, limit_bytes)
+    return PostMortem(kind, message, raise_limit(pod, holder, limit_bytes, wanted_bytes, remark), evidence)
+
+
+def _node(peak: Usage | None, container: ContainerView, pod: PodView) -> PostMortem:
+    if peak is None or pod.pod is None:
+        text = "Raise the memory request to what it uses, so that the scheduler leaves room for it."
+        return PostMortem("node", "", Advice("request", "a higher memory request", Remedy(Fix(text))))
+    remark = "The scheduler then leaves room for it, and the kernel picks it later."
+    advice = raise_request(pod, container, 1.25 * peak.total_bytes, remark)
+    return PostMortem("node", f"It held {format_bytes(peak.total_bytes)}.", advice)
+
+
+def _outside_the_program(
+    kill: OomKill, peak: Usage | None, limit_bytes: int, container: ContainerView, pod: PodView
+) -> PostMortem | None:
+    program_bytes = peak.program_bytes if peak else 0
+    # Files that an earlier run wrote stay charged to the pod, and no longer show in any container.
+    tmpfs_bytes = max(peak.tmpfs_bytes if peak else 0, kill.left_tmpfs_bytes)
+    if tmpfs_bytes >= max(_FILLING_SHARE * limit_bytes, program_bytes):
+        return _tmpfs(tmpfs_bytes, limit_bytes, kill, container, pod)
+    if peak and peak.kernel_bytes >= max(_FILLING_SHARE * limit_bytes, program_bytes):
+        text = (
+            "Find what it leaves open: sockets, pipes, files or threads. The container's memory.stat shows which. "
+            "A higher limit helps only if their number is bounded."
+        )
+        message = f"The kernel held {format_bytes(peak.kernel_bytes)} on its behalf, which no heap profile shows."
+        return PostMortem("kernel-memory", message, Advice("leak", "close sockets, pipes or files", Remedy(Fix(text))))
+    return None
+
+
+def _tmpfs(size_bytes: int, limit_bytes: int, kill: OomKill, container: ContainerView, pod: PodView) -> PostMortem:
+    volumes = pod.pod.memory_volumes if pod.pod else ()
+    has_outlived = container.track is None and kill.left_tmpfs_bytes >= size_bytes / 2
+    if not volumes and not has_outlived:
+        message = f"Shared memory or files in a tmpfs such as /dev/shm held {format_bytes(size_bytes)}."
+        holder = container if kill.level == "container" else None
+        advice = raise_limit(pod, holder, limit_bytes, limit_bytes + size_bytes, "Or configure less shared memory.")
+        return PostMortem("shared-memory", message, advice)
+    names = " or ".join(volume.name for volume in volumes)
+    what = f"The memory-backed volume {names}" if names else "A memory-backed volume or /dev/shm"
+    text = (
+        f"Keep the volume well below the limit of {format_bytes(limit_bytes)} with its sizeLimit, or put it on disk. "
+        "To empty it now, recreate the pod."
+    )
+    recreate = change.recreate(pod.pod) if pod.pod else Fix("")
+    return PostMortem(
+        "memory-volume",
+        f"{what} held {format_bytes(size_bytes)}. Its files count as memory and outlive restarts.",
+        Advice("volume", "empty and cap the volume", Remedy(Fix(text, recreate.command, recreate.action))),
+        {"volumes": [{"name": each.name, "size_limit_bytes": each.size_limit_bytes} for each in volumes]},
+    )
+
+
+def _program(
+    kill: OomKill, peak: Usage | None, limit_bytes: int
+) -> tuple[str | None, str, float, str | None, dict[str, object]]:
+    """The kind of death, a sentence, the limit to advise, a remark on that, and evidence."""
+    run = kill.run
+    age_s = None if kill.started_s is None else kill.at_s - kill.started_s
+    never_served = run is not None and not run.was_ready
+    if age_s is not None and age_s < (_UNREADY_START_UP_S if never_served else _START_UP_S):
+        message = f"It had run for only {format_duration(max(1, age_s))}: the limit is below what it needs to start."
+        remark = "A kill hides the real need, so read its use once it runs."
+        return "start-up", message, 2 * limit_bytes, remark, {"age_s": round(age_s)}
+    if run is None or peak is None or kill.at_s - run.points[0].at_s < _SPIKE_S:
+        return None, "", 1.5 * limit_bytes, None, {}
+    if peak.total_bytes >= _NEAR_SHARE * limit_bytes and (leak := _leak(run, peak, limit_bytes)):
+        rate, span_s = leak
+        message = f"It grew steadily by {_pace(rate)} for {format_duration(span_s)}, as a leak does."
+        remark = f"That buys only about {format_duration(limit_bytes / rate)} more: find the leak, or bound what grows."
+        return "leak", message, 2 * limit_bytes, remark, {"growth_bytes_per_s": round(rate)}
+    before_bytes = round(amount_at(_totals(run), kill.at_s - _SPIKE_S))
+    if before_bytes < _NEAR_SHARE * limit_bytes:
+        message = f"It held only {format_bytes(before_bytes)} {format_duration(_SPIKE_S)} before, so this was a spike."
+        remark = "That leaves room for a spike twice as large as what fitted; its true size is unknown."
+        return (
+            "spike",
+            message,
+            max(1.5 * limit_bytes, 2 * limit_bytes - before_bytes),
+            remark,
+            {"before_bytes": before_bytes},
+        )
+    message = f"It had been running close to the limit, at {format_bytes(before_bytes)}, without growing steadily."
+    return "no-headroom", message, 1.5 * limit_bytes, None, {"before_bytes": before_bytes}
+
+
+def _totals(run: Run) -> list[tuple[float, float]]:
+    return [(point.at_s, point.total_bytes) for point in run.points]
+
+
+def _leak(run: Run, peak: Usage, limit_bytes: int) -> tuple[float, float] | None:
+    """The rate and the span of the longest steady growth that led up to the peak."""
+    points = [point for point in _totals(run) if point[0] <= peak.at_s]
+    for span_s in _LEAK_SPANS_S:
+        seen_s = min(span_s, peak.at_s - points[0][0])
+        rate = steady_growth_per_s(points, peak.at_s, span_s)
+        if rate and rate * seen_s >= _LEAK_SHARE * limit_bytes:
+            return rate, seen_s
+    return None
+
+
+def _pace(bytes_per_s: float) -> str:
+    span_s, unit = (60, "a minute") if bytes_per_s * 60 >= 1 << 20 else (3600, "an hour")
+    return f"{format_bytes(round(bytes_per_s * span_s))} {unit}"
+
+
+def process_remark(kill: OomKill) -> tuple[str, dict[str, object]]:
+    """A sentence and evidence on the process that grew most, or else the largest; empty if none was seen."""
+    run, peak = kill.run, peak_of(kill)
+    if run is None or peak is None or not run.processes:
+        return "", {}
+    pid, (name, first_bytes, last_bytes) = max(
+        run.processes.items(), key=lambda pair: (pair[1].last_bytes - pair[1].first_bytes, pair[1].last_bytes)
+    )
+    evidence: dict[str, object] = {"process": {"pid": pid, "name": name, "resident_bytes": last_bytes}}
+    if last_bytes > first_bytes * 1.05:
+        return f"Process {name} ({pid}) grew from {format_bytes(first_bytes)} to {format_bytes(last_bytes)}.", evidence
+    if last_bytes < _FILLING_SHARE * peak.total_bytes:
+        return "", {}  # it was seen too early, or the memory is no process's
+    return f"Its largest process was {name} ({pid}), last seen at {format_bytes(last_bytes)}.", evidence

@@ -1,0 +1,210 @@
+"""Why does this container wait for memory?"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from cgwatch.model.diagnosis import Advice, Diagnosis
+from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.text import format_bytes
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.topics.levels import level_of, owner_of
+from cgwatch.topics.memory.advice import limit_holder, raise_limit, raise_request
+from cgwatch.topics.memory.settings import MemorySettings
+from cgwatch.topics.memory.state import held_bytes
+from cgwatch.topics.usage import latest_usage
+from cgwatch.topics.waits.judge import Case, Cause, Resource, judged, unmeasured, untold
+from cgwatch.topics.waits.split import reclaiming_level, waits_of
+from cgwatch.topics.waits.trail import Trail
+
+_LEAST_SHARE = 0.02  # below this, a wait needs no cause
+_HEADROOM = 1.25
+_FULL_SHARE = 0.9  # of a limit
+_KUBELET_HIGH_FACTORS = (0.9, 0.8)  # memoryThrottlingFactor: its default, and the one before Kubernetes 1.27
+_SCHEDULER_REMARK = "The scheduler then leaves room for it. The node's other pods may need the same."
+
+
+def diagnose_stall(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:
+    waits = waits_of(container, node)
+    if waits is None or waits.memory_share is None:
+        return unmeasured(MEMORY, container, node)
+    case = Case(pod, container, waits.window.track, node, waits)
+    cause = _find_cause(case) if waits.memory_share >= _LEAST_SHARE else None
+    return judged(MEMORY, case, waits.memory_share, Trail.of(container).latest[1], cause)
+
+
+MEMORY = Resource(
+    "memory", "MemoryStalled", "memory", lambda track: track.sample.memory_pressure_full_us, diagnose_stall
+)
+
+
+def _find_cause(case: Case) -> Cause:
+    waits, window = case.waits, case.waits.window
+    if window.file_refaults_per_s is None:
+        return untold("without refault counts (cgroup v2), thrashing cannot be told from streaming a file")
+    is_paging = waits.cache_share + waits.swap_share > 0
+    if (level := reclaiming_level(window, at_high=True)) and (is_paging or not _is_mostly_cache(level)):
+        return _memory_high(case, level)
+    forced = level or reclaiming_level(window, at_high=False)
+    level = forced or _full_level(case.track)
+    if level is None or level.cgroup.kind in ("qos", "kubepods"):
+        return _node_short(case, level)
+    if waits.swap_share > waits.cache_share:
+        return _swapping(case, level)
+    if is_paging:
+        return _cache_thrash(case, level)
+    return Cause(message="That is the cost of dropping old cache to make room for new, which is no fault.")
+
+
+def _fault(case: Case) -> Callable[..., Cause]:
+    settings = MemorySettings.of(case.node.settings)
+    return partial(Cause, warning_share=settings.warning_percent / 100, critical_share=settings.critical_percent / 100)
+
+
+def _is_mostly_cache(level: Track) -> bool:
+    """Reclaim at its memory.high succeeds, so nothing is put to sleep."""
+    high, held = level.sample.memory_high_bytes, held_bytes(level.sample)
+    return isinstance(high, int) and held is not None and held < 0.75 * high
+
+
+def _full_level(track: Track) -> Track | None:
+    """For a window in which no level's events were read twice."""
+    for level in track.lineage():
+        if (level.sample.memory_current_bytes or 0) >= _FULL_SHARE * (level.sample.memory_limit_bytes or math.inf):
+            return level
+    return None
+
+
+def _limit_of(case: Case, level: Track) -> tuple[str, int, dict[str, object], Callable[[float, str], Advice]]:
+    """Whose limit binds, in words; its value; evidence; and a function that advises a new size."""
+    limit_bytes = level.sample.memory_max_bytes if isinstance(level.sample.memory_max_bytes, int) else 0
+    name, whose = level_of(level, case.track), owner_of(level, case.track)
+    holder = limit_holder(case.pod, case.container)
+    if name == "ancestor":
+        remedy = Remedy(Fix(f"Raise the memory limit of {level.cgroup.path}; a higher one of its own would not help."))
+        evidence: dict[str, object] = {"level": name, "limit_bytes": limit_bytes}
+        return whose, limit_bytes, evidence, lambda *_: Advice("limit", "raise the parent's limit", remedy)
+    # An ordinary pod's limit is its containers' sum. The sandbox's few pages make the kernel hit it first.
+    if holder:
+        own_bytes = case.track.memory_limit_bytes or math.inf
+        name, whose, limit_bytes = "container", "its", limit_bytes if math.isinf(own_bytes) else int(own_bytes)
+    else:
+        name, whose = "pod", "the pod's"
+    advise = partial(raise_limit, case.pod, holder, limit_bytes)
+    return whose, limit_bytes, {"level": name, "limit_bytes": limit_bytes}, advise
+
+
+def _paging_evidence(case: Case) -> dict[str, object]:
+    window, sample = case.waits.window, case.track.sample
+    return {
+        "held_bytes": held_bytes(sample),
+        "swap_bytes": sample.memory_swap_bytes,
+        "file_refaults_per_s": round(window.file_refaults_per_s or 0.0, 1),
+        "anon_refaults_per_s": round(window.anon_refaults_per_s or 0.0, 1),
+        "memory_pressure_share": round(window.memory_pressure or 0.0, 4),
+        "io_pressure_share": None if window.io_pressure is None else round(window.io_pressure, 4),
+    }
+
+
+def _page_bytes(case: Case) -> int:
+    return case.node.host.page_size_bytes or 4096
+
+
+def _reread_text(case: Case, pages_per_s: float | None) -> str:
+    return f"{format_bytes(round((pages_per_s or 0.0) * _page_bytes(case)))}/s"
+
+
+def _needed_bytes(case: Case) -> float:
+    """Its own memory, and the file data that it has read for the first time: no working set is larger."""
+    sample = case.track.sample
+    read_bytes = max((row.read_bytes for row in sample.io or ()), default=0)
+    distinct_bytes = max(0, read_bytes - (sample.file_refaults or 0) * _page_bytes(case))
+    return _HEADROOM * ((held_bytes(sample) or 0) + (sample.memory_swap_bytes or 0) + distinct_bytes)
+
+
+def _cache_thrash(case: Case, level: Track) -> Cause:
+    whose, limit_bytes, evidence, advise = _limit_of(case, level)
+    wanted_bytes = min(max(_needed_bytes(case), 2 * limit_bytes), 4 * limit_bytes)
+    return _fault(case)(
+        name="cache-thrash",
+        message=f"The files that it uses do not fit under {whose} limit of {format_bytes(limit_bytes)}, beside "
+        f"{format_bytes(held_bytes(level.sample))} that cannot be dropped. It reads "
+        f"{_reread_text(case, case.waits.window.file_refaults_per_s)} from disk that it had in cache before.",
+        evidence=evidence | _paging_evidence(case),
+        advice=advise(wanted_bytes, "The kernel does not show how much is missing, so check again afterwards."),
+    )
+
+
+def _swapping(case: Case, level: Track) -> Cause:
+    whose, limit_bytes, evidence, advise = _limit_of(case, level)
+    total_bytes = (held_bytes(level.sample) or 0) + (level.sample.memory_swap_bytes or 0)
+    return _fault(case)(
+        name="swapping",
+        message=f"It needs more than {whose} limit of {format_bytes(limit_bytes)}: "
+        f"{format_bytes(case.track.sample.memory_swap_bytes)} is in swap, and it reads "
+        f"{_reread_text(case, case.waits.window.anon_refaults_per_s)} back.",
+        evidence=evidence | _paging_evidence(case),
+        advice=advise(_HEADROOM * max(total_bytes, limit_bytes), "That holds what is now in swap too."),
+    )
+
+
+def _memory_high(case: Case, level: Track) -> Cause:
+    high_bytes = level.sample.memory_high_bytes if isinstance(level.sample.memory_high_bytes, int) else 0
+    spec = case.container.spec.spec if case.container.spec else None
+    request_bytes, limit_bytes = (spec.memory_request_bytes or 0, spec.memory_limit_bytes or 0) if spec else (0, 0)
+    by_kubelet = level_of(level, case.track) == "container" and any(
+        math.isclose(high_bytes, request_bytes + factor * (limit_bytes - request_bytes), rel_tol=0.002)
+        for factor in _KUBELET_HIGH_FACTORS
+    )
+    if by_kubelet:
+        setter = "The kubelet's MemoryQoS feature sets that, between the request and the limit."
+        advice = raise_limit(case.pod, case.container, limit_bytes, 1.5 * limit_bytes, "memory.high rises with it.")
+    else:
+        setter = "That is not what the kubelet's MemoryQoS feature would set by default."
+        text = (
+            f"Raise or remove memory.high of {level.cgroup.path} where it is set: systemd's MemoryHigh, an NRI "
+            "plugin, or the kubelet's memoryThrottlingFactor."
+        )
+        advice = Advice("memory-high", "raise memory.high", Remedy(Fix(text)))
+    return _fault(case)(
+        name="memory-high",
+        message=f"It is held by {owner_of(level, case.track)} memory.high of {format_bytes(high_bytes)}, with "
+        f"{format_bytes(level.sample.memory_current_bytes)} in use: the kernel slows it down instead of killing it. "
+        f"{setter}",
+        evidence={
+            "level": level_of(level, case.track),
+            "cgroup": level.cgroup.path,
+            "limit_bytes": high_bytes,
+            "set_by": "kubelet" if by_kubelet else None,
+            **_paging_evidence(case),
+        },
+        advice=advice,
+    )
+
+
+def _node_short(case: Case, level: Track | None) -> Cause:
+    window, usage, node_bytes = case.waits.window, latest_usage(case.node), case.node.host.memory_bytes
+    available_bytes = usage.available_bytes if usage else None
+    if level and isinstance(level.sample.memory_max_bytes, int):
+        limit_bytes: int | None = level.sample.memory_max_bytes
+        where = f"The pods together are at {owner_of(level, case.track)} limit of {format_bytes(limit_bytes)}."
+    else:
+        limit_bytes = node_bytes
+        where = f"The node is short: {format_bytes(available_bytes)} of its {format_bytes(node_bytes)} is available."
+    pages_per_s = (window.file_refaults_per_s or 0.0) + (window.anon_refaults_per_s or 0.0)
+    is_paging = case.waits.cache_share + case.waits.swap_share > 0
+    effect = f"it reads back {_reread_text(case, pages_per_s)} that was evicted" if is_paging else "it has to reclaim"
+    wanted_bytes = max(_needed_bytes(case) if is_paging else 0, _HEADROOM * (case.track.sample.working_set_bytes or 0))
+    return _fault(case)(
+        name="node-short",
+        message=f"{where} No limit of its own or its pod's is reached, yet {effect}.",
+        evidence={
+            "level": level_of(level, case.track) if level else "node",
+            "limit_bytes": limit_bytes,
+            "node_available_bytes": available_bytes,
+            **_paging_evidence(case),
+        },
+        advice=raise_request(
+            case.pod, case.container, min(wanted_bytes, (node_bytes or math.inf) / 2), _SCHEDULER_REMARK
+        ),
+    )

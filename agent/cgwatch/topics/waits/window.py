@@ -1,0 +1,134 @@
+"""Rates over the last seconds: a container's waits, its paging and its disk traffic."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from cgwatch.model.sample import DeviceIo, increase
+from cgwatch.model.view import ContainerView, NodeView, Track
+from cgwatch.topics.cpu.settings import CpuSettings
+from cgwatch.topics.waits.trail import MARK_SPACING_S, LevelCounters, Mark, Trail, counters_of, mark_of
+
+
+class Traffic(NamedTuple):
+    """On one device, in the order of io.max."""
+
+    read_bytes_per_s: float
+    written_bytes_per_s: float
+    reads_per_s: float
+    writes_per_s: float
+
+    @property
+    def bytes_per_s(self) -> float:
+        return self.read_bytes_per_s + self.written_bytes_per_s
+
+    @property
+    def operations_per_s(self) -> float:
+        return self.reads_per_s + self.writes_per_s
+
+
+def traffic_between(
+    before: Iterable[DeviceIo] | None, after: Iterable[DeviceIo] | None, span_s: float
+) -> dict[str, Traffic] | None:
+    """By device, for those that had any. None if either reading is unknown."""
+    if before is None or after is None:
+        return None
+    earlier, found = {row.device: row for row in before}, {}
+    for new in after:
+        old = earlier.get(new.device) or DeviceIo(new.device, 0, 0, 0, 0)
+        amounts = (
+            new.read_bytes - old.read_bytes,
+            new.written_bytes - old.written_bytes,
+            new.reads - old.reads,
+            new.writes - old.writes,
+        )
+        if min(amounts) >= 0 and any(amounts):
+            found[new.device] = Traffic(*(amount / span_s for amount in amounts))
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The marks of one container from `start_s` on. The last is its present state."""
+
+    track: Track
+    start_s: float
+    marks: list[Mark]
+
+    @property
+    def span_s(self) -> float:
+        return self.marks[-1].at_s - self.start_s
+
+    @property
+    def memory_pressure(self) -> float | None:
+        return self._share(self.marks[0].counters.memory_pressure_us, self.marks[-1].counters.memory_pressure_us)
+
+    @property
+    def io_pressure(self) -> float | None:
+        return self._share(self.marks[0].counters.io_pressure_us, self.marks[-1].counters.io_pressure_us)
+
+    @property
+    def file_refaults_per_s(self) -> float | None:
+        return self._rate(self.marks[0].counters.file_refaults, self.marks[-1].counters.file_refaults)
+
+    @property
+    def anon_refaults_per_s(self) -> float | None:
+        return self._rate(self.marks[0].counters.anon_refaults, self.marks[-1].counters.anon_refaults)
+
+    @property
+    def cache_growth_bytes_per_s(self) -> float:
+        return ((self.marks[-1].cache_bytes or 0) - (self.marks[0].cache_bytes or 0)) / self.span_s
+
+    @property
+    def peak_dirty_bytes(self) -> int:
+        return max(mark.dirty_bytes or 0 for mark in self.marks)
+
+    @property
+    def traffic(self) -> dict[str, Traffic] | None:
+        return traffic_between(self.marks[0].counters.io, self.marks[-1].counters.io, self.span_s)
+
+    def levels(self) -> Iterator[tuple[Track, LevelCounters, LevelCounters]]:
+        """Each level of its lineage, innermost first, with its counters at the start and now."""
+        first = {each.cgroup_id: each for each in self.marks[0].levels}
+        for level, now in zip(self.track.lineage(), self.marks[-1].levels, strict=True):
+            yield level, first.get(now.cgroup_id, now), now
+
+    def pressure_by_part(self, count: int) -> list[float]:
+        """The larger of the two pressures in each of `count` equal parts of the window."""
+        part_s = self.span_s / count
+        waited_s = [0.0] * count
+        for before, after in pairwise(self.marks):
+            old, new = before.counters, after.counters
+            memory_us = increase(old.memory_pressure_us, new.memory_pressure_us) or 0
+            step_s = max(memory_us, increase(old.io_pressure_us, new.io_pressure_us) or 0) / 1e6
+            for index in range(count):
+                start_s = self.start_s + index * part_s
+                if (overlap_s := min(after.at_s, start_s + part_s) - max(before.at_s, start_s)) > 0:
+                    waited_s[index] += step_s * overlap_s / (after.at_s - before.at_s)
+        return [each / part_s for each in waited_s]
+
+    def _rate(self, before: int | None, after: int | None) -> float | None:
+        amount = increase(before, after)
+        return None if amount is None else amount / self.span_s
+
+    def _share(self, before_us: int | None, after_us: int | None) -> float | None:
+        rate = self._rate(before_us, after_us)
+        return None if rate is None else min(1.0, rate / 1e6)
+
+
+def window_span_s(node: NodeView) -> float:
+    """The same as for the CPU, so that the shares of all resources add up."""
+    return float(CpuSettings.of(node.settings).window_s)
+
+
+def window_of(container: ContainerView, node: NodeView) -> Window | None:
+    """None until the container has been watched for some time."""
+    track, trail = container.track, Trail.of(container)
+    if track is None or trail.valid_from_s is None or trail.valid_from_s >= node.now_s:
+        return None
+    start_s = max(trail.valid_from_s, node.now_s - window_span_s(node))
+    slack_s = max(MARK_SPACING_S, node.now_s - node.previous_s)
+    marks = [mark for mark in trail.marks if mark.at_s >= start_s - slack_s]
+    marks.append(mark_of(track, node.now_s, counters_of(track.sample)))
+    return Window(track, min(start_s, marks[0].at_s), marks)

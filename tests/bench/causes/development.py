@@ -1,0 +1,249 @@
+"""The scenes that the rules were developed on. tests/unit/causes replays their recordings."""
+
+from .stage import HOME, Case, Scene, python
+
+
+def file_of(size_mib):
+    return f"dd if=/dev/zero of=file bs=1M count={size_mib} status=none"
+
+
+def memory(size_mib):
+    return {"memory": f"{size_mib}Mi"}
+
+
+MAPPED_READS = python("""
+data = mmap.mmap(os.open('/data/file', os.O_RDONLY), 0, prot=mmap.PROT_READ)
+data.madvise(mmap.MADV_RANDOM)
+os.system('cat /data/file >/dev/null')
+while True:
+    for _ in range(10):
+        data[random.randrange(len(data))]
+    time.sleep(0.02)
+""")
+READ_IN_A_LOOP = python("""
+while True:
+    with open('/data/file', 'rb', 0) as file:
+        while file.read(1 << 20):
+            pass
+    time.sleep(2)
+""")
+HOT_PART_OF_A_FULL_CACHE = python("""
+file = os.open('/data/file', os.O_RDONLY)
+while os.read(file, 1 << 20):
+    pass
+while True:
+    os.pread(file, 4096, random.randrange(4 << 20))
+    time.sleep(0.01)
+""")
+HEAP = python("""
+heap = [bytearray(b'x') * (1 << 20) for _ in range(44)]
+while True:
+    for _ in range(10):
+        random.choice(heap)[random.randrange(1 << 20)] = 1
+    bytearray(b'x') * 300000
+    time.sleep(0.02)
+""")
+IDLE_IO_URING = python("""
+import ctypes, struct
+call, parameters = ctypes.CDLL(None).syscall, ctypes.create_string_buffer(120)
+ring = call(425, 4, parameters)
+_, tail, _, _, _, _, array = struct.unpack_from('7I', parameters, 40)
+queue, entries = mmap.mmap(ring, array + 16), mmap.mmap(ring, 256, offset=0x10000000)
+struct.pack_into('BBHiQQII', entries, 0, 6, 0, 0, os.pipe()[0], 0, 0, 0, 1)  # poll a pipe
+struct.pack_into('I', queue, tail, 1)
+if not os.fork():
+    with open('/data/log', 'w', 1) as log:
+        while True:
+            print('alive', file=log)
+            os.fsync(log)
+            time.sleep(2)
+call(426, ring, 1, 1, 1, 0, 0)
+""")
+DIRECT_READS = """
+file, page = os.open('/data/file', os.O_RDONLY | os.O_DIRECT), mmap.mmap(-1, 4096)
+while True:
+    os.preadv(file, [page], random.randrange(2000) * 4096)
+    time.sleep({rest_s})
+"""
+COMMITS = python("""
+file = os.open('/data/journal', os.O_WRONLY | os.O_CREAT)
+while True:
+    os.pwrite(file, b'x' * 500, random.randrange(1 << 20))
+    os.fdatasync(file)
+""")
+WRITE_IN_BURSTS = python("""
+while True:
+    with open('/data/export', 'wb', 0) as file:
+        for _ in range(240):
+            file.write(bytes(1 << 17))
+    time.sleep(3)
+    os.remove('/data/export')
+""")
+THREADS = """
+import threading
+threading.stack_size(1 << 16)
+while True:
+    try:
+        if threading.active_count() < {most}:
+            threading.Thread(target=time.sleep, args=[9999]).start()
+    except RuntimeError:
+        time.sleep(0.2)
+    time.sleep({rest_s})
+"""
+GROW = """
+heap = []
+time.sleep({after_s})
+while True:
+    heap.append(bytearray(b'x') * ({step_kib} << 10))
+    time.sleep({rest_s})
+"""
+FILL_SOCKETS = python("""
+import socket
+pairs = []
+while True:
+    pairs.append(socket.socketpair())
+    pairs[-1][0].send(bytes(60000))
+    time.sleep(0.03)
+""")
+PRIVILEGED = {"securityContext": {"privileged": True}}
+THRASH = "MemoryStalled/cache-thrash"
+KUBEPODS = "/sys/fs/cgroup/kubepods.slice"
+
+
+def volume(name, **empty_dir):
+    return {
+        "container": {"volumeMounts": [{"name": name, "mountPath": f"/{name}"}]},
+        "spec": {"volumes": [{"name": name, "emptyDir": empty_dir}]},
+    }
+
+
+MEMORY = [
+    Case("mapped", MAPPED_READS, THRASH, memory(32), "da", file_of(64)),
+    Case("loop", READ_IN_A_LOOP, THRASH, memory(32), "db", file_of(56)),
+    Case("pod-capped", MAPPED_READS, THRASH, {}, "dc", file_of(64), spec={"resources": {"limits": memory(32)}}),
+    Case("high", HEAP, "MemoryStalled/memory-high", memory(100), setup="echo 44M >$CONTAINER/memory.high"),
+    Case("full-of-cache", HOT_PART_OF_A_FULL_CACHE, None, memory(32), "dd", file_of(56)),
+    Case("backup", "exec cat /dev/de >/dev/null", None, memory(32), "de", container=PRIVILEGED),
+    Case("io-uring", IDLE_IO_URING, None, memory(64), "df", container=PRIVILEGED),
+]
+DISK = [
+    Case(
+        "capped-reads",
+        python(DIRECT_READS.format(rest_s=0.01)),
+        "IOStalled/io-limit",
+        disk="da",
+        prepare=file_of(8),
+        setup='echo "$DEVICE riops=15" >$CONTAINER/io.max',
+    ),
+    Case(
+        "capped-pod",
+        "while :; do dd if=/dev/zero of=/data/out bs=64k count=32 oflag=direct conv=notrunc; sleep 1; done 2>&-",
+        "IOStalled/io-limit",
+        disk="db",
+        setup='echo "$DEVICE wbps=500000" >$POD/io.max',
+    ),
+    Case("exporter", WRITE_IN_BURSTS, "IOStalled/dirty-pages", memory(40), "dc"),
+    Case("victim", python(DIRECT_READS.format(rest_s=0.1)), "IOStalled/busy-disk", disk="dd", prepare=file_of(8)),
+    Case(
+        "neighbour",
+        "for n in 1 2 3 4 5 6 7 8; do dd if=/dev/dd of=/dev/null bs=1M iflag=direct & done; wait",
+        disk="dd",
+        container=PRIVILEGED,
+    ),
+    Case("database", COMMITS, "IOStalled/busy-disk", memory(64), "de"),
+    Case("batch", python(DIRECT_READS.format(rest_s=0)), None, memory(64), "df", file_of(8), is_job=True),
+    Case("archiver", "while :; do dd if=/dev/zero of=/data/out bs=1M count=200; done", None, memory(48), "dg"),
+]
+FULL = python(THREADS.format(most=999, rest_s=0.01))
+TASKS = [
+    Case("own-cap", FULL, "PidsExhausted/container-limit", setup="echo 30 >$CONTAINER/pids.max"),
+    Case("pod-cap", FULL, "PidsExhausted/pod-limit", setup="echo 30 >$POD/pids.max"),
+    Case(
+        "leaking",
+        python(THREADS.format(most=999, rest_s=0.4)),
+        "PidsExhausted/pod-limit",
+        setup="echo 220 >$POD/pids.max",
+    ),
+    Case("fixed-pool", python(THREADS.format(most=45, rest_s=0.05)), setup="echo 50 >$POD/pids.max"),
+    Case(
+        "swapper",
+        HEAP,
+        "MemoryStalled/swapping",
+        memory(28),
+        "da",
+        "dd if=/dev/zero of=swap bs=1M count=96 status=none; chmod 600 swap; mkswap -q swap",
+        f"swapon {HOME}/da/swap; echo max | tee $POD/memory.swap.max $CONTAINER/memory.swap.max",
+    ),
+]
+DEATHS = [
+    Case("leak", python(GROW.format(after_s=0, step_kib=512, rest_s=0.5)), "OOMKilled/leak", memory(64)),
+    Case("spike", python(GROW.format(after_s=50, step_kib=8192, rest_s=0)), "OOMKilled/spike", memory(64)),
+    Case("too-small", HEAP, "OOMKilled/start-up", memory(32)),
+    Case(
+        "thumbs",
+        "for n in $(seq 99); do dd if=/dev/zero of=/cache/$$-$n bs=1M count=2; sleep 1; done",
+        "OOMKilled/memory-volume",
+        memory(48),
+        **volume("cache", medium="Memory"),
+    ),
+    Case("sockets", "ulimit -n 9999\n" + FILL_SOCKETS, "OOMKilled/kernel-memory", memory(64)),
+    Case(
+        "worker",
+        f"(\n{python(GROW.format(after_s=0, step_kib=512, rest_s=0.5))}\n); exec sleep 9999",
+        "OOMKilled/leak",
+        memory(64),
+        setup="echo 0 >$CONTAINER/memory.oom.group",
+    ),
+]
+ENDS = [
+    Case("crashing", "sleep 2; exit 1"),
+    Case("failed-job", "sleep 5; exit 3", is_job=True),
+    Case(
+        "evicted", "dd if=/dev/zero of=/scratch/x bs=1M count=9; exec sleep 9999", **volume("scratch", sizeLimit="1Mi")
+    ),
+    Case("killed", "sleep 30 & wait; sh -c 'kill -9 $$'; exit $?"),
+    Case(
+        "probed",
+        "touch /tmp/busy; while :; do :; done",
+        "CPUThrottled/limit-too-low",
+        {"cpu": "50m"},
+        container={
+            "livenessProbe": {
+                "exec": {"command": ["sh", "-c", "[ ! -e /tmp/busy ] || for n in $(seq 9999); do :; done"]},
+                "periodSeconds": 10,
+            }
+        },
+    ),
+]
+_SQUEEZE = """
+systemctl stop kubelet; mkdir /mnt/ballast; mount -t tmpfs -o size=4g none /mnt/ballast
+fallocate -l $(awk '/MemAvailable/ {print $2 - 200000}' /proc/meminfo)K /mnt/ballast/file
+"""
+SCENES = [
+    Scene("memory", MEMORY),
+    Scene("disk", DISK, latency_ms=8),
+    Scene("tasks", TASKS, duration_s=60),
+    Scene("deaths", DEATHS, duration_s=100, warm_up_s=-3),
+    Scene("ends", ENDS, duration_s=130, warm_up_s=-3),
+    Scene(
+        "node-memory",
+        [
+            Case("reader", READ_IN_A_LOOP, "MemoryStalled/node-short", {}, "da", file_of(400)),
+            Case("grower", python(GROW.format(after_s=50, step_kib=8192, rest_s=0.2)), "OOMKilled/node"),
+        ],
+        duration_s=75,
+        warm_up_s=-3,
+        latency_ms=2,
+        setup=_SQUEEZE,
+        teardown="umount /mnt/ballast; rmdir /mnt/ballast; systemctl start kubelet",
+    ),
+    Scene(
+        "node-limits",
+        [Case("forker", FULL, "PidsExhausted/node-limit"), Case("bystander", "exec sleep 9999")],
+        setup=f"""
+            cat {KUBEPODS}/pids.max >/tmp/pids.max; echo $(($(cat {KUBEPODS}/pids.current) + 60)) >{KUBEPODS}/pids.max
+            echo '3000 100000' >/sys/fs/cgroup/system.slice/cpu.max
+        """,
+        teardown=f"echo max >/sys/fs/cgroup/system.slice/cpu.max; cat /tmp/pids.max >{KUBEPODS}/pids.max",
+    ),
+]
