@@ -23,6 +23,7 @@ COMMANDS = {
     "top": "show containers live, worst stall first",
     "explain": "say why a pod is slow, and what to change",
     "advise": "suggest a change for each stalled workload",
+    "rightsize": "advise requests and limits from days of history",
     "verify": "prove that a resize landed in the kernel",
     "record": "save what the node does to a file, to replay with --from",
     "report": "write one HTML page of findings and plots",

@@ -16,6 +16,7 @@ from cgwatch.model.text import shell
 # Each is a module in `commands`, with `configure(parser)` and `run(args, fleet) -> exit status`.
 COMMANDS = {
     **{name: cli.COMMANDS[name] for name in ("top", "explain", "advise", "verify", "record", "report", "nodes")},
+    "rightsize": cli.COMMANDS["rightsize"],
     "check": "print the findings that the agents hold",
 }
 _PRINT_FIXES = ("check", "explain", "advise", "verify")

@@ -37,7 +37,13 @@ class Tunnels:
         """The URL at which the agent's API answers, for as long as the context lasts."""
         if agent.trouble:
             raise NoAnswerError(agent.trouble)
-        target = (f"--namespace={agent.namespace}", f"pod/{agent.pod}", f":{agent.port}")
+        with self.to_port(agent.namespace, f"pod/{agent.pod}", str(agent.port)) as url:
+            yield url
+
+    @contextmanager
+    def to_port(self, namespace: str, name: str, port: str) -> Iterator[str]:
+        """The same for any pod/NAME or service/NAME."""
+        target = (f"--namespace={namespace}", name, f":{port}")
         with self._lock:
             if self._closed:
                 raise NoAnswerError("interrupted")

@@ -1,0 +1,152 @@
+"""`cgwatch rightsize`."""
+
+import argparse
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
+from cgwatch.cli.options import add_output, duration
+from cgwatch.cli.prometheus import access_of, add_prometheus
+from cgwatch.cli.span import Span, add_span, resolve_span
+from cgwatch.cli.target import parse_target
+from cgwatch.cluster.prometheus import Access, Prometheus
+from cgwatch.cluster.prometheus_history import Progress, read_history
+from cgwatch.model.errors import UserError
+from cgwatch.model.pod import Pod
+from cgwatch.model.selector import parse_selector
+from cgwatch.model.text import format_duration
+from cgwatch.output import rightsize as output
+from cgwatch.output.terminal import open_console
+from cgwatch.sizing.advice import Row, advise
+from cgwatch.sizing.history import DAY_S, History
+from cgwatch.sizing.policy import Policy
+from cgwatch.sizing.workloads import Choice, Workloads
+from cgwatch.stderr import print_error
+
+_LONGEST_SPAN_S = 92 * DAY_S
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what to look at")
+    group.add_argument("what", metavar="TARGET", nargs="?", help="POD, deployment/NAME or another workload, node/NAME")
+    group.add_argument("-n", "--namespace", help="this namespace (default: all)")
+    group.add_argument("-A", "--all-namespaces", action="store_true", help="every namespace")
+    group.add_argument("-l", "--selector", help="only the pods with these labels")
+    add_sizing_options(parser)
+    add_prometheus(parser, service=False)
+
+
+def add_sizing_options(parser: argparse.ArgumentParser) -> None:
+    add_span(parser, default_since="14d")
+    parser.add_argument(
+        "--target",
+        type=_share,
+        default=Policy().stall_target_share,
+        metavar="PERCENT",
+        help="the most stall that a CPU limit may cause (default: 1%%)",
+    )
+    parser.add_argument(
+        "--no-cpu-limits", action="store_true", help="advise removing CPU limits, but keep Guaranteed pods so"
+    )
+    parser.add_argument(
+        "--min-history",
+        type=duration,
+        metavar="DURATION",
+        help="give no advice on less (default: 1d, or half of a shorter span)",
+    )
+    add_output(parser, "csv", "patch")
+    parser.add_argument(
+        "--patch-dir", type=Path, metavar="DIR", help="also write each workload's patch to a file there"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    choice, span = choice_of(args), span_of(args)
+    if not args.prometheus:
+        raise UserError("give --prometheus URL")
+    return conclude(from_prometheus(args, access_of(args), choice, span)[1], args)
+
+
+def choice_of(args: argparse.Namespace) -> Choice:
+    kind, name, namespace = parse_target(args.what, None if args.all_namespaces else args.namespace)
+    try:
+        return Choice(namespace, kind, name, parse_selector(args.selector or ""))
+    except ValueError as error:
+        raise UserError(str(error)) from error
+
+
+def span_of(args: argparse.Namespace) -> Span:
+    span = resolve_span(args.since, args.until, int(time.time()))
+    if span.duration_s > _LONGEST_SPAN_S:
+        raise UserError(
+            f"the span is {format_duration(span.duration_s)}; the most is {format_duration(_LONGEST_SPAN_S)}"
+        )
+    return span
+
+
+def from_prometheus(
+    args: argparse.Namespace, access: Access, choice: Choice, span: Span, pods: Sequence[Pod] | None = None
+) -> tuple[Workloads, History]:
+    with closing(Prometheus(access)) as server, _progress() as progress:
+        return read_history(server, args.prometheus_label, choice, span, progress, pods)
+
+
+def conclude(history: History, args: argparse.Namespace) -> int:
+    """Judge the history, print the advice and return the exit status."""
+    rows = advise(history, Policy(args.target, args.no_cpu_limits, args.min_history))
+    grid = history.grid
+    span, notes = Span(grid.end_wall_s(grid.count), grid.until_wall_s), [*history.notes, *_caveats(rows)]
+    patches, left_out = output.patches_of(rows) if args.output == "patch" or args.patch_dir else ([], [])
+    if args.patch_dir:
+        args.patch_dir.mkdir(parents=True, exist_ok=True)
+        for patch in patches:
+            (args.patch_dir / patch.file_name).write_text(patch.text, encoding="utf-8")
+    if args.output == "table":
+        output.print_rows_table(rows, str(span), notes)
+    elif args.output == "json":
+        output.print_rows_json(rows, span, notes)
+    elif args.output == "csv":
+        output.print_rows_csv(rows)
+    else:
+        print("---\n".join(patch.text for patch in patches), end="")
+        left_out += [
+            f"{row.namespace} {row.workload.name}: {row.reason}" for row in rows if row.harmed and not row.action
+        ]
+        left_out += [] if patches else ["nothing to patch"]
+    for line in (*(notes if args.output in ("csv", "patch") else ()), *left_out):
+        print_error(line)
+    if any(row.harmed for row in rows):
+        return EXIT_FINDING
+    return EXIT_CLEAR if any(row.judged for row in rows) else EXIT_UNKNOWN
+
+
+def _caveats(rows: Sequence[Row]) -> Iterator[str]:
+    judged = [row.use for row in rows if row.judged]
+    if judged and (longest_s := max(each.history_s for each in judged)) < 0.9 * DAY_S:
+        yield f"This goes by {format_duration(longest_s)} of history, so it misses any daily peak."
+    if any(each.cpu_stall_estimated for each in judged):
+        yield "A stall with ~ is estimated from throttled periods. The cgwatch agents measure it."
+    if any(each.oom_kills is None for each in judged):
+        yield "Some containers have no count of OOM kills. Check those before you lower their memory."
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    from rich.progress import BarColumn, TaskProgressColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bar
+
+    columns = ("Reading history", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Bar(*columns, console=open_console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _share(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,2}(?:\.[0-9]+)?|\.[0-9]+)%?", text)
+    if match is None or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage above 0 and below 100, such as 2%")
+    return float(match[1]) / 100

@@ -1,0 +1,185 @@
+"""The rows of `cgwatch rightsize`, as a table, JSON, CSV or patches."""
+
+import csv
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec import Struct
+
+from cgwatch.model.action import Edit
+from cgwatch.model.text import counted, format_bytes, format_cores, format_time, printable
+from cgwatch.output.advice import _csv_cell as csv_cell
+from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_json, table, text
+from cgwatch.remedy.render import workload_patch
+from cgwatch.sizing.advice import Row
+from cgwatch.sizing.memory import format_size
+from cgwatch.sizing.policy import percent
+
+_API_VERSIONS = {"CronJob": "batch/v1", "ReplicationController": "v1"}
+_HEADINGS = ("NAMESPACE", "WORKLOAD", "CONTAINER", "PODS", "CPU", "STALL", "REQUEST", "LIMIT")
+_MORE_HEADINGS = ("MEMORY", "KILLS", "REQUEST", "LIMIT", "FREES", "REASON")
+_WIDE_COLUMNS = 190
+
+
+class Totals(Struct, frozen=True):
+    """Requests, over all replicas."""
+
+    cpu_freed_cores: float
+    cpu_added_cores: float
+    memory_freed_bytes: int
+    memory_added_bytes: int
+
+
+class Patch(Struct, frozen=True):
+    file_name: str
+    text: str
+
+
+def totals_of(rows: Sequence[Row]) -> Totals:
+    cores, sizes = [row.freed.cpu_cores for row in rows], [row.freed.memory_bytes for row in rows]
+    return Totals(
+        round(sum(each for each in cores if each > 0), 3),
+        round(sum(-each for each in cores if each < 0), 3),
+        sum(each for each in sizes if each > 0),
+        sum(-each for each in sizes if each < 0),
+    )
+
+
+def print_rows_json(rows: Sequence[Row], span: tuple[float, float], notes: Sequence[str]) -> None:
+    since, until = map(format_time, span)
+    print_json({"since": since, "until": until, "rows": rows, "notes": notes, "totals": totals_of(rows)})
+
+
+def print_rows_csv(rows: Sequence[Row]) -> None:
+    """The fields of the JSON, with `current.cpu_limit_cores` as `current_cpu_limit_cores`."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for index, row in enumerate(rows):
+        cells = {}
+        for name, value in msgspec.to_builtins(row).items():
+            if name != "action":
+                cells |= (
+                    {f"{name}_{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
+                )
+        if index == 0:
+            writer.writerow(cells)
+        writer.writerow(map(csv_cell, cells.values()))
+
+
+def print_rows_table(rows: Sequence[Row], span_text: str, notes: Sequence[str]) -> None:
+    """One line for each row; on a terminal too narrow for that, a few."""
+    console = open_console()
+    console.print(f"From {span_text}. CPU is the use in busy hours, MEMORY the peak.\n")
+    if console.width >= _WIDE_COLUMNS:
+        cells = [
+            (
+                row.namespace,
+                _workload(row),
+                row.container,
+                str(row.replicas),
+                *_cpu(row),
+                *_memory(row),
+                _frees(row),
+                _reason(row),
+            )
+            for row in rows
+        ]
+        console.print(table((*_HEADINGS, *_MORE_HEADINGS), cells, right=("PODS", "CPU", "STALL", "MEMORY", "KILLS")))
+    else:
+        for row in rows:
+            name = f"{row.namespace} {_workload(row)} {row.container}, {counted(row.replicas, 'pod')}: "
+            console.print(text(name, "bold") + _reason(row))
+            console.print("  CPU     {:>7}  stall {:<5}  request {:<15}  limit {}".format(*_cpu(row)))
+            console.print("  MEMORY  {:>7}  kills {:<5}  request {:<15}  limit {}".format(*_memory(row)))
+            if _frees(row) != "-":
+                console.print(f"  FREES   {_frees(row)}")
+    console.print()
+    for line in (*notes, _summary(rows)):
+        console.print(text(line))
+
+
+def patches_of(rows: Sequence[Row]) -> tuple[list[Patch], list[str]]:
+    """One strategic-merge patch for each workload that changes, and a line for each change that no patch can make."""
+    by_workload: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        by_workload[row.namespace, row.workload.kind, row.workload.name].append(row)
+    patches, left_out = [], []
+    for (namespace, kind, name), own in by_workload.items():
+        edits: list[Edit] = [edit for row in own if row.action for edit in row.action.edits]
+        body = workload_patch(kind, edits) if edits else None
+        patched = [row for row in own if row.action and body]
+        left_out += [
+            f"no patch for {namespace} {_workload(row)} {row.container}: change it where it is defined"
+            for row in own
+            if _changes(row) and row not in patched
+        ]
+        if body:
+            head: dict[str, Any] = {"apiVersion": _API_VERSIONS.get(kind, "apps/v1"), "kind": kind}
+            document = head | {"metadata": {"name": name, "namespace": namespace}} | body
+            comments = "".join(printable(f"# {row.container}: {row.reason}") + "\n" for row in patched)
+            file_name = f"{namespace}.{kind.lower()}.{name}.yaml".replace("/", "_")
+            patches.append(Patch(file_name, comments + yaml.safe_dump(document, sort_keys=False)))
+    return patches, left_out
+
+
+def _changes(row: Row) -> bool:
+    return any(each is not None for each in msgspec.structs.astuple(row.advised))
+
+
+def _workload(row: Row) -> str:
+    return f"{row.workload.kind.lower()}/{row.workload.name}"
+
+
+def _reason(row: Row) -> Any:
+    return text(row.reason, SEVERITY_STYLES["warning"] if row.harmed else "")
+
+
+def _cpu(row: Row) -> tuple[str, ...]:
+    use, current, advised = row.use, row.current, row.advised
+    stall = "?" if use.cpu_stall_share is None else "~" * use.cpu_stall_estimated + percent(use.cpu_stall_share)
+    return (
+        "?" if use.cpu_busy_cores is None else format_cores(use.cpu_busy_cores),
+        stall,
+        _change(current.cpu_request_cores, advised.cpu_request_cores, format_cores),
+        _change(current.cpu_limit_cores, advised.cpu_limit_cores, format_cores),
+    )
+
+
+def _memory(row: Row) -> tuple[str, ...]:
+    use, current, advised = row.use, row.current, row.advised
+    return (
+        "?" if use.memory_peak_bytes is None else format_size(use.memory_peak_bytes),
+        "?" if use.oom_kills is None else str(use.oom_kills),
+        _change(current.memory_request_bytes, advised.memory_request_bytes, format_bytes),
+        _change(current.memory_limit_bytes, advised.memory_limit_bytes, format_bytes),
+    )
+
+
+def _change(current: float | str | None, advised: float | str | None, spell: Any) -> str:
+    before, after = ("none" if each in (None, "max") else spell(each) for each in (current, advised))
+    return before if advised is None else f"{before} -> {after}"
+
+
+def _frees(row: Row) -> str:
+    amounts = (
+        (row.freed.cpu_cores, f"{format_cores(row.freed.cpu_cores)} CPU"),
+        (row.freed.memory_bytes, format_bytes(row.freed.memory_bytes)),
+    )
+    return ", ".join(spelled for amount, spelled in amounts if amount) or "-"
+
+
+def _summary(rows: Sequence[Row]) -> str:
+    totals, changed = totals_of(rows), sum(map(_changes, rows))
+    parts = [f"{changed} of {counted(len(rows), 'container')} to change"]
+    if harmed := sum(row.harmed for row in rows):
+        parts.append(f"{harmed} stalled, killed or leaking")
+    if unjudged := sum(not row.judged for row in rows):
+        parts.append(f"{unjudged} with too little history")
+    if not changed:
+        return f"Total: {', '.join(parts)}."
+    freed = f"{totals.cpu_freed_cores:g} cores and {format_bytes(totals.memory_freed_bytes)}"
+    added = f"{totals.cpu_added_cores:g} cores and {format_bytes(totals.memory_added_bytes)}"
+    return f"Total: {', '.join(parts)}. That frees {freed} of requests, and adds {added}. -o patch prints the changes."

@@ -1,0 +1,1 @@
+"""Made-up history in a real Prometheus."""
