@@ -1,4 +1,5 @@
-FROM docker.io/library/debian:trixie-slim AS python
+ARG BASE=docker.io/library/debian:trixie-slim
+FROM ${BASE} AS python
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends python3 ca-certificates \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/cache/debconf/*-old
@@ -7,12 +8,17 @@ FROM python AS build
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends gcc libc6-dev libffi-dev python3-dev python3-pip
 WORKDIR /src
+COPY requirements/build.txt requirements/runtime.txt ./
+# pip compiles the bytecode now, which the agent cannot do on a read-only filesystem.
+RUN python3 -m venv --without-pip /opt/build \
+ && python3 -m venv --without-pip /opt/cgwatch \
+ && pip --python /opt/build/bin/python install --no-cache-dir --require-hashes --requirement build.txt \
+ && pip --python /opt/cgwatch/bin/python install --no-cache-dir --require-hashes --requirement runtime.txt
 COPY pyproject.toml setup.py README.md LICENSE ./
 COPY native native
 COPY agent agent
-# pip compiles the bytecode now, which the agent cannot do on a read-only filesystem.
-RUN python3 -m venv --without-pip /opt/cgwatch \
- && pip --python /opt/cgwatch/bin/python install --no-cache-dir .
+RUN pip --python /opt/build/bin/python wheel --no-cache-dir --no-index --no-deps --no-build-isolation . \
+ && pip --python /opt/cgwatch/bin/python install --no-cache-dir --no-index ./cgwatch-*.whl
 
 FROM python
 COPY --from=build /opt/cgwatch /opt/cgwatch

@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 HELM ?= helm
+UV ?= uv
 BIN := $(VENV)/bin
+LOCK = $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate $(LOCK_FLAGS)
 NATIVE := $(wildcard native/*.c native/*.h native/*.py)
 
-.PHONY: help demo test test-cluster test-matrix test-outside test-full lint bench manifest
+.PHONY: help demo test test-cluster test-matrix test-outside test-full lint bench manifest lock release
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
@@ -43,6 +45,14 @@ bench: $(VENV)/.installed-dev ## the benchmarks, as root; BENCH=name picks one
 
 manifest: ## render daemonset/cgwatch.yaml from the chart
 	$(HELM) template cgwatch daemonset/chart --namespace cgwatch >daemonset/cgwatch.yaml
+
+lock: ## pin the dependencies in requirements/, with uv; LOCK_FLAGS=--upgrade moves the pins
+	$(LOCK) pyproject.toml --output-file requirements/runtime.txt
+	$(LOCK) --group build --constraint requirements/runtime.txt --output-file requirements/build.txt
+	$(LOCK) --group release --constraint requirements/build.txt --output-file requirements/release.txt
+
+release: ## build the last commit's wheels, image, chart, krew plugin and SBOM in dist/; PARTS= picks some
+	PYTHON='$(PYTHON)' HELM='$(HELM)' release/build $(PARTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,13 +1,18 @@
 """The package as users get it: from a wheel, an sdist or git, and used away from the checkout."""
 
+import hashlib
+import json
 import os
 import shutil
 import sys
 import zipfile
 
 import pytest
+import yaml
 
-from tests.cluster.lab.host import REPO, run
+from cgwatch import __version__
+from tests.cluster.lab.host import CACHE, REPO, run, stale
+from tests.cluster.lab.tools import client, require
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +81,36 @@ def test_a_laptop_needs_no_compiler(sources, install):
     replay = use("cgwatch", "check", "--from", recording, check=False)
     assert replay.returncode == 1, replay.stderr
     assert "CPUThrottled" in replay.stdout
+
+
+def test_the_workflow_passes_actionlint():
+    with stale("linters", "actionlint shellcheck") as needed:
+        if needed:
+            require("micromamba")
+            run("micromamba", "create", "-yq", "-p", CACHE / "linters", "-c", "conda-forge", "actionlint", "shellcheck")
+    shellcheck = CACHE / "linters/bin/shellcheck"
+    run(CACHE / "linters/bin/actionlint", f"-shellcheck={shellcheck}", *(REPO / ".github/workflows").iterdir())
+    run(shellcheck, REPO / "release/build", REPO / "release/kubectl-cgwatch", REPO / ".ci/run")
+
+
+@pytest.mark.slow
+def test_the_release_but_for_the_image_which_the_lab_builds(repository, install, tmp_path):
+    run("make", "-C", repository, "release", "PARTS=wheels chart krew sbom", f"HELM={client('helm')}", timeout=900)
+    dist = repository / "dist"
+    run("sha256sum", "--check", "SHA256SUMS", cwd=dist)
+    (wheel,) = dist.glob("*manylinux*.whl")
+    install(wheel)("python", "-c", "import cgwatch.kernel.native")
+    assert "kind: DaemonSet" in run(client("helm"), "template", dist / f"cgwatch-{__version__}.tgz").stdout
+
+    sbom = json.loads((dist / f"cgwatch-{__version__}.cdx.json").read_text())
+    assert sbom["metadata"]["component"]["version"] == __version__
+    assert "httpx2" in [each["name"] for each in sbom["components"]]
+
+    (platform,) = yaml.safe_load((dist / "cgwatch.yaml").read_text())["spec"]["platforms"]
+    archive = dist / platform["uri"].rpartition("/")[2]
+    assert hashlib.sha256(archive.read_bytes()).hexdigest() == platform["sha256"]
+    run("tar", "-xf", archive, "-C", tmp_path)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/kubectl-cgwatch").symlink_to(tmp_path / platform["bin"])  # as krew does
+    assert "explain" in run(tmp_path / "bin/kubectl-cgwatch", "--help", timeout=600).stdout
+    assert run(tmp_path / "bin/kubectl-cgwatch", "--help").stderr == ""
