@@ -10,7 +10,9 @@ from cgwatch.sizing.history import ContainerHistory, Runtime
 from cgwatch.sizing.workloads import Workloads
 
 _Object = Mapping[str, Any]
-_HEAP = re.compile(r"(?:-Xmx|-XX:MaxHeapSize=|GOMEMLIMIT=)([0-9]{1,13})([kmgt]?)|--max.old.space.size[= ]([0-9]{1,7})", re.I)
+_HEAP = re.compile(
+    r"(?:-Xmx|-XX:MaxHeapSize=|GOMEMLIMIT=)([0-9]{1,13})([kmgt]?)|--max.old.space.size[= ]([0-9]{1,7})", re.I
+)
 _HEAP_FROM_LIMIT = re.compile(r"RAMPercentage|\bjava\b|JAVA_(TOOL_)?OPT|JDK_JAVA_OPTIONS|DOTNET_GCHeap|GOMEMLIMIT")
 _POOL = re.compile(
     r"(?:GOMAXPROCS|WEB_CONCURRENCY|_NUM_THREADS|ActiveProcessorCount|DOTNET_PROCESSOR_COUNT|--workers)[= ]([0-9]{1,4})\b"
@@ -19,7 +21,9 @@ _BOTH = ("cpu", "memory")
 
 
 def list_objects(kubectl: Kubectl, resource: str, namespace: str | None) -> list[dict[str, Any]]:
-    items: list[dict[str, Any]] = kubectl.json("get", resource, f"--namespace={namespace}" if namespace else "--all-namespaces")["items"]
+    items: list[dict[str, Any]] = kubectl.json(
+        "get", resource, f"--namespace={namespace}" if namespace else "--all-namespaces"
+    )["items"]
     return items
 
 
@@ -41,7 +45,12 @@ def add_manifests(kubectl: Kubectl, namespace: str | None, workloads: Workloads,
         _mark(workloads, hpa, "scaleTargetRef", "HPA", _scaled_on(hpa["spec"]))
     for vpa in listed("verticalpodautoscalers.autoscaling.k8s.io", "only a pod's annotation tells that one owns it"):
         _mark(workloads, vpa, "targetRef", "VPA", _owned(vpa["spec"]))
-    for kind in {each.workload.kind for each in workloads.all()} & {"Deployment", "StatefulSet", "DaemonSet", "CronJob"}:
+    for kind in {each.workload.kind for each in workloads.all()} & {
+        "Deployment",
+        "StatefulSet",
+        "DaemonSet",
+        "CronJob",
+    }:
         for manifest in listed(f"{kind.lower()}s", None):
             _mark_injected(workloads, kind, manifest)
     for pod in pods:
@@ -80,7 +89,9 @@ def _owned(spec: _Object) -> Iterable[str]:
 
 def _mark(workloads: Workloads, autoscaler: _Object, key: str, name: str, resources: Iterable[str]) -> None:
     target = autoscaler["spec"].get(key) or {}
-    if workload := workloads.named(autoscaler["metadata"]["namespace"], Workload(target.get("kind", ""), target.get("name", ""))):
+    if workload := workloads.named(
+        autoscaler["metadata"]["namespace"], Workload(target.get("kind", ""), target.get("name", ""))
+    ):
         workload.autoscalers |= dict.fromkeys(resources, name)
 
 

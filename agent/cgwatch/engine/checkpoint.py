@@ -14,7 +14,13 @@ from cgwatch.topics.base import Topic
 
 T = TypeVar("T")
 
-_ENCODER = msgspec.json.Encoder(enc_hook=array.tolist)
+
+def _encode_custom(value: "array[float] | float") -> object:
+    """msgspec asks about subclasses of float too, such as a setting's Duration that a meter kept."""
+    return value.tolist() if isinstance(value, array) else float(value)
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_encode_custom)
 
 
 def encoded(value: object) -> Raw:

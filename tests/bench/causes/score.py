@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from cgwatch.config.schema import AllSettings
 from cgwatch.engine.step import Engine
 from cgwatch.history.recording import read_frames
 from cgwatch.model.finding import NODE
 from cgwatch.model.settings.base import Duration
 from cgwatch.topics.catalog import CHECKS
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.config.schema import AllSettings
 
 from .stage import case_name
 

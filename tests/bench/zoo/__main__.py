@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cgwatch.model.text import format_cores, format_share
-
 from tests.support.real_node import RealNode
 
 from .cases import CASES, GROUPS, MINOR, QUIET
