@@ -99,7 +99,7 @@ def conclude(history: History, args: argparse.Namespace) -> int:
     """Judge the history, print the advice and return the exit status."""
     rows = advise(history, Policy(args.target, args.no_cpu_limits, args.min_history))
     grid = history.grid
-    span, notes = Span(grid.end_wall_s(grid.count), grid.until_wall_s), [*history.notes, *_caveats(rows)]
+    span, notes = Span(grid.end_wall_s(grid.window_count), grid.until_wall_s), [*history.notes, *_caveats(rows)]
     patches, left_out = output.patches_of(rows) if args.output == "patch" or args.patch_dir else ([], [])
     if args.patch_dir:
         args.patch_dir.mkdir(parents=True, exist_ok=True)

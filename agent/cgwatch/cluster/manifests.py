@@ -15,7 +15,8 @@ _HEAP = re.compile(
 )
 _HEAP_FROM_LIMIT = re.compile(r"RAMPercentage|\bjava\b|JAVA_(TOOL_)?OPT|JDK_JAVA_OPTIONS|DOTNET_GCHeap|GOMEMLIMIT")
 _POOL = re.compile(
-    r"(?:GOMAXPROCS|WEB_CONCURRENCY|_NUM_THREADS|ActiveProcessorCount|DOTNET_PROCESSOR_COUNT|--workers)[= ]([0-9]{1,4})\b"
+    r"(?:GOMAXPROCS|WEB_CONCURRENCY|_NUM_THREADS|ActiveProcessorCount|DOTNET_PROCESSOR_COUNT|--workers)"
+    r"[= ]([0-9]{1,4})\b"
 )
 _BOTH = ("cpu", "memory")
 
@@ -82,7 +83,7 @@ def _owned(spec: _Object) -> Iterable[str]:
     if (spec.get("updatePolicy") or {}).get("updateMode") == "Off":
         return ()
     policies = (spec.get("resourcePolicy") or {}).get("containerPolicies") or ()
-    default = next((each for each in policies if each.get("containerName") == "*"), {})
+    default: _Object = next((each for each in policies if each.get("containerName") == "*"), {})
     active = (each for each in (default, *policies) if each.get("mode") != "Off")
     return {resource for each in active for resource in each.get("controlledResources") or _BOTH}
 

@@ -114,7 +114,7 @@ class _Reader:
         self._kills = promql.kills(self.grid, interval_s)
 
     def read(self, progress: Progress) -> None:
-        jobs = [(scope, age) for scope in self._scopes for age in range(self.grid.count)]
+        jobs = [(scope, age) for scope in self._scopes for age in range(self.grid.window_count)]
         pool = ThreadPoolExecutor(_PARALLEL, "prometheus")
         try:
             for done, answers in enumerate(pool.map(lambda job: self._ask_window(*job), jobs), 1):
@@ -226,7 +226,7 @@ class _Reader:
         selector = promql.use_series(self._from_agents)[1].replace("$", matchers)
         # The lowest, since cAdvisor's series of a killed container lingers beside that of the next.
         lowest = f"min(last_over_time({selector}[{max(step_s, round(2.2 * self._interval_s))}s]))"
-        start_s = max(end_s - DAY_S, self.grid.end_wall_s(self.grid.count))
+        start_s = max(end_s - DAY_S, self.grid.end_wall_s(self.grid.window_count))
         history.replicas[pod].trail = next(iter(self._queries.server.query_range(lowest, start_s, end_s, step_s)), [])
 
     def _add_runtimes(self) -> None:

@@ -58,7 +58,7 @@ def print_rows_csv(rows: Sequence[Row]) -> None:
     """The fields of the JSON, with `current.cpu_limit_cores` as `current_cpu_limit_cores`."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for index, row in enumerate(rows):
-        cells = {}
+        cells: dict[str, Any] = {}
         for name, value in msgspec.to_builtins(row).items():
             if name != "action":
                 cells |= (

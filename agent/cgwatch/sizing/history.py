@@ -21,7 +21,7 @@ class Grid(NamedTuple):
 
     until_wall_s: float
     window_s: int
-    count: int
+    window_count: int
     step_s: int  # CPU use is averaged over this long before its quantile is taken
 
     @classmethod
@@ -34,7 +34,7 @@ class Grid(NamedTuple):
 
     @property
     def span_s(self) -> int:
-        return self.window_s * self.count
+        return self.window_s * self.window_count
 
     def end_wall_s(self, age: int) -> float:
         return self.until_wall_s - age * self.window_s

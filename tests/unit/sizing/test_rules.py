@@ -25,7 +25,7 @@ def share(of_time):
     return of_time * GRID.window_s
 
 
-def workload(spec=USUAL, ages=range(GRID.count), runtime=None, pod_level=None, **fields):
+def workload(spec=USUAL, ages=range(GRID.window_count), runtime=None, pod_level=None, **fields):
     """Each field of a window is a value, or a function of the window's age."""
     pod = Pod("uid", "shop", "web-1", (Container("app", spec=spec),), spec=pod_level)
     history = WorkloadHistory(Workload("Deployment", "web"), pod, 2)
