@@ -1,0 +1,130 @@
+"""What an agent's history says of a span of wall time. The store and the API keep these types by field name."""
+
+from typing import Final, Literal
+
+from msgspec import Struct
+
+from cgwatch.model.finding import Finding, Severity, Subject
+from cgwatch.model.pod import Pod
+from cgwatch.model.sample import Limit
+
+STEPS_S: Final = (20, 300, 3600)
+"""The steps at which usage is kept. The finest lasts for some hours, the others for as long as the history."""
+
+
+class PastQuery(Struct, frozen=True, omit_defaults=True):
+    """A span, and the pods to tell of. What belongs to the node itself is in every answer."""
+
+    since_wall_s: float = 0.0
+    until_wall_s: float | None = None  # None is now
+    namespace: str | None = None  # None for all
+    kind: str | None = None  # Pod, or the kind of a workload; None for all
+    name: str = ""  # of that pod or workload, or the path of a cgroup that has no pod
+    selector: str = ""  # on the pods' labels, as kubectl takes it
+    step_s: float | None = None  # also give usage, at this step or a finer one where that is kept
+
+
+class Usage(Struct, frozen=True, gc=False, array_like=True):
+    """One container over one step. None is unknown. Times are sums over `observed_s`; limits are as of its end."""
+
+    start_wall_s: float
+    end_wall_s: float
+    observed_s: float
+    cpu_used_s: float | None = None
+    cpu_stalled_s: float | None = None  # wall time in which none of it could run
+    cpu_throttled_s: float | None = None  # held by its own quota, summed over CPUs
+    cpu_throttled_periods_s: float | None = None  # the length of the periods in which that quota ran out
+    cpu_periods_s: float | None = None  # the length of the periods in which it ran
+    memory_stalled_s: float | None = None
+    io_stalled_s: float | None = None
+    io_bytes: int | None = None  # read and written
+    oom_kills: int | None = None
+    cpu_peak_cores: float | None = None  # the most between two samples
+    stall_peak_share: float | None = None  # the most in 20 seconds, by all resources
+    memory_peak_bytes: int | None = None  # this and the next are of the working set
+    memory_floor_bytes: int | None = None
+    memory_high_water_bytes: int | None = None  # the kernel's own peak since the container started, with cache
+    memory_cache_bytes: int | None = None  # the most
+    cpu_limit_millicores: Limit = None  # this and the next are the kernel's effective limits
+    memory_limit_bytes: Limit = None
+    cpu_request_millicores: int | None = None
+    memory_request_bytes: int | None = None
+
+    @property
+    def stalled_s(self) -> dict[str, float]:
+        """By resource, where it is known."""
+        stalls_s = {"cpu": self.cpu_stalled_s, "memory": self.memory_stalled_s, "io": self.io_stalled_s}
+        return {resource: each for resource, each in stalls_s.items() if each is not None}
+
+
+class PastContainer(Struct):
+    """One container of one pod, across its restarts."""
+
+    subject: Subject
+    cgroup: str  # the latest
+    usage: list[Usage] = []  # oldest first
+
+
+class PastPod(Struct, frozen=True):
+    pod: Pod  # as it was last seen
+    first_wall_s: float
+    last_wall_s: float
+    is_gone: bool
+
+
+class PastFinding(Struct, frozen=True):
+    """One finding from its opening on, as the agent judged it."""
+
+    finding: Finding  # at its worst
+    opened_wall_s: float
+    worst_wall_s: float
+    last_severity: Severity
+    ended_wall_s: float | None = None  # None while it is open
+    is_cut_off: bool = False  # it was still open when the history broke off
+
+
+MarkKind = Literal["created", "deleted", "exit", "oom-kill", "evicted", "resize", "receipt"]
+
+
+class Mark(Struct, frozen=True):
+    """Something that happened to a pod or a container at one moment. A rollout shows as pods created and deleted."""
+
+    wall_s: float
+    kind: str  # a MarkKind; a plain string, so that a plugin can read those of a newer agent
+    subject: Subject
+    message: str
+
+
+class Gap(Struct, frozen=True):
+    """A part of the span of which the history knows nothing."""
+
+    start_wall_s: float
+    end_wall_s: float
+    why: str
+
+
+class ChapterEntry(Struct, frozen=True):
+    """Some minutes of frames that can be fetched and replayed."""
+
+    id: int
+    run: int  # chapters of one run whose times meet can be replayed as one
+    start_wall_s: float
+    end_wall_s: float
+    size_bytes: int
+    pods: tuple[str, ...] | None = None  # the UIDs of those that it was cut down to; None for the whole node
+
+
+class Past(Struct, kw_only=True):
+    """One node's answer to a PastQuery."""
+
+    node: str | None
+    since_wall_s: float
+    until_wall_s: float
+    step_s: int | None = None  # of the usage
+    gaps: list[Gap] = []
+    notes: list[str] = []  # what else a reader should know, such as a step of the clock
+    pods: list[PastPod] = []
+    containers: list[PastContainer] = []
+    findings: list[PastFinding] = []  # in the order of their opening
+    marks: list[Mark] = []  # in the order of time
+    chapters: list[ChapterEntry] = []
