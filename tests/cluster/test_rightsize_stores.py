@@ -26,7 +26,7 @@ EXPECTED = {
     "idle": (IDLE, "CPU to spare; memory to spare"),
     "fine": (NOTHING, "well sized"),
     "hungry": ([0.625, None, 352 * MIB, None], "needs more CPU"),
-    "young": (NOTHING, "too little history: 2h of 1d"),
+    "young": (NOTHING, "too little history: 2h"),
     "gaps": (NOTHING, "well sized"),
     "slow-start": ([None, None, 216 * MIB, 1024 * MIB], "memory to spare"),
     "brief-peak": ([None, None, 232 * MIB, 1024 * MIB], "peaked at 900Mi between samples"),
@@ -83,7 +83,9 @@ def rows(request, stores, tmp_path_factory):
 def test_each_workload_gets_its_row(rows, name):
     advised, reason = EXPECTED[name]
     # The servers extrapolate differently at a counter's reset, which may move a limit by one step.
-    assert list(rows[name]["advised"].values()) == pytest.approx(advised, rel=0.1 if name == "crashing" else 0)
+    assert list(rows[name]["advised"].values()) == [
+        each and pytest.approx(each, rel=0.1 if name == "crashing" else 0) for each in advised
+    ]
     assert reason in rows[name]["reason"]
 
 
@@ -167,7 +169,7 @@ def test_kustomize_takes_the_patches(cgwatch, store, tmp_path):
     assert "no patch for shop deployment/meshed istio-proxy" in result.err
 
 
-def many(count=24):
+def many(count=40):
     apps = Apps(UNTIL_S, 2 * HOUR_S)
     for index in range(count):
         apps.pod(f"team-{index % 2}", f"app{index}", cores=0.05 * (index + 1))
@@ -176,16 +178,18 @@ def many(count=24):
 
 @pytest.mark.parametrize(
     ("program", "limit"),
-    [("prometheus", "--query.max-samples=60"), ("victoria-metrics", "-search.maxUniqueTimeseries=10")],
+    [("prometheus", "--query.max-samples=70"), ("victoria-metrics", "-search.maxUniqueTimeseries=10")],
 )
-def test_a_query_that_is_too_large_is_cut_up_with_the_same_result(cgwatch, tmp_path, program, limit):
-    results = []
+def test_a_query_that_is_too_large_is_cut_up_with_the_same_result(cgwatch, tmp_path, monkeypatch, program, limit):
+    results, refusals, refusal = [], [], Prometheus._refusal
+    monkeypatch.setattr(Prometheus, "_refusal", lambda *args: refusals.append(args) or refusal(*args))
     for name, limits in (("roomy", []), ("tight", [limit])):
         (tmp_path / name).mkdir()
         with Store(tmp_path / name, program, limits) as store:
             store.write(many())
             results.append(cgwatch(*flags(store, "20m"), "-o", "json"))
-    assert len(json.loads(results[0].out)["rows"]) == 24
+    assert len(json.loads(results[0].out)["rows"]) == 40
+    assert refusals
     assert results[1] == results[0]
 
 

@@ -196,6 +196,8 @@ class _Reader:
         for name, values in answers.measures.items():
             for key in values.keys() & windows.keys():
                 setattr(windows[key], name, max(0.0, values[key]))
+        for window in windows.values():  # before Prometheus 3, a range counts the steps at both of its ends
+            window.observed_s = min(window.observed_s, self.grid.window_s)
 
     def _resources(self, key: ContainerKey, answers: _Answers) -> Resources | None:
         """Those that a container had then; where no series tells, those that its pod has now."""

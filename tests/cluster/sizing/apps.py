@@ -37,7 +37,7 @@ class Apps:
         times_s = self.times_s if times_s is None else times_s
         kind, owner_name = owner or ("ReplicaSet", f"{name}-5d8f7c9b6d")
         count = len(self.series)
-        suffix = "".join("bcdfghjklmnpqrstvwxz"[count // 20**place % 20] for place in range(5))
+        suffix = "".join("bcdfghjklmnpqrstvwxz"[count // 20**place % 20] for place in reversed(range(5)))
         pod = {"namespace": namespace, "pod": f"{owner_name}-{suffix}" if kind != "<none>" else name}
         self.add("kube_pod_owner", times_s, 1, **pod, owner_kind=kind, owner_name=owner_name)
         self.add("kube_pod_created", times_s[-2:], times_s[0], **pod)
