@@ -47,7 +47,8 @@ def find_cause(case: Case) -> Cause | None:
     own, disk = traffic[waits.device], waits.disk
     if disk is None:
         return Cause(message=f"It moves {_traffic_text(own)} on device {waits.device}, whose load is not known yet.")
-    if waits.is_dirty and disk.busy_share < _FULL_DISK_SHARE:
+    # More room for dirty pages helps only a writer that pauses, so that the disk can catch up.
+    if waits.is_dirty and disk.busy_share < _FULL_DISK_SHARE and waits.window.has_paused((waits.io_share or 0.0) / 4):
         return _dirty_pages(case, own, disk)
     return _busy_disk(case, waits.device, own, disk)
 

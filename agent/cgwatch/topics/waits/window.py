@@ -99,14 +99,21 @@ class Window:
         part_s = self.span_s / count
         waited_s = [0.0] * count
         for before, after in pairwise(self.marks):
-            old, new = before.counters, after.counters
-            memory_us = increase(old.memory_pressure_us, new.memory_pressure_us) or 0
-            step_s = max(memory_us, increase(old.io_pressure_us, new.io_pressure_us) or 0) / 1e6
+            step_s = _waited_s(before, after)
             for index in range(count):
                 start_s = self.start_s + index * part_s
                 if (overlap_s := min(after.at_s, start_s + part_s) - max(before.at_s, start_s)) > 0:
                     waited_s[index] += step_s * overlap_s / (after.at_s - before.at_s)
         return [each / part_s for each in waited_s]
+
+    def has_paused(self, below_share: float) -> bool:
+        """Whether, for about two seconds or more, it waited less than this share of the time."""
+        spans_s = [after.at_s - before.at_s for before, after in pairwise(self.marks)]
+        # Marks follow each other closely for as long as it waits or uses a disk.
+        return max(spans_s, default=0.0) > 2 * MARK_SPACING_S + min(spans_s, default=0.0) or any(
+            span_s >= MARK_SPACING_S and _waited_s(*pair) < below_share * span_s
+            for span_s, pair in zip(spans_s, pairwise(self.marks), strict=True)
+        )
 
     def _rate(self, before: int | None, after: int | None) -> float | None:
         amount = increase(before, after)
@@ -115,6 +122,12 @@ class Window:
     def _share(self, before_us: int | None, after_us: int | None) -> float | None:
         rate = self._rate(before_us, after_us)
         return None if rate is None else min(1.0, rate / 1e6)
+
+
+def _waited_s(before: Mark, after: Mark) -> float:
+    old, new = before.counters, after.counters
+    memory_us = increase(old.memory_pressure_us, new.memory_pressure_us) or 0
+    return max(memory_us, increase(old.io_pressure_us, new.io_pressure_us) or 0) / 1e6
 
 
 def window_span_s(node: NodeView) -> float:
