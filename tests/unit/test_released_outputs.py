@@ -10,6 +10,7 @@ from tests.support import golden
 # Sentences for people. CGWATCH_COMPARE_PROSE=1 compares them too, to show that a refactoring changed nothing.
 _PROSE = () if os.environ.get("CGWATCH_COMPARE_PROSE") else ("message", "text", "why", "note", "notes")
 _UNSTABLE = ("newest_cgroup_id",)  # an inode, which an unpacked copy gets anew
+_NEWER_CHECKS = ("memory-stall", "io-stall")  # `skipped` lists them for what an older recording does not hold
 
 # Results of the release that were wrong, as patterns of "INPUT: COMMAND: PATH", each under a comment that says why.
 _CORRECTED = [
@@ -22,6 +23,8 @@ _CORRECTED = [
 
 def differences(released, present, path=""):
     """Where `present` lacks or changes something of `released`."""
+    if path.endswith(".skipped"):
+        present = [each for each in present if each["check"] not in _NEWER_CHECKS]
     if isinstance(released, dict) and isinstance(present, dict):
         for key, value in released.items():
             if key not in present:

@@ -62,7 +62,7 @@ def _throttled(daemon: _Unit, level: _Unit) -> Iterator[tuple[float, Claim]]:
             f"{daemon.name} was throttled {format_share(share)} of the last {format_duration(daemon.span_s)} "
             f"by the CPU quota of {format_cores(cores)} on {level.name}."
         )
-        evidence = {"limit_cores": cores, "stall_share": round(share, 4)}
+        evidence: dict[str, object] = {"limit_cores": cores, "stall_share": round(share, 4)}
         yield share, Claim(_finding(daemon, level, "throttled", message, evidence), close_after_s=_CLOSE_AFTER_S)
 
 

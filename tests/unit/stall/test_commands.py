@@ -43,7 +43,7 @@ def test_top_is_one_plain_table_when_piped_worst_first(cgwatch, recorded, shop):
     result = cgwatch("top", *recorded(shop))
     assert (result.status, result.out.isascii(), "\x1b" in result.out) == (0, True, False)
     assert first_column(result.out) == ["default/web-b/app", "other/batch/app", "default/web-a/app"]
-    assert result.out.splitlines()[1].split()[1:7] == ["80%", "7" * 10, "limit-too-low", "200m", "200m", "100%"]
+    assert result.out.splitlines()[1].split()[1:8] == ["80%", "7" * 10, "limit-too-low", "200m", "100m", "200m", "100%"]
 
 
 @pytest.mark.parametrize(

@@ -46,5 +46,5 @@ def _of_finding(finding: Finding) -> Diagnosis:
         label=f"memory-{finding.cause}",
         severity=finding.severity,
         evidence=finding.evidence,
-        advice=fix and Advice("limit", f"memory limit {limit}" if limit else "more memory", Remedy(fix)),
+        advice=Advice("limit", f"memory limit {limit}" if limit else "more memory", Remedy(fix)) if fix else None,
     )

@@ -47,7 +47,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
     if limits and (found := _exhausted(pod, container, track, limits, node)):
         return found
     if (finding := node.open.get(_NODE_KEY)) and finding.severity == "critical":
-        advice = finding.fix and Advice("pids", "end the task leak on the node", Remedy(finding.fix))
+        advice = Advice("pids", "end the task leak on the node", Remedy(finding.fix)) if finding.fix else None
         return _diagnosis(container, "node-limit", "warning", finding.message, finding.evidence, advice)
     message = f"It has {counted(track.sample.pids_current, 'task')}"
     message += f"; {owner_of(limits[0].level, track)} limit is {limits[0].most}." if limits else "."
@@ -156,7 +156,7 @@ def check_node(node: NodeView) -> Iterator[Outcome]:
     for track in node.tracks.values():
         if track.cgroup.kind == "kubepods" and isinstance(track.sample.pids_max, int):
             limits.append((track.sample.pids_current, track.sample.pids_max, "kubepods", "the kubepods cgroup"))
-    known = [(count / most, count, most, *names) for count, most, *names in limits if count is not None and most]
+    known = [(count / most, count, most, level, by) for count, most, level, by in limits if count is not None and most]
     if not known and _NODE_KEY in node.open:
         yield Undecided(("PidsExhausted",), "task counts cannot be read")
     if not known or max(known)[0] < _NEAR_SHARE:
