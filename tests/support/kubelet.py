@@ -22,7 +22,8 @@ def levels(pod_json):
 
     def total(field, needs_all):
         values = [getattr(spec, field) for spec in specs]
-        return getattr(own, field) or (None if needs_all and None in values else sum(filter(None, values)))
+        amount = getattr(own, field) or (None if needs_all and None in values else sum(filter(None, values)))
+        return amount and amount + (getattr(pod.overhead, field, None) or 0)
 
     totals = (total(field, "limit" in field) for field in Resources.__struct_fields__)
     found = [

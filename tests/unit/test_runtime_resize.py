@@ -74,7 +74,7 @@ class Watch(Scenario):
         (jvm(flags={"-Xmx": "300m"}), 512, None),  # set by hand, and still fits
         (jvm(flags={"-Xmx": "64m"}), 2048, None),  # the memory is for something else
         (jvm(flags={"-Xmx": "4g"}), 512, None),  # it never fitted: not the resize's doing
-        (program("jvm", "8.0.292", heap_mib=NODE_MIB // 4), 512, None),  # it never saw a limit
+        (program("jvm", "8.0.292", heap_mib=NODE_MIB // 4), 512, "info"),  # it sees no limit, and never did
         (program("node", "22.1.0"), 400, "warning"),
         (program("node", "22.1.0", privileged=False), 400, "info"),
         (program("node", "18.19.0"), 400, None),

@@ -110,7 +110,7 @@ def _unknown_heap(
         return None
     message = f"{resize.describe(start)}, but {runtimes.describe(process)} keeps the heap cap that it started with."
     if not inspection.privileged:
-        message += " CgroupValue that cap takes inspection.enabled."
+        message += " Reading that cap takes inspection.enabled."
     return resize.found("heap", "info", message, resize.restart_fix(process), **_evidence(resize, process, start, None))
 
 
