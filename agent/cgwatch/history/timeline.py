@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from cgwatch.history.row_marks import RowMarks
 from cgwatch.model.finding import SEVERITY_RANK, Finding, FindingKey, Severity, Subject
+from cgwatch.model.past import Gap, Mark
 from cgwatch.model.report import Report, Row
 from cgwatch.model.sample import increase
 
@@ -22,6 +24,7 @@ class Point(Struct, frozen=True, gc=False):
     cpu_limit_cores: float | None
     working_set_bytes: int | None
     memory_limit_bytes: float | None
+    stalls: dict[str, float] = {}  # the same as `stall`, for each resource of which it is known
 
     @property
     def span_s(self) -> float:
@@ -36,6 +39,8 @@ class Series:
     seen_s: float
     seen_wall_s: float
     points: list[Point] = field(default_factory=list)
+    node: str | None = None
+    is_gone: bool = False  # at the end
 
 
 @dataclass(slots=True)
@@ -60,7 +65,10 @@ class Timeline:
     def __init__(self, keeps: Callable[[Subject], bool] = lambda _: True) -> None:
         self.series: dict[Subject, Series] = {}
         self.episodes: list[Episode] = []
+        self.marks: list[Mark] = []
+        self.gaps: list[Gap] = []
         self.start_wall_s = self.end_wall_s = 0.0
+        self._row_marks = RowMarks()
         self._keeps = keeps
         self._open: dict[FindingKey, Episode] = {}
         self._unsampled: Report | None = None
@@ -72,6 +80,7 @@ class Timeline:
             self.start_wall_s = report.wall_s
         self.end_wall_s = report.wall_s
         self._follow_findings(report)
+        self.marks += [mark for mark in self._row_marks.of(report) if self._keeps(mark.subject)]
         self._unsampled = report
         if self._sampled_s is None or report.monotonic_s - self._sampled_s >= self._step_s:
             self._sample(report)
@@ -79,6 +88,8 @@ class Timeline:
     def finish(self) -> None:
         if self._unsampled:
             self._sample(self._unsampled)
+        for series in self.series.values():
+            series.is_gone = series.seen_s != self._sampled_s
 
     def _follow_findings(self, report: Report) -> None:
         current = {finding.key: finding for finding in report.findings if self._keeps(finding.subject)}
@@ -99,6 +110,7 @@ class Timeline:
             if not self._keeps(row.subject):
                 continue
             series = self.series.setdefault(row.subject, Series(row, report.monotonic_s, report.wall_s))
+            series.node = report.host.name
             span_s = report.monotonic_s - series.seen_s
             if span_s > 0 and row.cgroup == series.row.cgroup:
                 series.points.append(_point(series.row, row, span_s, report.wall_s))
@@ -111,15 +123,16 @@ class Timeline:
 def _point(before: Row, after: Row, span_s: float, wall_s: float) -> Point:
     used_us = increase(before.sample.cpu_usage_us, after.sample.cpu_usage_us)
     stalled_before_s = before.stalled_s
-    stalls_s = [total_s - stalled_before_s.get(name, 0.0) for name, total_s in after.stalled_s.items()]
+    stalls_s = {name: total_s - stalled_before_s.get(name, 0.0) for name, total_s in after.stalled_s.items()}
     return Point(
         start_wall_s=wall_s - span_s,
         end_wall_s=wall_s,
         use_cores=None if used_us is None else used_us / 1e6 / span_s,
-        stall=None if min(stalls_s, default=-1) < 0 else min(1.0, sum(stalls_s) / span_s),
+        stall=None if min(stalls_s.values(), default=-1) < 0 else min(1.0, sum(stalls_s.values()) / span_s),
         cpu_limit_cores=after.cpu_limit_cores,
         working_set_bytes=after.sample.working_set_bytes,
         memory_limit_bytes=after.memory_limit_bytes,
+        stalls={name: min(1.0, each_s / span_s) for name, each_s in stalls_s.items() if each_s >= 0},
     )
 
 
@@ -139,6 +152,10 @@ def merged(points: Sequence[Point]) -> Point:
         cpu_limit_cores=points[-1].cpu_limit_cores,
         working_set_bytes=max((p.working_set_bytes for p in points if p.working_set_bytes is not None), default=None),
         memory_limit_bytes=points[-1].memory_limit_bytes,
+        stalls={
+            name: _mean([(point.stalls.get(name), point.span_s) for point in points]) or 0.0
+            for name in {name for point in points for name in point.stalls}
+        },
     )
 
 
