@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from selenium import webdriver
@@ -15,6 +16,7 @@ from tests.support.scenario import Scenario
 from tests.unit.stall.loads import count, saturate
 
 MI = 1 << 20
+RECORDINGS = Path(__file__).parent.parent / "fixtures/recordings"
 HOSTILE = '</title><img src="x"><script>document.title="run"</script>'
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -86,6 +88,35 @@ def test_open_findings_come_before_closed_ones_with_their_fix(page):
     assert "kubectl -n default set resources deployment/api" in first
     assert "default/web/app" in second
     assert "Closed at" in second
+    assert "Fix" not in second
+    assert "kubectl" not in second
+
+
+def test_the_summary_comes_first_and_says_what_is_still_open(page):
+    assert texts(page, "#verdict")[0].startswith("1 problem still open. It is CPUThrottled on default/api/app")
+    stall, resize = texts(page, "#summary li")
+    assert "default/api/app stalled longest on CPU: 3m12s, or 80% of its time" in stall
+    assert resize.startswith("1 resize, at")
+
+
+def test_the_timeline_puts_each_event_at_its_time(page):
+    track = page.find_element(By.CSS_SELECTOR, "#timeline .stall-cpu .track").rect
+    for lane, share in (("rollouts", 0.25), ("resizes", 0.5)):
+        mark = page.find_element(By.CSS_SELECTOR, f"#timeline .{lane} .mark").rect
+        assert (mark["x"] - track["x"]) / track["width"] == pytest.approx(share, abs=0.01)
+    stall = page.find_element(By.CSS_SELECTOR, "#timeline .stall-cpu path").rect
+    assert stall["height"] / track["height"] == pytest.approx(0.8, abs=0.03)
+    assert "default/web/app: CPU limit 200m -> 1" in texts(page, "#events li")[1]
+
+
+def test_a_real_crash_loop_shows_each_kill_and_evidence_in_units(browser, cgwatch, tmp_path):
+    cgwatch("report", tmp_path / "page.html", "--from", RECORDINGS / "tmpfs-oom-loop.cgw")
+    browser.get((tmp_path / "page.html").as_uri())
+    assert "6 OOM kills, from 06:38:34 to 06:42:17." in texts(browser, "#summary li")
+    assert len(texts(browser, "#timeline .kills .mark")) == 6
+    assert {"Limit\n48Mi", "Expected\n128Mi", "Actual\n64Mi"} <= set(texts(browser, ".evidence div"))
+    assert not [label for label in texts(browser, ".evidence dt") if "_" in label]
+    assert not [value for value in texts(browser, ".evidence dd") if set(value) & set("{[")]
 
 
 def test_a_finding_links_to_plots_that_are_drawn_to_scale(page):
@@ -111,9 +142,14 @@ def test_it_asks_for_nothing_else_and_logs_no_error(browser, page_file):
     assert (urls, browser.get_log("browser")) == ([page_file.as_uri()], [])
 
 
-def test_it_fits_a_narrow_window(page):
-    page.set_window_size(500, 900)
-    assert page.execute_script("return document.documentElement.scrollWidth <= window.innerWidth")
+def test_it_fits_a_phone(page):
+    phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": False}
+    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    try:
+        assert page.execute_script("return document.documentElement.scrollWidth") <= 360
+        assert page.find_element(By.CSS_SELECTOR, "#timeline .track").rect["width"] > 300
+    finally:
+        page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
 def test_a_cut_recording_is_read_as_far_as_it_is_whole(browser, recording, cgwatch, tmp_path):
@@ -157,3 +193,4 @@ def test_stale_pods_give_no_all_clear(browser, cgwatch, tmp_path):
     assert cgwatch("report", tmp_path / "page.html", "--from", scenario.save(tmp_path / "node.cgw")).status == 2
     browser.get((tmp_path / "page.html").as_uri())
     assert texts(browser, ".notice") == ["Pod data is stale: connection refused."]
+    assert texts(browser, "#verdict") == ["No warning in what was seen, but not everything was seen."]

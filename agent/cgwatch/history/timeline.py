@@ -51,6 +51,7 @@ class Episode:
     opened_wall_s: float
     last_severity: Severity
     closed_wall_s: float | None = None
+    is_cut_off: bool = False  # it was still open when the history broke off, at `closed_wall_s`
 
     @property
     def easing(self) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from cgwatch.history.timeline import Point, thinned
-from cgwatch.model.text import format_bytes, format_cores, format_time
+from cgwatch.model.text import format_bytes, format_cores
+from cgwatch.output.html.axis import Axis
 from cgwatch.output.html.markup import tag
 
 _WIDTH, _HEIGHT = 340, 130
@@ -42,30 +43,29 @@ _KINDS = (
 
 @dataclass(frozen=True)
 class _Scale:
-    start_wall_s: float
-    end_wall_s: float
+    axis: Axis
     top: float
 
     def x(self, wall_s: float) -> float:
-        share = (wall_s - self.start_wall_s) / max(self.end_wall_s - self.start_wall_s, 1e-3)
-        return _LEFT + min(1.0, max(0.0, share)) * (_RIGHT - _LEFT)
+        return _LEFT + self.axis.share(wall_s) * (_RIGHT - _LEFT)
 
     def y(self, value: float) -> float:
         return _BOTTOM - value / self.top * (_BOTTOM - _TOP)
 
 
-def charts(points: Sequence[Point], start_wall_s: float, end_wall_s: float) -> Element:
+def charts(points: Sequence[Point], axis: Axis) -> Element:
     """Every container gets the same time axis, so that neighbours can be compared."""
-    shown = thinned(points, _MOST_POINTS)
-    return tag("div", *(_chart(kind, shown, start_wall_s, end_wall_s) for kind in _KINDS), class_="charts")
+    runs = [[point for point, _ in run] for run in _runs([(point, 0.0) for point in points])]
+    shown = [point for run in runs for point in thinned(run, max(1, _MOST_POINTS * len(run) // len(points)))]
+    return tag("div", *(_chart(kind, shown, axis) for kind in _KINDS), class_="charts")
 
 
-def _chart(kind: _Kind, points: Sequence[Point], start_wall_s: float, end_wall_s: float) -> Element:
+def _chart(kind: _Kind, points: Sequence[Point], axis: Axis) -> Element:
     values, limits = _known(points, kind.value), _known(points, kind.limit)
     if not values:
         return tag("figure", tag("figcaption", kind.caption), tag("p", "Unknown.", class_="quiet"))
     peak = max(value for _, value in values + limits)
-    scale = _Scale(start_wall_s, end_wall_s, kind.top or _HEADROOM * peak or 1.0)
+    scale = _Scale(axis, kind.top or _HEADROOM * peak or 1.0)
     marked = kind.top or (limits[-1][1] if limits else peak)
     lines = [_steps(run, scale) for run in _runs(values)]
     areas = (
@@ -80,8 +80,8 @@ def _chart(kind: _Kind, points: Sequence[Point], start_wall_s: float, end_wall_s
         tag("path", d="".join(_steps(run, scale) for run in _runs(limits)), class_="limit") if limits else None,
         tag("text", kind.label(marked), x=_LEFT - 5, y=scale.y(marked) + 4, text_anchor="end") if marked else None,
         tag("text", "0", x=_LEFT - 5, y=_BOTTOM + 3, text_anchor="end"),
-        tag("text", format_time(start_wall_s)[11:19], x=_LEFT, y=_HEIGHT - 5),
-        tag("text", format_time(end_wall_s)[11:19], x=_RIGHT, y=_HEIGHT - 5, text_anchor="end"),
+        tag("text", axis.time(axis.start_wall_s), x=_LEFT, y=_HEIGHT - 5),
+        tag("text", axis.time(axis.end_wall_s), x=_RIGHT, y=_HEIGHT - 5, text_anchor="end"),
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
         class_=kind.name,
         role="img",

@@ -1,0 +1,41 @@
+"""The time axis that everything on the page shares."""
+
+import math
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+_DAY_S = 86400
+_TICKS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
+_MOST_TICKS = 5
+
+
+class Axis(NamedTuple):
+    start_wall_s: float
+    end_wall_s: float
+
+    @property
+    def span_s(self) -> float:
+        return self.end_wall_s - self.start_wall_s
+
+    def share(self, wall_s: float) -> float:
+        """From 0 at its start to 1 at its end. A time outside it is put at the nearer end."""
+        return min(1.0, max(0.0, (wall_s - self.start_wall_s) / max(self.span_s, 1e-3)))
+
+    def time(self, wall_s: float) -> str:
+        """03:10:22 in UTC, with the date unless that is the only one on the axis."""
+        is_one_day = len({each // _DAY_S for each in (*self, wall_s)}) == 1
+        return utc(wall_s, "%H:%M:%S" if is_one_day else "%b %d %H:%M:%S")
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """A few round times, with their labels."""
+        least_s = self.span_s / _MOST_TICKS
+        step_s = next((each for each in _TICKS_S if each >= least_s), math.ceil(least_s / _DAY_S) * _DAY_S)
+        first_s = math.ceil(self.start_wall_s / step_s) * step_s
+        return [
+            (wall_s, utc(wall_s, "%H:%M:%S" if step_s < 60 else "%H:%M" if wall_s % _DAY_S else "%b %d"))
+            for wall_s in range(first_s, math.floor(self.end_wall_s) + 1, step_s)
+        ]
+
+
+def utc(wall_s: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return datetime.fromtimestamp(wall_s, UTC).strftime(form)
