@@ -38,6 +38,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     stall_share: float | None = None  # of wall time. No two resources count the same stall
     lost_to: dict[str, float] = {}  # the stall's parts, by words that follow "to": "its CPU quota", "memory"
     latest_stall_share: float | None = None  # since the frame before
+    latest_limit_share: float | None = None  # the part of that which a limit caused, where the topic can tell
     reason: Reason | None = None
     cause: str | None = None  # None where the evidence does not decide
     label: str | None = None  # the cause in one word, also for the reasons that have none

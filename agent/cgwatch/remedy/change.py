@@ -44,8 +44,8 @@ def resized(view: PodView, container: ContainerView | None, field: Field, value:
         return Remedy(Fix("An ephemeral container has no resources of its own: it shares the pod's."))
     resize = valid_resize(pod, spec, field, value)
     lasting = fix_of(resize.action(EDIT_TEMPLATE))
-    if spec and _is_sized_by_vpa(pod, spec.name):
-        lasting = _under_vpa(lasting, field, value)
+    if spec and is_sized_by_vpa(pod, spec.name):
+        return Remedy(_under_vpa(lasting, field, value))  # it would undo a resize of the running pod
     if not _may_resize_in_place(resize):
         return Remedy(lasting)
     restarts = spec is not None and resource_of(field) in spec.restart_on_resize
@@ -53,7 +53,7 @@ def resized(view: PodView, container: ContainerView | None, field: Field, value:
     return Remedy(lasting, fix_of(resize.action(RESIZE_POD), text))
 
 
-def _is_sized_by_vpa(pod: Pod, container: str) -> bool:
+def is_sized_by_vpa(pod: Pod, container: str) -> bool:
     observed = pod.annotations.get("vpaObservedContainers", "")
     return container in observed.replace(",", " ").split()
 

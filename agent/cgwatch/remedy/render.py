@@ -118,7 +118,7 @@ def sentence_of(action: Action) -> str:
 
 def _what(edits: Sequence[Edit]) -> str:
     cures = [edit for edit in edits if not edit.follows]
-    first = cures[0]
+    first = (cures or edits)[0]
     whose = f" for container {first.container}" if first.container else ""
     if first.section == "env":
         return f"Set {' '.join(_pairs(cures))}{whose}"
@@ -135,7 +135,13 @@ def _what(edits: Sequence[Edit]) -> str:
         for edit in moved
         if edit.container == first.container
     ]
-    others += [", with the pod-level values to fit"] * any(edit.container != first.container for edit in moved)
+    elsewhere = [edit for edit in moved if edit.container != first.container]
+    others += [
+        f", and the {_noun(edit)} of container {edit.container} to {edit.value or 'none'}"
+        for edit in elsewhere
+        if edit.container
+    ]
+    others += [", with the pod-level values to fit"] * any(edit.container is None for edit in elsewhere)
     return f"Set the {value} to {first.value}{''.join(others)}{',' if others else ''}"
 
 

@@ -1,6 +1,7 @@
 """A change of requests and limits, and the pod afterwards. Advice and `verify --plan` both go by this one model."""
 
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,12 +15,15 @@ from cgwatch.model.quantity import to_bytes, to_millicores, to_quantity
 Resource = Literal["cpu", "memory"]
 Values = Mapping[Field, int]
 """Millicores or bytes."""
+Slot = tuple[str | None, Field]
+"""One value of a pod: a container's name, or None for the pod level, and the field."""
 
 FIELD_NAMES: dict[Field, str] = {
     field: f"{'limits' if is_limit(field) else 'requests'}.{resource_of(field)}" for field in FIELDS
 }
 NAMED_FIELDS = {name: field for field, name in FIELD_NAMES.items()}
 _LEAST_STEP = {"cpu": 1, "memory": 1 << 20}
+NEAT_STEP = {"cpu": 10, "memory": 1 << 20}
 
 
 def request_and_limit(resource: str) -> tuple[Field, Field]:
@@ -41,13 +45,38 @@ def edit_of(pod: Pod, container: Container | None, field: Field, value: int | No
     return Edit(container.name, FIELD_NAMES[field], new, old, container.role != "app", follows)
 
 
+def amount_of(edit: Edit) -> int | None:
+    """The millicores or bytes that an edit of a request or limit sets. Raises ValueError."""
+    return None if edit.value is None else (to_millicores if edit.name == "cpu" else to_bytes)(edit.value)
+
+
+def container_named(pod: Pod, name: str | None) -> Container | None:
+    return next((each for each in pod.containers if each.name == name), None)
+
+
+def values_of(pod: Pod) -> dict[Slot, int]:
+    """Every request and limit in its spec."""
+    levels = [(None, pod.spec), *((each.name, each.spec) for each in pod.containers)]
+    found = (((name, field), amount(spec, field)) for name, spec in levels for field in FIELDS)
+    return {slot: value for slot, value in found if value is not None}
+
+
+def largest_that_fits(field: Field, present: int, wanted: int, fits: Callable[[int], bool]) -> int:
+    """`wanted` if it fits, else the largest round value below it that does, else `present`."""
+    if fits(wanted):
+        return wanted
+    step = NEAT_STEP[resource_of(field)]
+    values = range((present // step + 1) * step, wanted, step)
+    fitting = bisect_left(values, True, key=lambda value: not fits(value))
+    return values[fitting - 1] if fitting else present
+
+
 def pod_after(pod: Pod, edits: Iterable[Edit]) -> Pod:
     """The pod with the requests and limits of these edits in its spec. Other edits are ignored."""
     for edit in edits:
         if (field := NAMED_FIELDS.get(edit.field)) is None:
             continue
-        parse = to_millicores if edit.name == "cpu" else to_bytes
-        change = {ATTRIBUTES[field]: None if edit.value is None else parse(edit.value)}
+        change = {ATTRIBUTES[field]: amount_of(edit)}
         if edit.container is None:
             pod = replace(pod, spec=replace(pod.spec or Resources(), **change))
         else:
@@ -117,6 +146,24 @@ def valid_resize(pod: Pod, container: Container | None, field: Field, value: int
     if limit is not None and (qos_class(pod), qos_class(pod_after(pod, edits))) == ("Burstable", "Guaranteed"):
         edits = edits_for(limit + _LEAST_STEP[resource_of(field)])
     return Resize(pod, container, edits)
+
+
+def valid_edits(pod: Pod, values: Mapping[Slot, int]) -> tuple[Edit, ...]:
+    """Like `valid_resize`, for several values of several containers at once."""
+    after = pod
+    touched: dict[Slot, None] = {}
+    # Limits go first, so that a request does not push a limit which is about to rise anyway.
+    for (name, field), value in sorted(values.items(), key=lambda pair: not is_limit(pair[0][1])):
+        is_tied = (name, field) in touched and qos_class(pod) == "Guaranteed"  # the request moved with its limit
+        least = values_of(after)[name, field] if is_tied else 0
+        resize = valid_resize(after, container_named(after, name), field, max(value, least))
+        touched |= dict.fromkeys((edit.container, NAMED_FIELDS[edit.field]) for edit in resize.edits)
+        after = resize.after
+    final = values_of(after)
+    return tuple(
+        edit_of(pod, container_named(pod, name), field, final[name, field], follows=(name, field) not in values)
+        for name, field in touched
+    )
 
 
 def _own_pair(pod: Pod, container: Container | None, field: Field, value: int) -> tuple[int, int | None]:

@@ -39,7 +39,7 @@ def test_the_stall_agrees_with_the_workloads_own_clocks(group):
         ("jvm", "nobody", "jvm", "busy threads of JVM", "-XX:ActiveProcessorCount=1"),
         ("gil", "nobody", "threads-500m", "with the GIL, no more", "limit 1"),
         ("gil-1500m", "nobody", "threads-1500m", "take turns at the GIL", "more processes"),
-        ("noisy", "nobody", "victim", "went to zoo/neighbour/app", "request"),
+        ("noisy", "nobody", "victim", "went to zoo/neighbour/app", "move it"),  # that requests the whole node
     ],
 )
 def test_it_says_what_runs_there_and_what_to_change(group, user, pod, words, change):

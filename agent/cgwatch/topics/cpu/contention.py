@@ -4,16 +4,19 @@ import heapq
 import math
 from itertools import islice
 from operator import itemgetter
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cgwatch.model.diagnosis import Advice
-from cgwatch.model.finding import Subject
+from cgwatch.model.finding import Fix, Remedy, Subject
 from cgwatch.model.sample import increase
 from cgwatch.model.text import format_cores, format_share
-from cgwatch.model.view import NodeView
-from cgwatch.remedy import change
+from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
-from cgwatch.topics.cpu.pools import busy_thread_count
+from cgwatch.topics.cpu.pools import busy_thread_count, lone_interpreter
 from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.resize.advice import resize_advice
 from cgwatch.topics.usage import innermost_unit_changes
 
 LEAST_WAITING_SHARE = 0.1
@@ -23,9 +26,18 @@ _NEIGHBOUR_CORES = 0.1
 _NEIGHBOURS_NAMED = 3
 _OUTSIDE_SHARE = 0.2  # of the node, from which its own processes are named too
 _RUN_DELAY_LASTS_S = 90.0
+_ROUNDING_CORES = 0.01  # systemd rounds a quota up by as much as this
+_GREEDY_FACTOR = 1.1  # use over request, from which a neighbour is at fault
+_GREEDY_LEAST_CORES = 0.3
 
 _Users = tuple[list[tuple[float, Subject, str]], float]
 """Each active container's use, subject and cgroup, the busiest first; and their total use."""
+
+
+class _Greedy(NamedTuple):
+    pod: PodView
+    container: ContainerView
+    millicores: int  # a limit for it
 
 
 def node_shares(node: NodeView, start_s: float) -> tuple[float, float] | None:
@@ -101,7 +113,7 @@ def judge_contention(case: Case, share: float) -> Attribution:
             "node_busy_share": None if busy_share is None else round(busy_share, 3),
             "node_steal_share": None if stolen_share is None else round(stolen_share, 3),
         },
-        advice=_request(case, share),
+        advice=_advice(case, share, neighbours),
     )
 
 
@@ -150,17 +162,62 @@ def _is_related(case: Case, path: str) -> bool:
     return ours.startswith(theirs) or theirs.startswith(ours)
 
 
-def _request(case: Case, share: float) -> Advice:
-    spec = case.container.spec
-    present_cores = (spec.spec.cpu_request_millicores or 0) / 1000 if spec else 0.0
-    use_cores = case.window.use_cores
+def _advice(case: Case, share: float, neighbours: list[tuple[float, Subject]]) -> Advice:
+    """A higher request where it can use one and the node has room. Else a limit on a neighbour, or a move."""
+    greedy, millicores = _greedy_neighbour(case, neighbours), _wanted_request_millicores(case, share)
+    advice = None
+    if millicores:
+        remark = "On a busy node the request decides its share of the CPUs; a higher limit would not help."
+        advice = resize_advice(case.pod, case.container, case.node, "cpu-request", millicores, remark)
+    if advice and advice.kind != "move":
+        if greedy is None:
+            return advice
+        other_way = f"Or set a CPU limit on {greedy.container.subject}, which uses more than it requests."
+        return replace(advice, remedy=advice.remedy.remarked(other_way))
+    why = "This node has no room for a higher request." if millicores else "It already requests all that it can use."
+    if greedy:
+        limit = resize_advice(greedy.pod, greedy.container, case.node, "cpu-limit", greedy.millicores, in_place=False)
+        if limit.millicores:
+            fix, name = limit.remedy.lasting, greedy.container.subject
+            text = f"{why} {name} uses more than it requests. {fix.text} Or move one of them."
+            return Advice("neighbour", f"limit {name.pod}", Remedy(replace(fix, text=text)))
+    text = f"{why} Move it, or what takes the CPUs, to another node."
+    return Advice("move", "move it to a quieter node", Remedy(Fix(text)))
+
+
+def _wanted_request_millicores(case: Case, share: float) -> int | None:
+    """None if it already requests all that it can use."""
+    spec, use_cores = case.container.spec, case.window.use_cores
+    present_cores = ((spec.allocated or spec.spec).cpu_request_millicores or 0) / 1000 if spec else 0.0
     # Without the wait it would run for that time too, on as many CPUs as it runs on now.
-    wanted_cores = max(use_cores + share * max(1.0, use_cores / max(0.05, 1 - share)), 1.5 * present_cores)
-    millicores = round_up_millicores(round(wanted_cores, 2))
-    if math.isfinite(case.limit_cores):
-        millicores = min(millicores, round(case.limit_cores * 1000))
-    if millicores <= present_cores * 1000:  # its request is already its limit, and the two can only rise together
-        millicores = round_up_millicores(1.5 * present_cores)
-    remark = "The request is its weight against its neighbours; a higher limit alone would not help."
-    remedy = change.cpu_request(case.pod, case.container, millicores).remarked(remark)
-    return Advice("request", f"request {format_cores(millicores / 1000)}", remedy, millicores)
+    cpus = max(1.0, use_cores / max(0.05, 1 - share))
+    wanted_cores = max(use_cores + share * cpus, 1.5 * present_cores)
+    threads = 1 if lone_interpreter(case.container) and use_cores <= 1 else busy_thread_count(case.container)
+    usable_cores = min(max(threads or round(cpus), use_cores), case.cpu_count or math.inf)
+    if case.limit_cores > present_cores + _ROUNDING_CORES:  # else the two can only rise together
+        usable_cores = min(usable_cores, case.limit_cores)
+    millicores = min(round_up_millicores(round(wanted_cores, 2)), round(usable_cores * 1000))
+    return millicores if millicores > present_cores * 1000 else None
+
+
+def _greedy_neighbour(case: Case, neighbours: list[tuple[float, Subject]]) -> _Greedy | None:
+    """The busiest that uses more than it requests, and a limit for it. Never a part of the node, or a replica."""
+    own = case.container.subject
+    for cores, subject in neighbours:
+        kind = subject.workload.kind if subject.workload else None
+        if kind in (None, "DaemonSet") or subject.namespace == "kube-system" or cores < _GREEDY_LEAST_CORES:
+            continue
+        if (subject.namespace, subject.workload) == (own.namespace, own.workload):
+            continue
+        pod, container = _running_by_subject(case.node)[subject]
+        request_cores = (container.spec.spec.cpu_request_millicores or 0) / 1000 if container.spec else 0.0
+        if pod.pod and not pod.pod.config_hash and cores >= _GREEDY_FACTOR * request_cores:
+            return _Greedy(pod, container, round_up_millicores(max(request_cores, cores / 2)))
+    return None
+
+
+def _running_by_subject(node: NodeView) -> dict[Subject, tuple[PodView, ContainerView]]:
+    if (key := "running by subject") not in node.memo:
+        node.memo[key] = {container.subject: (pod, container) for pod, container in node.running()}
+    found: dict[Subject, tuple[PodView, ContainerView]] = node.memo[key]
+    return found

@@ -44,7 +44,8 @@ def diagnose_for_report(pod: PodView, container: ContainerView, node: NodeView) 
     diagnosis, meter = diagnose(pod, container, node, for_report=True), CpuMeter.of(container)
     latest = None if meter.stalled_s is None else meter.window(node.previous_s, node.now_s)
     limit_text = "none" if diagnosis.limit == math.inf else format_cores(diagnosis.limit)
-    return replace(diagnosis, limit_text=limit_text, latest_stall_share=latest.stall_share if latest else None)
+    stall_share, limit_share = (latest.stall_share, latest.throttled_share) if latest else (None, None)
+    return replace(diagnosis, limit_text=limit_text, latest_stall_share=stall_share, latest_limit_share=limit_share)
 
 
 def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report: bool = False) -> CpuDiagnosis:

@@ -17,6 +17,7 @@ from cgwatch.topics.cpu.pools import (
     python_remark,
 )
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
+from cgwatch.topics.resize.advice import resize_advice
 
 _SATURATED_SHARE = 0.8  # of the limit, on average
 _CAUSE_HYSTERESIS = 0.1
@@ -122,8 +123,7 @@ def _pod_limit(case: Case) -> Attribution:
         text = "The pod's spec has no such limit, so its cgroup is out of date. Recreate the pod."
         advice = Advice("pod-limit", "recreate the pod", Remedy(Fix(text)))
     else:
-        summary = f"pod limit {format_cores(millicores / 1000)}"
-        advice = Advice("pod-limit", summary, change.cpu_limit(case.pod, None, millicores), millicores)
+        advice = resize_advice(case.pod, None, case.node, "cpu-limit", millicores)
     return Attribution(
         reason="CPUThrottled",
         cause="pod-limit",
@@ -210,5 +210,4 @@ def _spike_cores(window: CpuWindow, limit_cores: float) -> float:
 
 def _new_limit(case: Case, wanted_cores: float, remark: str) -> Advice:
     millicores = round_up_millicores(max(wanted_cores, 1.1 * case.limit_cores))
-    remedy = change.cpu_limit(case.pod, case.container, millicores).remarked(remark)
-    return Advice("limit", f"limit {format_cores(millicores / 1000)}", remedy, millicores)
+    return resize_advice(case.pod, case.container, case.node, "cpu-limit", millicores, remark)

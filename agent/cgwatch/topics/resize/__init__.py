@@ -2,6 +2,7 @@
 
 from cgwatch.topics.base import Check, PodCheck, Topic
 from cgwatch.topics.resize import drift, runtime, waiting
+from cgwatch.topics.resize.advice import with_one_change_each
 from cgwatch.topics.resize.meter import advance_resizes, end_resizes
 from cgwatch.topics.resize.settings import ResizeSettings
 from cgwatch.topics.resize.state import ResizeHistory
@@ -20,5 +21,5 @@ TOPIC = Topic(
     advances_on="limits",
     end_pod=end_resizes,
     checks=(*CHECKS, *runtime.CHECKS),
-    complete=with_verifications,
+    complete=lambda report, node, question: with_verifications(with_one_change_each(report, node), node, question),
 )

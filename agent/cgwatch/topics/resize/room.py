@@ -39,9 +39,12 @@ def room_for(pod: Pod, field: Field, node: NodeView) -> Room | None:
     allocatable, estimated = _allocatable(field, node)
     if allocatable is None:
         return None
-    others = [view for view in node.pods.values() if view.pod is None or view.pod.uid != pod.uid]
-    used = sum(allocated_total(view.pod, field) for view in others if view.pod and not view.pod.finished)
-    unlisted = node.pod_feed.state == "file" and any(view.pod is None and view.container_tracks for view in others)
+    views = node.pods.values()
+    if (key := ("requests by pod", field)) not in node.memo:  # on a contended node every container asks
+        pods = (view.pod for view in views if view.pod and not view.pod.finished)
+        node.memo[key] = {each.uid: allocated_total(each, field) for each in pods}
+    used = sum(node.memo[key].values()) - node.memo[key].get(pod.uid, 0)
+    unlisted = node.pod_feed.state == "file" and any(view.pod is None and view.container_tracks for view in views)
     return Room(field, _number(spec_total(pod, field)), used, allocatable, estimated or unlisted)
 
 

@@ -8,10 +8,11 @@ from cgwatch.model.burst import ANNOTATION
 from cgwatch.model.explanation import Bursting, Change, WhatIf
 from cgwatch.model.finding import Remedy
 from cgwatch.model.text import counted, format_cores, format_share
-from cgwatch.model.view import ContainerView, PodView
+from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.remedy import change
 from cgwatch.topics.cpu.case import CpuDiagnosis
 from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT
+from cgwatch.topics.resize.advice import resize_advice
 
 _WASTEFUL_FACTOR = 3  # a limit this far above the mean use no longer says anything about the container
 _LEAST_EXCLUSIVE_MILLICORES = 800
@@ -27,12 +28,21 @@ def _change(summary: str, remedy: Remedy) -> Change:
 
 
 def choose(
-    pod: PodView, container: ContainerView, diagnosis: CpuDiagnosis, table: WhatIf | None, burst: Bursting | None
+    pod: PodView,
+    container: ContainerView,
+    node: NodeView,
+    diagnosis: CpuDiagnosis,
+    table: WhatIf | None,
+    burst: Bursting | None,
+    has_target: bool,
 ) -> Choice:
+    """A stall that is too small for a finding gets no change, unless the user named a target that it misses."""
     advice = diagnosis.advice
     if advice is None:
         lower = table and table.lower_limit_millicores
-        return Choice(_limit(pod, container, lower) if lower else None)
+        return Choice(_limit(pod, container, node, lower) if lower else None)
+    if diagnosis.severity is None and not has_target:
+        return Choice()
     if advice.kind not in ("limit", "pod-limit") or advice.millicores is None:
         return Choice(_change(advice.summary, advice.remedy))
     millicores = advice.millicores if diagnosis.severity else None
@@ -40,7 +50,7 @@ def choose(
         millicores = table.advised_limit_millicores
     if millicores is None:
         return Choice()  # it meets the target as it is
-    limit = _limit(pod, None if advice.kind == "pod-limit" else container, millicores)
+    limit = _limit(pod, None if advice.kind == "pod-limit" else container, node, millicores)
     if diagnosis.cause != "spikes" or burst is None or not _may_ask_for_burst(pod):
         return Choice(limit)
     if burst.verdict == "cures" and not (pod.pod and pod.pod.vpa_managed):
@@ -48,9 +58,9 @@ def choose(
     return Choice(limit, _burst(pod, container) if burst.verdict in ("cures", "helps") else None)
 
 
-def _limit(pod: PodView, container: ContainerView | None, millicores: int) -> Change:
-    summary = f"{'' if container else 'pod '}limit {format_cores(millicores / 1000)}"
-    return _change(summary, change.cpu_limit(pod, container, millicores))
+def _limit(pod: PodView, container: ContainerView | None, node: NodeView, millicores: int) -> Change:
+    advice = resize_advice(pod, container, node, "cpu-limit", millicores)
+    return _change(advice.summary, advice.remedy)
 
 
 def _may_ask_for_burst(pod: PodView) -> bool:

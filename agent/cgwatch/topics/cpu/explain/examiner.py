@@ -59,7 +59,7 @@ class CpuExaminer(Examiner):
             most_millicores = notes.containers_millicores(pod) if measured.of_pod else None
             table = what_if(measured, question.target_share, most_millicores, may_lower)
             burst = judge_burst(measured, self._first_sample, self._last_sample)
-        choice = choose(pod, container, diagnosis, table, burst)
+        choice = choose(pod, container, node, diagnosis, table, burst, has_target=question.target_share is not None)
         unusable = self._unusable
         if self._capture is None and not question.past and not node.is_copy:
             unusable = "the fast samples did not arrive" if followed.running else "it stopped too soon"
