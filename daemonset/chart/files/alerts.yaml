@@ -51,7 +51,7 @@ groups:
         labels: {severity: critical}
         annotations: &memory
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} is short of memory: {{ $labels.reason }}"
-          description: kubectl cgwatch check -n {{ $labels.namespace }}
+          description: kubectl cgwatch explain -n {{ $labels.namespace }} {{ $labels.pod }}
           runbook_url: docs/findings.md#{{ $labels.reason | toLower }}
       - alert: CgwatchMemoryShort
         expr: max without (instance) (cgwatch_finding{reason=~"OOMKilled|MemoryNearLimit"}) >= 2
