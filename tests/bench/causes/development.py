@@ -1,6 +1,8 @@
 """The scenes that the rules were developed on. tests/unit/causes replays their recordings."""
 
-from .stage import HOME, Case, Scene, python
+import shlex
+
+from .stage import ADVISED, FAST_DISK, HOME, Case, Scene, python
 
 
 def file_of(size_mib):
@@ -70,6 +72,7 @@ file = os.open('/data/journal', os.O_WRONLY | os.O_CREAT)
 while True:
     os.pwrite(file, b'x' * 500, random.randrange(1 << 20))
     os.fdatasync(file)
+    time.sleep(0.02)
 """)
 WRITE_IN_BURSTS = python("""
 while True:
@@ -97,13 +100,27 @@ while True:
     heap.append(bytearray(b'x') * ({step_kib} << 10))
     time.sleep({rest_s})
 """
+SPIKES = """
+heap = bytearray(b'x') * ({base_mib} << 20)
+while True:
+    time.sleep(40)
+    bytearray(b'x') * ({spike_mib} << 20)
+"""
+SHARED_BUFFERS = python("""
+buffers = mmap.mmap(-1, 60 << 20)
+for _ in range(60):
+    buffers.write(bytes(1 << 20))
+    time.sleep(0.5)
+time.sleep(9999)
+""")
 FILL_SOCKETS = python("""
-import socket
+import resource, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
 pairs = []
 while True:
     pairs.append(socket.socketpair())
-    pairs[-1][0].send(bytes(60000))
-    time.sleep(0.03)
+    pairs[-1][0].send(bytes(120000))
+    time.sleep(0.06)
 """)
 PRIVILEGED = {"securityContext": {"privileged": True}}
 THRASH = "MemoryStalled/cache-thrash"
@@ -118,10 +135,17 @@ def volume(name, **empty_dir):
 
 
 MEMORY = [
-    Case("mapped", MAPPED_READS, THRASH, memory(32), "da", file_of(64)),
-    Case("loop", READ_IN_A_LOOP, THRASH, memory(32), "db", file_of(56)),
+    Case("mapped", MAPPED_READS, THRASH, memory(32), "da", file_of(64), cure=ADVISED),
+    Case("loop", READ_IN_A_LOOP, THRASH, memory(32), "db", file_of(56), cure=ADVISED),
     Case("pod-capped", MAPPED_READS, THRASH, {}, "dc", file_of(64), spec={"resources": {"limits": memory(32)}}),
-    Case("high", HEAP, "MemoryStalled/memory-high", memory(100), setup="echo 44M >$CONTAINER/memory.high"),
+    Case(
+        "high",
+        HEAP,
+        "MemoryStalled/memory-high",
+        memory(100),
+        setup="echo 44M >$CONTAINER/memory.high",
+        cure="echo max >$CONTAINER/memory.high",
+    ),
     Case("full-of-cache", HOT_PART_OF_A_FULL_CACHE, None, memory(32), "dd", file_of(56)),
     Case("backup", "exec cat /dev/de >/dev/null", None, memory(32), "de", container=PRIVILEGED),
     Case("io-uring", IDLE_IO_URING, None, memory(64), "df", container=PRIVILEGED),
@@ -129,79 +153,101 @@ MEMORY = [
 DISK = [
     Case(
         "capped-reads",
-        python(DIRECT_READS.format(rest_s=0.01)),
+        python(DIRECT_READS.format(rest_s=0.05)),
         "IOStalled/io-limit",
-        disk="da",
+        disk=FAST_DISK,
         prepare=file_of(8),
-        setup='echo "$DEVICE riops=15" >$CONTAINER/io.max',
+        setup='echo "$DEVICE riops=5" >$CONTAINER/io.max',
+        cure='echo "$DEVICE {limit_key}={advised_per_s}" >$CONTAINER/io.max',
     ),
     Case(
         "capped-pod",
         "while :; do dd if=/dev/zero of=/data/out bs=64k count=32 oflag=direct conv=notrunc; sleep 1; done 2>&-",
         "IOStalled/io-limit",
-        disk="db",
+        disk=FAST_DISK,
         setup='echo "$DEVICE wbps=500000" >$POD/io.max',
+        cure='echo "$DEVICE {limit_key}={advised_per_s}" >$POD/io.max',
     ),
-    Case("exporter", WRITE_IN_BURSTS, "IOStalled/dirty-pages", memory(40), "dc"),
-    Case("victim", python(DIRECT_READS.format(rest_s=0.1)), "IOStalled/busy-disk", disk="dd", prepare=file_of(8)),
+    Case("exporter", WRITE_IN_BURSTS, "IOStalled/dirty-pages", memory(40), "dc", cure=ADVISED),
+    Case(
+        "victim",
+        python(DIRECT_READS.format(rest_s=0.1)),
+        "IOStalled/busy-disk",
+        disk="dd",
+        prepare=file_of(8),
+        cure='echo "$DEVICE rbps=500000" >$(cat /tmp/neighbour)/io.max',
+    ),
     Case(
         "neighbour",
         "for n in 1 2 3 4 5 6 7 8; do dd if=/dev/dd of=/dev/null bs=1M iflag=direct & done; wait",
         disk="dd",
+        setup="echo $POD >/tmp/neighbour",
         container=PRIVILEGED,
     ),
-    Case("database", COMMITS, "IOStalled/busy-disk", memory(64), "de"),
+    Case("database", COMMITS, "IOStalled/busy-disk", memory(64), "de", cure={"disk": FAST_DISK}),
     Case("batch", python(DIRECT_READS.format(rest_s=0)), None, memory(64), "df", file_of(8), is_job=True),
     Case("archiver", "while :; do dd if=/dev/zero of=/data/out bs=1M count=200; done", None, memory(48), "dg"),
 ]
-FULL = python(THREADS.format(most=999, rest_s=0.01))
+FULL = python(THREADS.format(most=90, rest_s=0.01))
 TASKS = [
-    Case("own-cap", FULL, "PidsExhausted/container-limit", setup="echo 30 >$CONTAINER/pids.max"),
-    Case("pod-cap", FULL, "PidsExhausted/pod-limit", setup="echo 30 >$POD/pids.max"),
+    Case(
+        "own-cap",
+        FULL,
+        "PidsExhausted/container-limit",
+        setup="echo 30 >$CONTAINER/pids.max",
+        cure="echo 999 >$CONTAINER/pids.max",
+    ),
+    Case("pod-cap", FULL, "PidsExhausted/pod-limit", setup="echo 30 >$POD/pids.max", cure="echo 999 >$POD/pids.max"),
     Case(
         "leaking",
         python(THREADS.format(most=999, rest_s=0.4)),
         "PidsExhausted/pod-limit",
-        setup="echo 220 >$POD/pids.max",
+        setup="echo 140 >$POD/pids.max",
     ),
     Case("fixed-pool", python(THREADS.format(most=45, rest_s=0.05)), setup="echo 50 >$POD/pids.max"),
+]
+SWAP = [
     Case(
         "swapper",
         HEAP,
         "MemoryStalled/swapping",
         memory(28),
-        "da",
+        "dg",
         "dd if=/dev/zero of=swap bs=1M count=96 status=none; chmod 600 swap; mkswap -q swap",
-        f"swapon {HOME}/da/swap; echo max | tee $POD/memory.swap.max $CONTAINER/memory.swap.max",
+        f"swapon {HOME}/dg/swap; echo max | tee $POD/memory.swap.max $CONTAINER/memory.swap.max",
+        cure=ADVISED,
     ),
 ]
 DEATHS = [
-    Case("leak", python(GROW.format(after_s=0, step_kib=512, rest_s=0.5)), "OOMKilled/leak", memory(64)),
-    Case("spike", python(GROW.format(after_s=50, step_kib=8192, rest_s=0)), "OOMKilled/spike", memory(64)),
-    Case("too-small", HEAP, "OOMKilled/start-up", memory(32)),
+    Case("leak", python(GROW.format(after_s=0, step_kib=640, rest_s=0.5)), "OOMKilled/leak", memory(64)),
+    Case("spike", python(SPIKES.format(base_mib=1, spike_mib=80)), "OOMKilled/spike", memory(64), cure=ADVISED),
+    Case("tight", python(SPIKES.format(base_mib=52, spike_mib=16)), "OOMKilled/no-headroom", memory(64), cure=ADVISED),
+    Case("too-small", HEAP, "OOMKilled/start-up", memory(32), cure=ADVISED),
+    Case("shared", SHARED_BUFFERS, "OOMKilled/shared-memory", memory(48), cure=ADVISED),
     Case(
         "thumbs",
-        "for n in $(seq 99); do dd if=/dev/zero of=/cache/$$-$n bs=1M count=2; sleep 1; done",
+        "for n in $(seq 99); do dd if=/dev/zero of=/cache/$$-$n bs=1M count=2; sleep 1; done; sleep 999",
         "OOMKilled/memory-volume",
         memory(48),
         **volume("cache", medium="Memory"),
+        cure=volume("cache", medium="Memory", sizeLimit="24Mi"),
     ),
-    Case("sockets", "ulimit -n 9999\n" + FILL_SOCKETS, "OOMKilled/kernel-memory", memory(64)),
+    Case("sockets", FILL_SOCKETS, "OOMKilled/kernel-memory", memory(64)),
     Case(
         "worker",
-        f"(\n{python(GROW.format(after_s=0, step_kib=512, rest_s=0.5))}\n); exec sleep 9999",
+        f"(\n{python(GROW.format(after_s=0, step_kib=640, rest_s=0.5))}\n); exec sleep 9999",
         "OOMKilled/leak",
         memory(64),
         setup="echo 0 >$CONTAINER/memory.oom.group",
     ),
 ]
 ENDS = [
-    Case("crashing", "sleep 2; exit 1"),
+    Case("crashing", "sleep 1; exit 1"),
     Case("failed-job", "sleep 5; exit 3", is_job=True),
     Case(
         "evicted", "dd if=/dev/zero of=/scratch/x bs=1M count=9; exec sleep 9999", **volume("scratch", sizeLimit="1Mi")
     ),
-    Case("killed", "sleep 30 & wait; sh -c 'kill -9 $$'; exit $?"),
+    Case("killed", "sleep 45; sh -c 'kill -9 $$'; exit $?"),
     Case(
         "probed",
         "touch /tmp/busy; while :; do :; done",
@@ -219,19 +265,26 @@ _SQUEEZE = """
 systemctl stop kubelet; mkdir /mnt/ballast; mount -t tmpfs -o size=4g none /mnt/ballast
 fallocate -l $(awk '/MemAvailable/ {print $2 - 200000}' /proc/meminfo)K /mnt/ballast/file
 """
+# A helper of the runtime is killed at system.slice's memory limit; then the slice is throttled. It undoes both.
+_STARVE_THE_DAEMONS = f"""
+until [ -e {HOME}/gate/open ]; do sleep 1; done; sleep 5; cd /sys/fs/cgroup/system.slice
+awk '/^anon / {{print $2 + 200000000}}' memory.stat >memory.max
+choom -n 1000 -- sh -c 'echo 0 >containerd.service/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=900M count=1'
+echo max >memory.max; echo '2000 100000' >cpu.max; sleep 30; echo max >cpu.max
+"""
 SCENES = [
-    Scene("memory", MEMORY),
-    Scene("disk", DISK, latency_ms=8),
-    Scene("tasks", TASKS, duration_s=60),
-    Scene("deaths", DEATHS, duration_s=100, warm_up_s=-3),
-    Scene("ends", ENDS, duration_s=130, warm_up_s=-3),
+    Scene("memory", MEMORY + SWAP, duration_s=35),
+    Scene("disk", DISK + TASKS, duration_s=45, warm_up_s=5, latency_ms=8),
+    Scene("deaths", DEATHS + ENDS, duration_s=80, warm_up_s=-1, cured_s=40),
     Scene(
         "node-memory",
         [
-            Case("reader", READ_IN_A_LOOP, "MemoryStalled/node-short", {}, "da", file_of(400)),
-            Case("grower", python(GROW.format(after_s=50, step_kib=8192, rest_s=0.2)), "OOMKilled/node"),
+            Case(
+                "reader", READ_IN_A_LOOP, "MemoryStalled/node-short", {}, "da", file_of(300), cure="rm /mnt/ballast/*"
+            ),
+            Case("grower", python(GROW.format(after_s=35, step_kib=16384, rest_s=0.1)), "OOMKilled/node"),
         ],
-        duration_s=75,
+        duration_s=55,
         warm_up_s=-3,
         latency_ms=2,
         setup=_SQUEEZE,
@@ -239,11 +292,14 @@ SCENES = [
     ),
     Scene(
         "node-limits",
-        [Case("forker", FULL, "PidsExhausted/node-limit"), Case("bystander", "exec sleep 9999")],
+        [Case("forker", FULL), Case("bystander", "exec sleep 9999")],
+        duration_s=45,
+        warm_up_s=-1,
         setup=f"""
             cat {KUBEPODS}/pids.max >/tmp/pids.max; echo $(($(cat {KUBEPODS}/pids.current) + 60)) >{KUBEPODS}/pids.max
-            echo '3000 100000' >/sys/fs/cgroup/system.slice/cpu.max
+            systemd-run -q --slice=recorder.slice sh -c {shlex.quote(_STARVE_THE_DAEMONS)}
         """,
-        teardown=f"echo max >/sys/fs/cgroup/system.slice/cpu.max; cat /tmp/pids.max >{KUBEPODS}/pids.max",
+        teardown=f"cat /tmp/pids.max >{KUBEPODS}/pids.max",
+        expected=("PidsExhausted/node-limit", "NodeDaemonStarved/throttled", "NodeDaemonStarved/oom-killed"),
     ),
 ]

@@ -1,6 +1,7 @@
 """Replays a scene's recording, and compares the findings with what each case was built for."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from cgwatch.config.schema import AllSettings
 from cgwatch.engine.step import Engine
@@ -12,45 +13,78 @@ from cgwatch.topics.cpu.settings import CpuSettings
 
 from .stage import case_name
 
+NODE_CASE = "node"
+
+
+def label_of(finding):
+    """REASON/CAUSE; for an OOM kill, its kind."""
+    return "/".join(filter(None, (finding.reason, finding.evidence.get("kind", finding.cause))))
+
 
 @dataclass
 class Outcome:
-    """The latest finding above `info` of each reason that the case had at any time."""
+    """The latest finding above `info` of each reason that the case had at any time, and its container's samples."""
 
-    expected: str | None
+    expected: frozenset
     warnings: dict = field(default_factory=dict)
+    samples: list = field(default_factory=list)  # each with its time
 
     @property
     def labels(self):
-        """REASON/CAUSE; for an OOM kill, its kind. The emulated node's CPUs are contended whatever runs there."""
-        return {
-            f"{reason}/{finding.evidence.get('kind', finding.cause)}"
-            for reason, finding in self.warnings.items()
-            if reason != "CPUContended"
-        }
+        """The emulated node's CPUs are contended whatever runs there, so that finding is not scored."""
+        return {label_of(each) for each in self.warnings.values() if each.reason != "CPUContended"}
 
     @property
     def false_labels(self):
-        """MemoryNearLimit is true beside any other trouble with memory."""
-        is_short_of_memory = (self.expected or "").startswith(("Memory", "OOM"))
-        true_beside = ("MemoryNearLimit",) if is_short_of_memory else ()
-        return {each for each in self.labels - {self.expected} if not each.startswith(true_beside)}
+        """What is built to run out of memory may truly be near its limit, or stalled, on the way."""
+        true_beside = ("MemoryNearLimit",) * any(each.startswith(("Memory", "OOM")) for each in self.expected)
+        true_beside += ("MemoryStalled",) * any(each.startswith("OOM") for each in self.expected)
+        return {each for each in self.labels - self.expected if not each.startswith(true_beside)}
 
     @property
     def is_right(self):
-        return not self.false_labels and (self.expected is None or self.expected in self.labels)
+        return not self.false_labels and self.expected <= self.labels
+
+    @property
+    def finding(self):
+        return next((each for each in self.warnings.values() if label_of(each) in self.expected), None)
+
+    @property
+    def pressure_share(self):
+        """The larger of its memory and I/O pressure, straight from the kernel's counters."""
+        span_s = self.samples[-1][0] - self.samples[0][0]
+        return max(self.rise("memory_pressure_full_us"), self.rise("io_pressure_full_us")) / 1e6 / span_s
+
+    def rise(self, name):
+        values = (getattr(sample, name) or 0 for _, sample in self.samples)
+        return sum(max(0, after - before) for before, after in pairwise(values))
 
 
-def outcomes_of(scene, path):
-    """By the case's name. The pods are young, so start-up is not excused."""
+def reports_of(path):
+    """The pods are young, so start-up is not excused."""
     engine = Engine(AllSettings(cpu=CpuSettings(startup_s=Duration(0))), CHECKS)
-    outcomes = {case.name: Outcome(case.expected) for case in scene.cases} | {"node": Outcome(scene.expected)}
     with open(path, "rb") as file:
         for frame in read_frames(file, str(path)):
             report, _ = engine.step(frame)
             assert not [each for each in report.skipped if each.failed], report.skipped
-            for finding in report.findings:
-                name = "node" if finding.subject == NODE else case_name(finding.subject.pod or "", scene.cases)
-                if name and finding.severity != "info":
-                    outcomes[name].warnings[finding.reason] = finding
+            yield report
+
+
+def outcomes_of(scene, path):
+    """By the case's name. Only the container `app` of each pod is judged."""
+    outcomes = {case.name: Outcome(frozenset(filter(None, [case.expected]))) for case in scene.cases}
+    outcomes[NODE_CASE] = Outcome(frozenset(scene.expected))
+
+    def outcome_of(subject):
+        if subject == NODE:
+            return outcomes[NODE_CASE]
+        return outcomes.get(case_name(subject.pod or "", scene.cases)) if subject.container in ("app", None) else None
+
+    for report in reports_of(path):
+        for finding in report.findings:
+            if finding.severity != "info" and (outcome := outcome_of(finding.subject)):
+                outcome.warnings[finding.reason, finding.resource] = finding
+        for row in report.containers:
+            if outcome := outcome_of(row.subject):
+                outcome.samples.append((report.monotonic_s, row.sample))
     return outcomes

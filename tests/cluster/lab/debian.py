@@ -16,7 +16,7 @@ def unpacked(suite, package):
         if needed:
             shutil.rmtree(directory, ignore_errors=True)
             directory.mkdir(parents=True)
-            options = _apt_options(suite)
+            options = apt_options(suite)
             names = _kernel_packages(options, package) if package.startswith("linux-image") else [package]
             run("apt-get", *options, "download", *names, cwd=directory)
             for archive in directory.glob("*.deb"):
@@ -25,7 +25,7 @@ def unpacked(suite, package):
     return directory
 
 
-def _apt_options(suite):
+def apt_options(suite):
     """For an apt that knows this suite alone, and leaves the machine's own lists as they are."""
     state = CACHE / "debian" / f"apt-{suite}"
     (state / "lists/partial").mkdir(parents=True, exist_ok=True)
