@@ -9,6 +9,9 @@ from cgwatch.model.finding import Finding, Fix, Reason, Remedy, Severity, Subjec
 MINOR_SHARE = 0.01
 """A stall below this share of the time is not counted as one."""
 
+STOPPING_REASONS = ("OOMKilled", "ContainerDown", "PidsExhausted")
+"""These end or refuse work, so they come before a stall of the same severity."""
+
 STARTING = "it is starting"
 """An excuse: such a stall says nothing about what the container needs later."""
 
@@ -44,6 +47,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     label: str | None = None  # the cause in one word, also for the reasons that have none
     severity: Severity | None = None  # None: too little to be a finding
     excuse: str | None = None  # why a stall this large is only `info`
+    caveat: str | None = None  # what could not be told, which `explain` says even where it shows another resource
     rising: bool = False  # it has just begun, and will be a warning if it goes on
     needs_inspection: bool = False  # a fresh look at its processes would decide more
     evidence: dict[str, object] = {}
@@ -83,8 +87,9 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 def worst_first(diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:
     """One container's resources. Those that do next to no harm keep the catalogue's order."""
 
-    def urgency(each: Diagnosis) -> tuple[int, bool, float]:
+    def urgency(each: Diagnosis) -> tuple[int, bool, float, bool]:
         share = each.stall_share or 0.0
-        return -rank_of(each.severity), not each.reason, -share if each.reason or share >= MINOR_SHARE else 0.0
+        is_stopped = each.severity is not None and each.reason in STOPPING_REASONS
+        return -rank_of(each.severity), not is_stopped, -share if share >= MINOR_SHARE else 0.0, not each.reason
 
     return sorted(diagnoses, key=urgency)

@@ -76,7 +76,7 @@ class Plot(Struct, frozen=True):
     """Use against its limit over time. A narrow terminal merges neighbouring columns."""
 
     title: str
-    unit: Literal["cores", "bytes", "count"]
+    unit: Literal["cores", "bytes", "count", "share"]
     column_s: float
     columns: list[Column]
     start_wall_s: float | None = None  # None labels the time from 0

@@ -1,5 +1,6 @@
 """An explanation on the terminal: the verdict, the cause and the next step, and then the evidence."""
 
+import re
 from collections.abc import Sequence
 
 from rich.console import Console, RenderableType
@@ -12,12 +13,20 @@ from cgwatch.model.explanation import Change, ContainerExplanation, Explanation,
 from cgwatch.model.finding import Fix, rank_of
 from cgwatch.model.text import format_cores, format_share, format_time
 from cgwatch.output.document import Document
+from cgwatch.output.explain_causes import cause_line
 from cgwatch.output.plot import ASCII, BLOCKS, MARGIN, drawn, history_plot
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
 
 _WIDEST_PLOT = 90
 _INDENT = "  "
+_DEATHS = ("OOMKilled", "ContainerDown")
+_PLOTTED: dict[str | None, str] = {
+    "OOMKilled": "memory",
+    "MemoryNearLimit": "memory",
+    "MemoryStalled": "stall",
+    "IOStalled": "stall",
+}
 
 
 def print_explanations(
@@ -47,27 +56,51 @@ def print_explanations(
 def _is_told(episode: Episode, containers: Sequence[ContainerExplanation]) -> bool:
     finding = episode.finding
     its = (each for container in containers if container.subject == finding.subject for each in container.resources)
-    return any(each.reason == finding.reason for each in its)
+    return any(each.reason == finding.reason and each.severity for each in its)
 
 
 def _print_container(
     console: Console, container: ContainerExplanation, series: Series | None, past: bool, is_sizing: bool
 ) -> None:
-    for index, explanation in enumerate(container.resources):
-        if index and explanation.severity in (None, "info") and not (is_sizing and explanation.what_if):
-            continue
-        if index:
-            console.print()
-        line = text(f"{container.subject}: " if index == 0 else "Also ", "bold") + _verdict(explanation, past)
-        console.print(line + text(_lost_time(container) if index == 0 else ""))
+    # That it died comes before any stall.
+    worst, *others = sorted(container.resources, key=lambda each: each.reason not in _DEATHS or each.severity == "info")
+    shown = [each for each in others if _is_news(each) or (is_sizing and each.what_if)]
+    verdict = text(f"{container.subject}: ", "bold") + _verdict(worst, past) + text(_lost_time(container))
+    console.print(verdict, soft_wrap=True)
+    caveats = [note for each in others if each not in shown and each.resource != "cpu" for note in each.notes]
+    _print_resource(console, worst, series, past, is_sizing, caveats)
+    for explanation in shown:
+        console.print()
+        console.print(text("Also ", "bold") + _verdict(explanation, past), soft_wrap=True)
+        _print_resource(console, explanation, series, past, is_sizing, [])
+
+
+def _is_news(explanation: Explanation) -> bool:
+    """Beside the worst resource, a stall that is only `info` is left to the first line."""
+    return explanation.severity is not None and (explanation.severity != "info" or explanation.reason in _DEATHS)
+
+
+def _print_resource(
+    console: Console, explanation: Explanation, series: Series | None, past: bool, is_sizing: bool, caveats: list[str]
+) -> None:
+    """The cause and the next step take one line each. Evidence follows only for a finding, or when sizing."""
+    is_wanted = bool(explanation.severity or is_sizing)
+    cause = cause_line(explanation) if explanation.severity else None
+    console.print(text(_INDENT + (f"Cause: {cause}." if cause else explanation.message)), soft_wrap=True)
+    _print_next_step(console, explanation, is_wanted)
+    if cause:
+        _heading(console, "What happened")
         _indented(console, text(explanation.message))
-        is_wanted = bool(explanation.severity or is_sizing)
-        _print_next_step(console, explanation, is_wanted)
-        if explanation.reason or is_sizing:
-            _print_grid(console, "Evidence", explanation.facts)
-            _print_plots(console, explanation, series if past or not explanation.plots else None)
-            _print_what_if(console, explanation)
-        _print_alternatives(console, explanation, is_wanted)
+    if is_wanted:
+        _print_grid(console, "Evidence", explanation.facts)
+        _print_plots(console, explanation, series, past)
+        _print_what_if(console, explanation)
+        if explanation.alternative:
+            console.print()
+            _print_change(console, "Alternative", explanation.alternative, explanation.resource)
+    burst = explanation.burst
+    notes = [*([burst.message] if burst and burst.verdict != "on" and is_wanted else []), *explanation.notes, *caveats]
+    _print_grid(console, "Notes", [("-", note) for note in notes if note not in explanation.message])
 
 
 def _heading(console: Console, heading: str) -> None:
@@ -84,13 +117,14 @@ def _indented(console: Console, content: RenderableType) -> None:
 
 
 def _verdict(explanation: Explanation, past: bool) -> Text:
-    if explanation.reason is None:
+    if explanation.severity is None:
         share = explanation.stall_share
         return text("not measured" if share is None else "not stalled" if share < MINOR_SHARE else "no finding")
     line = text(", ".join(filter(None, (explanation.reason, explanation.cause))), "bold")
-    grade = (explanation.severity or "too little to matter") + (", muted" if explanation.muted else "")
-    line.append(f" ({grade})", SEVERITY_STYLES[explanation.severity or "info"])
-    return line + text(f", at {explanation.at}" if past else "")
+    grade = explanation.severity + (", muted" if explanation.muted else "")
+    line.append(f" ({grade})", SEVERITY_STYLES[explanation.severity])
+    # For a kill or an exit, the time that matters is in the message.
+    return line + text(f", at {explanation.at}" if past and explanation.reason not in _DEATHS else "")
 
 
 def _lost_time(container: ContainerExplanation) -> str:
@@ -100,7 +134,7 @@ def _lost_time(container: ContainerExplanation) -> str:
 
 def _print_next_step(console: Console, explanation: Explanation, is_wanted: bool) -> None:
     if explanation.change and is_wanted:
-        _print_change(console, "Change", explanation.change)
+        _print_change(console, "Change", explanation.change, explanation.resource)
     elif explanation.stall_share is not None:
         _indented(console, text("Change: none can be named" if explanation.severity else "Change: none needed", "bold"))
 
@@ -113,9 +147,13 @@ def _print_grid(console: Console, heading: str, rows: Sequence[tuple[str, str]])
         _indented(console, grid)
 
 
-def _print_plots(console: Console, explanation: Explanation, series: Series | None) -> None:
+def _print_plots(console: Console, explanation: Explanation, series: Series | None, past: bool) -> None:
     width = max(20, min(_WIDEST_PLOT, console.width - MARGIN))
-    over_time = history_plot(series.points, explanation.resource, width) if series and series.points else None
+    subject = "cpu" if explanation.resource == "cpu" else _PLOTTED.get(explanation.reason)
+    is_needed = not explanation.plots or (past and subject == "cpu")
+    over_time = (
+        history_plot(series.points, subject, width) if subject and is_needed and series and series.points else None
+    )
     for plot in filter(None, (over_time, *explanation.plots)):
         title, lines = drawn(plot, width, BLOCKS if console.encoding.startswith("utf") else ASCII)
         _heading(console, title)
@@ -168,17 +206,12 @@ def _smallest(what_if: WhatIf) -> str:
     return f"{sentence}."
 
 
-def _print_alternatives(console: Console, explanation: Explanation, is_wanted: bool) -> None:
-    if explanation.alternative and is_wanted:
-        console.print()
-        _print_change(console, "Alternative", explanation.alternative)
-    burst = explanation.burst
-    notes = [*([burst.message] if burst and burst.verdict != "on" and is_wanted else []), *explanation.notes]
-    _print_grid(console, "Notes", [("-", note) for note in notes])
-
-
-def _print_change(console: Console, heading: str, change: Change) -> None:
-    _indented(console, text(f"{heading}: {change.summary}", "bold"))
+def _print_change(console: Console, heading: str, change: Change, resource: str) -> None:
+    # Tables have a column for the resource, so their summaries leave "CPU" out.
+    summary = (
+        re.sub(r"^(pod |no |)(limit|request)\b", r"\1CPU \2", change.summary) if resource == "cpu" else change.summary
+    )
+    _indented(console, text(f"{heading}: {summary}", "bold"))
     for fix in filter(None, (change.lasting, change.stopgap)):
         _print_fix(console, fix)
 
@@ -207,6 +240,7 @@ def _print_findings(
         )
         facts += ("unconfirmed",) * finding.is_unconfirmed
         line = text(f"{finding.severity} ", SEVERITY_STYLES[finding.severity])
-        _indented(console, line + text(f"{', '.join(filter(None, facts))}: {finding.message}"))
-        if finding.fix and episode.closed_wall_s is None and not _is_told(episode, containers):
+        is_told = _is_told(episode, containers)
+        _indented(console, line + text(", ".join(filter(None, facts)) + ("" if is_told else f": {finding.message}")))
+        if finding.fix and episode.closed_wall_s is None and not is_told:
             _print_fix(console, finding.fix)

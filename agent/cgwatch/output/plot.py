@@ -8,7 +8,7 @@ from rich.text import Text
 
 from cgwatch.history.timeline import Point, merged
 from cgwatch.model.explanation import Column, Plot
-from cgwatch.model.text import format_bytes, format_cores, format_duration, format_time
+from cgwatch.model.text import format_bytes, format_cores, format_duration, format_share, format_time
 
 MARGIN = 9  # columns to the left of the bars
 _ROWS = 6
@@ -16,6 +16,7 @@ _FORMATS: dict[str, Callable[[float], str]] = {
     "cores": format_cores,
     "bytes": lambda size_bytes: format_bytes(round(size_bytes)),
     "count": "{:.0f}".format,
+    "share": format_share,
 }
 
 
@@ -30,7 +31,7 @@ ASCII = Glyphs(" .:#", "-", "|")
 
 
 def history_plot(points: Sequence[Point], resource: str, width: int) -> Plot:
-    """Memory use for memory, and CPU use for any other resource, in at most this many columns."""
+    """Memory use for `memory`, the time lost for `stall`, and else CPU use, in at most this many columns."""
     start_s, end_s = points[0].start_wall_s, points[-1].end_wall_s
     count = min(width, len(points))
     column_s = (end_s - start_s) / count or 1.0
@@ -48,10 +49,14 @@ def history_plot(points: Sequence[Point], resource: str, width: int) -> Plot:
             columns.append(Column(None, None, None))
         elif (mean := merged(inside)) and resource == "memory":
             columns.append(Column(mean.working_set_bytes, mean.memory_limit_bytes, mean.stall))
+        elif resource == "stall":
+            columns.append(Column(mean.stall, None, None))
         else:
             columns.append(Column(mean.use_cores, mean.cpu_limit_cores, mean.stall))
     if resource == "memory":
         return Plot("Memory use", "bytes", column_s, columns, start_s)
+    if resource == "stall":
+        return Plot("Time lost", "share", column_s, columns, start_s)
     return Plot("CPU use", "cores", column_s, columns, start_s)
 
 
@@ -73,7 +78,7 @@ def _mean(values: Sequence[float | None]) -> float | None:
 
 
 def _span(span_s: float) -> str:
-    return f"{span_s:.2g}s" if 1 <= span_s < 10 else format_duration(span_s)
+    return f"{span_s:.2g}s" if 0.995 <= span_s < 10 else format_duration(span_s)
 
 
 def draw(
@@ -94,7 +99,8 @@ def draw(
         lines.append(line)
     stalls = Text(f"{'stalled':>{MARGIN - 2}} {glyphs.axis}")
     stalls.append("".join(_bar(column.stall or 0.0, glyphs) for column in columns), "red")
-    lines += [stalls, Text(" " * MARGIN + left + right.rjust(max(len(columns) - len(left), len(right) + 1)))]
+    lines += [stalls] * any(column.stall is not None for column in columns)
+    lines.append(Text(" " * MARGIN + left + right.rjust(max(len(columns) - len(left), len(right) + 1))))
     for line in lines:
         line.rstrip()
     return lines

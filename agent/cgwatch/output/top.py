@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
-from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
+from cgwatch.model.diagnosis import MINOR_SHARE, STOPPING_REASONS, Diagnosis
 from cgwatch.model.finding import Severity, Subject
 from cgwatch.model.pod import Resources
 from cgwatch.model.report import Report, Row
@@ -50,6 +50,7 @@ class TopRow(Struct, frozen=True):
     restarts: int | None
     request_cores: float | None  # None where there is none
     memory_request_bytes: int | None
+    is_stopped: bool = False  # it was killed, or is refused tasks: worse than any stall
 
     @property
     def lost_share(self) -> float:
@@ -63,7 +64,12 @@ def _most_first(value: float | None) -> float:
 
 
 SORTS: dict[str, Callable[[TopRow], tuple[float, ...]]] = {
-    "stall": lambda row: (row.stall_share is None, -round(row.lost_share, 3), _most_first(row.use_cores)),
+    "stall": lambda row: (
+        not row.is_stopped,
+        row.stall_share is None,
+        -round(row.lost_share, 3),
+        _most_first(row.use_cores),
+    ),
     "cpu": lambda row: (_most_first(row.use_cores),),
     "periods": lambda row: (_most_first(row.throttled_periods_ratio),),
     "memory": lambda row: (_most_first(row.working_set_bytes),),
@@ -93,7 +99,12 @@ class Board:
 
     def rows(self, report: Report) -> list[TopRow]:
         rows = ((row, report.diagnoses.get(row.subject)) for row in report.containers)
-        return [self._row(row, diagnoses, report.host.name) for row, diagnoses in rows if diagnoses]
+        running = {row.subject for row in report.containers}
+        return [self._row(row, diagnoses, report.host.name) for row, diagnoses in rows if diagnoses] + [
+            _killed_row(diagnoses[0], report.host.name)
+            for subject, diagnoses in report.diagnoses.items()
+            if subject not in running and _is_stopped(diagnoses[0])
+        ]
 
     def _row(self, row: Row, diagnoses: Sequence[Diagnosis], node: str | None) -> TopRow:
         worst, declared = diagnoses[0], (row.spec.status or row.spec.spec) if row.spec else Resources()
@@ -117,7 +128,38 @@ class Board:
             restarts=row.spec.restart_count if row.spec else None,
             request_cores=declared.cpu_request_millicores and declared.cpu_request_millicores / 1000,
             memory_request_bytes=declared.memory_request_bytes,
+            is_stopped=_is_stopped(worst),
         )
+
+
+def _is_stopped(diagnosis: Diagnosis) -> bool:
+    return diagnosis.reason in STOPPING_REASONS and diagnosis.severity != "info" and not diagnosis.muted
+
+
+def _killed_row(diagnosis: Diagnosis, node: str | None) -> TopRow:
+    """For a container that has not run again since its OOM kill."""
+    kills, limit_bytes = diagnosis.evidence.get("kills"), diagnosis.evidence.get("limit_bytes")
+    return TopRow(
+        subject=diagnosis.subject,
+        node=node,
+        stall_share=None,
+        throttled_periods_ratio=None,
+        use_cores=None,
+        limit_cores=None,
+        working_set_bytes=None,
+        memory_limit_bytes=limit_bytes if isinstance(limit_bytes, int) else None,
+        cause=diagnosis.label,
+        severity=diagnosis.severity,
+        muted=False,
+        stall_history=(),
+        resource=diagnosis.resource,
+        stall_shares={},
+        oom_kills=kills if isinstance(kills, int) else None,
+        restarts=None,
+        request_cores=None,
+        memory_request_bytes=None,
+        is_stopped=True,
+    )
 
 
 def headline(rows: Sequence[TopRow]) -> str:

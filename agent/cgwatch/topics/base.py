@@ -115,6 +115,7 @@ class Examiner:
             message=diagnosis.message,
             evidence=diagnosis.evidence,
             change=Change(advice.summary, advice.remedy.lasting, advice.remedy.stopgap) if advice else None,
+            notes=[diagnosis.caveat] if diagnosis.caveat else [],
         )
 
 

@@ -20,6 +20,7 @@ from cgwatch.topics.waits.trail import Trail
 from cgwatch.topics.waits.window import Traffic, traffic_between, window_of
 
 _LEAST_SHARE = 0.03  # below this, a wait needs no cause
+_LEAST_UNEXPLAINED_SHARE = 0.1
 _STREAMING_REQUEST_BYTES = 64 << 10
 _FULL_DISK_SHARE = 0.6  # from here on, no cache would catch up between bursts
 _OTHERS_SHARE = 0.6  # of a disk's load, for the neighbours to be the cause
@@ -38,7 +39,7 @@ class _User(NamedTuple):
 def find_cause(case: Case) -> Cause | None:
     waits = case.waits
     if (waits.io_share or 0.0) < max(_LEAST_SHARE, waits.unexplained_share / 4):
-        return _unexplained(case) if waits.unexplained_share >= _LEAST_SHARE else None
+        return _unexplained(case) if waits.unexplained_share >= _LEAST_UNEXPLAINED_SHARE else None
     if waits.cap:
         return _io_limit(case, waits.cap)
     traffic = waits.window.traffic
@@ -59,6 +60,7 @@ def _unexplained(case: Case) -> Cause:
         message=f"The kernel shows {format_share(share)} more I/O pressure than its disk traffic accounts for. "
         "An idle io_uring server does that; so does a wait for a network filesystem or a hung disk.",
         evidence={"unexplained_pressure_share": round(share, 4)},
+        is_doubt=True,
     )
 
 
@@ -78,6 +80,7 @@ def _io_limit(case: Case, cap: IoCap) -> Cause:
     )
     return Cause(
         name="io-limit",
+        limit_text=f"{cap.key}={cap.limit}",
         message=f"It is held by {owner_of(cap.level, case.track)} io.max, which allows {amount(cap.limit)} on {name}; "
         f"the average is {amount(cap.rate)}.",
         evidence={
@@ -103,6 +106,7 @@ def _dirty_pages(case: Case, own: Traffic, disk: DiskLoad) -> Cause:
     wanted_bytes = (held_bytes(case.track.sample) or 0) + own.written_bytes_per_s * _BURST_S / _DIRTY_ALLOWANCE
     return Cause(
         name="dirty-pages",
+        limit_text=format_bytes(limit_bytes),
         message=f"The kernel pauses its writes, since {whose} memory limit of "
         f"{format_bytes(limit_bytes)} leaves little room for unwritten data (up to {format_bytes(dirty_bytes)}). "
         f"It writes {_rate_text(own.written_bytes_per_s)} to {disk.name}, which is busy only "

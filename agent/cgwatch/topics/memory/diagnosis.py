@@ -1,5 +1,7 @@
 """One container's memory, judged: the worst of its wait, its latest OOM kill and its nearness to a limit."""
 
+import math
+
 from msgspec.structs import replace
 
 from cgwatch.model.diagnosis import Advice, Diagnosis
@@ -23,9 +25,14 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
     worst = max(filter(None, (others[0], stall, others[1])), key=lambda each: rank_of(each.severity))
     if worst.reason is None and track and (used_bytes := track.sample.working_set_bytes) is not None:
         worst = replace(worst, message=f"{worst.message} It uses {format_bytes(used_bytes)}.")
+    limit_bytes, binding_bytes = track.memory_limit_bytes if track else None, worst.evidence.get("limit_bytes")
+    shown_bytes = binding_bytes if isinstance(binding_bytes, int) else limit_bytes
     return replace(
         worst,
-        limit=track.memory_limit_bytes if track else None,
+        limit=limit_bytes,
+        limit_text="none"
+        if shown_bytes == math.inf
+        else format_bytes(None if shown_bytes is None else int(shown_bytes)),
         start_s=stall.start_s,
         stall_share=stall.stall_share,
         lost_to=stall.lost_to,

@@ -39,6 +39,11 @@ class MemoryExaminer(Examiner):
         if (kill := self._kills.get(when)) is None:
             return explanation
         facts = [("killed", when), ("kills", str(kill.recent_count))]
+        if kill.earlier and kill.earlier.wall_s is not None:
+            kill = kill.earlier
+            facts.append(
+                ("memory shown for", f"the kill at {format_time(kill.wall_s or 0.0)}; later runs were too short")
+            )
         if (peak := peak_of(kill)) is None:
             note = "Its memory was not sampled before the kill: the run was too short, or ended before cgwatch looked."
             return replace(explanation, facts=facts, notes=[note])

@@ -44,7 +44,8 @@ def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Dia
         advice = Advice("logs", "see whether it goes on", Remedy(Fix(text)))
     else:
         found, (process, of_process) = post_mortem(kill, container, pod), process_remark(kill)
-        repeats = f"That makes {counted(kill.recent_count, 'kill')} in a row." if kill.recent_count > 1 else ""
+        repeats = f"That was at {format_time(kill.wall_s)}"
+        repeats += f", and makes {counted(kill.recent_count, 'kill')} in a row." if kill.recent_count > 1 else "."
         first = f"The kernel killed a process for lack of memory, {_where(kill)}."
         message, advice = " ".join(filter(None, (first, repeats, found.message, process))), found.advice
         evidence |= {"kind": found.kind, **found.evidence, **of_process}

@@ -59,8 +59,8 @@ def memory_totals(pod: PodView, container: ContainerView) -> dict[str, float]:
 
 
 def _point_near_limit(sample: Sample, now_s: float) -> MemoryPoint | None:
-    held, limit = held_bytes(sample), sample.memory_max_bytes
-    if held is None or not isinstance(limit, int) or held < limit / 2:
+    limit = sample.memory_max_bytes
+    if not isinstance(limit, int) or (held := held_bytes(sample)) is None or held < limit / 2:
         return None
     return MemoryPoint(now_s, held, sample.memory_pressure_full_us)
 
@@ -158,6 +158,7 @@ def _log_kill(
         started_s=run.started_s if run else _started_s(container, container_id, pod),
         run=deepcopy(runs.get(POD, run) if level == "pod" else run),
         left_tmpfs_bytes=_tmpfs_bytes(container, pod),
+        earlier=None if run or previous is None else previous if previous.run else previous.earlier,
     )
 
 

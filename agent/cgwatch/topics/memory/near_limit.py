@@ -16,6 +16,7 @@ from cgwatch.topics.memory.state import held_bytes as held_bytes_of
 _NEAR_SHARE = 0.8
 _PRESSURE_SHARE = 0.1
 _PRESSURE_SPANS_S = (4.0, 20.0)  # the least that a short look may judge by, and what a long one waits for
+_GROWING = 1.01  # over the window
 _HEADROOM = 1.5
 _INSPECT_EVERY_S = 20.0
 
@@ -23,6 +24,8 @@ _INSPECT_EVERY_S = 20.0
 def near_limit(pod: PodView, node: NodeView) -> Iterator[Outcome]:
     if node.is_copy:
         yield Undecided(("MemoryNearLimit",), "growth and pressure need two samples; a copied directory has one")
+        return
+    if not MemoryTrend.of(pod).points and not any(key[0] == "MemoryNearLimit" for key in node.open):
         return
     for container in pod.containers:
         if container.track is not None:
@@ -53,8 +56,9 @@ def _judge(
     points, limit_bytes = MemoryTrend.of(pod).points.get(track.cgroup.id), track.sample.memory_max_bytes
     if not points or not isinstance(limit_bytes, int) or points[-1].held_bytes < limit_bytes * _NEAR_SHARE:
         return
-    yield Reread(track.cgroup.id)  # this near, the usual pace for memory files is too slow
     held_bytes = points[-1].held_bytes
+    if held_bytes > _GROWING * points[0].held_bytes or points[-1].pressure_us != points[0].pressure_us:
+        yield Reread(track.cgroup.id)  # this near, the usual pace for memory files is too slow
     level = "container" if container else "pod"
     use = f"It holds {format_bytes(held_bytes)} of the {level}'s {format_bytes(limit_bytes)}, not counting page cache,"
     evidence: dict[str, object] = {"level": level, "limit_bytes": limit_bytes, "held_bytes": held_bytes}

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import format_bytes, format_duration
@@ -48,7 +50,10 @@ def post_mortem(kill: OomKill, container: ContainerView, pod: PodView) -> PostMo
     if found := _outside_the_program(kill, peak, limit_bytes, container, pod):
         return found
     kind, message, wanted_bytes, remark, evidence = _program(kill, peak, limit_bytes)
-    return PostMortem(kind, message, raise_limit(pod, holder, limit_bytes, wanted_bytes, remark), evidence)
+    advice = raise_limit(pod, holder, limit_bytes, wanted_bytes, remark)
+    if kind == "leak":
+        advice = replace(advice, summary=f"find the leak; until then, {advice.summary}")
+    return PostMortem(kind, message, advice, evidence)
 
 
 def _node(peak: Usage | None, container: ContainerView, pod: PodView) -> PostMortem:

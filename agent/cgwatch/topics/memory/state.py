@@ -41,6 +41,7 @@ class OomKill:
     started_s: float | None = None  # of the run that it hit
     run: Run | None = None  # that run's memory up to the kill, or the pod's if its limit was hit
     left_tmpfs_bytes: int = 0  # what the pod's cgroup held of tmpfs afterwards, less its other containers'
+    earlier: "OomKill | None" = None  # if this run was too short to be sampled, the last kill in the row that was
 
 
 @dataclass(slots=True)

@@ -124,6 +124,7 @@ def _diagnosis(
         subject=container.subject,
         message=message,
         is_settled=True,
+        limit_text=f"{evidence['limit_tasks']} tasks",
         reason="PidsExhausted",
         cause=cause,
         label=f"pids-{cause}",

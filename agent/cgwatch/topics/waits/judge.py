@@ -12,7 +12,7 @@ from cgwatch.topics.base import Claim, Outcome, Revisit
 from cgwatch.topics.excuses import excuse_of
 from cgwatch.topics.findings import finding_of
 from cgwatch.topics.waits.split import Waits
-from cgwatch.topics.waits.trail import Trail
+from cgwatch.topics.waits.trail import NEVER_S, Trail
 from cgwatch.topics.waits.window import window_span_s
 
 EVERY_S = 2.0
@@ -48,6 +48,8 @@ class Cause:
     warning_share: float | None = None
     critical_share: float | None = None
     excuse: str | None = None  # why it is `info` at most
+    limit_text: str = "none"  # the limit that binds, for a table
+    is_doubt: bool = False  # a fault cannot be ruled out
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,21 +65,23 @@ class Resource:
 
 def untold(why: str) -> Cause:
     """For a wait whose cause this kernel does not show. It makes no finding, and no all-clear either."""
-    return Cause(message=f"The cause is unknown: {why}.", evidence={_UNTOLD: why})
+    return Cause(message=f"The cause is unknown: {why}.", evidence={_UNTOLD: why}, is_doubt=True)
 
 
 def has_waited(container: ContainerView, node: NodeView) -> bool:
-    return container.track is not None and Trail.of(container).waited_s >= node.now_s - window_span_s(node)
+    waited_s = Trail.of(container).waited_s
+    return waited_s != NEVER_S and container.track is not None and waited_s >= node.now_s - window_span_s(node)
 
 
 def unmeasured(resource: Resource, container: ContainerView, node: NodeView) -> Diagnosis:
+    caveat = None
     if container.track is None:
         message = "It is not running, or its cgroup was not found."
     elif node.is_copy or resource.pressure_us(container.track) is None:
-        message = f"Its wait for {resource.noun} is unknown: {_why_unknown(resource, node)}."
+        message = caveat = f"Its wait for {resource.noun} is unknown: {_why_unknown(resource, node)}."
     else:
         message = "It has not been watched for long enough."
-    return Diagnosis(resource=resource.name, subject=container.subject, message=message)
+    return Diagnosis(resource=resource.name, subject=container.subject, message=message, caveat=caveat)
 
 
 def _why_unknown(resource: Resource, node: NodeView) -> str:
@@ -98,6 +102,7 @@ def judged(resource: Resource, case: Case, share: float, latest_share: float, ca
         resource=resource.name,
         subject=case.container.subject,
         message=" ".join(sentences),
+        limit_text=cause.limit_text if cause else "none",
         start_s=window.start_s,
         is_settled=window.span_s >= _SHORTEST_LOOK_S and excuse != STARTING,
         stall_share=share,
@@ -108,6 +113,7 @@ def judged(resource: Resource, case: Case, share: float, latest_share: float, ca
         label=(fault.name or "undecided") if fault else None,
         severity=severity,
         excuse=excuse_given,
+        caveat=" ".join(sentences) if cause and cause.is_doubt else None,
         rising=excuse_given == _NOT_LASTED and window.pressure_by_part(3)[-1] >= share,
         evidence={
             "window_s": round(window.span_s, 1),

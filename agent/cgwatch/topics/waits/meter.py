@@ -22,9 +22,10 @@ def _advance(container: ContainerView, track: Track, node: NodeView) -> None:
         memory_s = (increase(before.memory_pressure_us, after.memory_pressure_us) or 0) / 1e6
         io_s = (increase(before.io_pressure_us, after.io_pressure_us) or 0) / 1e6
         step_s = node.now_s - node.previous_s
-        if has_waited := max(memory_s, io_s) >= NOTICEABLE_SHARE / 2 * step_s:
-            trail.waited_s = node.now_s
+        has_waited = max(memory_s, io_s) >= NOTICEABLE_SHARE / 2 * step_s
         is_marked = (has_waited or before.io != after.io) and _mark(trail, track, before, node)
+        if has_waited:
+            trail.waited_s = node.now_s
         if has_waited and (is_marked or trail.weights is None):
             trail.weights = _weights(container, node)
         _add_stall(trail, memory_s, io_s, node)
@@ -43,7 +44,7 @@ def _mark(trail: Trail, track: Track, before: Counters, node: NodeView) -> bool:
     marks = trail.marks
     if marks and node.previous_s - marks[-1].at_s < MARK_SPACING_S:
         return False
-    marks.append(mark_of(track, node.previous_s, before))
+    marks.append(mark_of(track, node.previous_s, before, trail.waited_s))
     while len(marks) > 1 and marks[0].at_s < node.previous_s - window_span_s(node) - MARK_SPACING_S:
         del marks[0]
     return True

@@ -37,6 +37,7 @@ class Mark(NamedTuple):
     levels: tuple[LevelCounters, ...]
     cache_bytes: int | None
     dirty_bytes: int | None
+    waited_s: float = NEVER_S  # the end of its last noticeable wait before this mark
 
 
 @dataclass(slots=True)
@@ -63,7 +64,7 @@ def counters_of(sample: Sample) -> Counters:
     )
 
 
-def mark_of(track: Track, at_s: float, counters: Counters) -> Mark:
+def mark_of(track: Track, at_s: float, counters: Counters, waited_s: float) -> Mark:
     sample, levels = track.sample, []
     for level in track.lineage():
         own = level.sample
@@ -71,4 +72,4 @@ def mark_of(track: Track, at_s: float, counters: Counters) -> Mark:
         levels.append(LevelCounters(level.cgroup.id, own.memory_max_local_events, own.memory_high_local_events, io))
     dirty = sample.memory_dirty_bytes
     dirty_bytes = None if dirty is None else dirty + (sample.memory_writeback_bytes or 0)
-    return Mark(at_s, counters, tuple(levels), sample.memory_file_bytes, dirty_bytes)
+    return Mark(at_s, counters, tuple(levels), sample.memory_file_bytes, dirty_bytes, waited_s)

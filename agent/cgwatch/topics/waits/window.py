@@ -100,19 +100,19 @@ class Window:
         waited_s = [0.0] * count
         for before, after in pairwise(self.marks):
             step_s = _waited_s(before, after)
+            end_s = after.waited_s if after.waited_s > before.at_s else after.at_s
             for index in range(count):
                 start_s = self.start_s + index * part_s
-                if (overlap_s := min(after.at_s, start_s + part_s) - max(before.at_s, start_s)) > 0:
-                    waited_s[index] += step_s * overlap_s / (after.at_s - before.at_s)
+                if (overlap_s := min(end_s, start_s + part_s) - max(before.at_s, start_s)) > 0:
+                    waited_s[index] += step_s * overlap_s / (end_s - before.at_s)
         return [each / part_s for each in waited_s]
 
     def has_paused(self, below_share: float) -> bool:
         """Whether, for about two seconds or more, it waited less than this share of the time."""
-        spans_s = [after.at_s - before.at_s for before, after in pairwise(self.marks)]
-        # Marks follow each other closely for as long as it waits or uses a disk.
-        return max(spans_s, default=0.0) > 2 * MARK_SPACING_S + min(spans_s, default=0.0) or any(
-            span_s >= MARK_SPACING_S and _waited_s(*pair) < below_share * span_s
-            for span_s, pair in zip(spans_s, pairwise(self.marks), strict=True)
+        return any(
+            after.at_s - after.waited_s >= MARK_SPACING_S or _waited_s(before, after) < below_share * span_s
+            for before, after in pairwise(self.marks)
+            if (span_s := after.at_s - before.at_s) >= MARK_SPACING_S and after.waited_s > self.start_s
         )
 
     def _rate(self, before: int | None, after: int | None) -> float | None:
@@ -143,5 +143,5 @@ def window_of(container: ContainerView, node: NodeView) -> Window | None:
     start_s = max(trail.valid_from_s, node.now_s - window_span_s(node))
     slack_s = max(MARK_SPACING_S, node.now_s - node.previous_s)
     marks = [mark for mark in trail.marks if mark.at_s >= start_s - slack_s]
-    marks.append(mark_of(track, node.now_s, counters_of(track.sample)))
+    marks.append(mark_of(track, node.now_s, counters_of(track.sample), trail.waited_s))
     return Window(track, min(start_s, marks[0].at_s), marks)
