@@ -103,13 +103,22 @@ struct cgw_reader;
 struct cgw_reader *cgw_open(const struct cgw_options *options);
 void cgw_close(struct cgw_reader *reader);
 
-/* Returns a slot. A `summary` cgroup has many descendants, which makes its counters dear: it gets only full reads. */
-int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, int summary);
+/* A summary has many descendants, which makes its counters dear: it gets only full reads. */
+enum cgw_role { CGW_LEAF, CGW_PARENT, CGW_SUMMARY };
+
+/* Returns a slot. */
+int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, enum cgw_role role);
 void cgw_remove(struct cgw_reader *reader, int slot);
 void cgw_read_fully(struct cgw_reader *reader, int slot);
 
-/* Reads what is due. Writes the slots whose sample changed, and returns how many. */
-int cgw_sweep(struct cgw_reader *reader, int *changed_slots);
+/* Call once a tick. Reads what is due in these slots, or with NULL in all. Writes the slots whose sample changed, and
+ * returns how many. */
+int cgw_sweep(struct cgw_reader *reader, const int *slots, int slot_count, int *changed_slots);
+
+/* For a tick that sweeps only some slots: writes those that cannot wait, and returns how many. It looks for a step in a
+ * leaf's memory use and, if `deep`, for a new limit, an OOM kill and the onset of throttling. No sample changes. */
+int cgw_glance(struct cgw_reader *reader, int deep, int *urgent_slots);
+
 const struct cgw_sample *cgw_sample(const struct cgw_reader *reader, int slot);
 const struct cgw_totals *cgw_totals(const struct cgw_reader *reader);
 

@@ -29,7 +29,7 @@
             PLAIN("full", IO_PRESSURE_FULL_US))
 
 static const struct cgw_file V2_FILES[] = {
-    FILE_OF("cpu.stat", UNIFIED, PACE_TICK | PACE_CAPTURE, KEYED, PLAIN("usage_usec", CPU_USAGE_US),
+    FILE_OF("cpu.stat", UNIFIED, PACE_TICK | PACE_CAPTURE | PACE_GLANCE, KEYED, PLAIN("usage_usec", CPU_USAGE_US),
             PLAIN("user_usec", CPU_USER_US), PLAIN("system_usec", CPU_SYSTEM_US), INT32("nr_periods", NR_PERIODS),
             INT32("nr_throttled", NR_THROTTLED), PLAIN("throttled_usec", THROTTLED_US),
             INT32("nr_bursts", NR_BURSTS), PLAIN("burst_usec", BURST_USED_US)),
@@ -37,7 +37,7 @@ static const struct cgw_file V2_FILES[] = {
     FILE_OF("memory.max", UNIFIED, PACE_LIMIT, WORDS, LIMIT(MEMORY_MAX_BYTES)),
     FILE_OF("cpu.stat.local", UNIFIED, PACE_ACTIVE | PACE_CAPTURE, KEYED,
             PLAIN("throttled_usec", THROTTLED_LOCAL_US)),
-    FILE_OF("memory.events", UNIFIED, PACE_ACTIVE, KEYED, PLAIN("high", MEMORY_HIGH_EVENTS),
+    FILE_OF("memory.events", UNIFIED, PACE_ACTIVE | PACE_GLANCE, KEYED, PLAIN("high", MEMORY_HIGH_EVENTS),
             PLAIN("max", MEMORY_MAX_EVENTS), PLAIN("oom", OOM_EVENTS), PLAIN("oom_kill", OOM_KILLS)),
     FILE_OF("memory.events.local", UNIFIED, PACE_FULL, KEYED, PLAIN("oom", OOM_LOCAL_EVENTS),
             PLAIN("high", MEMORY_HIGH_LOCAL_EVENTS), PLAIN("max", MEMORY_MAX_LOCAL_EVENTS)),
@@ -71,11 +71,11 @@ static const struct cgw_file V1_FILES[] = {
     FILE_OF("cpuacct.usage", CPUACCT, PACE_TICK | PACE_CAPTURE, WORDS, NANOS("", CPU_USAGE_US)),
     FILE_OF("cpu.cfs_quota_us", CPU, PACE_LIMIT, WORDS, LIMIT(CPU_QUOTA_US)),
     FILE_OF("memory.limit_in_bytes", MEMORY, PACE_LIMIT, WORDS, LIMIT(MEMORY_MAX_BYTES)),
-    FILE_OF("cpu.stat", CPU, PACE_ACTIVE | PACE_CAPTURE, KEYED, INT32("nr_periods", NR_PERIODS),
+    FILE_OF("cpu.stat", CPU, PACE_ACTIVE | PACE_CAPTURE | PACE_GLANCE, KEYED, INT32("nr_periods", NR_PERIODS),
             INT32("nr_throttled", NR_THROTTLED), NANOS("throttled_time", THROTTLED_US),
             INT32("nr_bursts", NR_BURSTS), NANOS("burst_time", BURST_USED_US)),
     FILE_OF("cpu.stat.local", CPU, PACE_ACTIVE | PACE_CAPTURE, KEYED, NANOS("throttled_time", THROTTLED_LOCAL_US)),
-    FILE_OF("memory.oom_control", MEMORY, PACE_ACTIVE, KEYED, PLAIN("oom_kill", OOM_KILLS)),
+    FILE_OF("memory.oom_control", MEMORY, PACE_ACTIVE | PACE_GLANCE, KEYED, PLAIN("oom_kill", OOM_KILLS)),
     FILE_OF("cpu.cfs_period_us", CPU, PACE_FULL, WORDS, PLAIN("", CPU_PERIOD_US)),
     FILE_OF("cpu.cfs_burst_us", CPU, PACE_FULL, WORDS, PLAIN("", CPU_BURST_US)),
     FILE_OF("cpu.shares", CPU, PACE_FULL, WORDS, PLAIN("", CPU_SHARES)),

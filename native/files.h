@@ -11,7 +11,8 @@ enum cgw_pace {
     PACE_CAPTURE = 16, /* also at each step of a capture */
     PACE_DETAIL = 32,  /* in a full read, unless nothing has happened in the cgroup since the last */
     PACE_PEEK = 64,    /* also with PACE_ACTIVE, only to see whether a full read is due */
-    PACE_ANY = PACE_PEEK * 2 - 1,
+    PACE_GLANCE = 128, /* also in a deep glance, as are PACE_LIMIT and PACE_PEEK */
+    PACE_ANY = PACE_GLANCE * 2 - 1,
 };
 
 enum cgw_format {

@@ -12,13 +12,17 @@
 #include "files.h"
 
 enum { CLOSED = -1 };
+enum { GLANCED = PACE_GLANCE | PACE_LIMIT | PACE_PEEK, RESTS_PER_FULL_READ = 3 };
 enum { STALL_FOR_FULL_READ_US = 200000, LEAST_MEMORY_STEP_BYTES = 16 << 20 };
 
 struct entry {
     int kept[CGW_MAX_FILES];
     uint32_t absent; /* a bit per file; tried again only in a full read */
-    bool summary, full_due, was_active, reported, gone;
+    enum cgw_role role;
+    bool full_due, was_active, reported, gone;
+    bool throttling;        /* it was throttled between its last two sweeps */
     bool stalling;          /* its wait for memory or I/O grew in the last sweep */
+    unsigned last_sweep;
     unsigned full_sweep;    /* the sweep of the last full read, */
     int64_t full_stall_us;  /* and stall_us() then */
     uint64_t inode;
@@ -55,9 +59,10 @@ static void drop(struct cgw_reader *reader, int *kept)
     reader->totals.kept_descriptors--;
 }
 
-static void drop_files(struct cgw_reader *reader, struct entry *entry, unsigned paces)
+/* `files` has a bit per file. */
+static void drop_files(struct cgw_reader *reader, struct entry *entry, uint32_t files)
 {
-    for (uint32_t files = reader->files_at[paces]; files; files &= files - 1)
+    for (; files; files &= files - 1)
         drop(reader, &entry->kept[__builtin_ctz(files)]);
 }
 
@@ -143,7 +148,16 @@ static void end_visit(struct visit *visit)
     else
         entry->gone = errno == ENOENT || errno == ENODEV;
     if (entry->gone)
-        drop_files(reader, entry, PACE_ANY);
+        drop_files(reader, entry, reader->files_at[PACE_ANY]);
+}
+
+static bool has_new_limit_or_kill(const int64_t *before, const int64_t *after)
+{
+    static const enum cgw_value triggers[] = {CGW_CPU_QUOTA_US, CGW_MEMORY_MAX_BYTES, CGW_OOM_EVENTS, CGW_OOM_KILLS};
+    for (size_t i = 0; i < sizeof triggers / sizeof *triggers; i++)
+        if (before[triggers[i]] != after[triggers[i]])
+            return true;
+    return false;
 }
 
 /* A new limit seldom comes alone, and an OOM kill is explained by the files that are read rarely. */
@@ -151,11 +165,7 @@ static bool calls_for_full_read(const int64_t *before, const int64_t *after)
 {
     if (after[CGW_POPULATED] == 0 && before[CGW_CPU_USAGE_US] != after[CGW_CPU_USAGE_US])
         return true; /* it was empty at the last full read, and something has run in it since */
-    static const enum cgw_value triggers[] = {CGW_CPU_QUOTA_US, CGW_MEMORY_MAX_BYTES, CGW_OOM_EVENTS, CGW_OOM_KILLS};
-    for (size_t i = 0; i < sizeof triggers / sizeof *triggers; i++)
-        if (before[triggers[i]] != after[triggers[i]])
-            return true;
-    return false;
+    return has_new_limit_or_kill(before, after);
 }
 
 static int64_t stall_us(const int64_t *values)
@@ -170,19 +180,22 @@ static bool has_stalled(const struct cgw_reader *reader, const struct entry *ent
            reader->sweeps - entry->full_sweep >= 2;
 }
 
-/* Whether memory use has moved by a step since the last full read. Steps are smaller near the limit, since an OOM kill
- * takes the cgroup away. The sample keeps the old value, which agrees with its memory.stat. */
+/* Steps are smaller near the limit, since an OOM kill takes the cgroup away. */
+static bool is_memory_step(int64_t before, int64_t now, int64_t limit)
+{
+    int64_t step = limit < 0 ? before / 8 + LEAST_MEMORY_STEP_BYTES : limit / (now > limit / 4 * 3 ? 50 : 12);
+    return before >= 0 && now >= 0 && llabs(now - before) > step;
+}
+
+/* By a step, since the last full read. The sample keeps the old value, which agrees with its memory.stat. */
 static bool memory_has_moved(struct visit *visit)
 {
     int64_t *values = visit->entry->sample.values;
-    int64_t before = values[CGW_MEMORY_CURRENT_BYTES], limit = values[CGW_MEMORY_MAX_BYTES];
+    int64_t before = values[CGW_MEMORY_CURRENT_BYTES];
     read_files(visit, PACE_PEEK, true);
     int64_t now = values[CGW_MEMORY_CURRENT_BYTES];
     values[CGW_MEMORY_CURRENT_BYTES] = before;
-    if (before < 0 || now < 0)
-        return false;
-    int64_t step = limit < 0 ? before / 8 + LEAST_MEMORY_STEP_BYTES : limit / (now > limit / 4 * 3 ? 50 : 12);
-    return llabs(now - before) > step;
+    return is_memory_step(before, now, values[CGW_MEMORY_MAX_BYTES]);
 }
 
 /* Reads the files that are not read at each sweep, and returns whether any of them changed. */
@@ -200,14 +213,26 @@ static bool read_rest(struct visit *visit, bool with_detail)
            memcmp(&before.io_max, &after->io_max, sizeof before.io_max) != 0;
 }
 
+/* Whether one of the last `gap` turns was a multiple of `period`. */
+static bool is_due(unsigned turn, unsigned gap, unsigned period)
+{
+    return turn % period < gap;
+}
+
 /* Returns whether the sample changed. */
 static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned turn)
 {
     const struct cgw_options *options = &reader->options;
-    bool lively = entry->was_active || entry->summary;
+    unsigned gap = entry->reported ? reader->sweeps - entry->last_sweep : 1;
+    entry->last_sweep = reader->sweeps;
+    bool summary = entry->role == CGW_SUMMARY, lively = entry->was_active || summary;
+    unsigned full_period = lively ? options->active_full_sweeps : options->idle_full_sweeps;
+    if (!summary && full_period < RESTS_PER_FULL_READ * gap)
+        full_period = RESTS_PER_FULL_READ * gap;
     bool asked = entry->full_due;
-    bool full = asked || turn % (lively ? options->active_full_sweeps : options->idle_full_sweeps) == 0;
-    if (entry->summary && !full)
+    bool overdue = reader->sweeps - entry->full_sweep >= full_period; /* its period has changed */
+    bool full = asked || overdue || is_due(turn, gap, full_period);
+    if (summary && !full)
         return false;
 
     struct visit visit = begin_visit(reader, entry);
@@ -217,21 +242,25 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
         entry->full_due = false;
         entry->absent = 0;
     }
-    read_files(&visit, PACE_TICK, !entry->summary);
+    /* Each kept descriptor costs a page of kernel memory, so those go that are not read at every tick or glance. */
+    if (gap > 1)
+        drop_files(reader, entry, ~reader->files_at[GLANCED]);
+    read_files(&visit, PACE_TICK, !summary && gap == 1);
     bool active = values[CGW_CPU_USAGE_US] != before[CGW_CPU_USAGE_US] || values[CGW_CPU_USAGE_US] == CGW_UNKNOWN;
     active |= entry->stalling; /* a cgroup that only waits uses no CPU */
-    if (active || full || turn % options->idle_limit_sweeps == 0)
-        read_files(&visit, PACE_LIMIT, !entry->summary);
+    if (active || full || is_due(turn, gap, options->idle_limit_sweeps))
+        read_files(&visit, PACE_LIMIT, !summary);
     if (active || full)
-        read_files(&visit, PACE_ACTIVE, active && entry->reported && !entry->summary);
+        read_files(&visit, PACE_ACTIVE, active && entry->reported && !summary && gap == 1);
 
     bool changed = !entry->reported || memcmp(before, values, sizeof before) != 0;
     entry->stalling = entry->reported && stall_us(values) > stall_us(before);
+    entry->throttling = entry->reported && values[CGW_NR_THROTTLED] != before[CGW_NR_THROTTLED];
     if (full || (changed && (calls_for_full_read(before, values) || has_stalled(reader, entry))) ||
         (active && memory_has_moved(&visit))) {
         changed |= read_rest(&visit, asked || changed || lively);
-        if (!active && !entry->was_active)
-            drop_files(reader, entry, PACE_ACTIVE | PACE_PEEK); /* each costs a page of kernel memory */
+        if (!active && !entry->was_active && gap == 1)
+            drop_files(reader, entry, reader->files_at[PACE_ACTIVE | PACE_PEEK]);
         entry->was_active = false;
     }
     /* A new cgroup counts as active too: on v1 it may not yet exist under every controller. */
@@ -241,15 +270,45 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
     return changed && !entry->gone;
 }
 
-int cgw_sweep(struct cgw_reader *reader, int *changed_slots)
+int cgw_sweep(struct cgw_reader *reader, const int *slots, int slot_count, int *changed_slots)
 {
     int count = 0;
     reader->sweeps++;
-    for (int slot = 0; slot < reader->slot_count; slot++) {
+    for (int i = 0; i < (slots ? slot_count : reader->slot_count); i++) {
+        int slot = slots ? slots[i] : i;
         struct entry *entry = &reader->entries[slot];
         /* Adding the slot spreads the full reads evenly over the sweeps. */
         if (entry->path && !entry->gone && sweep_entry(reader, entry, reader->sweeps + (unsigned)slot))
             changed_slots[count++] = slot;
+    }
+    return count;
+}
+
+/* Returns whether the cgroup cannot wait. */
+static bool glance_at(struct cgw_reader *reader, struct entry *entry, unsigned paces)
+{
+    struct visit visit = begin_visit(reader, entry);
+    int64_t before[CGW_VALUE_COUNT], *values = entry->sample.values;
+    memcpy(before, values, sizeof before);
+    read_files(&visit, paces, true);
+    end_visit(&visit);
+    entry->full_due |=
+        has_new_limit_or_kill(before, values) ||
+        is_memory_step(before[CGW_MEMORY_CURRENT_BYTES], values[CGW_MEMORY_CURRENT_BYTES], values[CGW_MEMORY_MAX_BYTES]);
+    bool is_onset = !entry->throttling && values[CGW_NR_THROTTLED] != before[CGW_NR_THROTTLED];
+    memcpy(values, before, sizeof before);
+    return !entry->gone && (entry->full_due || is_onset);
+}
+
+int cgw_glance(struct cgw_reader *reader, int deep, int *urgent_slots)
+{
+    int count = 0;
+    for (int slot = 0; slot < reader->slot_count; slot++) {
+        struct entry *entry = &reader->entries[slot];
+        if (!entry->path || entry->gone || entry->role == CGW_SUMMARY)
+            continue;
+        if (entry->full_due || ((deep || entry->role == CGW_LEAF) && glance_at(reader, entry, deep ? GLANCED : PACE_PEEK)))
+            urgent_slots[count++] = slot;
     }
     return count;
 }
@@ -293,7 +352,7 @@ int cgw_capture(struct cgw_reader *reader, int steps, int64_t interval_us, int64
     return count;
 }
 
-int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, int summary)
+int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, enum cgw_role role)
 {
     int slot = reader->first_free;
     while (slot < reader->slot_count && reader->entries[slot].path)
@@ -307,7 +366,7 @@ int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, int sum
         reader->capacity = capacity;
     }
     struct entry *entry = &reader->entries[slot];
-    *entry = (struct entry){.path = strdup(path), .inode = inode, .summary = summary, .full_due = true};
+    *entry = (struct entry){.path = strdup(path), .inode = inode, .role = role, .full_due = true};
     if (!entry->path)
         return -1;
     for (int i = 0; i < CGW_MAX_FILES; i++)
@@ -321,7 +380,7 @@ int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, int sum
 void cgw_remove(struct cgw_reader *reader, int slot)
 {
     struct entry *entry = &reader->entries[slot];
-    drop_files(reader, entry, PACE_ANY);
+    drop_files(reader, entry, reader->files_at[PACE_ANY]);
     free(entry->path);
     entry->path = NULL;
     if (slot < reader->first_free)

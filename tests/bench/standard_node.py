@@ -23,33 +23,55 @@ MI = 1 << 20
 _LONG_PERIOD_US = 500_000
 
 
-def populate(node, pod_count, api_node=None, busy_millicores=10):
-    """Pods of two containers and a sandbox. Returns the names of every fifth, whose first container is to be busy."""
-    busy = [f"app-{number}" for number in range(0, pod_count, 5)]
-    for name in (f"app-{number}" for number in range(pod_count)):
-        cpu = (2, busy_millicores) if name in busy else (100, 500)
-        declared = pod(
-            name, container(cpu=cpu, memory=(64 * MI, 256 * MI)), container("proxy", (10, 200), (None, 64 * MI))
-        )
+LOADS = {
+    "awake": "every container works twice a second, and a tenth are throttled",
+    "idle": "a tenth of the containers are throttled, and the rest do nothing",
+    "contended": "every container spins, all on one CPU",
+    "throttled": "every container is throttled",
+}
+_CONTAINERS = ("app", "proxy")
+_THROTTLED_MILLICORES = 220  # all throttled containers together, as far as the kernel's least quota allows
+
+
+def populate(node, pod_count, load, api_node=None):
+    """Pods of two containers and a sandbox. Returns the throttled containers, as (pod, container)."""
+    names = [f"app-{number}" for number in range(pod_count)]
+    throttled = {
+        "contended": [],
+        "throttled": [(name, each) for name in names for each in _CONTAINERS],
+    }.get(load, [(name, "app") for name in names[::5]])
+    limit = max(2, _THROTTLED_MILLICORES // max(1, len(throttled)))
+    for name in names:
+        app = container(cpu=(2, limit) if (name, "app") in throttled else (100, 500), memory=(64 * MI, 256 * MI))
+        proxy = container("proxy", (2, limit) if (name, "proxy") in throttled else (10, 200), (None, 64 * MI))
+        declared = pod(name, app, proxy)
         node.add(api_node.create(_as_deployed(declared)) if api_node else declared, publish=False)
-        if name in busy and busy_millicores < 10:  # under the kernel's floor at the usual period
-            v1 = ("cpu.cfs_period_us", _LONG_PERIOD_US)
-            node.cgroups.write(node.path(name), *(v1 if node.layout.v1 else ("cpu.max", f"1000 {_LONG_PERIOD_US}")))
+    for each in throttled if limit < 10 else ():  # under the kernel's floor at the usual period
+        v1 = ("cpu.cfs_period_us", _LONG_PERIOD_US)
+        node.cgroups.write(node.path(*each), *(v1 if node.layout.v1 else ("cpu.max", f"1000 {_LONG_PERIOD_US}")))
     node.publish()
-    return busy
+    return throttled
 
 
 def _as_deployed(declared):
-    """About 9 KB on the wire, as a chart's pods are."""
+    """About 22 KB on the wire, as a pod with a mesh's sidecar is."""
     for each in declared["spec"]["containers"]:
-        each["env"] = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(20)]
+        each["env"] = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(60)]
     declared["metadata"]["labels"] |= {f"app.kubernetes.io/label-{number}": "some-value" for number in range(6)}
     return declared
 
 
-def make_busy(node, names):
-    for name in names:
-        node.start(name, SPIN)
+def start_load(node, load, throttled, work_program):
+    work_us = 50_000 // len(node.pods)  # a fifth of a core in all
+    last_cpu = max(os.sched_getaffinity(0))
+    for name in node.pods:
+        for each in _CONTAINERS:
+            if (name, each) in throttled:
+                node.start(name, SPIN, each)
+            elif load == "contended":
+                os.sched_setaffinity(node.start(name, SPIN, each).pid, {last_cpu})
+            elif load == "awake":
+                node.start(name, [work_program, str(work_us)], each)
 
 
 def sweep_against_pread(node, pread_library, rounds=300):
@@ -100,6 +122,7 @@ class Cost:
     resident_mib: float = 0.0
     peak_mib: float = 0.0
     files_per_s: float = 0.0
+    kernel_mib: float = 0.0
     scrapes_s: list = field(default_factory=list)
 
     @property
@@ -120,15 +143,16 @@ class Cost:
         self.resident_mib, self.peak_mib = (int(status[key].split()[0]) / 1024 for key in ("VmRSS", "VmHWM"))
 
 
-def measure(agent, others, span_s, warm_up_s):
-    """The agent's Cost. Fills in the others', over the same span."""
-    ours = Cost(agent.pid, agent.url)
-    costs = [ours, *others]
+def measure(agents, others, span_s, warm_up_s):
+    """A Cost for each agent. Fills in the others', over the same span."""
+    ours = [Cost(agent.pid, agent.url) for agent in agents]
+    costs = [*ours, *others]
     for cost in costs:
         cost.scrape()
         cost.scrapes_s.clear()
     time.sleep(warm_up_s)
-    reads, cpu_s, start_s = agent.value("cgwatch_reads_total"), [cost.cpu_s() for cost in costs], time.monotonic()
+    reads = [agent.value("cgwatch_reads_total") for agent in agents]
+    cpu_s, start_s = [cost.cpu_s() for cost in costs], time.monotonic()
     for number in range(1, round(span_s / SCRAPE_EVERY_S) + 1):
         time.sleep(max(0, start_s + number * SCRAPE_EVERY_S - time.monotonic()))
         for cost in costs:
@@ -137,8 +161,15 @@ def measure(agent, others, span_s, warm_up_s):
     for cost, before_s in zip(costs, cpu_s, strict=True):
         cost.millicores = (cost.cpu_s() - before_s) / span_s * 1000
         cost.read_memory()
-    ours.files_per_s = (agent.value("cgwatch_reads_total") - reads) / span_s
+    for cost, agent, before in zip(ours, agents, reads, strict=True):
+        cost.files_per_s = (agent.value("cgwatch_reads_total") - before) / span_s
     return ours
+
+
+def kernel_mib():
+    """The machine's kernel memory that cannot be reclaimed. Its fall when a process ends is that process's."""
+    kib = {line.split(":")[0]: int(line.split()[1]) for line in Path("/proc/meminfo").read_text().splitlines()}
+    return (kib["SUnreclaim"] + kib["PageTables"] + kib["KernelStack"]) / 1024
 
 
 def start_cadvisor(binary, node, stack):

@@ -38,6 +38,8 @@ class Loop:
         self._ticked_s = self._trim_due_s = time.monotonic()
         self.metrics = Metrics(config.settings.metrics)
         self.streams = Streams(session.engine, self._history)
+        if self._live:
+            self._live.may_rest = lambda: not self.streams.has_clients
         self.report: Report | None = None
         self.health = Health()
 

@@ -47,6 +47,10 @@ class Streams:
         self._open: tuple[Client, ...] = ()  # replaced by the server's thread, read by the loop's
         self._served: dict[Client, bool] = {}  # the loop's: whether each is still being sent frames
 
+    @property
+    def has_clients(self) -> bool:
+        return bool(self._open)
+
     def refusal(self, client: Client) -> str | None:
         if len(self._open) >= MAX_CLIENTS:
             return f"{MAX_CLIENTS} clients are reading already"
@@ -66,8 +70,8 @@ class Streams:
 
     def feed(self, frame: Frame | None) -> None:
         """From the loop's thread, after each step."""
-        if not (self._open or self._served):
-            return
+        if not (self._open or self._served) or (frame and not frame.is_whole and not any(self._served.values())):
+            return  # a client begins with a frame that read every pod
         line = frame_line(frame) if frame and any(self._served.values()) else None
         self._served = {client: self._serve(client, line) for client in self._open}
         self._engine.set_stream_clients([client.focus for client, is_live in self._served.items() if is_live])

@@ -58,6 +58,7 @@ def save_view(node: NodeView) -> Checkpoint:
             dict(pod.times_s),
             _saved(pod.states),
             {str(each.subject): SavedContainer(each.inspected_s, _saved(each.states)) for each in pod.containers},
+            None if (pod.previous_s, pod.read_s) == (node.previous_s, node.whole_s) else (pod.previous_s, pod.read_s),
         )
         for key, pod in node.pods.items()
     }
@@ -71,10 +72,11 @@ def save_view(node: NodeView) -> Checkpoint:
     )
 
 
-def restore_view(node: NodeView, checkpoint: Checkpoint, topics: Sequence[Topic]) -> None:
+def restore_view(node: NodeView, checkpoint: Checkpoint, is_whole: bool, topics: Sequence[Topic]) -> None:
     """The view must hold the frame that carried the checkpoint. Raises msgspec.DecodeError."""
     kinds = {kind.__name__: kind for topic in topics for kind in topic.states}
     node.started_s, node.previous_s, node.loads = checkpoint.started_s, checkpoint.previous_s, list(checkpoint.loads)
+    node.whole_s = node.now_s if is_whole else node.previous_s
     node.states = _restored(checkpoint.states, kinds)
     for cgroup_id, times in checkpoint.tracks.items():
         if track := node.tracks.get(cgroup_id):
@@ -83,6 +85,7 @@ def restore_view(node: NodeView, checkpoint: Checkpoint, topics: Sequence[Topic]
         if (pod := node.pods.get(key)) is None:
             continue
         pod.fetched_s, pod.times_s, pod.states = saved.fetched_s, dict(saved.times_s), _restored(saved.states, kinds)
+        pod.previous_s, pod.read_s = saved.reads_s or (node.previous_s, node.whole_s)
         for container in pod.containers:
             if its := saved.containers.get(str(container.subject)):
                 container.inspected_s, container.states = its.inspected_s, _restored(its.states, kinds)

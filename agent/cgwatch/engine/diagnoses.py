@@ -42,13 +42,16 @@ class Diagnoses:
                     found[container.subject] = tuple(worst_first(diagnoses))
         return found
 
-    def rising(self) -> Iterator[Diagnosis]:
-        """The stalls that will be warnings if they go on, but for those that are muted."""
+    def unannounced(self) -> Iterator[Diagnosis]:
+        """The stalls that are warnings, or will be if they go on, and that no finding calls so yet. None is muted."""
         node = self._node
         for pod, container in node.running():
             for topic in self._listed:
                 for each in self._diagnose(topic, pod, container, only_if_active=True):
-                    if each.rising and each.reason and not is_muted(each.reason, pod.pod, node.settings.mute):
+                    is_announced = each.finding is not None and each.finding.severity != "info"
+                    if is_announced or not (each.rising or each.severity in ("warning", "critical")):
+                        continue
+                    if each.reason and not is_muted(each.reason, pod.pod, node.settings.mute):
                         yield each
 
     def follow(self) -> None:
@@ -96,12 +99,12 @@ class Diagnoses:
         self, topic: Topic, pod: PodView, container: ContainerView, only_if_active: bool = False
     ) -> list[Diagnosis]:
         """One diagnosis or none. A container that is not running has one only with a reason."""
-        node = self._node
-        assert topic.diagnose is not None
+        node, diagnose = self._node, topic.diagnose
+        assert diagnose is not None
         try:
             if (only_if_active or container.track is None) and not topic.is_active(pod, container, node):
                 return []
-            diagnosis = topic.diagnose(pod, container, node)
+            diagnosis = node.at(pod, lambda *_: diagnose(pod, container, node))
         except Exception as error:
             self.failures[topic.name] = failure(topic.name, sorted(topic.reasons), error)
             return []

@@ -25,6 +25,7 @@ TICK_SLACK_S = 0.05  # ticks come a hair early or late
 _RECONFIRM_S = 60.0
 _RECONFIRM_FOR_CLIENTS_S = 3.0
 _SETTLED_AFTER_S = 30.0
+_URGENT_FOR_S = 120.0  # so that the history has every second around a warning
 _KEEP_CLOSED_S = 3600.0
 _MAX_CLOSED = 500
 
@@ -37,6 +38,7 @@ class _Entry:
     declared: str | None  # what the pod declared when a claim that needs confirming began
     is_open: bool = False
     absent_s: float | None = None
+    alarmed_s: float | None = None  # when it last rose above `info`
 
 
 class Ledger:
@@ -79,6 +81,17 @@ class Ledger:
         return bool(entries) and all(
             each.is_open and each.absent_s is None and each.first_s < since_s for each in entries
         )
+
+    def urgent_pods(self) -> list[str]:
+        """The keys of the pods with a finding on its way in, then of those with a new warning."""
+        since_s, pending, alarmed = self._node.now_s - _URGENT_FOR_S, [], []
+        for (_, key), entries in self._entries.items():
+            for each in entries.values() if key else ():
+                if not each.is_open:
+                    pending.append(key)
+                elif each.alarmed_s is not None and each.alarmed_s > since_s:
+                    alarmed.append(key)
+        return [key for key in (*pending, *alarmed) if key]
 
     def forget(self, job: Job) -> None:
         """The pod is gone, and its findings close with it."""
@@ -176,10 +189,11 @@ class Ledger:
             claimed = replace(claimed, unconfirmed=None, evidence=evidence)
         finding = node.open[key] = replace(claimed, since_wall_s=entry.since_wall_s, muted=muted)
         entry.is_open = True
-        if before is None:
-            self._changes.append(Change("opened", finding, node.wall_s))
-        elif (before.severity, before.cause, before.muted) != (finding.severity, finding.cause, muted):
-            self._changes.append(Change("changed", finding, node.wall_s))
+        if before and (before.severity, before.cause, before.muted) == (finding.severity, finding.cause, muted):
+            return
+        self._changes.append(Change("changed" if before else "opened", finding, node.wall_s))
+        if finding.severity != "info" and not muted and (before is None or before.severity == "info"):
+            entry.alarmed_s = node.now_s
 
     def _mark_unconfirmed(self, key: FindingKey, why: str, pod: PodView | None) -> None:
         if finding := self._node.open.get(key):

@@ -45,7 +45,8 @@ class Meters:
         unsettled = self.unsettled[topic.name] = set()
         for key in sorted(due):  # in a fixed order, so that a replay gives receipts in the order of the live run
             try:
-                if advance(node.pods[key], node):
+                pod = node.pods[key]
+                if pod.read_s != node.now_s or node.at(pod, advance):
                     unsettled.add(key)
                 if failures:
                     failures.pop((topic.name, key), None)

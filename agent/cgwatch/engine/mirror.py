@@ -53,6 +53,7 @@ class Mirror:
         # Which cgroups are reported by path depends on their limits.
         for key in touched.pod | (touched.limits - self._pods.keys()):
             self._bind(key, touched)
+        self._mark_read(frame)
         for answer in frame.answers:
             self._take_answer(answer, touched)
         touched.limits |= touched.pod
@@ -64,6 +65,7 @@ class Mirror:
         """A full frame, from which another engine can start."""
         node = self._node
         tracks = node.tracks.values()
+        read_now = [key for key, pod in node.pods.items() if pod.read_s == node.now_s]
         return Frame(
             node.now_s,
             node.wall_s,
@@ -77,14 +79,16 @@ class Mirror:
             samples={track.cgroup.id: track.sample for track in tracks if track.sampled_s is not None},
             pods=list(self._pods.values()),
             answers=[container.inspection for _, container in node.running() if container.inspection],
+            only_pods=None if node.whole_s == node.now_s else read_now,
         )
 
     def _take_node_facts(self, frame: Frame) -> None:
         node = self._node
         if not self._has_started:
-            node.started_s = node.now_s = frame.monotonic_s
+            node.started_s = node.whole_s = frame.monotonic_s
             node.is_copy, self._has_started = frame.still, True
-        node.previous_s, node.now_s, node.wall_s = node.now_s, frame.monotonic_s, frame.wall_s
+        node.previous_s, node.now_s, node.wall_s = node.whole_s, frame.monotonic_s, frame.wall_s
+        node.whole_s = node.now_s if frame.is_whole else node.whole_s
         node.memo.clear()
         node.host = frame.host or node.host
         node.info = frame.node_info or node.info
@@ -94,6 +98,11 @@ class Mirror:
             node.loads.append((node.now_s, frame.load))
             while len(node.loads) > 2 and node.loads[1][0] <= node.now_s - _LOAD_WINDOW_S:
                 del node.loads[0]
+
+    def _mark_read(self, frame: Frame) -> None:
+        pods, now_s = self._node.pods, self._node.now_s
+        for pod in pods.values() if frame.only_pods is None else filter(None, map(pods.get, frame.only_pods)):
+            pod.previous_s, pod.read_s = pod.read_s, now_s
 
     def _add_track(self, cgroup: Cgroup, touched: Touched) -> None:
         node = self._node
@@ -180,7 +189,7 @@ class Mirror:
             touched.ended.append((key, self._node.pods.pop(key)))
             view = None
         if pod or members:
-            view = self._node.pods[key] = view or PodView(subject)
+            view = self._node.pods[key] = view or PodView(subject, read_s=self._node.previous_s)
             view.subject, view.pod, view.track, view.container_tracks = subject, pod, pod_track, container_tracks
             view.times_s = {each: view.times_s.get(each, self._monotonic_s(each)) for each in _timestamps(pod)}
             view.containers = [_carried_over(member, view.containers) for member in members]

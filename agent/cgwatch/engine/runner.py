@@ -10,8 +10,8 @@ from cgwatch.model.checkpoint import SavedJob
 from cgwatch.model.doubt import Skipped
 from cgwatch.model.finding import Undecided
 from cgwatch.model.frame import Want
-from cgwatch.model.view import NodeView
-from cgwatch.topics.base import Check, Claim, NodeCheck, PodCheck, Revisit, Topic
+from cgwatch.model.view import NodeView, PodView
+from cgwatch.topics.base import Check, Claim, NodeCheck, Outcome, PodCheck, Revisit, Topic
 
 _RETRY_FAILED_S = 10.0
 
@@ -51,9 +51,15 @@ class Runner:
             self._ledger.forget(job)
 
     def run_due(self, wants: list[Want], failed_meters: Mapping[tuple[str, str | None], Skipped]) -> None:
-        """A check is not run on a pod whose meter failed, since its state may be half advanced."""
-        until_s = self._node.now_s + TICK_SLACK_S
+        """A check waits for a frame that read its pod or, if it is on the node, all pods.
+
+        It is not run on a pod whose meter failed, since its state may be half advanced.
+        """
+        node = self._node
+        until_s = node.now_s + TICK_SLACK_S
         due = [job for job, due_s in self._due_s.items() if due_s <= until_s]
+        if node.whole_s != node.now_s:
+            due = [job for job in due if (pod := node.pods.get(job[1] or "")) and pod.read_s == node.now_s]
         # A fixed order, so that a replay reports changes in the order of the live run.
         for job in sorted(due, key=lambda job: (job[1] or "", self.names.index(job[0].name))):
             del self._due_s[job]
@@ -117,8 +123,7 @@ class Runner:
         pod = None if key is None else node.pods[key]
         claims, undecided, waits_s = [], [], []
         try:
-            outcomes = check.run(node) if isinstance(check, NodeCheck) else check.run(node.pods[key or ""], node)
-            for outcome in outcomes:
+            for outcome in _outcomes(check, pod, node):
                 if isinstance(outcome, Claim):
                     claims.append(outcome)
                 elif isinstance(outcome, Undecided):
@@ -148,3 +153,10 @@ class Runner:
             self._skips.pop(job, None)
             if after:
                 self._skips[job] = after
+
+
+def _outcomes(check: Check, pod: PodView | None, node: NodeView) -> Iterable[Outcome]:
+    if isinstance(check, NodeCheck):
+        return check.run(node)
+    assert pod is not None
+    return node.at(pod, lambda *arguments: list(check.run(*arguments)))

@@ -1,6 +1,7 @@
 """One step of the engine: a frame in, a report and wants out. It does no I/O and reads no clock."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from cgwatch.engine.runner import Runner
 from cgwatch.model.checkpoint import Checkpoint
 from cgwatch.model.doubt import FULL_LOOK_S, NOT_JUDGED, TOO_SHORT, Doubt, Skipped, doubts_from
 from cgwatch.model.errors import UserError
-from cgwatch.model.frame import Focus, Frame, Want
+from cgwatch.model.frame import Focus, Frame, ReadClosely, Want
 from cgwatch.model.question import Question
 from cgwatch.model.report import AskedPod, Report
 from cgwatch.model.settings import Settings
@@ -79,23 +80,27 @@ class Engine:
         checkpoint.settings = changed_settings(self._topics, self.node.settings)
         checkpoint.unsettled = {name: sorted(keys) for name, keys in self._meters.unsettled.items() if keys}
         checkpoint.jobs, checkpoint.closed = self._runner.save(), self._ledger.save_closed()
+        checkpoint.spacing_s = self._spacing_s
         return frame
 
     def step(self, frame: Frame) -> tuple[Report, list[Want]]:
         node, is_first = self.node, self._asked_s is None
         self._wake_all |= self._changes_every_verdict(frame)
+        spacing_s = 0.0 if is_first else frame.monotonic_s - node.now_s
         touched = self._mirror.apply(frame)
         if is_first:
             self._asked_s = node.now_s
-        if is_first and frame.checkpoint and self._restore(frame.checkpoint):
+        if is_first and frame.checkpoint and self._restore(frame.checkpoint, frame.is_whole):
             self._wake_all = False
         else:
-            self._mind_gap()
+            self._mind_gap(spacing_s)
             self._meters.advance(frame, touched)
             self._wake(touched, frame)
         self._rows.update(node, touched)
         wants = [want for attention in self._attention for want in attention.wants(node)]
         self._runner.run_due(wants, self._meters.failures)
+        if urgent := tuple(dict.fromkeys(chain(*self._meters.unsettled.values(), self._ledger.urgent_pods()))):
+            wants.append(ReadClosely(urgent))
         return self._report(touched.limits), wants
 
     def conclude(self, report: Report) -> Report:
@@ -107,12 +112,12 @@ class Engine:
         self._attention = [Attention(question.focus)] if question.focus else []
         self._diagnoses = Diagnoses(self._topics, self.node, question)
 
-    def _restore(self, checkpoint: Checkpoint) -> bool:
+    def _restore(self, checkpoint: Checkpoint, is_whole: bool) -> bool:
         """Findings that were judged by other thresholds than ours are left out, and judged again at once."""
         ours = changed_settings(self._topics, self.node.settings)
         rejudged = {each.name for each in self._topics if ours.get(each.name) != checkpoint.settings.get(each.name)}
         try:
-            restore_view(self.node, checkpoint, self._topics)
+            restore_view(self.node, checkpoint, is_whole, self._topics)
             self._ledger.restore_closed(checkpoint.closed)
             unknown = self._runner.restore(checkpoint.jobs, rejudged)
         except msgspec.DecodeError as error:
@@ -123,7 +128,7 @@ class Engine:
             why = f"the agent has findings of checks that this cgwatch lacks ({', '.join(sorted(unknown))}): upgrade it"
             self._checkpoint_doubts = (Doubt(NOT_JUDGED, why),)
         self._meters.unsettled |= {name: set(keys) for name, keys in checkpoint.unsettled.items()}
-        self._spacing_s = self.node.now_s - self.node.previous_s
+        self._spacing_s = checkpoint.spacing_s
         return True
 
     def _changes_every_verdict(self, frame: Frame) -> bool:
@@ -135,9 +140,8 @@ class Engine:
         before = node.survey
         return (survey.kubelet_policy, survey.koordlet_running) != (before.kubelet_policy, before.koordlet_running)
 
-    def _mind_gap(self) -> None:
+    def _mind_gap(self, spacing_s: float) -> None:
         """A long silence where frames used to come quickly means that we were frozen."""
-        spacing_s = self.node.now_s - self.node.previous_s
         if self._spacing_s and spacing_s > max(_GAP_S, 3 * self._spacing_s):
             self._ledger.restart_pending()
         self._spacing_s = spacing_s or self._spacing_s
@@ -204,7 +208,7 @@ class Engine:
             rates = {reason for topic in self._topics if topic.diagnose for reason in topic.reasons} & report.reasons
             if rates:
                 yield Doubt(TOO_SHORT, "there is only one sample, and a stall takes two", tuple(sorted(rates)))
-        rising = {each.reason for each in self._diagnoses.rising() if each.reason and not each.finding}
+        rising = {each.reason for each in self._diagnoses.unannounced() if each.reason}
         if suspected := sorted((self._ledger.pending_alarms() | rising) & report.reasons):
             why = f"{format_duration(report.watched_s)} of samples cannot confirm or rule out {', '.join(suspected)}"
             yield Doubt(TOO_SHORT, why, tuple(suspected))

@@ -39,11 +39,11 @@ class History:
         if self._chapters:
             self._fold = self._fold or Fold()
             self._fold.add(frame)
-            if now_s < self._due_s:
+            if now_s < self._due_s or not frame.is_whole:
                 return
             self._chapters[-1].changes.append(self._kept(*self._fold.frames()))
             self._fold = None
-        self._due_s = now_s + STEP_S - 0.05
+        self._due_s = now_s + STEP_S - 0.5
         if not self._chapters or now_s - self._chapters[-1].start_s >= _CHAPTER_S or self.size_bytes > MAX_BYTES:
             self._chapters.append(_Chapter(now_s, self._kept(self._snapshot())))
         while len(self._chapters) > 1 and (self._chapters[1].start_s <= now_s - SPAN_S or self.size_bytes > MAX_BYTES):

@@ -4,7 +4,7 @@ import math
 import os
 import resource
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Set
 from typing import Any, NamedTuple
 
 from cgwatch.kernel.layout import V1_CONTROLLERS, Layout
@@ -22,6 +22,7 @@ except ImportError as error:
 ACTIVE_FULL_READ_S = 10.0
 IDLE_FULL_READ_S = 60.0
 CAPTURE_INTERVAL_US = 5000
+MAX_KEPT_DESCRIPTORS = 8192  # the kernel charges us about 5 KiB for each
 _SPARE_DESCRIPTORS = 512  # for sockets, /proc and the files that are not kept open
 _SPECIAL = {lib.CGW_UNKNOWN: None, lib.CGW_UNLIMITED: UNLIMITED}
 _VALUE_COUNT = lib.CGW_VALUE_COUNT
@@ -56,17 +57,19 @@ class Reader:
         self._ids: dict[int, int] = {}
         self._changed = ffi.new("int[]", 0)
 
-    def follow(self, paths: Mapping[int, str], summary_ids: frozenset[int] = frozenset()) -> None:
-        """From now on read exactly these cgroups."""
+    def follow(
+        self, paths: Mapping[int, str], summary_ids: Container[int] = (), parent_ids: Container[int] = ()
+    ) -> None:
+        """From now on read exactly these cgroups. Summaries get only full reads, and parents only deep glances."""
         for cgroup_id in self._slots.keys() - paths.keys():
             slot = self._slots.pop(cgroup_id)
             del self._ids[slot]
             lib.cgw_remove(self._handle, slot)
         for cgroup_id, path in paths.items():
             if cgroup_id not in self._slots:
-                slot = lib.cgw_add(
-                    self._handle, os.fsencode(path.lstrip("/") or "."), cgroup_id, cgroup_id in summary_ids
-                )
+                role = lib.CGW_PARENT if cgroup_id in parent_ids else lib.CGW_LEAF
+                role = lib.CGW_SUMMARY if cgroup_id in summary_ids else role
+                slot = lib.cgw_add(self._handle, os.fsencode(path.lstrip("/") or "."), cgroup_id, role)
                 if slot < 0:
                     raise _os_error(path)
                 self._slots[cgroup_id], self._ids[slot] = slot, cgroup_id
@@ -77,10 +80,17 @@ class Reader:
         if cgroup_id in self._slots:
             lib.cgw_read_fully(self._handle, self._slots[cgroup_id])
 
-    def sweep(self) -> dict[int, Sample]:
-        """The samples that changed. A cgroup that was removed just stops changing."""
+    def glance(self, deep: bool) -> list[int]:
+        """The cgroups that cannot wait for a later sweep: see cgw_glance."""
+        count = lib.cgw_glance(self._handle, deep, self._changed)
+        return [self._ids[slot] for slot in ffi.unpack(self._changed, count)]
+
+    def sweep(self, only_ids: Set[int] | None = None) -> dict[int, Sample]:
+        """The samples that changed, of these cgroups or of all. A cgroup that was removed just stops changing."""
         handle, ids = self._handle, self._ids
-        count = lib.cgw_sweep(handle, self._changed)
+        slots = sorted(self._slots[each] for each in only_ids or ())
+        chosen = ffi.NULL if only_ids is None else ffi.new("int[]", slots)
+        count = lib.cgw_sweep(handle, chosen, len(slots), self._changed)
         return {ids[slot]: _sample(lib.cgw_sample(handle, slot)) for slot in ffi.unpack(self._changed, count)}
 
     @property
@@ -135,7 +145,8 @@ def parse(version: int, file_name: str, text: bytes) -> Sample:
 def _descriptor_budget() -> int:
     """How many files may stay open, after raising the limit as far as we may. The rest are opened for each read."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 1 << 18 if hard == resource.RLIM_INFINITY else min(hard, 1 << 18)
+    wanted = MAX_KEPT_DESCRIPTORS + _SPARE_DESCRIPTORS
+    wanted = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
     if soft < wanted:
         try:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

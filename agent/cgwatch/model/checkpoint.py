@@ -21,6 +21,7 @@ class SavedPod(Struct, omit_defaults=True):
     times_s: dict[float, float | None] = {}
     states: SavedStates = {}
     containers: dict[str, SavedContainer] = {}  # by subject
+    reads_s: tuple[float, float] | None = None  # its last two, where they are not those of the node
 
 
 class SavedJob(Struct, omit_defaults=True):
@@ -45,3 +46,4 @@ class Checkpoint(Struct, omit_defaults=True):
     unsettled: dict[str, list[str]] = {}  # by topic, the pods whose meter asked to be called on the next tick
     jobs: list[SavedJob] = []
     closed: list[tuple[float, Raw]] = []
+    spacing_s: float = 0.0  # how far apart frames came

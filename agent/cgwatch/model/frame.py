@@ -42,7 +42,13 @@ class CaptureFast(Struct, frozen=True):
     duration_s: float
 
 
-Want = FetchPod | Reread | Inspect | CaptureFast
+class ReadClosely(Struct, frozen=True):
+    """Read these pods on the next tick, even if it leaves calm pods out. The most urgent come first."""
+
+    keys: tuple[str, ...]
+
+
+Want = FetchPod | Reread | Inspect | CaptureFast | ReadClosely
 
 
 class PodFetched(Struct, frozen=True, tag="pod-fetched"):
@@ -108,6 +114,11 @@ class Frame(Struct, omit_defaults=True):
     gone_pod_uids: list[str] = []
     answers: list[Answer] = []
     checkpoint: Checkpoint | None = None  # with the first frame of an agent's stream or history
+    only_pods: list[str] | None = None  # the UIDs in the cgroups' names of the pods that were read; None if all were
+
+    @property
+    def is_whole(self) -> bool:
+        return self.only_pods is None
 
 
 class Focus(Struct, frozen=True):

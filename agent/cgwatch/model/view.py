@@ -1,9 +1,9 @@
 """The node as the engine knows it. Topics and the burst writer read it; commands see only reports."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.finding import Finding, FindingKey, Subject
@@ -18,6 +18,7 @@ from cgwatch.model.survey import Survey
 
 _LARGEST_PAGE_BYTES = 65536  # the kernel rounds limits down to whole pages
 
+T = TypeVar("T")
 States = dict[type["State"], Any]
 
 
@@ -97,6 +98,8 @@ class PodView:
     fetched_s: float | None = None  # when the last successful GET was asked for
     times_s: dict[float, float | None] = field(default_factory=dict)  # each timestamp in the pod, as a monotonic time
     states: States = field(default_factory=dict)
+    read_s: float = 0.0  # the last frame that read its cgroups,
+    previous_s: float = 0.0  # and the one before
 
     @property
     def caps_memory(self) -> bool:
@@ -129,7 +132,10 @@ class NodeView:
     host: Host = field(default_factory=lambda: Host(cgroup_version=2))
     is_copy: bool = False  # there is no next frame, so nothing waits and rates are unknown
     started_s: float = 0.0
-    previous_s: float = 0.0  # the frame before this one: a sample that did not change then was still true then
+    # The last frame before this one that read the pod being judged; otherwise, the last that read all pods.
+    # A sample that did not change then was still true then.
+    previous_s: float = 0.0
+    whole_s: float = 0.0  # the latest frame that read all pods
     now_s: float = 0.0  # monotonic, like every time not named wall
     wall_s: float = 0.0
     info: NodeInfo | None = None
@@ -147,6 +153,14 @@ class NodeView:
     def knows_pods(self) -> bool:
         """Whether the pods are current, so that a cgroup without one has none."""
         return self.pod_feed.is_current
+
+    def at(self, pod: PodView, function: Callable[[PodView, "NodeView"], T]) -> T:
+        """Call `function` on the pod, with `previous_s` set to that pod's."""
+        of_node, self.previous_s = self.previous_s, pod.previous_s
+        try:
+            return function(pod, self)
+        finally:
+            self.previous_s = of_node
 
     def running(self) -> Iterator[tuple[PodView, ContainerView]]:
         """Every container that was matched to a cgroup."""

@@ -9,6 +9,7 @@ from cgwatch.model.frame import Frame, Want
 from cgwatch.model.sample import Sample
 from cgwatch.model.settings import Settings
 from cgwatch.sources.pods import PodNews, PodSupply
+from cgwatch.sources.rest import Depth
 from cgwatch.sources.sampler import Sampler
 
 
@@ -23,7 +24,9 @@ class PollingSampler(Sampler):
         super().__init__(layout, interval_s, with_units)
         self._samples: dict[int, Sample] = {}
 
-    def sample(self, news: PodNews, reread_ids: Iterable[int] = ()) -> Frame:
+    def sample(
+        self, news: PodNews, reread_ids: Iterable[int] = (), depth: Depth = "whole", urgent_keys: Iterable[str] = ()
+    ) -> Frame:
         self.reader.follow({})
         self.reader.follow(self.followed)
         frame = super().sample(news)

@@ -3,21 +3,23 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cgwatch.kernel.host import read_host, read_load
 from cgwatch.kernel.native import Reader
 from cgwatch.kernel.survey import SURVEY_INTERVAL_S, Surveyor
 from cgwatch.model.errors import OnError, UserError
-from cgwatch.model.frame import Answer, CaptureFast, FetchPod, Frame, Inspect, Reread, Want
+from cgwatch.model.frame import Answer, CaptureFast, FetchPod, Frame, Inspect, ReadClosely, Reread, Want
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import Survey
 from cgwatch.sources.pace import Pace
 from cgwatch.sources.pods import PodSupply
+from cgwatch.sources.rest import Rest
 from cgwatch.sources.sampler import Sampler
 from cgwatch.sources.worker import Worker
 
 MAX_CAPTURE_S = 60.0
+MAX_URGENT_PODS = 16  # trouble all over a node must not multiply our cost
 _CAPTURE_THREADS = 4
 _STARVED_SURVEY_INTERVAL_S = 3 * SURVEY_INTERVAL_S
 _STARVED = "cgwatch is short of CPU, so it samples and surveys less often; raise its CPU request or limit"
@@ -40,6 +42,8 @@ class LiveSource:
         self.sampler = sampler
         self.settings = settings  # the daemon replaces these when its configuration changes
         self._pace = Pace(settings.interval_s)  # fixed, since the reader's paces were counted from it
+        self._rest = Rest(settings.interval_s)
+        self.may_rest: Callable[[], bool] = lambda: False  # whether the next frame may leave calm pods out
         self._pods = pods
         self._wake = wake
         self._on_error = on_error
@@ -62,7 +66,10 @@ class LiveSource:
             self.sampler.discovery.refresh(time.monotonic())
         except (OSError, UserError) as error:
             self._on_error("cannot follow the cgroup tree", error)
-        frame = self.sampler.sample(news, reread_ids)
+        count, longest_s = len(self.sampler.followed), self.settings.calm_interval_s
+        depth = self._rest.depth(time.monotonic(), count, longest_s, must_be_whole=not self.may_rest())
+        urgent_keys = [key for want in wants if isinstance(want, ReadClosely) for key in want.keys[:MAX_URGENT_PODS]]
+        frame = self.sampler.sample(news, reread_ids, depth, urgent_keys)
         if frame.cgroups or frame.gone_cgroup_ids:
             self._pods.expect({each.pod_uid for each in self.sampler.cgroups.values() if each.pod_uid})
         if first:

@@ -15,6 +15,7 @@ from cgwatch.model.frame import Frame, PodFeed
 from cgwatch.model.host import HostLoad
 from cgwatch.model.pod import Pod
 from cgwatch.sources.pods import PodNews
+from cgwatch.sources.rest import Depth
 
 
 class Sampler:
@@ -29,13 +30,21 @@ class Sampler:
         self._tree: dict[str, Cgroup] | None = None
         self._pods: dict[str, Pod] = {}
         self._feed: PodFeed | None = None
+        self._ids_by_pod: dict[str, list[int]] = {}  # of the cgroups that are followed
+        self._can_rest = not with_units  # units nest, so that none can be read apart from the others
 
-    def sample(self, news: PodNews, reread_ids: Iterable[int] = ()) -> Frame:
-        """The news was taken first, so whatever a pod says was done before the kernel is read."""
+    def sample(
+        self, news: PodNews, reread_ids: Iterable[int] = (), depth: Depth = "whole", urgent_keys: Iterable[str] = ()
+    ) -> Frame:
+        """The news was taken first, so whatever a pod says was done before the kernel is read.
+
+        Short of a whole sweep it reads the pods in `urgent_keys`, those with news and those that a glance names.
+        """
         frame = Frame(0.0, 0.0, node_info=news.node_info, answers=list(news.fetched))
         feed_changed = self._feed is None or self._feed.state != news.feed.state
         if news.feed != self._feed:
             self._feed = frame.pod_feed = news.feed
+        before_pods, before_cgroups = self._pods, self.cgroups
         if news.pods is not None:
             frame.pods = [pod for uid, pod in news.pods.items() if self._pods.get(uid) != pod]
             frame.gone_pod_uids = [uid for uid in self._pods if uid not in news.pods]
@@ -48,7 +57,16 @@ class Sampler:
         for cgroup_id in (*reread_ids, *self._cgroups_of(frame.pods, news)):
             self.reader.read_fully(cgroup_id)
         frame.monotonic_s, frame.wall_s = time.monotonic(), time.time()
-        frame.samples = self.reader.sweep()
+        if depth == "whole" or feed_changed or not self._can_rest:
+            frame.samples = self.reader.sweep()
+        else:
+            named = [self.cgroups[each] for each in self.reader.glance(deep=depth == "deep glance")]
+            cgroups = (*named, *frame.cgroups, *(before_cgroups[each] for each in frame.gone_cgroup_ids))
+            fetched = (self._pods[each.uid] for each in news.fetched if each.uid in self._pods)
+            pods = (*frame.pods, *fetched, *(before_pods[uid] for uid in frame.gone_pod_uids))
+            keys = {*urgent_keys, *(each.cgroup_uid for each in pods), *(each.pod_uid or "" for each in cgroups)}
+            frame.only_pods = sorted(keys - {""})
+            frame.samples = self.reader.sweep({each for key in keys for each in self._ids_by_pod.get(key, ())})
         self.sweep_s = time.monotonic() - frame.monotonic_s
         return frame
 
@@ -87,7 +105,11 @@ class Sampler:
 
         self.followed = {cgroup.id: path for path, cgroup in (self._tree or {}).items() if matters(cgroup)}
         summaries = frozenset(key for key, cgroup in self.cgroups.items() if cgroup.kind in ("kubepods", "qos"))
-        self.reader.follow(self.followed, summaries)
+        self.reader.follow(self.followed, summaries, {key for key, each in self.cgroups.items() if each.kind == "pod"})
+        self._ids_by_pod = {}
+        for cgroup_id in self.followed:
+            if key := self.cgroups[cgroup_id].pod_uid:
+                self._ids_by_pod.setdefault(key, []).append(cgroup_id)
 
     def _cgroups_of(self, changed: list[Pod], news: PodNews) -> list[int]:
         if not (changed or news.fetched):

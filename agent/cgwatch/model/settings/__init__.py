@@ -36,6 +36,9 @@ class Settings(Section, frozen=True):
     kubeconfig: Annotated[str | None, doc("credentials for the API, if not those of the pod we run in")] = None
     node_name: Annotated[str | None, doc("this node's name in the cluster")] = None
     interval_s: Annotated[Duration, doc("time between samples, from 100ms to 1m")] = Duration(1)
+    calm_interval_s: Annotated[
+        Duration, doc("the most time between the agent's samples of a calm pod on a full node, up to 10s")
+    ] = Duration(10)
     listen: Annotated[str, doc("address of /metrics, /healthz and /readyz")] = ":19780"
     api_listen: Annotated[str, doc("address of the read-only JSON API; empty turns it off")] = "127.0.0.1:19781"
     tls_cert: Annotated[str | None, doc("serve the metrics port over TLS with this PEM certificate")] = None
@@ -51,5 +54,7 @@ class Settings(Section, frozen=True):
     def __post_init__(self) -> None:
         if not 0.1 <= self.interval_s <= 60:
             raise ValueError("interval must be from 100ms to 1m")
+        if self.calm_interval_s > 10:
+            raise ValueError("calm-interval must be at most 10s")
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls-key needs tls-cert")

@@ -133,12 +133,12 @@ def _users(node: NodeView, start_s: float, cpus: frozenset[int] | None) -> _User
     """Worked out once a frame: on a contended node every container asks, and nearly all for the same window."""
     if (key := ("CPU users", start_s, cpus)) not in node.memo:
         users = []
-        for _, each in node.running():
+        for pod, each in node.running():
             if each.track is None or (each.track.sampled_s or -math.inf) < start_s:
                 continue
             if cpus and (theirs := each.track.sample.cpus) and theirs is not cpus and cpus.isdisjoint(theirs):
                 continue
-            if (cores := CpuMeter.of(each).use_cores(start_s, node.now_s)) is not None:
+            if (cores := CpuMeter.of(each).use_cores(start_s, pod.read_s)) is not None:
                 users.append((cores, each.subject, each.track.cgroup.path))
         node.memo[key] = sorted(users, key=itemgetter(0), reverse=True), sum(cores for cores, _, _ in users)
     found: _Users = node.memo[key]
