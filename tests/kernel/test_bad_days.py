@@ -1,5 +1,6 @@
 """Whatever happens, the real process stays up, raises no false alarm, and recovers by itself."""
 
+import gzip
 import os
 import resource
 import signal
@@ -154,3 +155,19 @@ def test_health_fails_while_sampling_hangs_and_sigterm_still_works(healthy, tmp_
         for command in (("check",), ("top",), ("advise",), ("explain", "web"), ("report", "-")):
             result = cgwatch(*command, "--agent", agent.api_url)
             assert (result.status, "taken no sample" in result.out + result.err) == (2, True), command
+
+
+def test_on_a_full_node_calm_pods_rest_and_trouble_is_still_found(node, cgwatch):
+    for number in range(100):
+        node.add(pod(f"app-{number}", container(cpu=(20, 20))), publish=False)
+    node.publish()
+    with AgentProcess(*node.args) as agent:
+        agent.wait_sweeps(11)
+        node.start("app-7", SPIN)
+        node.cgroups.set_quota(node.path("app-9"), 10)
+        expected = {("CPUThrottled", "app-7"), ("LimitDrift", "app-9")}
+        wait_for(lambda: agent.alarms() >= expected, "both findings", 120, 0.5)
+        assert (agent.alarms(), agent.errors()) == (expected, [])
+        assert cgwatch("check", "--agent", agent.api_url).status == 1
+        history = gzip.decompress(get(f"{agent.api_url}/api/v1/history")[1])
+    assert b"only_pods" not in history  # the last release replays it too

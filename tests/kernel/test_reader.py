@@ -125,3 +125,22 @@ def test_discovery_follows_the_tree(node, layout, monkeypatch, with_inotify):
         assert len(refreshed()) == len(before) + 4
         node.delete("new")
         assert refreshed() == before
+
+
+def test_a_glance_names_only_what_cannot_wait_and_changes_no_sample(node, layout):
+    paths = {layout.directory(path).stat().st_ino: path for path in (node.path("web"), node.path("web", "sandbox"))}
+    app, sandbox = paths
+    with closing(Reader(layout)) as reader:
+        reader.follow(paths)
+        reader.sweep()
+        assert reader.glance(deep=True) == []
+        node.cgroups.set_quota(paths[sandbox], 50)
+        assert (reader.glance(deep=False), reader.glance(deep=True)) == ([], [sandbox])
+        assert reader.sweep(set()) == {}
+        assert reader.sweep({sandbox})[sandbox].cpu_limit_cores == 0.05
+
+        node.start("web", SPIN)
+        wait_for(lambda: reader.glance(deep=True) == [app], "the onset of throttling")
+        throttled = reader.sweep({app})[app].nr_throttled
+        wait_for(lambda: read_sample(layout, paths[app]).nr_throttled > throttled > 0, "more throttling")
+        assert reader.glance(deep=True) == []

@@ -9,7 +9,7 @@ from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.engine.step import Engine
 from cgwatch.history.recording import Recorder
 from cgwatch.model.cgroup import Cgroup
-from cgwatch.model.frame import FetchPod, Frame, PodFeed, PodFetched
+from cgwatch.model.frame import FetchPod, Frame, PodFeed, PodFetched, ReadClosely
 from cgwatch.model.host import Host
 from cgwatch.model.question import Question
 from cgwatch.model.sample import UNLIMITED, Sample
@@ -81,7 +81,7 @@ class Scenario:
     def tick(self, times=1, step_s=1.0):
         """Returns the last report."""
         for _ in range(times):
-            frame = self.frame
+            frame = self.next_frame()
             self.report, self.wants = self.engine.step(frame)
             self.frames.append(frame)
             self.changes += self.report.changes
@@ -92,6 +92,9 @@ class Scenario:
                 self.frame.answers += [PodFetched(want.uid, frame.monotonic_s) for want in fetches]
             assert not [each for each in self.report.skipped if each.failed]
         return self.report
+
+    def next_frame(self):
+        return self.frame
 
     def save(self, path):
         """As a recording."""
@@ -104,6 +107,26 @@ class Scenario:
 
     def reasons(self):
         return [finding.reason for finding in self.report.findings]
+
+
+class RestingScenario(Scenario):
+    """A full node: every tenth frame is whole, and the others hold only the pods that the engine or the API names."""
+
+    def __init__(self):
+        super().__init__()
+        self._unread, self._keys = {}, {}
+
+    def next_frame(self):
+        frame = self.frame
+        self._keys |= {each.id: each.pod_uid for each in frame.cgroups}
+        if len(self.frames) % 10 and not frame.pod_feed:
+            keys = {key for want in self.wants if isinstance(want, ReadClosely) for key in want.keys}
+            keys |= {each.cgroup_uid for each in frame.pods} | {self._keys[each] for each in frame.gone_cgroup_ids}
+            frame.only_pods = sorted(keys | {each.uid for each in frame.answers if isinstance(each, PodFetched)})
+        self._unread |= frame.samples
+        read = [each for each in self._unread if frame.is_whole or self._keys[each] in frame.only_pods]
+        frame.samples = {each: self._unread.pop(each) for each in read}
+        return frame
 
 
 def _limits(values):

@@ -4,7 +4,7 @@ import pytest
 
 from cgwatch.engine.step import Engine
 from cgwatch.model.finding import Finding
-from cgwatch.model.frame import CaptureFast, FetchPod, Focus, Frame, Inspect, PodFeed
+from cgwatch.model.frame import CaptureFast, FetchPod, Focus, Frame, Inspect, PodFeed, ReadClosely
 from cgwatch.model.question import Question
 from cgwatch.model.settings import MuteRule, Settings
 from cgwatch.topics.base import Claim, PodCheck
@@ -27,8 +27,8 @@ def drifted(**options):
 
 def test_a_difference_opens_after_five_seconds_and_a_fresh_get():
     scenario = drifted()
-    assert (scenario.tick(5).findings, scenario.wants) == ((), [])
-    assert (scenario.tick().findings, scenario.wants) == ((), [FetchPod(web()["metadata"]["uid"])])
+    assert (scenario.tick(5).findings, list(map(type, scenario.wants))) == ((), [ReadClosely])
+    assert (scenario.tick().findings, scenario.wants[0]) == ((), FetchPod(web()["metadata"]["uid"]))
     assert scenario.report.pending == {"LimitDrift"}
     assert [each.reason for each in scenario.tick().findings] == ["LimitDrift"]
     scenario.set("web", cpu_quota_us=20000)

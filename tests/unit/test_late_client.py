@@ -39,8 +39,8 @@ def web(name="web"):
 class BadDay:
     """Three pods that are throttled, killed, resized, overwritten and replaced at random."""
 
-    def __init__(self, seed):
-        self.random, self.node = random.Random(seed), Scenario()
+    def __init__(self, seed, node=None):
+        self.random, self.node = random.Random(seed), node or Scenario()
         self.pods = {name: self.node.add(web(name)) for name in NAMES}
         self.loads = dict.fromkeys(NAMES, "idle")
         self.held_mib = dict.fromkeys(NAMES, 20)

@@ -14,6 +14,7 @@ from cgwatch.model.view import NodeView, PodView
 from cgwatch.topics.base import Check, Claim, NodeCheck, Outcome, PodCheck, Revisit, Topic
 
 _RETRY_FAILED_S = 10.0
+_SOON_S = 3.0
 
 
 class Runner:
@@ -24,6 +25,7 @@ class Runner:
         self._node_checks = [check for check in checks if isinstance(check, NodeCheck)]
         self._due_s: dict[Job, float] = {}
         self._rested_s: dict[Job, float] = {}  # the soonest that a sample may wake it again
+        self.revisited_soon: set[Job] = set()  # so that their pods must not rest
         self._skips: dict[Job, tuple[Skipped, ...]] = {}
         self._skipped: tuple[Skipped, ...] | None = ()
         self._topic_names = {check: topic.name for topic in topics for check in (*topic.checks, *topic.gate_checks)}
@@ -47,6 +49,7 @@ class Runner:
         for job in ((check, key) for check in self._pod_checks):
             self._due_s.pop(job, None)
             self._rested_s.pop(job, None)
+            self.revisited_soon.discard(job)
             self._note_skips(job, ())
             self._ledger.forget(job)
 
@@ -136,6 +139,10 @@ class Runner:
         except Exception as error:  # one broken check must not stop the others
             skips = [failure(check.name, check.reasons, error)]
             claims, undecided, waits_s = [], [Undecided(check.reasons, skips[0].why)], [_RETRY_FAILED_S]
+        if waits_s and min(waits_s) <= _SOON_S:
+            self.revisited_soon.add(job)
+        elif self.revisited_soon:
+            self.revisited_soon.discard(job)
         if self._ledger.settle(job, pod, claims, undecided, wants) or pod is None:
             waits_s.append(0.0)
         rest_s = check.every_s

@@ -99,7 +99,8 @@ class Engine:
         self._rows.update(node, touched)
         wants = [want for attention in self._attention for want in attention.wants(node)]
         self._runner.run_due(wants, self._meters.failures)
-        if urgent := tuple(dict.fromkeys(chain(*self._meters.unsettled.values(), self._ledger.urgent_pods()))):
+        revisited = sorted(key for _, key in self._runner.revisited_soon if key)
+        if urgent := tuple(dict.fromkeys(chain(*self._meters.unsettled.values(), self._ledger.urgent_pods(), revisited))):
             wants.append(ReadClosely(urgent))
         return self._report(touched.limits), wants
 

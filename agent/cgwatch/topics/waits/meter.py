@@ -21,11 +21,15 @@ def _advance(container: ContainerView, track: Track, node: NodeView) -> None:
     elif after != before:
         memory_s = (increase(before.memory_pressure_us, after.memory_pressure_us) or 0) / 1e6
         io_s = (increase(before.io_pressure_us, after.io_pressure_us) or 0) / 1e6
-        step_s = node.now_s - node.previous_s
+        step_s, from_s = node.now_s - node.previous_s, node.previous_s
+        if trail.waited_s < node.previous_s:  # a wait that began in a long step is taken to be as young as can be
+            from_s = max(from_s, node.now_s - max(memory_s, io_s, MARK_SPACING_S))
         has_waited = max(memory_s, io_s) >= NOTICEABLE_SHARE / 2 * step_s
-        is_marked = (has_waited or before.io != after.io) and _mark(trail, track, before, node)
+        is_marked = (has_waited or before.io != after.io) and _mark(trail, track, before, from_s, node)
         if has_waited:
             trail.waited_s = node.now_s
+        if has_waited and step_s > MARK_SPACING_S:  # or this step's wait would be spread over the calm after it
+            is_marked = _mark(trail, track, after, node.now_s, node)
         if has_waited and (is_marked or trail.weights is None):
             trail.weights = _weights(container, node)
         _add_stall(trail, memory_s, io_s, node)
@@ -39,13 +43,13 @@ def _restart(trail: Trail, track: Track, counters: Counters, node: NodeView) -> 
         trail.io_stalled_s = 0.0
 
 
-def _mark(trail: Trail, track: Track, before: Counters, node: NodeView) -> bool:
+def _mark(trail: Trail, track: Track, counters: Counters, at_s: float, node: NodeView) -> bool:
     """Returns whether it was time for a new mark."""
     marks = trail.marks
-    if marks and node.previous_s - marks[-1].at_s < MARK_SPACING_S:
+    if marks and at_s - marks[-1].at_s < MARK_SPACING_S:
         return False
-    marks.append(mark_of(track, node.previous_s, before, trail.waited_s))
-    while len(marks) > 1 and marks[0].at_s < node.previous_s - window_span_s(node) - MARK_SPACING_S:
+    marks.append(mark_of(track, at_s, counters, trail.waited_s))
+    while len(marks) > 1 and marks[0].at_s < at_s - window_span_s(node) - MARK_SPACING_S:
         del marks[0]
     return True
 
