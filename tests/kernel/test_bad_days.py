@@ -161,6 +161,7 @@ def test_on_a_full_node_calm_pods_rest_and_trouble_is_still_found(node, cgwatch)
     for number in range(100):
         node.add(pod(f"app-{number}", container(cpu=(20, 20))), publish=False)
     node.publish()
+    node.start("app-9", ["sleep", "600"])
     with AgentProcess(*node.args) as agent:
         agent.wait_sweeps(11)
         node.start("app-7", SPIN)

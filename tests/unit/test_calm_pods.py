@@ -87,7 +87,7 @@ def test_a_stall_is_found_within_a_rest_of_when_it_would_be_and_has_the_same_siz
 @pytest.mark.parametrize("start_s", range(101, 111, 3))
 @pytest.mark.parametrize("kind", LOADS)
 def test_a_short_stall_is_not_smeared_into_a_warning(kind, start_s):
-    assert run(RestingScenario(), LOADS[kind][0], start_s, 12, 200) is None
+    assert run(RestingScenario(), LOADS[kind][0], start_s, 9, 200) is None
 
 
 def test_a_pod_is_read_each_second_around_its_warning_and_rests_again_later():

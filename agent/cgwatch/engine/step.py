@@ -99,8 +99,7 @@ class Engine:
         self._rows.update(node, touched)
         wants = [want for attention in self._attention for want in attention.wants(node)]
         self._runner.run_due(wants, self._meters.failures)
-        revisited = sorted(key for _, key in self._runner.revisited_soon if key)
-        if urgent := tuple(dict.fromkeys(chain(*self._meters.unsettled.values(), self._ledger.urgent_pods(), revisited))):
+        if urgent := self._urgent_pods():
             wants.append(ReadClosely(urgent))
         return self._report(touched.limits), wants
 
@@ -131,6 +130,12 @@ class Engine:
         self._meters.unsettled |= {name: set(keys) for name, keys in checkpoint.unsettled.items()}
         self._spacing_s = checkpoint.spacing_s
         return True
+
+    def _urgent_pods(self) -> tuple[str, ...]:
+        """A finding on its way in comes first, since a resize can wait for room for days."""
+        revisited = sorted(key for _, key in self._runner.revisited_soon if key)
+        unsettled = sorted(chain(*self._meters.unsettled.values()))
+        return tuple(dict.fromkeys((*self._ledger.urgent_pods(), *revisited, *unsettled)))
 
     def _changes_every_verdict(self, frame: Frame) -> bool:
         node, survey = self.node, frame.survey

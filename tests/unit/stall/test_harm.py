@@ -170,7 +170,7 @@ def test_an_inspection_lasts_until_the_container_outgrows_it(cpus, asks_again):
     for _ in range(120):
         spin(scenario, 1, cpus=cpus)
         wants += scenario.wants
-    assert bool(wants) == asks_again
+    assert (Inspect(scenario.cgroup_id("web")) in wants) == asks_again
 
 
 def test_only_suspects_are_inspected():
