@@ -12,7 +12,7 @@
 #include "files.h"
 
 enum { CLOSED = -1 };
-enum { GLANCED = PACE_GLANCE | PACE_LIMIT | PACE_PEEK, RESTS_PER_FULL_READ = 3 };
+enum { RESTS_PER_FULL_READ = 3 };
 enum { STALL_FOR_FULL_READ_US = 200000, LEAST_MEMORY_STEP_BYTES = 16 << 20 };
 
 struct entry {
@@ -213,6 +213,12 @@ static bool read_rest(struct visit *visit, bool with_detail)
            memcmp(&before.io_max, &after->io_max, sizeof before.io_max) != 0;
 }
 
+/* A kill or throttling in a parent shows in its leaves too. */
+static unsigned glanced_paces(const struct entry *entry)
+{
+    return PACE_LIMIT | PACE_PEEK | (entry->role == CGW_LEAF ? PACE_GLANCE : 0);
+}
+
 /* Whether one of the last `gap` turns was a multiple of `period`. */
 static bool is_due(unsigned turn, unsigned gap, unsigned period)
 {
@@ -244,13 +250,15 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
     }
     /* Each kept descriptor costs a page of kernel memory, so those go that are not read at every tick or glance. */
     if (gap > 1)
-        drop_files(reader, entry, ~reader->files_at[GLANCED]);
+        drop_files(reader, entry, ~reader->files_at[glanced_paces(entry)]);
     read_files(&visit, PACE_TICK, !summary && gap == 1);
     bool active = values[CGW_CPU_USAGE_US] != before[CGW_CPU_USAGE_US] || values[CGW_CPU_USAGE_US] == CGW_UNKNOWN;
     active |= entry->stalling; /* a cgroup that only waits uses no CPU */
     if (active || full || is_due(turn, gap, options->idle_limit_sweeps))
         read_files(&visit, PACE_LIMIT, !summary);
-    if (active || full)
+    if (!full && gap > 1 && entry->role == CGW_PARENT) /* a stall is judged by the pressure of its leaves */
+        read_files(&visit, active ? PACE_GLANCE : 0, false);
+    else if (active || full)
         read_files(&visit, PACE_ACTIVE, active && entry->reported && !summary && gap == 1);
 
     bool changed = !entry->reported || memcmp(before, values, sizeof before) != 0;
@@ -292,9 +300,9 @@ static bool glance_at(struct cgw_reader *reader, struct entry *entry, unsigned p
     memcpy(before, values, sizeof before);
     read_files(&visit, paces, true);
     end_visit(&visit);
-    entry->full_due |=
-        has_new_limit_or_kill(before, values) ||
-        is_memory_step(before[CGW_MEMORY_CURRENT_BYTES], values[CGW_MEMORY_CURRENT_BYTES], values[CGW_MEMORY_MAX_BYTES]);
+    int64_t held = before[CGW_MEMORY_CURRENT_BYTES], now_held = values[CGW_MEMORY_CURRENT_BYTES];
+    entry->full_due |= is_memory_step(held, now_held, values[CGW_MEMORY_MAX_BYTES]);
+    entry->full_due |= has_new_limit_or_kill(before, values);
     bool is_onset = !entry->throttling && values[CGW_NR_THROTTLED] != before[CGW_NR_THROTTLED];
     memcpy(values, before, sizeof before);
     return !entry->gone && (entry->full_due || is_onset);
@@ -307,7 +315,8 @@ int cgw_glance(struct cgw_reader *reader, int deep, int *urgent_slots)
         struct entry *entry = &reader->entries[slot];
         if (!entry->path || entry->gone || entry->role == CGW_SUMMARY)
             continue;
-        if (entry->full_due || ((deep || entry->role == CGW_LEAF) && glance_at(reader, entry, deep ? GLANCED : PACE_PEEK)))
+        unsigned paces = deep ? glanced_paces(entry) : entry->role == CGW_LEAF ? PACE_PEEK : 0;
+        if (entry->full_due || (paces && glance_at(reader, entry, paces)))
             urgent_slots[count++] = slot;
     }
     return count;

@@ -1,13 +1,12 @@
-"""What the agent costs, beside cAdvisor and a bare pread loop. As root: python -m tests.bench.cost [PART...]
+"""What the agent costs, beside cAdvisor, the last release and bare reads. As root: python -m tests.bench.cost [PART...]
 
-peers    the standard node, with a real pod watch
-memory   the same, with a full history
-scale    ten times the cgroups
+awake, idle, contended, throttled    110 pods under that load (see standard_node.LOADS), with a real pod watch
+memory   the awake node, with an hour of history
+scale    250 and 1,100 awake pods
 start    cgwatch --help
-lab      `peers` on cgroup v2, in the lab's guest, on a smaller node and with a pods file
+lab      `awake` on cgroup v2, in the lab's guest, on a smaller node and with a pods file
 """
 
-import gzip
 import os
 import statistics
 import subprocess
@@ -15,83 +14,117 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from tests.bench import cadvisor
-from tests.bench.standard_node import make_busy, measure, populate, start_cadvisor, sweep_against_pread
-from tests.support.agent import AgentProcess, get, patched
+from tests.bench.standard_node import (
+    LOADS,
+    kernel_mib,
+    measure,
+    populate,
+    start_cadvisor,
+    start_load,
+    sweep_against_pread,
+)
+from tests.support.agent import AgentProcess, patched
 from tests.support.real_node import CGWATCH, RealNode
 
 POD_COUNT = 110
-LAB_POD_COUNT = 10
-PREAD = cadvisor.CACHE / "pread.so"
+LAB_POD_COUNT = 20
+WARM_UP_S = 170  # a pod is read each second until its warning is two minutes old
+SPAN_S = 60
+PREAD, WORK = cadvisor.CACHE / "pread.so", cadvisor.CACHE / "work"
 
 
-def standard_node(stack, pod_count, with_api, **options):
-    """The node, its busy pods' names, and the agent's arguments."""
+def standard_node(stack, pod_count, load, with_api=True):
+    """The node, the function that starts its load, and the agent's arguments."""
     directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     node = stack.enter_context(RealNode(directory))
-    if not with_api:
-        return node, populate(node, pod_count, **options), node.args
-    from tests.cluster.lab.control_plane import standalone
-    from tests.support.api_node import ApiNode
+    api_node, args = None, node.args
+    if with_api:
+        from tests.cluster.lab.control_plane import standalone
+        from tests.support.api_node import ApiNode
 
-    plane = standalone(directory)
-    stack.callback(plane.stop)
-    api_node = ApiNode(plane.kubeconfig)
-    args = ["--cgroup-root", node.root, "--kubeconfig", plane.kubeconfig, "--node-name", api_node.name]
-    return node, populate(node, pod_count, api_node), args
+        plane = standalone(directory)
+        stack.callback(plane.stop)
+        api_node = ApiNode(plane.kubeconfig)
+        args = ["--cgroup-root", node.root, "--kubeconfig", plane.kubeconfig, "--node-name", api_node.name]
+    return node, partial(start_load, node, load, populate(node, pod_count, load, api_node), WORK), args
 
 
-def peers(pod_count=POD_COUNT, with_api=True, span_s=120):
-    with ExitStack() as stack:
-        node, busy, args = standard_node(stack, pod_count, with_api)
-        file_count, sweep_s, pread_s = sweep_against_pread(node, PREAD)
-        make_busy(node, busy)
-        theirs = start_cadvisor(cadvisor.fetch(), node, stack)
-        with AgentProcess(*args) as agent:
-            ours = measure(agent, [theirs], span_s, warm_up_s=span_s * 0.6)
+def with_history(stack, args, **options):
+    return AgentProcess(*args, "--history-dir", stack.enter_context(tempfile.TemporaryDirectory()), **options)
+
+
+def released(stack, args):
+    from tests.support.release import install_release
+
+    installed = install_release(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    return AgentProcess(*args, start=partial(subprocess.Popen, env=os.environ | {"PYTHONPATH": str(installed)}))
+
+
+def measured(agents, others, pod_count, span_s=SPAN_S, warm_up_s=WARM_UP_S):
+    """Runs the agents side by side, and returns the Cost of each by its name."""
+    with ExitStack() as all_running:
+        running = [all_running.enter_context(ExitStack()) for _ in agents]
+        processes = [stack.enter_context(agent) for stack, agent in zip(running, agents.values(), strict=True)]
+        costs = measure(processes, others, span_s, warm_up_s)
+        for stack, agent, cost in zip(running, processes, costs, strict=True):
             assert agent.value("cgwatch_containers") == 2 * pod_count
+            cost.alarm_count, before_mib = len(agent.alarms()), kernel_mib()
+            stack.close()
+            time.sleep(2)  # the kernel frees some of it after a grace period
+            cost.kernel_mib = before_mib - kernel_mib()
+    return dict(zip(agents, costs, strict=True))
+
+
+def print_costs(costs):
+    print(f"{'':14}", *(f"{name:>14}" for name in costs))
+    for field in ("millicores", "resident_mib", "peak_mib", "kernel_mib", "scrape_ms", "files_per_s", "alarm_count"):
+        print(f"{field:14}", *(f"{getattr(cost, field):14.1f}" for cost in costs.values()))
+
+
+def peers(load, pod_count=POD_COUNT, in_lab=False):
+    with ExitStack() as stack:
+        node, start, args = standard_node(stack, pod_count, load, with_api=not in_lab)
+        file_count, sweep_s, pread_s = sweep_against_pread(node, PREAD)
+        start()
+        theirs = start_cadvisor(cadvisor.fetch(), node, stack)
+        agents = {"cgwatch": with_history(stack, args)}
+        if not in_lab:
+            agents |= {"no history": AgentProcess(*args), "last release": released(stack, args)}
+        costs = measured(agents, [theirs], pod_count)
         theirs.files_per_s = cadvisor.files_opened_per_s(node.root.iterdir() if node.layout.v1 else [node.root])
-    print(f"cgroup v{node.layout.version}, Linux {os.uname().release}, {4 * pod_count} cgroups, {len(busy)} busy")
-    print(f"{'':16}{'cgwatch':>10}{'cAdvisor':>10}{'ratio':>8}")
-    for name in ("millicores", "resident_mib", "scrape_ms", "files_per_s"):
-        mine, peer = getattr(ours, name), getattr(theirs, name)
-        print(f"{name:16}{mine:10.1f}{peer:10.1f}{f'1/{peer / mine:.1f}':>8}")
-    print(f"two sweeps, {file_count} reads: {sweep_s * 1e3:.2f} ms,", end=" ")
-    print(f"bare pread {pread_s * 1e3:.2f} ms: {sweep_s / pread_s:.2f}x")
+    print(f"{load}: {LOADS[load]}. cgroup v{node.layout.version}, Linux {os.uname().release}, {pod_count} pods")
+    print_costs(costs | {"cAdvisor": theirs})
+    ours, read_us = costs["cgwatch"], pread_s / file_count * 1e6
+    print(f"1/{theirs.millicores / ours.millicores:.1f} of cAdvisor's CPU;", end=" ")
+    print(f"{ours.millicores * 1e3 / (ours.files_per_s * read_us):.1f}x as many bare reads, at {read_us:.2f} us each")
+    print(f"two sweeps of an idle node, {file_count} reads: {sweep_s / pread_s:.2f}x a bare pread loop")
 
 
-def scale():
-    costs = []
-    for pod_count in (POD_COUNT, 10 * POD_COUNT):
+def alone(load, pod_counts=(POD_COUNT,)):
+    for pod_count in pod_counts:
         with ExitStack() as stack:
-            node, busy, args = standard_node(stack, pod_count, with_api=False, busy_millicores=2)
-            make_busy(node, busy)
-            cost = measure(stack.enter_context(AgentProcess(*args)), [], span_s=60, warm_up_s=75)
-        print(f"{4 * pod_count} cgroups: {cost.millicores:.1f} millicores, {cost.resident_mib:.1f} MiB")
-        costs.append(cost)
-    small, large = costs
-    each_kib = (large.resident_mib - small.resident_mib) * 1024 / (36 * POD_COUNT)
-    print(f"ten times the cgroups: {large.millicores / small.millicores:.1f}x the CPU,", end=" ")
-    print(f"{each_kib:.1f} KiB for each further one")
+            _, start, args = standard_node(stack, pod_count, load)
+            start()
+            costs = measured({"cgwatch": with_history(stack, args)}, [], pod_count)
+        print(f"{load}: {LOADS[load]}. {pod_count} pods")
+        print_costs(costs)
 
 
 def memory():
-    """The history's clock runs a hundred times as fast, so that in a minute it holds an hour's frames."""
-    hurry = "from cgwatch.daemon import history as h\nh.STEP_S, h.SPAN_S, h._CHAPTER_S = 0.1, 36, 6"
+    """The agent's clocks run sixty times as fast, so that in a minute it has an hour behind it."""
+    hurry = "from tests.bench.hurry import hurry\nhurry(60)"
     with ExitStack() as stack:
-        node, busy, args = standard_node(stack, POD_COUNT, with_api=True)
-        make_busy(node, busy)
+        _, start, args = standard_node(stack, POD_COUNT, "awake")
+        start()
         agents = {
-            name: stack.enter_context(AgentProcess(*args, *more, "--interval", "100ms", command=patched(hurry)))
-            for name, more in (("default", ()), ("with the link check", ("--node-required-links", "lo")))
+            "cgwatch": with_history(stack, args, command=patched(hurry)),
+            "no history": AgentProcess(*args, command=patched(hurry)),
         }
-        for (name, agent), warm_up_s in zip(agents.items(), (50, 0), strict=True):
-            cost = measure(agent, [], span_s=15, warm_up_s=warm_up_s)
-            history = gzip.decompress(get(f"{agent.api_url}/api/v1/history")[1]).splitlines()
-            print(f"{name}: {cost.resident_mib:.1f} MiB, peak {cost.peak_mib:.1f},", end=" ")
-            print(f"{len(history) - 1} frames of history, {agent.descriptor_count()} descriptors")
+        print_costs(measured(agents, [], POD_COUNT, span_s=15, warm_up_s=90))
 
 
 def start():
@@ -110,18 +143,31 @@ def start():
 def lab():
     from tests.bench.in_guest import run_in_guest
 
-    run_in_guest(f"from tests.bench.cost import peers; peers({LAB_POD_COUNT}, False, 45)", cadvisor.CACHE)
+    run_in_guest(f"from tests.bench.cost import peers; peers('awake', {LAB_POD_COUNT}, True)", cadvisor.CACHE)
+
+
+PARTS = {
+    "awake": partial(peers, "awake"),
+    "idle": partial(peers, "idle"),
+    "contended": partial(alone, "contended"),
+    "throttled": partial(alone, "throttled"),
+    "memory": memory,
+    "scale": partial(alone, "awake", (250, 1100)),
+    "start": start,
+    "lab": lab,
+}
 
 
 def main(names):
-    parts = {part.__name__: part for part in (peers, memory, scale, start, lab)}
-    if not parts.keys() >= set(names):
+    if not PARTS.keys() >= set(names):
         return __doc__
     cadvisor.fetch()
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("pread.c"), "-o", PREAD], check=True)
-    for name in names or parts:
+    here = Path(__file__).parent
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", here / "pread.c", "-o", PREAD], check=True)
+    subprocess.run(["cc", "-O2", "-static", here / "work.c", "-o", WORK], check=True)
+    for name in names or PARTS:
         # Each part gets a network of its own with nothing but loopback.
-        script = f'ip link set lo up && exec "$0" -c "from tests.bench.cost import {name}; {name}()"'
+        script = f'ip link set lo up && exec "$0" -c "from tests.bench.cost import PARTS; PARTS[\'{name}\']()"'
         subprocess.run(["unshare", "--net", "sh", "-c", script, sys.executable], check=True)
     return 0
 

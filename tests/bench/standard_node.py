@@ -123,6 +123,7 @@ class Cost:
     peak_mib: float = 0.0
     files_per_s: float = 0.0
     kernel_mib: float = 0.0
+    alarm_count: int = 0
     scrapes_s: list = field(default_factory=list)
 
     @property

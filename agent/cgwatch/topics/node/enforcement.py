@@ -154,7 +154,10 @@ def _use_above_quota(node: NodeView, container: ContainerView) -> float | None:
     limit_cores = sample.cpu_limit_cores
     if limit_cores is None or limit_cores == math.inf or sample.nr_throttled is None:
         return None
-    window = CpuMeter.of(container).window(node.now_s - _OVERRUN_WINDOW_S, node.now_s)
+    meter, start_s = CpuMeter.of(container), node.now_s - _OVERRUN_WINDOW_S
+    if (meter.use_cores(start_s, node.now_s) or 0.0) <= limit_cores * _OVERRUN_RATIO:
+        return None
+    window = meter.window(start_s, node.now_s)
     if window is None or window.span_s < _MIN_OVERRUN_SPAN_S or window.throttled_periods:
         return None
     # A window's edges may each cut a period, and what burst has saved up comes on top.
