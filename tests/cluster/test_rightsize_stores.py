@@ -132,9 +132,10 @@ def test_a_choice_of_nothing_says_why(cgwatch, store, choice, words):
     assert words in result.err
 
 
-def test_the_table_ends_with_the_totals(cgwatch, store):
-    last = cgwatch(*flags(store), "-n", "shop", "deployment/idle").out.splitlines()[-1]
-    assert "1 of 1 container to change. That frees 2.97 cores and 1464Mi" in last
+def test_the_table_opens_with_the_verdict_and_ends_with_the_totals(cgwatch, store):
+    lines = cgwatch(*flags(store), "-n", "shop", "deployment/idle").out.splitlines()
+    assert lines[0] == "1 of 1 container to change. -o patch prints the changes."
+    assert lines[-1] == "Total of requests: frees 2.97 cores and 1464Mi."
 
 
 def test_a_failure_half_way_gives_no_advice(cgwatch, store, monkeypatch):

@@ -20,6 +20,7 @@ from cgwatch.model.pod import Pod
 from cgwatch.model.selector import parse_selector
 from cgwatch.model.text import format_duration
 from cgwatch.output import rightsize as output
+from cgwatch.output.patches import patches_of, write_patches
 from cgwatch.output.terminal import open_console
 from cgwatch.sizing.advice import Row, advise
 from cgwatch.sizing.history import DAY_S, History
@@ -100,11 +101,9 @@ def conclude(history: History, args: argparse.Namespace) -> int:
     rows = advise(history, Policy(args.target, args.no_cpu_limits, args.min_history))
     grid = history.grid
     span, notes = Span(grid.end_wall_s(grid.window_count), grid.until_wall_s), [*history.notes, *_caveats(rows)]
-    patches, left_out = output.patches_of(rows) if args.output == "patch" or args.patch_dir else ([], [])
+    patches, left_out = patches_of(rows) if args.output == "patch" or args.patch_dir else ([], [])
     if args.patch_dir:
-        args.patch_dir.mkdir(parents=True, exist_ok=True)
-        for patch in patches:
-            (args.patch_dir / patch.file_name).write_text(patch.text, encoding="utf-8")
+        write_patches(patches, args.patch_dir)
     if args.output == "table":
         output.print_rows_table(rows, str(span), notes)
     elif args.output == "json":

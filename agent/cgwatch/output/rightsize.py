@@ -1,25 +1,20 @@
-"""The rows of `cgwatch rightsize`, as a table, JSON, CSV or patches."""
+"""The rows of `cgwatch rightsize`, as a table, JSON or CSV."""
 
 import csv
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-import yaml
 from msgspec import Struct
 
-from cgwatch.model.action import Edit
-from cgwatch.model.text import counted, format_bytes, format_cores, format_time, printable
+from cgwatch.model.text import counted, format_bytes, format_cores, format_time
 from cgwatch.output.advice import _csv_cell as csv_cell
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_json, table, text
-from cgwatch.remedy.render import workload_patch
 from cgwatch.sizing.advice import Row
 from cgwatch.sizing.memory import format_size
 from cgwatch.sizing.policy import percent
 
-_API_VERSIONS = {"CronJob": "batch/v1", "ReplicationController": "v1"}
 _HEADINGS = ("NAMESPACE", "WORKLOAD", "CONTAINER", "PODS", "CPU", "STALL", "REQUEST", "LIMIT")
 _MORE_HEADINGS = ("MEMORY", "KILLS", "REQUEST", "LIMIT", "FREES", "REASON")
 _WIDE_COLUMNS = 190
@@ -32,11 +27,6 @@ class Totals(Struct, frozen=True):
     cpu_added_cores: float
     memory_freed_bytes: int
     memory_added_bytes: int
-
-
-class Patch(Struct, frozen=True):
-    file_name: str
-    text: str
 
 
 def totals_of(rows: Sequence[Row]) -> Totals:
@@ -72,6 +62,7 @@ def print_rows_csv(rows: Sequence[Row]) -> None:
 def print_rows_table(rows: Sequence[Row], span_text: str, notes: Sequence[str]) -> None:
     """One line for each row; on a terminal too narrow for that, a few."""
     console = open_console()
+    console.print(text(_verdict(rows), "bold"))
     console.print(f"From {span_text}. CPU is the use in busy hours, MEMORY the peak.\n")
     if console.width >= _WIDE_COLUMNS:
         cells = [
@@ -97,36 +88,8 @@ def print_rows_table(rows: Sequence[Row], span_text: str, notes: Sequence[str]) 
             if _frees(row) != "-":
                 console.print(f"  FREES   {_frees(row)}")
     console.print()
-    for line in (*notes, _summary(rows)):
+    for line in (*notes, _total_line(rows)):
         console.print(text(line))
-
-
-def patches_of(rows: Sequence[Row]) -> tuple[list[Patch], list[str]]:
-    """One strategic-merge patch for each workload that changes, and a line for each change that no patch can make."""
-    by_workload: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
-    for row in rows:
-        by_workload[row.namespace, row.workload.kind, row.workload.name].append(row)
-    patches, left_out = [], []
-    for (namespace, kind, name), own in by_workload.items():
-        edits: list[Edit] = [edit for row in own if row.action for edit in row.action.edits]
-        body = workload_patch(kind, edits) if edits else None
-        patched = [row for row in own if row.action and body]
-        left_out += [
-            f"no patch for {namespace} {_workload(row)} {row.container}: change it where it is defined"
-            for row in own
-            if _changes(row) and row not in patched
-        ]
-        if body:
-            head: dict[str, Any] = {"apiVersion": _API_VERSIONS.get(kind, "apps/v1"), "kind": kind}
-            document = head | {"metadata": {"name": name, "namespace": namespace}} | body
-            comments = "".join(printable(f"# {row.container}: {row.reason}") + "\n" for row in patched)
-            file_name = f"{namespace}.{kind.lower()}.{name}.yaml".replace("/", "_")
-            patches.append(Patch(file_name, comments + yaml.safe_dump(document, sort_keys=False)))
-    return patches, left_out
-
-
-def _changes(row: Row) -> bool:
-    return any(each is not None for each in msgspec.structs.astuple(row.advised))
 
 
 def _workload(row: Row) -> str:
@@ -171,15 +134,23 @@ def _frees(row: Row) -> str:
     return ", ".join(spelled for amount, spelled in amounts if amount) or "-"
 
 
-def _summary(rows: Sequence[Row]) -> str:
-    totals, changed = totals_of(rows), sum(map(_changes, rows))
+def _verdict(rows: Sequence[Row]) -> str:
+    changed, harmed = sum(row.has_advice for row in rows), sum(row.harmed for row in rows)
+    unjudged = sum(not row.judged for row in rows)
     parts = [f"{changed} of {counted(len(rows), 'container')} to change"]
-    if harmed := sum(row.harmed for row in rows):
-        parts.append(f"{harmed} stalled, killed or leaking")
-    if unjudged := sum(not row.judged for row in rows):
-        parts.append(f"{unjudged} with too little history")
-    if not changed:
-        return f"Total: {', '.join(parts)}."
-    freed = f"{totals.cpu_freed_cores:g} cores and {format_bytes(totals.memory_freed_bytes)}"
-    added = f"{totals.cpu_added_cores:g} cores and {format_bytes(totals.memory_added_bytes)}"
-    return f"Total: {', '.join(parts)}. That frees {freed} of requests, and adds {added}. -o patch prints the changes."
+    parts += [f"{harmed} stalled, killed or leaking"] if harmed else []
+    parts += [f"{unjudged} with too little history"] if unjudged else []
+    if unjudged == len(rows):
+        return f"No advice: {', '.join(parts[1:])}. A shorter --since needs less."
+    return f"{', '.join(parts)}." + (" -o patch prints the changes." if changed else "")
+
+
+def _total_line(rows: Sequence[Row]) -> str:
+    totals, parts = totals_of(rows), []
+    for verb, cores, size_bytes in (
+        ("frees", totals.cpu_freed_cores, totals.memory_freed_bytes),
+        ("adds", totals.cpu_added_cores, totals.memory_added_bytes),
+    ):
+        amounts = [f"{cores:g} cores"] * bool(cores) + [format_bytes(size_bytes)] * bool(size_bytes)
+        parts += [f"{verb} {' and '.join(amounts)}"] if amounts else []
+    return f"Total of requests: {', '.join(parts) or 'no change'}."

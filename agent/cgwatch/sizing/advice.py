@@ -66,6 +66,10 @@ class Row(Struct, frozen=True):
     reason: str
     action: Action | None
 
+    @property
+    def has_advice(self) -> bool:
+        return self.advised != Values()
+
 
 class _Judgement(NamedTuple):
     use: Use
@@ -129,13 +133,20 @@ def _judge(workload: WorkloadHistory, container: Container, grid: Grid, policy: 
         _rounded(memory_stall),
         kills,
     )
-    lack = _lack_of_history(observed_s, workload.workload, grid, policy)
+    lack = workload.unseen or _lack_of_history(observed_s, workload.workload, grid, policy)
     verdicts = {}
     for resource, sizing in (("cpu", cpu), ("memory", memory)):
         owner, harm = workload.autoscalers.get(resource), sizing.harm()
         noun = "CPU" if resource == "cpu" else resource
         owned = "resources" if list(workload.autoscalers.values()) == ["VPA", "VPA"] else noun
         why = lack or {"HPA": f"an HPA scales on its {noun}", "VPA": f"a VPA sets its {owned}", None: ""}[owner]
+        if (
+            not why
+            and resource == "cpu"
+            and cpu.only_waits()
+            and (workload.pod.spec or Resources()).cpu_limit_millicores
+        ):
+            why = "the pod's own CPU limit may be the cause"
         if why and harm:
             verdicts[resource] = Verdict(reason=f"{harm}, but {why}", harmed=True)
         elif why:

@@ -92,6 +92,10 @@ class CpuSizing:
             return f"waits for a CPU {percent(max(each.by_contention for each in contended))} of the time"
         return ""
 
+    def only_waits(self) -> bool:
+        """It is stalled, and not by its own limit."""
+        return bool(self._contended_now()) and not self._throttled_now()
+
     def verdict(self, guaranteed: bool) -> Verdict:
         days = self._days(with_unmet_demand=True)
         if not days:

@@ -93,6 +93,7 @@ class WorkloadHistory(Struct):
     containers: dict[str, ContainerHistory] = field(default_factory=dict)
     autoscalers: dict[str, str] = field(default_factory=dict)  # HPA or VPA, by the resource that it has a hand on
     injected: frozenset[str] | None = None  # the containers that are not in its template
+    unseen: str = ""  # why a part of its history is missing, so that the rest must not be advised on
 
     def replica(self, pod: str, container: str) -> Replica:
         if container not in self.containers:

@@ -267,3 +267,10 @@ def test_any_advice_is_valid_keeps_the_class_lowers_nothing_harmed_and_is_final(
         unset = 1e99 if index % 2 else 0
         assert (astuple(new)[index] or unset) >= (astuple(spec)[index] or unset)
     assert row(replace(history, pod=pod)).advised == NO_ADVICE
+
+
+def test_a_stall_under_a_pod_level_limit_is_not_put_down_to_the_request():
+    spec = replace(USUAL, cpu_limit_millicores=None)
+    found = row(workload(spec, cpu_stalled_s=share(0.3), pod_level=Resources(250, 300)))
+    assert (found.advised, found.harmed) == (NO_ADVICE, True)
+    assert "the pod's own CPU limit" in found.reason
