@@ -62,6 +62,8 @@ def ours(jobs, machine):
             flags = (f"--prometheus={store.url}", f"--until={format_time(until_s - (DAYS - day) * DAY_S)}", "-ojson")
             done = subprocess.run([sys.executable, "-m", "cgwatch", "rightsize", *flags], stdout=subprocess.PIPE)
             for row in json.loads(done.stdout)["rows"]:
+                if None in (row["advised"]["cpu_request_cores"], row["advised"]["memory_limit_bytes"]):
+                    print(f"no advice for job {row['workload']['name']} on day {day + 1}: {row['reason']}")
                 values = [
                     row["advised"][key] or row["current"][key] for key in ("cpu_request_cores", "memory_limit_bytes")
                 ]

@@ -40,7 +40,8 @@ def measures(grid: Grid, interval_s: float, from_agents: bool) -> dict[str, str]
     def sampled(*names: str) -> str:
         return " or ".join(gauge("max", name + _CONTAINERS) for name in names)
 
-    periods = counted("container_cpu_cfs_throttled_periods_total", "cgwatch_container_cpu_throttled_periods_total")
+    # Ours first: it is divided into our stall, and two counters of one scrape err alike.
+    periods = counted("cgwatch_container_cpu_throttled_periods_total", "container_cpu_cfs_throttled_periods_total")
     return {
         "observed_s": f"count_over_time(({gauge('last', memory, recent)}){steps}) * {grid.step_s}",
         "cpu_busy_cores": f"quantile_over_time({BUSY_QUANTILE}, (max {BY_CONTAINER} ({rate}({cpu}{recent}))){steps})",

@@ -56,7 +56,8 @@ def stall_of(window: Window, grid: Grid) -> Stall | None:
         return None if stalled is None and periods is None else Stall(by_contention=stalled or 0.0)
     estimated = stalled is None and not (window.cpu_throttled_s and limit_cores)
     if stalled is not None:
-        held = min(stalled / periods, 0.999)
+        # Some of the stall may be waiting for a CPU. The quota held it for no longer than it held all its CPUs.
+        held = min(min(stalled, share_of(window.cpu_throttled_s, window, grid) or stalled) / periods, 0.999)
     elif window.cpu_throttled_s and window.cpu_throttled_periods_s and limit_cores:
         held_cores = window.cpu_throttled_s / window.cpu_throttled_periods_s
         held = held_cores / (limit_cores + held_cores)

@@ -12,6 +12,7 @@ Run = Sequence[tuple[float, float]]
 
 _RESTART_SHARE = 0.6  # a fall to this share of the point before ends a run
 _LEAST_POINTS = 6
+_LEAST_GROWING_POINTS = 4
 _LEAST_GROWTH_SHARE = 0.25
 _LEAST_GROWTH_BYTES = 16 * MIB
 _LEAST_SHARE_OF_EACH_THIRD = 0.15
@@ -27,12 +28,7 @@ def leak_bytes_per_s(history: ContainerHistory, grid: Grid, limit_bytes: int | N
     slow: list[tuple[Run, Replica]] = []
     rates = []
     for replica in history.replicas.values():
-        floors = [
-            (grid.end_wall_s(age), window.memory_floor_bytes)
-            for age, window in sorted(replica.windows.items(), reverse=True)
-            if window.memory_floor_bytes is not None
-        ]
-        slow += [(run, replica) for run in _runs(floors)]
+        slow += [(run, replica) for run in _runs(_floors(replica, grid))]
         for run in _runs(replica.trail):
             is_long = run[-1][0] - run[0][0] >= min(_LEAST_FATAL_RUN_S, grid.window_s)
             if limit_bytes and is_long and run[-1][1] >= _FATAL_SHARE_OF_LIMIT * limit_bytes:
@@ -45,11 +41,41 @@ def leak_bytes_per_s(history: ContainerHistory, grid: Grid, limit_bytes: int | N
     return max(filter(None, rates), default=None)
 
 
-def _runs(points: Run) -> Iterator[Run]:
+def unfinished_growth_bytes(history: ContainerHistory, grid: Grid) -> float:
+    """How much a present replica grew in the last third of its run, if it has yet to level off; else 0."""
+    growths = [0.0]
+    for replica in history.replicas.values():
+        for run in _runs(_floors(replica, grid), _LEAST_GROWING_POINTS):
+            thirds = _thirds(run[1:])
+            is_large = sum(thirds) >= max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * run[1][1])
+            is_going_on = min(thirds) > 0 and thirds[-1] >= _LEAST_SHARE_OF_EACH_THIRD * sum(thirds)
+            if is_large and is_going_on and run[-1][0] >= grid.end_wall_s(1):
+                growths.append(thirds[-1])
+    return max(growths)
+
+
+def _floors(replica: Replica, grid: Grid) -> Run:
+    return [
+        (grid.end_wall_s(age), window.memory_floor_bytes)
+        for age, window in sorted(replica.windows.items(), reverse=True)
+        if window.memory_floor_bytes is not None
+    ]
+
+
+def _thirds(run: Run) -> list[float]:
+    """The growth in each third of its points. A third may end between two of them."""
+    marks = []
+    for third in range(4):
+        index, rest = divmod(third * (len(run) - 1), 3)
+        marks.append(run[index][1] + (rest and (run[index + 1][1] - run[index][1]) * rest / 3))
+    return [later - earlier for earlier, later in pairwise(marks)]
+
+
+def _runs(points: Run, least_points: int = _LEAST_POINTS) -> Iterator[Run]:
     """Those that are long enough to judge."""
     falls = [index + 1 for index, (one, next_) in enumerate(pairwise(points)) if next_[1] < _RESTART_SHARE * one[1]]
     for start, end in pairwise([0, *falls, len(points)]):
-        if end - start >= _LEAST_POINTS:
+        if end - start >= least_points:
             yield points[start:end]
 
 
@@ -60,8 +86,7 @@ def _steady_growth(run: Run) -> float | None:
     growth = sizes[-1] - sizes[0]
     if growth < max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * sizes[0]):
         return None
-    marks = [sizes[round(third * (len(sizes) - 1) / 3)] for third in range(4)]
-    thirds = [later - earlier for earlier, later in pairwise(marks)]
+    thirds = _thirds(run)
     if min(thirds) < _LEAST_SHARE_OF_EACH_THIRD * growth or thirds[-1] < _LEAST_SHARE_OF_FIRST_PACE * thirds[0]:
         return None
     stride = max(1, len(sizes) // 12)  # over longer steps, the trend outweighs the noise

@@ -9,7 +9,7 @@ from cgwatch.model.pod import Resources
 from cgwatch.model.text import counted, format_bytes
 from cgwatch.sizing.amounts import MIB, Verdict, round_up_bytes, worthwhile
 from cgwatch.sizing.history import DAY_S, ContainerHistory, Grid, Window
-from cgwatch.sizing.leaks import leak_bytes_per_s
+from cgwatch.sizing.leaks import leak_bytes_per_s, unfinished_growth_bytes
 from cgwatch.sizing.policy import percent, share_of
 
 _LIMIT_MARGIN = 1.11
@@ -43,6 +43,7 @@ class MemorySizing:
         self._harmed = [each for each in self._windows if each.oom_kills or self._stall(each) > _STALLED_SHARE]
         self._harmed_now = [each for each in self._harmed if self._had_present_values(each)]
         self._leak_bytes_per_s = leak_bytes_per_s(history, grid, self._limit)
+        self._growth_bytes = unfinished_growth_bytes(history, grid)
         self._peaks: dict[int, float] = defaultdict(float)  # of all replicas, by the window's age
         for each in self._windows:
             if each.memory_peak_bytes is not None:
@@ -82,7 +83,7 @@ class MemorySizing:
             if self._limit is None and (self._harmed or kept_for):
                 advised_limit = None
             request = min(request, advised_limit or self._limit or request)
-            advised = worthwhile("memory", self._request, request, may_lower=not self._harmed)
+            advised = worthwhile("memory", self._request, request, may_lower=not (self._harmed or self._growth_bytes))
             if advised_limit and not advised and advised_limit < (self._request or 0):
                 advised = request
         reasons = harm or self._reason(advised, advised_limit), kept_for if not harm else ""
@@ -90,8 +91,8 @@ class MemorySizing:
 
     def _wanted_limit(self) -> tuple[int, str]:
         """With what keeps it above the working set's peak, if that matters."""
-        peak, days = max(self._peaks.values()), {age * self._grid.window_s // DAY_S for age in self._peaks}
-        wanted = peak * (_MARGIN_OF_FEW_DAYS if len(days) < _FEW_DAYS else _LIMIT_MARGIN)
+        peak = max(self._peaks.values())
+        wanted = peak * (_MARGIN_OF_FEW_DAYS if self._has_few_days() else _LIMIT_MARGIN)
         wanted = max(wanted, peak + _LEAST_HEADROOM_BYTES, _LEAST_LIMIT_BYTES)
         if self._limit and any(map(self._was_at_limit, self._harmed_now)):
             return round_up_bytes(max(wanted, self._limit * _HARM_FACTOR)), ""
@@ -105,12 +106,19 @@ class MemorySizing:
             return self._limit or limit, why
         return round_up_bytes(floor), why
 
+    def _has_few_days(self) -> bool:
+        return len({age * self._grid.window_s // DAY_S for age in self._peaks}) < _FEW_DAYS
+
     def _floors(self) -> list[tuple[float, str]]:
         """Sizes that the limit must not go below."""
         runtime, present = self._history.runtime, self._limit or math.inf
         floors = [(0.0, "")]
         if self._harmed:
             floors.append((present, "memory kept: it was killed or stalled in this span"))
+        if self._growth_bytes and self._has_few_days():
+            floors.append((present, "memory kept: it is still growing"))
+        elif self._growth_bytes:  # room to keep up its latest pace
+            floors.append((max(self._peaks.values()) + self._growth_bytes, "its memory is still growing"))
         if runtime.heap_bytes:
             size_bytes = runtime.heap_bytes * _HEAP_FACTOR + _BESIDE_HEAP_BYTES
             floors.append((size_bytes, f"its heap may grow to {format_bytes(int(runtime.heap_bytes))}"))

@@ -14,8 +14,8 @@ from .tools import tool
 
 
 class Prometheus(Daemon):
-    def __init__(self, directory, *, netns, jobs, rule_files=()):
-        self.address = f"127.0.0.1:{free_port()}"
+    def __init__(self, directory, *, netns, jobs, rule_files=(), host="127.0.0.1"):
+        self.address = f"{host}:{free_port()}"
         config = {
             "global": {"scrape_interval": "3s", "evaluation_interval": "2s"},
             "scrape_configs": jobs,

@@ -274,3 +274,21 @@ def test_a_stall_under_a_pod_level_limit_is_not_put_down_to_the_request():
     found = row(workload(spec, cpu_stalled_s=share(0.3), pod_level=Resources(250, 300)))
     assert (found.advised, found.harmed) == (NO_ADVICE, True)
     assert "the pod's own CPU limit" in found.reason
+
+
+@pytest.mark.parametrize(
+    ("ages", "limit"), [pytest.param(range(5), None, id="a day"), pytest.param(range(28), 512 * MIB, id="a week")]
+)
+def test_memory_that_is_still_growing_keeps_room_though_it_is_not_known_for_a_leak(ages, limit):
+    def load(age):
+        return 4 - 3 * age / (len(ages) - 1)
+
+    use = {"memory_peak_bytes": lambda age: load(age) * 100 * MIB, "cpu_busy_cores": load}
+    found = row(workload(LARGE, ages, **use))
+    assert found.advised.memory_limit_bytes == limit
+    assert "still growing" in found.reason
+
+
+def test_a_few_throttled_periods_on_a_busy_node_do_not_take_the_limit_off():
+    history = throttled(USUAL, periods=0.02, stall=0.3, cpu_throttled_s=share(0.002), cpu_busy_cores=0.2)
+    assert row(history).advised == Values(cpu_request_cores=0.38)

@@ -1,0 +1,149 @@
+"""`rightsize` end to end: real pods, the kubelet's cAdvisor, the agent and Prometheus. The tests run in order."""
+
+import json
+import re
+import time
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.support.laptop import install_programs
+
+from .lab import pods
+from .lab.host import wait_for
+from .sizing.kube_state import kube_state_metrics
+
+pytestmark = pytest.mark.slow
+
+MIB = 1 << 20
+SPAN_S = 240
+NOTHING = [None] * 4
+# Work is counted in CPU time, so that the emulator's speed does not matter.
+WORKER = """
+import time
+held = b"x" * ({mebibytes} << 20)
+while True:
+    start, used = time.monotonic(), time.process_time()
+    while time.process_time() < used + {work_s}: sum(range(300))
+    time.sleep(max(0, start + 1 - time.monotonic()))
+"""
+LEAK = """
+import time
+held = []
+while True:
+    held.append(b"x" * (1 << 18))
+    time.sleep(1)
+"""
+
+
+def deployment(name, command, cpu, memory):
+    requests, limits = ({"cpu": cpu[index], "memory": memory[index]} for index in (0, 1))
+    return pods.deployment(name, pods.container(command=command, requests=requests, limits=limits))
+
+
+class Shop:
+    """Four Deployments, and each way to ask about them."""
+
+    def __init__(self, cluster, namespace, programs, sources):
+        self.cluster, self.namespace, self._programs, self._sources = cluster, namespace, programs, sources
+
+    def run(self, source, *flags):
+        program, *own = self._sources[source]
+        command = (self._programs / program, "rightsize", f"-n={self.namespace}", f"--since={SPAN_S}s", *own, *flags)
+        result = self.cluster.run(*command, check=False)
+        print(source, *flags, result.stdout if "json" not in flags else "", result.stderr)
+        assert result.returncode in (0, 1), result.stderr
+        return result.stdout
+
+    def rows(self, source):
+        self.run(source)
+        return {row["workload"]["name"]: row for row in json.loads(self.run(source, "-o", "json"))["rows"]}
+
+    def wait_for_history(self, replaced, span_s):
+        """Until that many pods have all run for so long."""
+        for name in replaced:
+            self.namespace.kubectl("rollout", "status", f"deployment/{name}", "--timeout=300s")
+        time.sleep(span_s)  # the history is the condition
+
+
+@pytest.fixture(scope="module")
+def shop(cluster, default_agent, module_namespace, prometheus, tmp_path_factory):
+    module_namespace.apply(
+        deployment("idle", pods.SLEEP, ("200m", "1"), ("256Mi", "512Mi")),
+        deployment(
+            "throttled", pods.python(WORKER.format(mebibytes=40, work_s=0.08)), ("50m", "200m"), ("56Mi", "96Mi")
+        ),
+        deployment("leaking", pods.python(LEAK), ("15m", "1"), ("64Mi", "512Mi")),
+        deployment("fine", pods.python(WORKER.format(mebibytes=40, work_s=0.05)), ("70m", "1"), ("56Mi", "96Mi")),
+    )
+    with cluster.spawn("kubectl", "proxy", "--port=0") as proxy:
+        api = wait_for(lambda: re.search(r"127\.0\.0\.1:\d+", proxy.log()), "kubectl proxy", pause_s=0.2)[0]
+        with kube_state_metrics(cluster, f"http://{api}", module_namespace.name) as kube_state:
+            cadvisor = job("cadvisor", api, metrics_path=f"/api/v1/nodes/{cluster.node.name}/proxy/metrics/cadvisor")
+            plain = prometheus(netns=cluster.netns, jobs=[cadvisor, job("kube-state-metrics", kube_state)])
+            host = urlsplit(cluster.kubectl("config", "view", "-o=jsonpath={.clusters[0].cluster.server}")).hostname
+            ours = prometheus(netns=cluster.netns, jobs=[cadvisor, default_agent.scrape_job()], host=host)
+            agents = f"--agent-namespace={default_agent.namespace}"
+            sources = {
+                "plain series": ("cgwatch", f"--prometheus=http://{plain.address}"),
+                "our series": ("kubectl-cgwatch", f"--prometheus=http://{ours.address}"),
+                "service": ("kubectl-cgwatch", f"--prometheus={behind_a_service(default_agent.namespace, ours)}"),
+                "agents": ("kubectl-cgwatch", agents),
+            }
+            shop = Shop(cluster, module_namespace, install_programs(tmp_path_factory.mktemp("bin")), sources)
+            shop.wait_for_history(("idle", "throttled", "leaking", "fine"), SPAN_S + 15)
+            yield shop
+    default_agent.namespace.kubectl("delete", "pod,service", "prometheus", "--wait=false")
+
+
+def job(name, address, **fields):
+    every = {"scrape_interval": "10s", "scrape_timeout": "10s"}
+    return {"job_name": name, "honor_labels": True, "static_configs": [{"targets": [address]}]} | every | fields
+
+
+def behind_a_service(namespace, server):
+    """A pod that passes each connection on to the server."""
+    relay = ("nc", "-ll", "-p", "9090", "-e", "nc", *server.address.split(":"))
+    namespace.start(pods.pod("prometheus", pods.container(command=relay), labels={"app": "prometheus"}))
+    namespace.kubectl("expose", "pod", "prometheus", "--port=80", "--target-port=9090")
+    return f"service/{namespace}/prometheus:80"
+
+
+def advised(row):
+    return list(row["advised"].values())
+
+
+SOURCES = ("plain series", "our series", "agents")
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_each_deployment_gets_its_row(shop, source):
+    rows = shop.rows(source)
+    assert advised(rows["idle"]) == [0.01, None, 16 * MIB, 32 * MIB]
+    assert "throttled" in rows["throttled"]["reason"]
+    assert rows["throttled"]["advised"]["cpu_request_cores"] > 0.08
+    assert rows["throttled"]["advised"]["cpu_limit_cores"] >= 0.8
+    assert "leak" in rows["leaking"]["reason"]
+    assert advised(rows["leaking"])[2:] == [None, None]
+    assert (advised(rows["fine"]), rows["fine"]["reason"]) == (NOTHING, "well sized")
+
+
+def test_prometheus_is_reached_through_its_service(shop):
+    assert shop.rows("service").keys() == {"idle", "throttled", "leaking", "fine"}
+
+
+def test_the_patches_apply_and_cure_the_stall(shop, tmp_path):
+    shop.run("our series", "-o", "patch", f"--patch-dir={tmp_path}")
+    patches = {path.name.split(".")[2]: path for path in tmp_path.iterdir()}
+    assert patches.keys() >= {"idle", "throttled"}
+    for name, path in patches.items():
+        shop.namespace.kubectl("patch", "deployment", name, f"--patch-file={path}")
+    shop.wait_for_history(patches, 100)
+    (cured,) = json.loads(shop.run("our series", "deployment/throttled", "--since=80s", "-o", "json"))["rows"]
+    assert not cured["harmed"]
+    assert cured["use"]["cpu_stall_share"] < 0.1
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_second_run_advises_nothing_further(shop, source):
+    assert {name: advised(row) for name, row in shop.rows(source).items() if advised(row) != NOTHING} == {}
