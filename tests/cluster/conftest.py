@@ -1,13 +1,18 @@
 """Fixtures for tests on real Kubernetes. See docs/testing.md."""
 
 import os
+import sys
 from contextlib import ExitStack
 
 import pytest
 
+from tests.support.clone import fresh_clone
+
+from .guide import Guide
 from .lab.agent import Agent
 from .lab.cluster import Cluster
 from .lab.control_plane import standalone
+from .lab.host import run
 from .lab.kube import unique
 from .lab.lab import Lab
 from .lab.prometheus import Prometheus
@@ -96,3 +101,25 @@ def default_agent(cluster):
         yield release
     finally:
         release.remove()
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A fresh clone, and the directory of the programs that installing it into a new environment gives."""
+    clone, venv = fresh_clone(tmp_path_factory.mktemp("clone")), tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/pip", "install", "--quiet", clone, timeout=900)
+    return clone, venv / "bin"
+
+
+@pytest.fixture
+def guide(cluster, installed):
+    """Opens a Guide by its name, the agent's release and the namespace. The test must follow it to its end."""
+    opened = []
+
+    def open_guide(name, release, namespace):
+        opened.append(Guide(name, cluster, installed, release, namespace))
+        return opened[-1]
+
+    yield open_guide
+    assert [step.command for each in opened for step in each.steps] == [], "these commands were not run"

@@ -78,7 +78,9 @@ def check_on_host(cluster):
     return result.returncode, document["node"], {each["reason"]: each for each in document["findings"]}
 
 
-def test_containerd_on_cgroupfs_taints_the_node_until_it_is_mended(cluster, namespace, release, controller):
+def test_containerd_on_cgroupfs_taints_the_node_until_it_is_mended(cluster, namespace, release, controller, guide):
+    page = guide("broken-node", release, namespace)
+    page.names["node-a"] = cluster.node.name
     controller({"taint-after": "5s", "release-after": "5s"})
     assert parse_facts(wait_condition(cluster, "False")["message"]) == NodeFacts(2, "systemd", "systemd")
 
@@ -96,10 +98,12 @@ def test_containerd_on_cgroupfs_taints_the_node_until_it_is_mended(cluster, name
         assert (status, findings[KIND]["severity"]) == (1, "critical")
         assert findings[KIND]["evidence"]["file"] == "/etc/containerd/config.toml"
         assert "nodeName" not in namespace.get("pod", "newcomer")["spec"]
+        page.follow(3)
 
     namespace.kubectl("delete", "pod", "misplaced", "--wait=false")  # the fix says to recreate it
     wait_condition(cluster, "False")
     wait_for(lambda: not taints(cluster), "the taint to be lifted", TIMEOUT_S)
+    page.follow(patience_s=120)
     namespace.wait_ready("newcomer")
     wait_for(lambda: "CgroupDriversMatch" in node_events(cluster), "the Event of recovery", TIMEOUT_S)
     status, _, findings = check_on_host(cluster)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import sys
 import zipfile
 
@@ -13,20 +12,12 @@ import yaml
 from cgwatch import __version__
 from tests.cluster.lab.host import CACHE, REPO, run, stale
 from tests.cluster.lab.tools import client, require
+from tests.support.clone import fresh_clone
 
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """A git repository of the working tree, without what git ignores."""
-    directory = tmp_path_factory.mktemp("repository")
-    for name in run("git", "-C", REPO, "ls-files", "--cached", "--others", "--exclude-standard").stdout.splitlines():
-        if (REPO / name).is_file():
-            (directory / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(REPO / name, directory / name)
-    git = ("git", "-C", directory, "-c", "user.name=test", "-c", "user.email=test@example.com")
-    for step in (("init",), ("add", "--all"), ("commit", "--no-gpg-sign", "--message=All")):
-        run(*git, *step)
-    return directory
+    return fresh_clone(tmp_path_factory.mktemp("repository"))
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,11 @@ from cgwatch.cli.main import COMMANDS
 from cgwatch.model.finding import Reason
 from cgwatch.model.frame import PodFeed
 from cgwatch.output.metrics import Health, Metrics
+from tests.support.guide_text import GUIDES, missing_line, steps_of
 from tests.support.reference import DOCS, TABLES, refreshed
 from tests.support.scenario import Scenario
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def headings(page):
@@ -43,9 +44,22 @@ def test_the_agents_own_metrics_are_those_listed():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"({page.relative_to(DOCS.parent)})" in PAGES[0].read_text()
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings(target)]
+
+
+@pytest.mark.parametrize("page", sorted(GUIDES.glob("*.md")), ids=lambda page: page.name)
+def test_each_guide_is_followed_by_a_test(page):
+    tests = "".join(each.read_text() for each in (DOCS.parent / "tests/cluster").rglob("test_*.py"))
+    assert steps_of(page.stem)
+    assert f'guide("{page.stem}"' in tests
+
+
+def test_a_guide_may_differ_from_the_output_in_figures_but_not_in_words():
+    output = "shop/web-7b668b7cf8-bxsm4/app: stalled 7%\n  of the last 19s, under 1Gi"
+    assert missing_line(["shop/web-6b668b7cf7-gxsm4/app: stalled 80% of the last 1m30s ... 84Mi"], output) is None
+    assert missing_line(["shop/web-6b668b7cf7-gxsm4/app:", "not stalled"], output) == "not stalled"
