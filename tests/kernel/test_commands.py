@@ -136,6 +136,7 @@ sys.exit(main(["demo"]))
     assert (result.returncode, "Permission denied" in result.stderr, "Replaying" in result.stderr) == (0, True, True)
     assert "CPUThrottled shop/checkout" in result.stdout
     assert "ResizeNotLanded shop/search" in result.stdout
+    assert "Memory before the kill" in result.stdout
 
 
 def test_through_an_agent_its_settings_apply_unless_overridden(node, cgwatch, tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib import resources
 
+from cgwatch.cli import explain
 from cgwatch.cli.main import EXIT_CLEAR, describe
 from cgwatch.cli.options import add_output
 from cgwatch.demo.cgroups import OwnCgroups
@@ -53,7 +54,18 @@ def run(args: argparse.Namespace) -> int:
     else:
         narrator.print()
         print_document(open_console(), document)
+        narrator.print()
+        narrator.print(text("And a post-mortem, replayed from a real node: cgwatch explain worker", "dim"), end="\n\n")
+        _explain_a_kill()
     return EXIT_CLEAR
+
+
+def _explain_a_kill() -> None:
+    """From a recording, since a live kill would need us to take processes out of the memory limit that we run under."""
+    parser = argparse.ArgumentParser()
+    explain.configure(parser)
+    with resources.as_file(resources.files("cgwatch.demo") / "killed.cgw") as path:
+        explain.run(parser.parse_args(["worker", "--from", str(path)]))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ class Fold:
     """
 
     def __init__(self) -> None:
-        self._frame = Frame(0.0, 0.0)
+        self._frame = Frame(0.0, 0.0, only_pods=[])
         self._pods: dict[str, Pod] = {}
         self._afterwards = Frame(0.0, 0.0)
         self._pods_afterwards: dict[str, Pod] = {}
@@ -27,6 +27,9 @@ class Fold:
         folded.load = frame.load or folded.load
         folded.pod_feed = frame.pod_feed or folded.pod_feed
         folded.answers += frame.answers
+        if folded.only_pods is not None:
+            folded.only_pods = None if frame.only_pods is None else sorted({*folded.only_pods, *frame.only_pods})
+        afterwards.only_pods = folded.only_pods
         if frame.gone_cgroup_ids:
             afterwards.gone_cgroup_ids += frame.gone_cgroup_ids
             afterwards.cgroups = [each for each in afterwards.cgroups if each.id not in frame.gone_cgroup_ids]
