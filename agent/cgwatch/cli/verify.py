@@ -18,6 +18,8 @@ from cgwatch.model.report import Report
 from cgwatch.model.verification import Landing, Verification
 from cgwatch.output import verify as output
 from cgwatch.output.terminal import print_json
+from cgwatch.output.verify import PodAnswer
+from cgwatch.remedy.gate import unexpected
 from cgwatch.remedy.wishes import parse_plan
 from cgwatch.sources.look import Look
 from cgwatch.topics.catalog import checks_of
@@ -42,24 +44,45 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=duration, default=300.0, metavar="DURATION", help="the longest --wait (default: 5m)"
     )
-    add_output(parser)
+    parser.add_argument(
+        "--expect", metavar="cpu=800m", help="fail unless the pod has these values, written as for --plan"
+    )
+    parser.add_argument("--table", action="store_true", help="print every value, also of pods that have landed")
+    add_output(parser, "json-summary")
     verify_volume.configure(parser)
     add_inputs(parser)
 
 
-def _plan(text: str) -> dict[str, int]:
+def _wishes(flag: str, text: str | None) -> dict[str, int] | None:
     try:
-        return parse_plan(text)
+        return None if text is None else parse_plan(text)
     except ValueError as error:
-        raise UserError(f"--plan: {error}") from error
+        raise UserError(f"{flag}: {error}") from error
+
+
+def check_usage(args: argparse.Namespace) -> None:
+    """Raises UserError, before anything is looked at."""
+    plan, expected = _wishes("--plan", args.plan), _wishes("--expect", args.expect)
+    if plan and (expected or args.output == "json-summary"):
+        raise UserError("--plan goes with neither --expect nor -o json-summary")
 
 
 def run(args: argparse.Namespace) -> int:
     if verify_volume.is_claim(args.pod):
+        if args.expect is not None or args.output == "json-summary":
+            raise UserError("--expect and -o json-summary are for pods, not for volumes")
         return verify_volume.run(args)
-    focus, wishes = focus_of(args), None if args.plan is None else _plan(args.plan)
-    with open_look(args, Question(focus=focus, verify=True, plan=wishes), checks=checks_of("resize")) as look:
-        return _predict(look, focus, args.output) if wishes else _verify(look, focus, args)
+    check_usage(args)
+    if wishes := _wishes("--plan", args.plan):
+        focus = focus_of(args)
+        with open_look(args, Question(focus=focus, verify=True, plan=wishes), checks=checks_of("resize")) as look:
+            return _predict(look, focus, args.output)
+    found = answer(args)
+    if args.output == "json-summary":
+        output.print_summary_json(found.landing, [found])
+    else:
+        output.print_answer(found, args.output, args.table)
+    return found.status
 
 
 def _find(report: Report, focus: Focus) -> Verification:
@@ -87,17 +110,20 @@ def _predict(look: Look, focus: Focus, form: str) -> int:
     return outcome_status(plan.outcome)
 
 
-def _verify(look: Look, focus: Focus, args: argparse.Namespace) -> int:
-    verification, findings = follow(look, focus, args.timeout if args.wait else None)
-    if args.output == "json":
-        print_json(output.layers_json(verification, findings))
-    else:
-        output.print_layers(verification, findings)
+def answer(args: argparse.Namespace) -> PodAnswer:
+    """Verify one pod. Its doubts go to standard error."""
+    focus = focus_of(args)
+    with open_look(args, Question(focus=focus, verify=True), checks=checks_of("resize")) as look:
+        verification, findings = follow(look, focus, args.timeout if args.wait else None)
+        document = Scope(reasons_of("resize")).of_report(look.conclude())
+    expected = _wishes("--expect", args.expect)
+    if expected and (why := unexpected(verification.pod, focus.container, expected)):
+        verification = replace(verification, landing=Landing("failed", why))
     # The outcome speaks for this pod's cgroups and for its data being fresh, but not for a fault of ours.
-    document = Scope(reasons_of("resize")).of_report(look.conclude())
     document.doubts = [each for each in document.doubts if each.kind in (CHECK_FAILED, NOT_JUDGED)]
     print_doubts([document])
-    return outcome_status(verification.landing.outcome, findings, document.doubts)
+    status = outcome_status(verification.landing.outcome, findings, document.doubts)
+    return PodAnswer(verification.pod, verification.landing, status, verification, findings)
 
 
 def follow(look: Look, focus: Focus, wait_s: float | None) -> tuple[Verification, Sequence[Finding]]:

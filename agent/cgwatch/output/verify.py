@@ -1,16 +1,17 @@
 """The five layers of a pod's resources, and the prediction for a resize, as tables or JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from rich.text import Text
 
 from cgwatch.model.finding import Finding
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED
-from cgwatch.model.verification import KernelValue, Layers, Plan, Verification, name_of, show_amount
+from cgwatch.model.verification import KernelValue, Landing, Layers, Plan, Verification, name_of, show_amount
 from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
 from cgwatch.output.findings import print_finding
-from cgwatch.output.terminal import open_console, table, text
+from cgwatch.output.terminal import open_console, print_json, table, text
 
 _STYLES = {
     **dict.fromkeys(("matches", "landed"), "green"),
@@ -29,6 +30,14 @@ _HEADINGS = (
     "EFFECTIVE",
     "STATE",
 )
+
+
+class PodAnswer(NamedTuple):
+    pod: Pod
+    landing: Landing
+    status: int  # the exit status for this pod alone
+    verification: Verification | None = None  # None if its agent gave none
+    findings: Sequence[Finding] = ()
 
 
 def _kernel_json(held: KernelValue | None) -> dict[str, object] | None:
@@ -86,20 +95,80 @@ def _cells(row: Layers) -> Sequence[str | Text]:
     )
 
 
-def print_layers(verification: Verification, findings: Sequence[Finding]) -> None:
-    console, pod, landing = open_console(), verification.pod, verification.landing
-    facts = (pod.qos_class, pod.generation and f"generation {pod.generation}")
-    console.print(text(", ".join(str(fact) for fact in (verification.subject, *facts) if fact), "bold"))
-    if verification.values:
-        console.print(table(_HEADINGS, map(_cells, verification.values)))
-    console.print()
+def _headline(landing: Landing, message: str) -> Text:
+    return text(landing.outcome.capitalize() + ".", _STYLES.get(landing.outcome, "")) + text(f" {message}")
+
+
+def print_answer(answer: PodAnswer, form: str, with_table: bool) -> None:
+    """The verdict, then the findings. The table follows if the pod has not landed, or on request."""
+    verification, findings, landing = answer.verification, answer.findings, answer.landing
+    if verification is None:
+        return
+    if form == "json":
+        print_json(layers_json(verification, findings))
+        return
+    console = open_console()
     # A finding that is the outcome's reason is printed in full below.
-    repeats = any(finding.message in landing.message for finding in findings)
-    outcome = text(landing.outcome.capitalize() + ".", _STYLES.get(landing.outcome, ""))
-    console.print(outcome if repeats else outcome + text(f" {landing.message}"))
+    repeated = next((each.reason for each in findings if each.message in landing.message), None)
+    console.print(_headline(landing, f"{verification.subject}: {f'{repeated}.' if repeated else landing.message}"))
     for finding in findings:
         console.print()
         print_finding(console, finding_entry(finding))
+    if verification.values and (with_table or landing.outcome != "landed"):
+        console.print()
+        console.print(table(_HEADINGS, map(_cells, verification.values)))
+    else:
+        for line in _limits_in_force(verification):
+            console.print(text(f"  {line}"))
+
+
+def _limits_in_force(verification: Verification) -> list[str]:
+    """A line for each container, with the values that the kernel confirms."""
+    by_container: dict[str, list[str]] = {}
+    for row in verification.values:
+        if row.container and row.state == "matches" and row.spec != UNLIMITED:
+            by_container.setdefault(row.container, []).append(
+                f"{name_of(row.field)} {show_amount(row.field, row.spec)}"
+            )
+    return [f"{name}: {', '.join(values)}" for name, values in by_container.items()]
+
+
+def print_summary(
+    verdict: Landing,
+    answers: Sequence[PodAnswer],
+    differences: Mapping[str, Sequence[str]],
+    note: str | None,
+    with_table: bool,
+) -> None:
+    """`differences` holds, by pod, where it is not as its template."""
+    console = open_console()
+    console.print(_headline(verdict, " ".join(filter(None, (verdict.message, note)))))
+    shown = [each for each in answers if each.verification and (with_table or each.status or each.findings)]
+    quiet = (each.verification for each in answers if each.verification and each not in shown)
+    for line in dict.fromkeys(line for each in quiet for line in _limits_in_force(each)):
+        console.print(text(f"  {line}"))
+    for name, found in differences.items():
+        console.print(text(f"{name} differs from its template ({'; '.join(found)})."))
+    for each in shown:
+        console.print()
+        print_answer(each, "table", with_table)
+
+
+def print_summary_json(
+    verdict: Landing,
+    answers: Sequence[PodAnswer],
+    replicas: int | None = None,
+    differences: Mapping[str, Sequence[str]] | None = None,
+    note: str | None = None,
+) -> None:
+    def entry(each: PodAnswer) -> dict[str, object]:
+        unseen = {"outcome": each.landing.outcome, "message": each.landing.message, "values": [], "findings": []}
+        return layers_json(each.verification, each.findings) if each.verification else _head_json(each.pod) | unseen
+
+    head = {"version": DOCUMENT_VERSION, "outcome": verdict.outcome, "message": verdict.message, "note": note}
+    print_json(
+        head | {"replicas": replicas, "differ_from_template": differences or {}, "pods": list(map(entry, answers))}
+    )
 
 
 def plan_json(pod: Pod, plan: Plan) -> dict[str, object]:

@@ -17,9 +17,10 @@ from cgwatch.model.text import shell
 COMMANDS = {
     **{name: cli.COMMANDS[name] for name in ("top", "explain", "advise", "verify", "record", "report", "nodes")},
     "rightsize": cli.COMMANDS["rightsize"],
+    "fix": "resize a workload's pods in place, and prove that it helped",
     "check": "print the findings that the agents hold",
 }
-_PRINT_FIXES = ("check", "explain", "advise", "verify")
+_PRINT_FIXES = ("check", "explain", "advise", "verify", "fix")
 FLAGS_WITH_VALUE = ("-n", "--namespace", "-l", "--selector", "--context", "--kubeconfig", "--agent-namespace")
 
 

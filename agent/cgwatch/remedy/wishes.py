@@ -26,7 +26,7 @@ def parse_plan(text: str) -> dict[str, int]:
 
 def propose(pod: Pod, container_name: str | None, wishes: dict[str, int]) -> Resize:
     """The resize that `parse_plan`'s result asks of this container. Raises UserError if it is not clear which."""
-    container = _target(pod, container_name)
+    container = container_meant(pod, container_name)
     present = (container.spec if container else pod.spec) or Resources()
     values: dict[Field, int] = {}
     for resource in ("cpu", "memory"):
@@ -46,7 +46,8 @@ def _shorthand(present: Resources, request: Field, limit: Field, value: int) -> 
     return {request: value, limit: value}
 
 
-def _target(pod: Pod, name: str | None) -> Container | None:
+def container_meant(pod: Pod, name: str | None) -> Container | None:
+    """Without a name, the pod level (None) if it has resources, else the only app container. Raises UserError."""
     if name is not None:
         return next(each for each in pod.containers if each.name == name)
     if pod.spec is not None:

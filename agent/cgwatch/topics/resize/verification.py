@@ -9,7 +9,7 @@ from cgwatch.model.pod import Pod
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.model.sample import UNLIMITED, Limit
-from cgwatch.model.verification import KernelValue, Layers, Verification
+from cgwatch.model.verification import KernelValue, Landing, Layers, Verification
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.remedy.wishes import propose
 from cgwatch.topics.resize.landing import judge
@@ -34,7 +34,7 @@ def with_verifications(report: Report, node: NodeView, question: Question) -> Re
         verification = Verification(
             view.subject,
             view.pod,
-            judge(view, node, comparisons),
+            _unless_unstarted(view.pod, judge(view, node, comparisons)),
             _layers(view, view.pod, comparisons, focus.container),
             is_fresh=node.pod_feed.state != "live" or (view.fetched_s is not None and view.fetched_s >= asked_s),
             is_inspected=all(each.inspected_s is not None for each in view.containers if each.track),
@@ -42,6 +42,15 @@ def with_verifications(report: Report, node: NodeView, question: Question) -> Re
         )
         found.append(verification)
     return replace(report, verifications=tuple(found))
+
+
+def _unless_unstarted(pod: Pod, landing: Landing) -> Landing:
+    """The kernel holds nothing yet for a container that has never run."""
+    lasting = (each for each in pod.containers if each.role in ("app", "sidecar"))
+    names = [each.name for each in lasting if each.state == "waiting" and each.termination is None]
+    if names and landing.outcome == "landed":
+        return Landing("pending", f"Not started yet: {', '.join(names)}.")
+    return landing
 
 
 def _layers(view: PodView, pod: Pod, comparisons: list[Comparison], only: str | None) -> list[Layers]:

@@ -1,0 +1,1 @@
+"""`kubectl cgwatch fix`. `apply` and `undo` act, through a `Cluster`; the other modules only decide."""
