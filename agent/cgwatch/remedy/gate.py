@@ -75,8 +75,7 @@ def verdict(rollout: Rollout | None, pods: Sequence[Pod], landings: Sequence[tup
         sentences.append(f"Not running: {_names(down)}.")
     if sentences:
         return Landing("pending" if worst == "landed" else worst, " ".join(sentences))
-    whole = "The pod runs" if len(pods) == 1 else f"All {len(pods)} pods run"
-    return Landing("landed", f"{whole}, and the kernel holds what {'it' if len(pods) == 1 else 'each'} declares.")
+    return Landing("landed", f"Every pod runs, and the kernel holds what it declares: {_names(pods)}.")
 
 
 def _names(pods: Sequence[Pod]) -> str:

@@ -1,0 +1,126 @@
+"""`kubectl cgwatch fix` cures real stalls. The kernel's own counters judge it. `-s` prints what it said."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.bench.causes.stage import HOME, Case, Scene, python, staged
+
+from .fixing.operator import Operator
+from .lab import pods
+
+pytestmark = pytest.mark.slow
+
+WORK = """
+def work(cpu_s):
+    end_s = time.process_time() + cpu_s
+    while time.process_time() < end_s:
+        sum(range(200))
+"""
+LOOP = python(WORK + "while True:\n    work(0.015)\n    time.sleep(0.085)")
+# Requests arrive whether or not it keeps up, and are dropped after a second.
+SERVER = python(f"""{WORK}
+random.seed(1)
+due_s = time.monotonic()
+while True:
+    due_s = max(due_s + random.expovariate(40), time.monotonic() - 1)
+    time.sleep(max(0, due_s - time.monotonic()))
+    work(0.005)
+""")
+READER = python("""
+data = mmap.mmap(os.open('/data/file', os.O_RDONLY), 0, prot=mmap.PROT_READ)
+data.madvise(mmap.MADV_RANDOM)
+while True:
+    os.system('cat /data/file >/dev/null')
+    for _ in range(100):
+        for _ in range(10):
+            data[random.randrange(len(data))]
+        time.sleep(0.05)
+""")
+_MEASURE = """
+read_us() {{ {{ cut -d' ' -f1 /proc/uptime; {counter}; }} | xargs; }}
+cd {cgroup}; {setup}; sleep 4; read_us; sleep 12; read_us
+"""
+THROTTLED = "awk '/^throttled_usec/ {print $2}' cpu.stat"
+WAITING = "sed -n 's/^some.*total=//p' cpu.pressure"
+READING = "sed -n 's/^some.*total=//p' io.pressure"
+
+
+class Deployment(Case):
+    def manifest(self):
+        template = super().manifest()
+        deployment = pods.deployment(self.name)
+        deployment["spec"]["template"]["spec"] = template["spec"]
+        return deployment
+
+
+class Bench:
+    def __init__(self, cluster, operator):
+        self.cluster, self.operator = cluster, operator
+
+    def stall(self, app, counter, setup=":"):
+        cgroup = self.cluster.node.cgroup(self.operator.manifests(app)[0], "app")
+        lines = self.cluster.node.sh(_MEASURE.format(cgroup=cgroup, counter=counter, setup=setup)).splitlines()
+        (start_s, first_us), (end_s, last_us) = (map(float, line.split()) for line in lines)
+        return (last_us - first_us) / 1e6 / (end_s - start_s)
+
+    def cure(self, app, counter, attribute, lower):
+        """The stall before, after, and at two thirds of the final value, which `lower` sets."""
+        before = self.stall(app, counter)
+        status, result = self.operator.fix(f"deployment/{app}", "--duration=12s")
+        assert result["outcome"] in ("done", "partial"), result["message"]
+        found = self.operator.pods(app)
+        (value,) = {getattr(each.containers[0].spec, attribute) for each in found}
+        after = self.stall(app, counter)
+        below = self.stall(app, counter, lower(found[0].name, round(value / 1.5)))
+        print(f"{app}: {attribute} {value}; stall {before:.1%} before, {after:.1%} after, {below:.1%} at two thirds")
+        assert (status, len(result["pods"])) == (0, len(found)), result["message"]
+        assert [each.containers[0].restart_count for each in found] == [0] * len(found)
+        return before, after, below
+
+    def resize(self, section):
+        def lower(name, millicores):
+            self.operator.namespace.resize(name, **{section: {"cpu": f"{millicores}m"}})
+            self.operator.namespace.wait_resized(name)
+            return ":"
+
+        return lower
+
+
+def assert_cured(before, after, below):
+    assert after <= before / 5, "the stall fell by less than 80%"
+    assert below > before / 5, "two thirds of the final value would have done"
+
+
+@pytest.fixture(scope="module")
+def limited(cluster, default_agent, tmp_path_factory):
+    """Three cures at once, since each takes minutes."""
+    cases = [
+        Deployment("web", LOOP, limits={"cpu": "50m"}),
+        Deployment("server", SERVER, limits={"cpu": "80m"}),
+        Deployment(
+            "reader", READER, limits={"memory": "32Mi"}, disk="da", prepare="dd if=/dev/zero of=file bs=1M count=48"
+        ),
+    ]
+    with staged(cluster, Scene("fix", cases)) as namespace, ThreadPoolExecutor() as pool:
+        try:
+            bench = Bench(cluster, Operator(cluster, default_agent, namespace, tmp_path_factory.mktemp("bin")))
+            namespace.kubectl("scale", "deployment/web", "--replicas=3")
+            bench.operator.wait_ready("web", 3)
+            cluster.node.sh(f"touch {HOME}/gate/open; sleep 15")
+            yield {
+                "web": pool.submit(bench.cure, "web", THROTTLED, "cpu_limit_millicores", bench.resize("limits")),
+                "server": pool.submit(bench.cure, "server", THROTTLED, "cpu_limit_millicores", bench.resize("limits")),
+                # The kubelet lowers no limit under the page cache, so this one is written by hand.
+                "reader": pool.submit(
+                    bench.cure, "reader", READING, "memory_limit_bytes", lambda _, size: f"echo {size} >memory.max"
+                ),
+            }
+            pool.shutdown()
+        finally:
+            namespace.kubectl("delete", "deployments", "--all")
+
+
+@pytest.mark.parametrize("app", ["web", "server", "reader"], ids=["three-replicas", "hidden-demand", "thrashing"])
+def test_a_limit_is_raised_to_about_the_smallest_that_cures(limited, app):
+    assert_cured(*limited[app].result())
