@@ -40,10 +40,12 @@ class Run:
         self._now: dict[str, Pod] = {}  # as we left each
         self._old: dict[str, dict[Slot, int]] = {}  # the values that we have changed
         self._killed: set[str] = set()
+        self._left_out: list[str] = []
         self._restarts = False
 
-    def carry_out(self, change: Change | None) -> Result:
-        """Raises UserError if the API server is lost with changes left behind."""
+    def carry_out(self, change: Change | None, left_out: Sequence[str] = ()) -> Result:
+        """`left_out` has a sentence for each pod that is not among ours. Raises UserError if the API server is lost."""
+        self._left_out += left_out
         (first,) = self._measure_before(self._pods[:1])
         goals: list[Goal] = []
         if change is None:
@@ -86,13 +88,12 @@ class Run:
             values, after = self._search(first, goals, after)
             missed = [each for each in goals if not search.meets_target(each, search.trial_of(each, 0, after))]
             edits, change = changes.to_values(first, values, first), changes.at_least(values)
-        left_out: list[str] = []
         size = 1 if self._restarts else self._options.batch
         for start in range(1, len(self._pods), size):
-            self._do_batch(self._pods[start : start + size], change, left_out)
+            self._do_batch(self._pods[start : start + size], change)
         before = self._before[first.name]
         return words.finished(
-            before, after, edits, list(self._old), missed, left_out, changes.template_fix(first, edits)
+            before, after, edits, list(self._old), missed, self._left_out, changes.template_fix(first, edits)
         )
 
     def _search(self, first: Pod, goals: list[Goal], reading: Reading) -> tuple[dict[Slot, int], Reading]:
@@ -124,17 +125,17 @@ class Run:
             raise _HarmError(trouble)
         return values, next((each for tried, each in readings if tried == values), reading)
 
-    def _do_batch(self, pods: Sequence[Pod], change: Change, left_out: list[str]) -> None:
+    def _do_batch(self, pods: Sequence[Pod], change: Change) -> None:
         due = []
-        for pod in self._measure_before(pods, left_out):
+        for pod in self._measure_before(pods):
             try:
                 edits = change(pod)
                 why = self._obstacle(pod, edits) if edits else None
             except UserError as error:
                 edits, why = (), f"{error}."
-            left_out += [f"{pod.name} is left out. {why}"] if why else []
+            self._left_out += [f"{pod.name} is left out. {why}"] if why else []
             due += [(pod, edits)] if edits and not why else []
-        self._try(due, must_land=False, left_out=left_out)
+        self._try(due, must_land=False)
 
     def _obstacle(self, pod: Pod, edits: Sequence[Edit]) -> str | None:
         if why := changes.obstacle(pod, edits) or self._cluster.dry_run(pod, edits):
@@ -145,9 +146,7 @@ class Run:
         self._restarts |= outlook.outcome == "restart"
         return None if outlook.outcome in ("landed", "restart") else outlook.why
 
-    def _try(
-        self, due: Sequence[tuple[Pod, Sequence[Edit]]], must_land: bool, left_out: list[str] | None = None
-    ) -> list[Reading]:
+    def _try(self, due: Sequence[tuple[Pod, Sequence[Edit]]], must_land: bool) -> list[Reading]:
         """Resize, prove and measure. Unless it `must_land`, a pod on which it does not is put back alone."""
         landed = []
         for pod, edits in due:
@@ -155,9 +154,9 @@ class Run:
                 landed.append(self._now[pod.name])
             elif must_land or put_back(self._cluster, pod, self._old[pod.name]):
                 raise _HarmError(trouble)
-            elif left_out is not None:
+            else:
                 del self._old[pod.name]
-                left_out.append(f"{trouble}, so it was put back.")
+                self._left_out.append(f"{trouble}, so it was put back.")
         return self._measure_after(landed)
 
     def _land(self, pod: Pod, edits: Sequence[Edit]) -> str | None:
@@ -176,18 +175,18 @@ class Run:
         self._cluster.say(f"{pod.name}: the kernel has {changes.describe(edits)}.")
         return None
 
-    def _measure_before(self, pods: Sequence[Pod], left_out: list[str] | None = None) -> list[Pod]:
-        """Returns the pods as they are afterwards. One that is gone is an error, unless it may be `left_out`."""
+    def _measure_before(self, pods: Sequence[Pod]) -> list[Pod]:
+        """Returns the pods as they are afterwards. One that is gone is left out, unless it is the first."""
         self._cluster.say(f"Measuring {', '.join(each.name for each in pods)} ...")
         found = []
         for pod, reading in zip(pods, self._cluster.measure(pods), strict=True):
             if reading.pod is not None and not reading.pod.deleting:
                 self._before[pod.name] = reading
                 found.append(reading.pod)
-            elif left_out is None:
+            elif pod is self._pods[0]:
                 raise UserError(f"{pod.name} was deleted")
             else:
-                left_out.append(f"{pod.name} was deleted.")
+                self._left_out.append(f"{pod.name} was deleted.")
         return found
 
     def _measure_after(self, pods: Sequence[Pod]) -> list[Reading]:

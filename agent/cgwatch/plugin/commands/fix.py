@@ -26,6 +26,7 @@ from cgwatch.plugin.choice import named_pods
 from cgwatch.plugin.fleet import Fleet, add_selection
 from cgwatch.plugin.resizer import Resizer
 from cgwatch.plugin.rollout import list_pods
+from cgwatch.remedy.gate import is_running
 from cgwatch.remedy.render import workload_patch
 from cgwatch.remedy.wishes import parse_plan
 from cgwatch.stderr import print_error
@@ -175,22 +176,24 @@ def _carry_out(job: _Job, resizer: Resizer, args: argparse.Namespace, fleet: Fle
             return Result("nothing-to-do", "Every pod has these values already.", template=template)
     options = Options(args.dry_run, args.allow_restart, args.target, args.container, args.batch)
     bounds = read_bounds(fleet.kubectl, job.namespace)
-    return Run(resizer, _worst_first(pods, fleet), bounds, options).carry_out(job.change)
+    watched, left_out = _worst_first(pods, fleet)
+    return Run(resizer, watched, bounds, options).carry_out(job.change, left_out)
 
 
-def _worst_first(pods: list[Pod], fleet: Fleet) -> list[Pod]:
-    """Among those that run on a node whose agent answers, the gravest finding goes first."""
-    if len(pods) == 1:
-        return pods
-    reports = fleet.reports({str(each.node_name) for each in pods}).by_node
+def _worst_first(pods: list[Pod], fleet: Fleet) -> tuple[list[Pod], list[str]]:
+    """The pods whose agent answers, the one with the gravest finding first; and a sentence for each of the others."""
+    reports = fleet.reports({str(each.node_name) for each in pods})
+    if not reports.by_node:
+        raise UserError(str(reports.silences[0]))
 
-    def urgency(pod: Pod) -> tuple[bool, bool, int]:
-        findings = reports[str(pod.node_name)].findings if pod.node_name in reports else ()
-        rank = max((rank_of(each.severity) for each in findings if each.pod_uid == pod.uid), default=0)
-        runs = all(each.state == "running" for each in pod.containers if each.role == "app")
-        return pod.node_name not in reports, not runs or bool(pod.resize), -rank
+    def urgency(pod: Pod) -> tuple[bool, int]:
+        findings = (each for each in reports.by_node[str(pod.node_name)].findings if each.pod_uid == pod.uid)
+        return not is_running(pod) or bool(pod.resize), -max((rank_of(each.severity) for each in findings), default=0)
 
-    return sorted(pods, key=urgency)
+    left_out = [
+        f"{pod.name} is left out: {each}." for each in reports.silences for pod in pods if pod.node_name == each.node
+    ]
+    return sorted((each for each in pods if each.node_name in reports.by_node), key=urgency), left_out
 
 
 def _patch_template(job: _Job, result: Result, resizer: Resizer, args: argparse.Namespace, fleet: Fleet) -> bool:
