@@ -133,7 +133,7 @@ spec:
             httpGet: {path: /healthz, port: metrics, scheme: HTTP}
             periodSeconds: 3
             timeoutSeconds: 3
-            failureThreshold: 100
+            failureThreshold: 200
           livenessProbe:
             httpGet: {path: /healthz, port: metrics, scheme: HTTP}
             periodSeconds: 30
@@ -146,8 +146,8 @@ spec:
             limits:
               memory: 192Mi
             requests:
-              cpu: 15m
-              memory: 64Mi
+              cpu: 50m
+              memory: 80Mi
           securityContext:
             runAsNonRoot: true
             runAsUser: 65534

@@ -12,8 +12,9 @@ imagePullSecrets: []
 config: {}
 
 # The agent's pods. There is no CPU limit: a throttled agent would be late when it matters.
+# The request is its weight on a saturated node: it is several times what the agent uses, so that it can start there.
 resources:
-  requests: {cpu: 15m, memory: 64Mi}
+  requests: {cpu: 50m, memory: 80Mi}
   limits: {memory: 192Mi}
 priorityClassName: system-node-critical
 # A ResourceQuota that admits that class to this namespace. On GKE, which needs one, it is made unasked.

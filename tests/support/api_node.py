@@ -24,17 +24,17 @@ class ApiNode:
         pod["spec"]["nodeName"] = self.name
         pod["metadata"]["ownerReferences"][0] |= {"apiVersion": "apps/v1", "uid": pod["metadata"]["uid"]}
         self.api.request("POST", PODS, msgspec.Raw, pod)
-        return self._set_status(pod)
+        return self.set_status(pod)
 
     def resize(self, pod):
         containers = [{"name": each["name"], "resources": each["resources"]} for each in pod["spec"]["containers"]]
         path = f"{PODS}/{pod['metadata']['name']}/resize"
         stored = self.api.patch(path, {"spec": {"containers": containers}}, dict, "strategic")
-        return self._set_status(pod, observedGeneration=stored["metadata"]["generation"])
+        return self.set_status(pod, observedGeneration=stored["metadata"]["generation"])
 
     def delete(self, name):
         self.api.request("DELETE", f"{PODS}/{name}", msgspec.Raw, params={"gracePeriodSeconds": 0})
 
-    def _set_status(self, pod, **more):
+    def set_status(self, pod, **more):
         path = f"{PODS}/{pod['metadata']['name']}/status"
         return self.api.patch(path, {"status": pod["status"] | more}, dict, "merge")

@@ -81,7 +81,7 @@ startupProbe:
   httpGet: {path: /healthz, port: {{ .port }}, scheme: {{ .scheme }}}
   periodSeconds: 3
   timeoutSeconds: 3
-  failureThreshold: 100
+  failureThreshold: 200
 livenessProbe:
   httpGet: {path: /healthz, port: {{ .port }}, scheme: {{ .scheme }}}
   periodSeconds: 30
