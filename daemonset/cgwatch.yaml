@@ -126,6 +126,7 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - {name: CGWATCH_HISTORY_DIR, value: /var/lib/cgwatch}
           ports:
             - {name: metrics, containerPort: 19780}
             - {name: api, containerPort: 19781}
@@ -160,8 +161,11 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/cgwatch, readOnly: true}
             - {name: cgroup, mountPath: /host/sys/fs/cgroup, readOnly: true}
+            - {name: history, mountPath: /var/lib/cgwatch}
       volumes:
         - name: config
           configMap: {name: cgwatch}
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: history
+          emptyDir: {sizeLimit: 544Mi}

@@ -36,6 +36,14 @@ ports:
 tls:
   secretName: ""
 
+# Days of history on each node's disk. config.history.max-size and max-age bound it (256Mi, 7d).
+history:
+  # When false, the agent keeps one hour in memory.
+  enabled: true
+  # A directory of the node, such as /var/lib/cgwatch, where history also outlives an upgrade. When empty it is in an
+  # emptyDir, which outlives a crash and a reboot but not the agent's pod.
+  hostPath: ""
+
 # Let the agent use the SecurityContextConstraints `privileged`, as spc_t, and leave the other pods' user to OpenShift.
 openshift:
   enabled: false

@@ -10,7 +10,6 @@ from msgspec import Raw
 
 from cgwatch.config.schema import AllSettings
 from cgwatch.engine.step import Engine
-from cgwatch.history.hour import History
 from cgwatch.history.recording import frame_line, header_line, read_frames
 from cgwatch.model.checkpoint import SavedJob
 from cgwatch.model.frame import PodFeed
@@ -185,21 +184,3 @@ def test_a_recording_made_from_a_node_holds_no_checkpoint():
     assert all(
         "checkpoint" not in json.loads(msgspec.json.encode(each)) for each in killed_long_after_its_start().frames
     )
-
-
-def test_the_history_keeps_the_last_sample_of_a_cgroup_that_died_between_its_frames():
-    node = Scenario()
-    history, doomed = History(node.engine.snapshot), node.add(web())
-    for second in range(25):
-        if second == 13:
-            node.count("web", oom_kills=1)
-        if second == 15:
-            node.delete(doomed)
-        node.tick()
-        history.add(node.frames[-1])
-    engine = Engine(Settings(), CHECKS)
-
-    frames = read_frames(io.BufferedReader(io.BytesIO(b"".join(history.since(0)))), "history")
-    changes = [(each.kind, each.finding.reason) for frame in frames for each in engine.step(frame)[0].changes]
-
-    assert changes == [("opened", "OOMKilled"), ("closed", "OOMKilled")]

@@ -4,8 +4,6 @@ from pathlib import Path
 import pytest
 
 from cgwatch.engine.step import Engine
-from cgwatch.history import hour as history
-from cgwatch.history.hour import History
 from cgwatch.history.recording import Recorder, read_frames
 from cgwatch.model.settings import Settings
 from cgwatch.topics.catalog import CHECKS
@@ -78,37 +76,6 @@ def test_record_does_not_overwrite(cgwatch, tmp_path):
     assert "exists already" in cgwatch("record", tmp_path / "a", "--from", tmp_path / "b").err
     assert "both read and written" in cgwatch("record", tmp_path / "a", "--force", "--from", tmp_path / "a").err
     assert len(decoded((tmp_path / "a").read_bytes())) == 3
-
-
-def with_history(seconds):
-    kept = []
-
-    def add(scenario):
-        kept[:] = kept or [History(scenario.engine.snapshot)]
-        kept[0].add(scenario.frames[-1])
-
-    return eventful(add, seconds), kept[0]
-
-
-def test_history_gives_back_closed_findings_and_gone_containers():
-    scenario, past = with_history(125)
-    reports = replay(decoded(b"".join(past.since(0))))
-    changes = [(each.kind, each.finding.subject.pod) for report in reports for each in report.changes]
-    assert changes == [("opened", "web"), ("opened", "brief"), ("closed", "brief")]
-    assert (len(reports), reports[-1].monotonic_s) == (15, scenario.report.monotonic_s)
-
-
-def test_history_keeps_an_hour():
-    frames = decoded(b"".join(with_history(5500)[1].since(0)))
-    assert 3600 <= frames[-1].monotonic_s - frames[0].monotonic_s <= 4200
-    assert [each.reason for each in replay(frames)[-1].findings] == ["LimitDrift"]
-
-
-def test_history_keeps_less_rather_than_grow(monkeypatch):
-    monkeypatch.setattr(history, "MAX_BYTES", 5000)
-    _, past = with_history(1000)
-    assert past.size_bytes <= 5000
-    assert len(replay(decoded(b"".join(past.since(0))))[-1].containers) == 1
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[1].glob("fixtures/formats/*.cgw")), ids=lambda p: p.stem)

@@ -1,7 +1,6 @@
 import asyncio
 
 from cgwatch.daemon.streams import Client, Streams
-from cgwatch.history.hour import History
 from tests.support.scenario import Scenario
 
 
@@ -16,7 +15,7 @@ class PromptClient(Client):
 def test_the_stream_of_a_client_that_falls_behind_ends():
     scenario = Scenario()
     scenario.tick()
-    streams = Streams(scenario.engine, History(scenario.engine.snapshot))
+    streams = Streams(scenario.engine)
 
     async def read_late():
         async def read():

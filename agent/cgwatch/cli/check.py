@@ -7,10 +7,12 @@ from typing import get_args
 import msgspec
 
 from cgwatch.cli.answer import Scope, exit_status, is_alarm, reasons_of
-from cgwatch.cli.inputs import add_inputs, open_look
-from cgwatch.cli.options import add_output, duration
+from cgwatch.cli.inputs import add_inputs, open_look, past_of
+from cgwatch.cli.options import add_duration_or_since, add_output
+from cgwatch.cli.span import asks_for_past
 from cgwatch.model.errors import UserError
 from cgwatch.model.finding import Reason
+from cgwatch.model.past import PastQuery
 from cgwatch.model.question import Question
 from cgwatch.output.document import Document, decode_document, to_document
 from cgwatch.output.findings import one_line, print_document
@@ -21,10 +23,9 @@ _SCOPES = {"node": checks_of("node"), "workload": checks_of("workload"), "all": 
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--duration", type=duration, default=10.0, metavar="TIME", help="how long to look (default: 10s)"
-    )
+    add_duration_or_since(parser)
     add_verdict_options(parser)
+    parser.add_argument("--all", action="store_true", help="with --since, list each repeat of a finding too")
     add_output(parser, "line")
     add_inputs(parser)
 
@@ -41,6 +42,10 @@ def add_verdict_options(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     scope = scope_of(args)
+    if asks_for_past(args):
+        from cgwatch.cli.check_past import check_past
+
+        return check_past([past_of(args, PastQuery())], scope, args)
     document = scope.of_document(_ask_agent(args.agent) if args.agent else _look(args, scope))
     if args.output == "json":
         print_json(document)

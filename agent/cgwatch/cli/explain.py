@@ -5,19 +5,24 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cgwatch.cli.answer import Scope, exit_status, print_doubts, reasons_of, unmeasured
-from cgwatch.cli.inputs import add_inputs, add_pod, find_pod, focus_of, open_look
+from cgwatch.cli.inputs import FOR_PLOTS, add_inputs, add_pod, find_pod, focus_of, open_look
 from cgwatch.cli.options import add_output, duration
+from cgwatch.cli.span import add_span
 from cgwatch.history.timeline import Timeline
 from cgwatch.model.doubt import COVERAGE
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
+from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.output.document import Document
+from cgwatch.output.past import past_events_json, print_story
+from cgwatch.output.terminal import print_json
 from cgwatch.sources.look import Look
 
 _DURATION_RANGE_S = (1.0, 60.0)
@@ -28,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_pod(parser)
     when = parser.add_mutually_exclusive_group()
     when.add_argument("--duration", type=_duration, default=8.0, help="how long to sample, from 1s to 1m (default: 8s)")
-    when.add_argument("--since", type=duration, metavar="DURATION", help="explain the worst of the agent's history")
+    add_span(parser, instead_of=when)
     parser.add_argument(
         "--target",
         type=_share,
@@ -53,10 +58,37 @@ def _share(text: str) -> float:
     return float(match[1]) / 100
 
 
+class Explained(NamedTuple):
+    report: Report
+    timeline: Timeline
+    document: Document
+    past: Past | None  # from an agent's history
+    is_of_past: bool
+
+    @property
+    def status(self) -> int:
+        explanations = (each for container in self.report.explanations for each in container.resources)
+        findings = (episode.finding for episode in self.timeline.episodes)
+        return exit_status([*explanations, *findings], self.document.doubts)
+
+
 def run(args: argparse.Namespace) -> int:
+    explained = look_at_pod(args)
+    if args.output == "json":
+        print_json(as_json(explained) | past_events_json([explained.past] if explained.past else []))
+    else:
+        print_explained(explained, args)
+        if explained.past:
+            print_story([explained.past], "Its history")
+    print_doubts([explained.document])
+    return explained.status
+
+
+def look_at_pod(args: argparse.Namespace) -> Explained:
     focus = focus_of(args, capture_s=args.duration)
+    about = PastQuery(namespace=focus.namespace, kind="Pod", name=focus.pod or "", step_s=FOR_PLOTS)
     timeline = Timeline(focus.holds)
-    with open_look(args, Question(focus=focus, explain=True, target_share=args.target), args.since) as look:
+    with open_look(args, Question(focus=focus, explain=True, target_share=args.target), about) as look:
         if look.endless:
             _watch(look, focus, timeline)
         else:
@@ -64,15 +96,27 @@ def run(args: argparse.Namespace) -> int:
                 timeline.add(report)
         report = look.conclude()
     timeline.finish()
-    _insist_on_one_pod(report, timeline, focus, past=not look.endless)
+    timeline = look.whole_timeline(timeline)
+    if look.past and not timeline.series and not look.past.pods:
+        raise UserError(f"no pod {focus.pod} in this node's history{''.join(f'; {d.why}' for d in report.doubts[:1])}")
+    if look.past and look.past.pods:
+        find_pod(report, focus)
+    elif not look.past:
+        _insist_on_one_pod(report, timeline, focus, past=not look.endless)
+    document = _of_pod(report, focus, len(timeline.series) if look.past else len(report.explanations))
+    return Explained(
+        report, timeline, _measured(document, report, timeline), look.past, not (look.endless or report.is_copy)
+    )
+
+
+def _measured(document: Document, report: Report, timeline: Timeline) -> Document:
+    """Without an explanation there is only a finding that closed or is mere info, or usage without its frames."""
     explanations = [each for container in report.explanations for each in container.resources]
-    document = _of_pod(report, focus)
-    # Without an explanation there is only a finding that closed, or that is mere info.
-    shares, why = [each.stall_share for each in explanations] or [None], "none of its containers is running"
-    document = unmeasured(document, shares, explanations[0].message if explanations else why)
-    _print(report, timeline, document, args, past=not look.endless and not report.is_copy)
-    print_doubts([document])
-    return exit_status([*explanations, *(episode.finding for episode in timeline.episodes)], document.doubts)
+    stalls = [point.stall for series in timeline.series.values() for point in series.points]
+    shares = [each.stall_share for each in explanations] or stalls or [None]
+    return unmeasured(
+        document, shares, explanations[0].message if explanations else "none of its containers is running"
+    )
 
 
 def _watch(look: Look, focus: Focus, timeline: Timeline) -> None:
@@ -86,12 +130,12 @@ def _watch(look: Look, focus: Focus, timeline: Timeline) -> None:
                 break
 
 
-def _of_pod(report: Report, focus: Focus) -> Document:
+def _of_pod(report: Report, focus: Focus, container_count: int) -> Document:
     rows = tuple(row for row in report.containers if focus.holds(row.subject))
     # Another pod's missing cgroup is no doubt about one that has been explained and has gone.
     skipped = tuple(each for each in report.skipped if each.check != COVERAGE or not report.explanations)
     document = Scope(reasons_of("workload")).of_report(replace(report, containers=rows, skipped=skipped))
-    reach = document.reach and replace(document.reach, containers=len(report.explanations), pods=1)
+    reach = document.reach and replace(document.reach, containers=container_count, pods=1)
     return replace(document, reach=reach)
 
 
@@ -122,12 +166,16 @@ def _insist_on_one_pod(report: Report, timeline: Timeline, focus: Focus, past: b
         raise UserError(f"no running container of {asked.subject} has a cgroup here ({', '.join(states)}){hint}")
 
 
-def _print(report: Report, timeline: Timeline, document: Document, args: argparse.Namespace, past: bool) -> None:
-    from cgwatch.output.explain import print_explanations
+def as_json(explained: Explained) -> dict[str, object]:
     from cgwatch.output.explain_json import explanations_json
-    from cgwatch.output.terminal import print_json
 
-    if args.output == "json":
-        print_json(explanations_json(report.explanations, timeline, document))
-    else:
-        print_explanations(report.explanations, timeline, document, past, is_sizing=args.target is not None)
+    return explanations_json(explained.report.explanations, explained.timeline, explained.document)
+
+
+def print_explained(explained: Explained, args: argparse.Namespace) -> None:
+    from cgwatch.output.explain import print_explanations
+
+    report, timeline, document, past, is_of_past = explained
+    if past and not report.explanations:
+        print("The frames of that time have expired, so only its findings, peaks and events are left.")
+    print_explanations(report.explanations, timeline, document, is_of_past, is_sizing=args.target is not None)

@@ -9,7 +9,7 @@ from cgwatch.model.errors import UserError
 _RARELY_NEEDED = ("thresholds", "reaching the agents")  # titles of argument groups
 
 _EXAMPLES = {
-    "cgwatch check": ("", "--scope node", "--from node.cgw -o json"),
+    "cgwatch check": ("", "--scope node", "--since 03:00 --until 04:00", "--from node.cgw -o json"),
     "cgwatch top": ("", "--once --sort memory"),
     "cgwatch explain": ("shop/web-7d9f-x2", "shop/web-7d9f-x2 --since 30m"),
     "cgwatch advise": ("-n shop", "--since 1h -o csv"),
@@ -17,7 +17,7 @@ _EXAMPLES = {
     "cgwatch verify": ("shop/web-7d9f-x2 --wait", "shop/web-7d9f-x2 --plan cpu=800m"),
     "cgwatch record": ("node.cgw --duration 1m",),
     "cgwatch report": ("node.html --since 1h",),
-    "kubectl cgwatch check": ("-A", "deployment/web -n shop"),
+    "kubectl cgwatch check": ("-A", "deployment/web -n shop", "-A --since 12h"),
     "kubectl cgwatch top": ("-n shop", "node/node-a --sort memory"),
     "kubectl cgwatch explain": ("deployment/web -n shop", "svc/checkout --since 30m"),
     "kubectl cgwatch advise": ("-n shop", "-A --since 1h -o csv"),

@@ -2,16 +2,26 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
+
+from msgspec.structs import replace
 
 from cgwatch.cli.options import CHECK_SETTINGS, NODE_INPUTS, add_settings, load_config
+from cgwatch.cli.span import asks_for_past, resolve_span
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
+from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import AskedPod, Report
-from cgwatch.sources.base import Source
+from cgwatch.model.settings import Settings
 from cgwatch.sources.look import Look
 from cgwatch.topics.catalog import CHECKS, Check
+
+_EVERYTHING = PastQuery()
+_LEAST_STEPS = 40
+FOR_PLOTS = -1.0
+"""As the step of a PastQuery: one that is fine enough for a plot of the span."""
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -29,40 +39,61 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 def open_look(
     args: argparse.Namespace,
     question: Question,
-    since_s: float | None = None,
+    about: PastQuery = _EVERYTHING,
     checks: Sequence[Check] = CHECKS,
     patient: bool = False,
 ) -> Iterator[Look]:
     """The source that the options name, behind an engine.
 
-    With `since_s` the frames are those of the past: the end of a recording, or the history of the agent (the one on
-    this machine, unless `--agent` names another). `patient`: go on when the API server does not answer.
+    With `--since` the frames are those of the past: a span of a recording, or the history of the agent (the one on this
+    machine, unless `--agent` names another), for the pods of `about`. `patient`: go on when the API server is silent.
     """
     config = load_config(args)
-    settings = config.settings
-    source: Source
-    start_s = None
+    settings, is_past = config.settings, asks_for_past(args)
     if args.recording:
-        from cgwatch.history.recording import RecordingSource
-
-        source = recording = RecordingSource(args.recording, since_s)
-        start_s = recording.start_s
-    elif args.agent or since_s is not None:
+        look = _recording_look(args, about, settings, checks, question)
+    elif args.agent or is_past:
         from cgwatch.sources.agent import AgentSource, get_settings
 
         address = args.agent or settings.api_listen
         if not args.config:  # so that our verdict is the one that raised the alert
             settings = config.over(get_settings(address), "the agent's settings (--config replaces them)")
-        source = agent = AgentSource(address, question.focus, since_s)
-        start_s = agent.start_s
+        if is_past:
+            from cgwatch.sources.past import look_back
+
+            look = look_back(address, partial(_spanned, about, args), settings, checks, question)
+        else:
+            look = Look(AgentSource(address, question.focus), settings, checks, question)
     else:
         from cgwatch.sources.node import open_node
 
-        source = open_node(settings, patient=patient)
-    try:
-        yield Look(source, settings, checks, question, since_s, start_s)
-    finally:
-        source.close()
+        look = Look(open_node(settings, patient=patient), settings, checks, question)
+    with closing(look):
+        yield look
+
+
+def past_of(args: argparse.Namespace, about: PastQuery) -> Past:
+    """What the history says of the span that the options name. Of a recording, what a replay of it says."""
+    with open_look(args, Question(), about) as look:
+        return look.summary()
+
+
+def _recording_look(
+    args: argparse.Namespace, about: PastQuery, settings: Settings, checks: Sequence[Check], question: Question
+) -> Look:
+    from cgwatch.history.recording import RecordingSource
+
+    source = RecordingSource(args.recording)
+    span = _spanned(about, args, source.survey()[0]) if asks_for_past(args) else None
+    return Look(source, settings, checks, question, span)
+
+
+def _spanned(about: PastQuery, args: argparse.Namespace, now_wall_s: float) -> PastQuery:
+    """By the source's clock, so that a laptop's own makes no difference to `--since 10m`."""
+    since_wall_s, until_wall_s = resolve_span(args.since, args.until, now_wall_s)
+    step_s = (until_wall_s - since_wall_s) / _LEAST_STEPS if about.step_s == FOR_PLOTS else about.step_s
+    until = None if until_wall_s == now_wall_s else until_wall_s
+    return replace(about, since_wall_s=since_wall_s, until_wall_s=until, step_s=step_s)
 
 
 def add_pod(parser: argparse.ArgumentParser) -> None:

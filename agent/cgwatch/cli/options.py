@@ -3,6 +3,7 @@
 import argparse
 import os
 
+from cgwatch.cli.span import add_span
 from cgwatch.config.load import Config
 from cgwatch.config.schema import Setting, settings_named
 from cgwatch.model.settings.base import Duration
@@ -56,7 +57,7 @@ def add_output(parser: argparse.ArgumentParser, *more_formats: str) -> None:
 def add_duration_or_since(parser: argparse.ArgumentParser) -> None:
     when = parser.add_mutually_exclusive_group()
     when.add_argument("--duration", type=duration, default=10.0, help="how long to look (default: 10s)")
-    when.add_argument("--since", type=duration, metavar="DURATION", help="go by the agent's history instead")
+    add_span(parser, instead_of=when)
 
 
 def duration(text: str) -> float:

@@ -9,13 +9,19 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import IO
 
+from cgwatch.cli.files import replaced
 from cgwatch.cli.inputs import add_inputs, focus_of, open_look
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.options import duration
+from cgwatch.cli.span import add_span
+from cgwatch.history.past import covered_s
 from cgwatch.history.recording import Recorder
 from cgwatch.model.errors import UserError
+from cgwatch.model.past import Past
 from cgwatch.model.question import Question
 from cgwatch.model.text import counted, format_duration, printable, shell
+from cgwatch.output.times import format_span
+from cgwatch.stderr import print_error
 
 _CAPTURE_S = 5.0
 
@@ -33,7 +39,7 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
     when.add_argument(
         "--duration", type=duration, default=30.0, metavar="TIME", help="how long; Ctrl-C ends it early (default: 30s)"
     )
-    when.add_argument("--since", type=duration, metavar="TIME", help="save the agent's past instead, up to 1h")
+    add_span(parser, instead_of=when)
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
     parser.set_defaults(container=None)
 
@@ -43,23 +49,36 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"{args.file}: cannot be both read and written")
     focus = focus_of(args, min(_CAPTURE_S, args.duration / 2)) if args.pod else None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with open_look(args, Question(focus=focus), args.since) as look:
+    with open_look(args, Question(focus=focus)) as look:
         steps = look.steps(args.duration)
-        first = next(steps)  # before the file is made, so that bad input leaves none
+        first = next(steps, None)  # before the file is made, so that bad input leaves none
+        if first is None:
+            raise UserError("the history has no frames of that span any more; `check --since` has its findings")
         with _created(args.file, args.force) as file:
-            recorder = Recorder(file)
+            recorder = Recorder(file, look.has_parts)
             with suppress(KeyboardInterrupt):
                 for frame, _ in chain([first], steps):
                     recorder.write(frame)
             recorder.close()
-        span = format_duration(look.conclude().age_s)
+        report = look.conclude()
+    span = f"from {format_span(first[0].wall_s, frame.wall_s)}" if look.span else f"({format_duration(report.age_s)})"
     replay = (
         ""
         if args.file == "-"
         else f" to {printable(args.file)}. Replay: {shell('cgwatch', 'check', '--from', args.file)}"
     )
-    print(f"Wrote {counted(recorder.frame_count, 'frame')} ({span}){replay}", file=sys.stderr)
+    print(f"Wrote {counted(recorder.frame_count, 'frame')} {span}{replay}", file=sys.stderr)
+    if look.past:
+        _tell_what_is_missing(look.past, [doubt.why for doubt in report.doubts])
     return EXIT_CLEAR
+
+
+def _tell_what_is_missing(past: Past, gaps: list[str]) -> None:
+    held_s = sum(each.end_wall_s - each.start_wall_s for each in past.chapters if each.pods is None)
+    if any(each.pods for each in past.chapters) or held_s < 0.9 * covered_s(past):
+        gaps = [*gaps, f"{format_duration(held_s)} of it holds the whole node; before that, only incidents are kept"]
+    for why in gaps:
+        print_error(why)
 
 
 @contextmanager
@@ -71,5 +90,5 @@ def _created(path: str, force: bool) -> Iterator[IO[bytes]]:
         return
     if not force and os.path.isfile(path) and os.path.getsize(path):
         raise UserError(f"{path}: exists already; --force replaces it")
-    with open(path, "wb") as file:
+    with replaced(path) as file:
         yield file

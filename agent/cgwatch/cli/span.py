@@ -2,12 +2,12 @@
 
 import argparse
 import re
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings.base import Duration
-from cgwatch.model.text import format_duration
+from cgwatch.output.times import format_local, format_span
 
 _FORMS = "give a duration such as 90m or 7d, or a time such as 03:10, '2026-12-27 03:10' or 2026-12-27T03:10:00Z"
 _TIME = re.compile(
@@ -37,9 +37,7 @@ class Span(NamedTuple):
         return self.until_wall_s - self.since_wall_s
 
     def __str__(self) -> str:
-        """2026-12-27 03:10 CET to 2026-12-27 04:00 CET (50m)"""
-        since, until = map(format_local, self)
-        return f"{since} to {until} ({format_duration(self.duration_s)})"
+        return format_span(*self)
 
 
 def moment(text: str) -> Moment:
@@ -65,10 +63,14 @@ def moment(text: str) -> Moment:
     return Clock(day, parsed.replace(tzinfo=None), parsed.tzinfo)
 
 
-def add_span(parser: argparse._ActionsContainer, default_since: str | None = None) -> None:
-    """Add both flags. Pass their values to `resolve_span`."""
+def add_span(
+    parser: argparse._ActionsContainer,
+    default_since: str | None = None,
+    instead_of: argparse._MutuallyExclusiveGroup | None = None,
+) -> None:
+    """Add both flags, `--since` to the group if there is one. Pass their values to `resolve_span`."""
     default = f" (default: {default_since})" if default_since else ""
-    parser.add_argument(
+    (instead_of or parser).add_argument(
         "--since",
         type=moment,
         default=default_since,
@@ -76,6 +78,13 @@ def add_span(parser: argparse._ActionsContainer, default_since: str | None = Non
         help=f"start this long ago, or at a time such as 03:10 or '2026-12-27 03:10'{default}",
     )
     parser.add_argument("--until", type=moment, metavar="WHEN", help="end then, in the same forms (default: now)")
+
+
+def asks_for_past(args: argparse.Namespace) -> bool:
+    since, until = getattr(args, "since", None), getattr(args, "until", None)
+    if since is None and until is not None:
+        raise UserError("--until needs --since")
+    return since is not None
 
 
 def resolve_span(since: Moment, until: Moment | None, now_wall_s: float) -> Span:
@@ -91,11 +100,6 @@ def resolve_span(since: Moment, until: Moment | None, now_wall_s: float) -> Span
         until_text = format_local(max(0.0, until_wall_s))
         raise UserError(f"--since ({format_local(since_wall_s)}) must be before {end} ({until_text})")
     return Span(since_wall_s, until_wall_s)
-
-
-def format_local(wall_s: float) -> str:
-    """To the minute, in the local time zone, which is named."""
-    return datetime.fromtimestamp(wall_s, UTC).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
 def _wall_s(when: Moment, before_wall_s: float) -> float:

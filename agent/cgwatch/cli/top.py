@@ -8,9 +8,11 @@ from itertools import chain
 from msgspec.structs import replace
 
 from cgwatch.cli.answer import exit_status, in_namespace, print_doubts, stalls_in
-from cgwatch.cli.inputs import add_inputs, open_look
+from cgwatch.cli.inputs import FOR_PLOTS, add_inputs, open_look, past_of
 from cgwatch.cli.options import add_output, duration
+from cgwatch.cli.span import add_span, asks_for_past
 from cgwatch.model.doubt import TOO_SHORT
+from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.output.top import SORTS, Board, NodeTop, print_top
@@ -26,9 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def add_view_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--once", action="store_true", help="print one table and exit, as it does when piped")
-    parser.add_argument(
+    when = parser.add_mutually_exclusive_group()
+    when.add_argument(
         "--duration", type=duration, help="how long to look (default: until you quit, or 5s for one table)"
     )
+    add_span(parser, instead_of=when)
     parser.add_argument("--sort", choices=SORTS, default="stall", help="the order of rows (default: stall)")
     add_output(parser)
 
@@ -38,6 +42,8 @@ def is_live(args: argparse.Namespace) -> bool:
 
 
 def run(args: argparse.Namespace) -> int:
+    if asks_for_past(args):
+        return show_past([past_of(args, PastQuery(namespace=args.namespace, step_s=FOR_PLOTS))], args)
     updates = follow(args, in_namespace(args.namespace), is_live(args))
     first, is_last = next(updates)
     if is_last:
@@ -73,6 +79,18 @@ def follow(
 def show(nodes: Sequence[NodeTop], args: argparse.Namespace) -> int:
     """Print one table for one node or for several, and return the exit status."""
     print_top(nodes, args.output, args.sort)
+    return status_of(nodes)
+
+
+def show_past(pasts: Sequence[Past], args: argparse.Namespace) -> int:
+    from cgwatch.history.past import report_of
+    from cgwatch.output.past import span_line
+    from cgwatch.output.top_past import past_rows
+
+    nodes = [NodeTop(past_rows(each), stalls_in(in_namespace(None)).of_report(report_of(each))) for each in pasts]
+    print_top(nodes, args.output, args.sort)
+    if args.output == "table":
+        print(f"{span_line(pasts)} STALL and CPU are means; HISTORY and MEMORY are peaks.", file=sys.stderr)
     return status_of(nodes)
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, suppress
 
 from cgwatch import __version__
 from cgwatch.config.load import Config
+from cgwatch.daemon.history import History
 from cgwatch.daemon.journal import Journal
 from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.routes import api_routes, metrics_routes
@@ -38,7 +39,10 @@ def run_agent(config: Config, recording: str | None) -> None:
             RecordingSource(recording) if recording else open_node(settings, patient=True, on_error=journal.trouble)
         )
         parts.enter_context(closing(source))
-        loop = Loop(config, log, journal, Session(source, Engine(settings, CHECKS)))
+        engine = Engine(settings, CHECKS)
+        history = History(settings.history, engine.snapshot, journal.trouble, blocks=bool(recording))
+        parts.enter_context(closing(history))
+        loop = Loop(config, log, journal, Session(source, engine), history)
 
         tls = (settings.tls_cert, settings.tls_key) if settings.tls_cert else None
         ports = {

@@ -5,10 +5,10 @@ import time
 from typing import TYPE_CHECKING, NoReturn
 
 from cgwatch.config.load import Config
+from cgwatch.daemon.history import History
 from cgwatch.daemon.journal import Journal
 from cgwatch.daemon.streams import Streams
 from cgwatch.footprint import give_back_free_heap
-from cgwatch.history.hour import History
 from cgwatch.model.doubt import AGENT_HUNG, CONFIG_REFUSED, Doubt
 from cgwatch.model.frame import Frame
 from cgwatch.model.report import Report
@@ -27,17 +27,17 @@ _HUNG_AFTER_S = 15.0  # beyond the interval
 
 
 class Loop:
-    def __init__(self, config: Config, log: Logger, journal: Journal, session: Session) -> None:
+    def __init__(self, config: Config, log: Logger, journal: Journal, session: Session, history: History) -> None:
         self._config = config
         self._log = log
         self._journal = journal
         self._session = session
         self._live = session.source if isinstance(session.source, LiveSource) else None
-        self._history = History(session.engine.snapshot)
+        self.history = history
         self._interval_s = config.settings.interval_s
         self._ticked_s = self._trim_due_s = time.monotonic()
         self.metrics = Metrics(config.settings.metrics)
-        self.streams = Streams(session.engine, self._history)
+        self.streams = Streams(session.engine)
         if self._live:
             self._live.may_rest = lambda: not self.streams.has_clients
         self.report: Report | None = None
@@ -82,9 +82,9 @@ class Loop:
             totals = sampler.reader.totals
             sweeps = before.sweeps + 1, before.sweep_s + sampler.sweep_s
             self.health = Health(*sweeps, totals.reads, totals.errors, self._config.error is None)
+        self.history.add(frame, report)
         self.report, self._ticked_s = report, time.monotonic()
         self._journal.write(report)
-        self._history.add(frame)
         self.streams.feed(frame)
         if self._ticked_s >= self._trim_due_s:
             self._trim_due_s = self._ticked_s + _TRIM_EVERY_S

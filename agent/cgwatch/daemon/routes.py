@@ -1,9 +1,11 @@
 """The agent's two ports: metrics and health for the cluster, and the API for whoever can reach its loopback."""
 
+import math
 import time
 import zlib
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import msgspec
 from prometheus_client.exposition import gzip_accepted
@@ -11,10 +13,13 @@ from prometheus_client.exposition import gzip_accepted
 from cgwatch.config.load import changed_sections
 from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.streams import Client
+from cgwatch.history.archive import MEMORY_SPAN_S
 from cgwatch.model.doubt import Skipped
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
+from cgwatch.model.past import ChaptersQuery, PastQuery
 from cgwatch.model.report import Report
+from cgwatch.model.selector import parse_selector
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.output.document import finding_entry, to_document
 from cgwatch.server.http import Request, Response, Route, shared
@@ -24,6 +29,7 @@ from cgwatch.topics.catalog import SECTIONS
 
 JUDGING_SECTIONS = ("mute", "burst", *(each.key for each in SECTIONS))  # what a finding or its advice depends on
 
+T = TypeVar("T")
 _ReportRoute = Callable[[Loop, Report, Request], Response]
 
 
@@ -45,6 +51,9 @@ def api_routes(loop: Loop) -> dict[str, Route]:
         "settings": _settings,
         "frames": _frames,
         "history": _history,
+        "history/status": _history_status,
+        "history/past": _past,
+        "history/chapters": _chapters,
     }
     return {f"/api/v1/{name}": partial(_once_ready, route, loop) for name, route in routes.items()}
 
@@ -61,7 +70,8 @@ def _health(loop: Loop, _request: Request) -> Response:
 
 
 def _metrics(loop: Loop, report: Report, request: Request) -> Response:
-    body, content_type = loop.metrics.render(report, loop.health, time.monotonic(), request.headers.get("accept", ""))
+    health = loop.health._replace(history=loop.history.status(report))
+    body, content_type = loop.metrics.render(report, health, time.monotonic(), request.headers.get("accept", ""))
     if gzip_accepted(request.headers.get("accept-encoding", "")):
         return Response(zlib.compress(body, level=1, wbits=31), 200, content_type, {"Content-Encoding": "gzip"})
     return Response(body, 200, content_type)
@@ -70,6 +80,7 @@ def _metrics(loop: Loop, report: Report, request: Request) -> Response:
 def _report(loop: Loop, report: Report, _request: Request) -> Response:
     document, doubts = to_document(report), loop.doubts()
     document.doubts += doubts
+    document.notices = list(filter(None, [loop.history.status(report).trouble]))
     # An older plugin reads no doubts, but gives no all-clear after a failed check.
     document.skipped += [Skipped("agent", (), each.why, failed=True) for each in doubts]
     return _json(document)
@@ -85,10 +96,7 @@ def _settings(loop: Loop, _report: Report, _request: Request) -> Response:
 
 
 def _frames(loop: Loop, _report: Report, request: Request) -> Response:
-    try:
-        focus = msgspec.convert(request.query, Focus, strict=False) if request.query else None
-    except msgspec.ValidationError as error:
-        raise UserError(str(error)) from error
+    focus = _parsed(request, Focus) if request.query else None
     if focus and not 0 <= focus.capture_s <= MAX_CAPTURE_S:
         raise UserError(f"capture_s must be from 0 to {MAX_CAPTURE_S:g}")
     return _streamed(loop, Client(focus), "application/jsonl", {})
@@ -96,10 +104,37 @@ def _frames(loop: Loop, _report: Report, request: Request) -> Response:
 
 def _history(loop: Loop, report: Report, request: Request) -> Response:
     try:
-        start_s = report.monotonic_s - float(request.query.get("since_s", "inf"))
+        since_s = float(request.query.get("since_s", "inf"))
     except ValueError as error:
         raise UserError("since_s must be a number of seconds") from error
-    return _streamed(loop, Client(start_s=start_s), "application/gzip", {START_HEADER: str(start_s)})
+    headers = {START_HEADER: str(report.monotonic_s - since_s)}
+    return loop.history.latest_recording(report.wall_s - min(since_s, MEMORY_SPAN_S), headers)
+
+
+def _history_status(loop: Loop, report: Report, _request: Request) -> Response:
+    return _json(loop.history.status(report))
+
+
+def _past(loop: Loop, report: Report, request: Request) -> Response:
+    query = _parsed(request, PastQuery)
+    try:
+        parse_selector(query.selector)
+    except ValueError as error:
+        raise UserError(str(error)) from error
+    if not all(math.isfinite(each or 0.0) for each in (query.since_wall_s, query.until_wall_s, query.step_s)):
+        raise UserError("times must be finite")
+    return loop.history.past(query, report, loop.doubts())
+
+
+def _chapters(loop: Loop, _report: Report, request: Request) -> Response:
+    return loop.history.chapters(_parsed(request, ChaptersQuery))
+
+
+def _parsed(request: Request, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(request.query, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise UserError(str(error)) from error
 
 
 def _streamed(loop: Loop, client: Client, content_type: str, headers: dict[str, str]) -> Response:

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from cgwatch.engine.step import Engine
-from cgwatch.history.hour import History
 from cgwatch.history.recording import frame_line, header_line
 from cgwatch.model.frame import Focus, Frame
 
@@ -16,10 +15,9 @@ _MAX_BACKLOG = 60
 
 @dataclass(eq=False)
 class Client:
-    """One client's request: the frames from now on or, with `start_s`, the history from then."""
+    """One client's request: the frames from now on."""
 
     focus: Focus | None = None
-    start_s: float | None = None
     _queue: asyncio.Queue[bytes | None] = field(default_factory=asyncio.Queue)
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
 
@@ -41,9 +39,8 @@ class Client:
 
 
 class Streams:
-    def __init__(self, engine: Engine, history: History) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._history = history
         self._open: tuple[Client, ...] = ()  # replaced by the server's thread, read by the loop's
         self._served: dict[Client, bool] = {}  # the loop's: whether each is still being sent frames
 
@@ -78,9 +75,6 @@ class Streams:
 
     def _serve(self, client: Client, line: bytes | None) -> bool:
         if client not in self._served:
-            if client.start_s is not None:
-                client.send(*self._history.since(client.start_s), None)
-                return False
             client.send(header_line(), frame_line(self._engine.snapshot()))
             return True
         if not self._served[client]:

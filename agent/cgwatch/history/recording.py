@@ -1,10 +1,12 @@
 """Recordings: JSON lines in gzip. The first is a header, the second a full frame, and each later one what changed.
 
 Lines are flushed one by one, so a file that was cut off still holds every frame before the cut.
+In format 2 a later frame with a checkpoint is a full one too: it begins a new part, after a gap or a reboot.
 """
 
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from typing import IO
@@ -18,7 +20,7 @@ from cgwatch.model.text import counted
 from cgwatch.stderr import print_error
 
 FORMAT = "cgwatch-recording"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_LINE_BYTES = 256 << 20
 _DECODER = msgspec.json.Decoder(Frame)
 
@@ -29,8 +31,9 @@ class _Header(msgspec.Struct):
     written_by: str = ""
 
 
-def header_line() -> bytes:
-    return msgspec.json.encode(_Header(FORMAT, FORMAT_VERSION, f"cgwatch {__version__}")) + b"\n"
+def header_line(has_parts: bool = False) -> bytes:
+    """Of the oldest format that will do."""
+    return msgspec.json.encode(_Header(FORMAT, 2 if has_parts else 1, f"cgwatch {__version__}")) + b"\n"
 
 
 def frame_line(frame: Frame) -> bytes:
@@ -38,9 +41,9 @@ def frame_line(frame: Frame) -> bytes:
 
 
 class Recorder:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], has_parts: bool = False) -> None:
         self._gzip = gzip.GzipFile(filename="", mode="wb", fileobj=file, mtime=0)
-        self._gzip.write(header_line())
+        self._gzip.write(header_line(has_parts))
         self.frame_count = 0
 
     def write(self, frame: Frame) -> None:
@@ -54,6 +57,10 @@ class Recorder:
 
 class DamageError(UserError):
     """The recording breaks off. The frames before that point are good."""
+
+
+class NoFramesError(UserError):
+    """The recording is sound, but empty."""
 
 
 def read_frames(file: io.BufferedReader, name: str) -> Iterator[Frame]:
@@ -75,7 +82,7 @@ def read_frames(file: io.BufferedReader, name: str) -> Iterator[Frame]:
             raise DamageError(f"{problem} after {counted(count, 'frame')}") from error
         raise UserError(f"{problem} before its first frame") from error
     if count == 0:
-        raise UserError(f"{name}: holds no frames")
+        raise NoFramesError(f"{name}: holds no frames")
 
 
 def _check_header(line: bytes, name: str) -> None:
@@ -97,12 +104,20 @@ class RecordingSource:
 
     endless = False
 
-    def __init__(self, path: str, since_s: float | None = None) -> None:
+    def __init__(self, path: str) -> None:
         self._path = path
+        self.is_file = os.path.isfile(path)  # and so can be read twice
         self.damage: str | None = None  # set when the frames run out early
         self._frames = self._read(warn=True)
-        # Where the last `since_s` seconds begin.
-        self.start_s = None if since_s is None else max(frame.monotonic_s for frame in self._read(warn=False)) - since_s
+
+    def survey(self) -> tuple[float, bool]:
+        """The time of its last frame, and whether it has several parts. This reads the whole file."""
+        if not self.is_file and os.path.exists(self._path):
+            raise UserError(f"{self._path}: --since needs a file that can be read twice")
+        has_parts = False
+        for index, frame in enumerate(self._read(warn=False)):
+            has_parts |= bool(index and frame.checkpoint)
+        return frame.wall_s, has_parts
 
     def next_frame(self, wants: Sequence[Want]) -> Frame | None:
         return next(self._frames, None)

@@ -4,9 +4,12 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from cgwatch.model.doubt import Skipped
 from cgwatch.model.finding import Finding, Severity, Subject
+from cgwatch.model.host import Host
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import Limit
+from cgwatch.model.selector import matches, parse_selector
 
 STEPS_S: Final = (20, 300, 3600)
 """The steps at which usage is kept. The finest lasts for some hours, the others for as long as the history."""
@@ -22,6 +25,14 @@ class PastQuery(Struct, frozen=True, omit_defaults=True):
     name: str = ""  # of that pod or workload, or the path of a cgroup that has no pod
     selector: str = ""  # on the pods' labels, as kubectl takes it
     step_s: float | None = None  # also give usage, at this step or a finer one where that is kept
+
+    def holds(self, pod: Pod) -> bool:
+        job = pod.labels.get("job-name")  # that of a CronJob's pod
+        names = {("Pod", pod.name), ("Job", job), pod.workload and (pod.workload.kind, pod.workload.name)}
+        is_named = self.kind is None or (self.kind, self.name) in names
+        return (
+            is_named and self.namespace in (None, pod.namespace) and matches(parse_selector(self.selector), pod.labels)
+        )
 
 
 class Usage(Struct, frozen=True, gc=False, array_like=True):
@@ -84,6 +95,7 @@ class PastFinding(Struct, frozen=True):
 
 
 MarkKind = Literal["created", "deleted", "exit", "oom-kill", "evicted", "resize", "receipt"]
+DEATHS: Final = ("exit", "oom-kill", "evicted")
 
 
 class Mark(Struct, frozen=True):
@@ -93,14 +105,16 @@ class Mark(Struct, frozen=True):
     kind: str  # a MarkKind; a plain string, so that a plugin can read those of a newer agent
     subject: Subject
     message: str
+    oom_kills: int = 0
 
 
 class Gap(Struct, frozen=True):
-    """A part of the span of which the history knows nothing."""
+    """A part of the span that the history cannot vouch for."""
 
     start_wall_s: float
     end_wall_s: float
     why: str
+    was_watched: bool = False  # the agent ran, but had this doubt
 
 
 class ChapterEntry(Struct, frozen=True):
@@ -110,16 +124,32 @@ class ChapterEntry(Struct, frozen=True):
     run: int  # chapters of one run whose times meet can be replayed as one
     start_wall_s: float
     end_wall_s: float
-    size_bytes: int
     pods: tuple[str, ...] | None = None  # the UIDs of those that it was cut down to; None for the whole node
 
 
-class Past(Struct, kw_only=True):
+class ChaptersQuery(Struct, frozen=True, omit_defaults=True):
+    """Chapters that follow each other, as one recording."""
+
+    first: int
+    last: int
+    pods: str | None = None  # UIDs with commas: only these and their largest neighbours. None for the whole node
+    step_s: float = 0.0  # fold frames to this step
+    incidents_in_full: bool = False  # but not those near a warning or a death
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.first <= self.last < min(self.first + 100_000, 1 << 62):
+            raise ValueError("first and last must be a range of chapters")
+
+
+class Past(Struct, kw_only=True, omit_defaults=True):
     """One node's answer to a PastQuery."""
 
     node: str | None
     since_wall_s: float
     until_wall_s: float
+    host: Host | None = None  # this and the next two are as they are now
+    reasons: tuple[str, ...] = ()  # those that the agent looks for
+    skipped: tuple[Skipped, ...] = ()
     step_s: int | None = None  # of the usage
     gaps: list[Gap] = []
     notes: list[str] = []  # what else a reader should know, such as a step of the clock
@@ -128,3 +158,18 @@ class Past(Struct, kw_only=True):
     findings: list[PastFinding] = []  # in the order of their opening
     marks: list[Mark] = []  # in the order of time
     chapters: list[ChapterEntry] = []
+
+
+class HistoryStatus(Struct, frozen=True):
+    """How an agent's history is doing."""
+
+    now_wall_s: float  # by the agent's clock
+    is_on_disk: bool
+    size_bytes: int
+    lost_s: float  # since the agent started: the time whose history could not be written
+    trouble: str | None  # why it is not being kept as configured
+
+
+def owner_of(subject: Subject) -> str:
+    """What the history files a subject under: its pod's UID, the path of a cgroup without a pod, or "" for the node."""
+    return subject.pod_uid or subject.cgroup or ""

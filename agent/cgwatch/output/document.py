@@ -70,6 +70,7 @@ class Document(Struct):
 
     doubts: list[Doubt] = []
     reach: Reach | None = None
+    notices: list[str] = []  # about the agent itself, where that hides no finding
 
 
 def to_document(report: Report) -> Document:

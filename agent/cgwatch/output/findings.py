@@ -27,6 +27,9 @@ def print_document(console: "Console", document: Document) -> None:
         console.print(text("Not checked:", "bold"))
         for note in notes:
             _print_indented(console, note, "dim")
+    for notice in document.notices:
+        console.print()
+        console.print(text(f"Note: {notice}.", "yellow"))
     console.print()
     console.print(text(f"{_summary(document)} {reach_line([document], open_only=True)}".strip()))
 

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from cgwatch import __version__
 from cgwatch.model.finding import SEVERITY_RANK, Finding
+from cgwatch.model.past import HistoryStatus
 from cgwatch.model.receipt import Receipt
 from cgwatch.model.report import Report
 from cgwatch.model.settings import MetricsLevel
@@ -28,6 +29,7 @@ class Health(NamedTuple):
     reads: int = 0
     read_errors: int = 0
     config_is_valid: bool = True
+    history: HistoryStatus | None = None
 
 
 class Metrics(Collector):
@@ -72,6 +74,8 @@ class Metrics(Collector):
         yield from _finding_metrics(report)
         yield _node_info(report)
         yield from _health_metrics(report, health, now_s)
+        if health.history:
+            yield from _history_metrics(health.history)
 
 
 def _finding_metrics(report: Report) -> Iterator[Metric]:
@@ -104,6 +108,14 @@ def _node_info(report: Report) -> Metric:
     info = GaugeMetricFamily("cgwatch_node_info", "cgwatch's version, and the node's cgroups.", labels=list(labels))
     info.add_metric(list(labels.values()), 1)
     return info
+
+
+def _history_metrics(status: HistoryStatus) -> Iterator[Metric]:
+    yield GaugeMetricFamily("cgwatch_history_ok", "0 while history is not kept as configured.", not status.trouble)
+    yield GaugeMetricFamily(
+        "cgwatch_history_size_bytes", "The history's size, on disk or in memory.", status.size_bytes
+    )
+    yield CounterMetricFamily("cgwatch_history_lost_seconds", "Time whose history was not written.", status.lost_s)
 
 
 def _health_metrics(report: Report, health: Health, now_s: float) -> Iterator[Metric]:

@@ -90,12 +90,13 @@ class Fleet:
         self.tunnels.close()
 
     @cached_property
-    def selection(self) -> Selection:
+    def query(self) -> Query:
         args = self._args
-        return select(
-            self.kubectl,
-            without_service(self.kubectl, Query(args.what, args.namespace, args.all_namespaces, args.selector)),
-        )
+        return without_service(self.kubectl, Query(args.what, args.namespace, args.all_namespaces, args.selector))
+
+    @cached_property
+    def selection(self) -> Selection:
+        return select(self.kubectl, self.query)
 
     @cached_property
     def agent_pods(self) -> list[dict[str, Any]]:

@@ -19,6 +19,7 @@ _SHORT_NAMES = {
     "Job": "job",
     "CronJob": "cj",
 }
+_PAST_HINT = "; for pods that have ended, use `check` or `explain` with --since 1h"
 _KINDS = {word: kind for kind, short in _SHORT_NAMES.items() for word in (short, kind.lower(), kind.lower() + "s")}
 
 
@@ -50,7 +51,7 @@ class Selection(Struct, frozen=True, dict=True):
 
 
 def select(kubectl: Kubectl, query: Query) -> Selection:
-    kind, name, namespace = _parse_target(query)
+    kind, name, namespace = parse_target(query)
     if kind == "Node":
         return _select_on_node(kubectl, name, namespace, query.selector)
     if not query.all_namespaces:
@@ -67,14 +68,15 @@ def select(kubectl: Kubectl, query: Query) -> Selection:
         what = "pod" if kind is None else f"pod {name}" if kind == "Pod" else f"pod of {kind.lower()}/{name}"
         matching = f" matches {query.selector}" if query.selector else ""
         hint = _workload_hint(kubectl, namespace, name) if kind == "Pod" else ""
-        raise UserError(f"no {what}{matching} {where}{hint}")
+        raise UserError(f"no {what}{matching} {where}{hint or _PAST_HINT}")
     placed = [pod for pod in pods if pod.node_name and not pod.finished]
     if not placed:
-        raise UserError(f"{pods[0].namespace}/{pods[0].name} runs on no node: it is {pods[0].phase or 'Pending'}")
+        phase, hint = pods[0].phase or "Pending", _PAST_HINT if pods[0].finished else ""
+        raise UserError(f"{pods[0].namespace}/{pods[0].name} runs on no node: it is {phase}{hint}")
     return Selection(_nodes_of(placed), namespace, tuple(placed))
 
 
-def _parse_target(query: Query) -> tuple[str | None, str, str | None]:
+def parse_target(query: Query) -> tuple[str | None, str, str | None]:
     """Kind, name and namespace."""
     namespace = None if query.all_namespaces else query.namespace
     if query.target is None:

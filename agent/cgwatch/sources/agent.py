@@ -1,4 +1,4 @@
-"""A running agent's API as a source: its frames as they come, or its history."""
+"""A running agent's API as a source: its frames as they come, or those of its last hour."""
 
 import http.client
 import io
@@ -15,7 +15,11 @@ from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus, Frame, Want
 
 START_HEADER = "Cgwatch-Start"
-_SILENCE_S = 75.0  # more than the longest interval
+SILENCE_S = 75.0  # more than the longest interval
+
+
+class UnknownRouteError(UserError):
+    """The agent is older than the route."""
 
 
 class AgentSource:
@@ -25,15 +29,13 @@ class AgentSource:
         self.endless = since_s is None
         self._address = address
         if since_s is None:
-            self._response = _get(address, "frames", msgspec.structs.asdict(focus) if focus else {}, _SILENCE_S)
+            self._response = request(address, "frames", msgspec.structs.asdict(focus) if focus else {}, SILENCE_S)
         else:
-            self._response = _get(address, "history", {"since_s": since_s}, _SILENCE_S)
+            self._response = request(address, "history", {"since_s": since_s}, SILENCE_S)
         self._frames = read_frames(cast(io.BufferedReader, self._response), f"the agent at {address}")
-        start = self._response.getheader(START_HEADER)
-        self.start_s = float(start) if start else None  # where the span that was asked for begins; frames may be older
 
     def next_frame(self, wants: Sequence[Want]) -> Frame | None:
-        with _translated(self._address):
+        with translated(self._address):
             frame = next(self._frames, None)
         if frame is None and self.endless:
             raise UserError(f"the agent at {self._address} stopped sending")
@@ -45,18 +47,18 @@ class AgentSource:
 
 def get_from_agent(address: str, route: str, timeout_s: float = 20.0) -> bytes:
     """The body of /api/v1/ROUTE."""
-    with _get(address, route, {}, timeout_s) as response, _translated(address):
+    with request(address, route, {}, timeout_s) as response, translated(address):
         return response.read()
 
 
 def get_settings(address: str) -> object:
     """Those that the agent judges by, as a configuration."""
-    with _translated(address):
+    with translated(address):
         return json.loads(get_from_agent(address, "settings"))
 
 
-def _get(address: str, route: str, query: Mapping[str, object], timeout_s: float) -> http.client.HTTPResponse:
-    with _translated(address):
+def request(address: str, route: str, query: Mapping[str, object], timeout_s: float) -> http.client.HTTPResponse:
+    with translated(address):
         url = urlsplit(address if "://" in address else f"http://{address}")
         if url.scheme != "http" or not url.port:
             raise UserError(f"{address!r} is not an agent's address, such as http://127.0.0.1:19781")
@@ -67,12 +69,13 @@ def _get(address: str, route: str, query: Mapping[str, object], timeout_s: float
         if response.status != 200:
             cause = response.read(500).decode(errors="replace").strip()
             response.close()
-            raise UserError(f"the agent at {address} refused ({response.status}): {cause}")
+            error = UnknownRouteError if response.status == 404 else UserError
+            raise error(f"the agent at {address} refused ({response.status}): {cause}")
     return response
 
 
 @contextmanager
-def _translated(address: str) -> Iterator[None]:
+def translated(address: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, http.client.HTTPException, DamageError) as error:

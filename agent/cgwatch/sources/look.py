@@ -1,14 +1,20 @@
 """One command's look at a node: a source run through an engine, of which the command sees only the reports."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from functools import partial
+from itertools import chain, pairwise
 
 from msgspec.structs import replace
 
 from cgwatch.engine.step import Engine
 from cgwatch.history.recording import RecordingSource
+from cgwatch.history.timeline import Timeline
 from cgwatch.model.doubt import FULL_LOOK_S, SHORT_HISTORY, TOO_SHORT, Doubt
+from cgwatch.model.errors import UserError
+from cgwatch.model.explanation import ContainerExplanation
+from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Frame
+from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.model.settings import Settings
@@ -18,13 +24,17 @@ from cgwatch.sources.session import Session
 from cgwatch.topics.base import Check
 
 _SPAN_SLACK_S = 2.0
+_ROUNDING_S = 0.05
 
 
 class Look:
-    """`since_s` is the span that was asked for, and `start_s` where it starts in the source's time.
+    """With a `span`, earlier frames pass through the engine unreported, so that it remembers what was under way.
 
-    Earlier frames pass through the engine unreported, so that it remembers what was already open or under way.
+    A replay may come in parts, each of which begins with a checkpoint and gets an engine of its own.
     """
+
+    past: Past | None = None
+    """The whole span, where the reports are only some minutes of it."""
 
     def __init__(
         self,
@@ -32,30 +42,44 @@ class Look:
         settings: Settings,
         checks: Sequence[Check],
         question: Question,
-        since_s: float | None = None,
-        start_s: float | None = None,
+        span: PastQuery | None = None,
     ) -> None:
         self.endless = source.endless
+        self.span = span
         self._source = source
         self._question = replace(question, past=not source.endless)
-        self._engine = Engine(settings, checks, self._question if start_s is None else Question())
-        self._since_s = since_s
-        self._start_s = start_s
+        self._new_engine = partial(Engine, settings, checks, Question() if span else self._question)
+        self._engine = self._new_engine()
         self._latest: Report | None = None
+        self._is_asked = False  # whether the present engine has reported
+        self._explained: dict[Subject, ContainerExplanation] = {}  # by the engines before it
+        self._pod_uids: set[str] = set()
+        self._parts: list[tuple[float, float]] = []  # the wall times that those engines covered
 
     def steps(self, duration_s: float | None = None) -> Iterator[tuple[Frame, Report]]:
-        """Each frame with its report; there is at least one. The duration ends only an endless source."""
-        steps = Session(self._source, self._engine).steps(duration_s) if self._start_s is None else self._from_start()
-        for frame, self._latest in steps:
-            yield frame, self._latest
+        """Each frame with its report. The duration ends only an endless source."""
+        is_replay = self.span is not None or isinstance(self._source, RecordingSource)
+        for frame, report in self._replay() if is_replay else Session(self._source, self._engine).steps(duration_s):
+            self._latest, self._is_asked = report, True
+            yield frame, report
+        if self._latest is None and self.past is None:
+            raise UserError("nothing was recorded in that span")
 
     def reports(self, duration_s: float | None = None) -> Iterator[Report]:
         return (report for _, report in self.steps(duration_s))
 
+    def summary(self) -> Past:
+        """The span as the history tells it. In the place of `steps`."""
+        from cgwatch.history.summary import summarized
+
+        assert self.span is not None
+        return summarized(self.steps(), self.span)
+
     def conclude(self) -> Report:
         """The latest report, with its explanations and with the doubts that only the source can know of."""
         assert self._latest is not None
-        report = self._engine.conclude(self._latest)
+        report = replace(self._latest, explanations=self._explanations())
+        report = replace(report, age_s=report.wall_s - self._parts[0][0]) if len(self._parts) > 1 else report
         return replace(report, doubts=(*report.doubts, *self._doubts(report)))
 
     def last_report(self, duration_s: float) -> Report:
@@ -63,28 +87,81 @@ class Look:
             pass
         return self.conclude()
 
+    def is_about(self, subject: Subject) -> bool:
+        """False for a pod that is in the reports only as a neighbour of those that the span is about."""
+        return self.span is None or subject.pod_uid is None or subject.pod_uid in self._pod_uids
+
+    def whole_timeline(self, replayed: Timeline) -> Timeline:
+        """That of the whole span, given the finished one of this look's reports."""
+        return replayed
+
+    def close(self) -> None:
+        self._source.close()
+
+    @property
+    def has_parts(self) -> bool:
+        return isinstance(self._source, RecordingSource) and self._source.is_file and self._source.survey()[1]
+
     @property
     def damage(self) -> str | None:
         """Why the recording ended early."""
         return self._source.damage if isinstance(self._source, RecordingSource) else None
 
-    def _from_start(self) -> Iterator[tuple[Frame, Report]]:
-        assert self._start_s is not None
-        engine, frames = self._engine, iter(lambda: self._source.next_frame(()), None)
-        engine.step(next(frames))
-        later = []
-        for frame in frames:
-            if frame.monotonic_s > self._start_s:
-                later = [frame]
-                break
-            engine.step(frame)
-        yield engine.snapshot(), engine.ask(self._question)
-        yield from ((frame, engine.step(frame)[0]) for frame in chain(later, frames))
+    def _replay(self) -> Iterator[tuple[Frame, Report]]:
+        frames, span = iter(lambda: self._source.next_frame(()), None), self.span
+        is_over = False
+        for index, (frame, following) in enumerate(pairwise(chain(frames, [None]))):
+            assert frame is not None
+            if frame.checkpoint and index:
+                self._end_part()
+                self._engine, is_over = self._new_engine(), False
+            is_over |= bool(span and span.until_wall_s is not None and frame.wall_s > span.until_wall_s + _ROUNDING_S)
+            if is_over:
+                continue
+            if span and self.past is None:
+                self._pod_uids.update(pod.uid for pod in frame.pods if span.holds(pod))
+            report = self._engine.step(frame)[0]
+            if self._is_asked or span is None:
+                yield frame, report
+            elif _begins(span, frame, following):
+                yield self._engine.snapshot(), self._engine.ask(self._question)
+
+    def _end_part(self) -> None:
+        if not self._is_asked or self._latest is None:
+            return
+        self._is_asked = False
+        self._parts.append((self._latest.wall_s - self._latest.age_s, self._latest.wall_s))
+        for latest in self._engine.conclude(self._latest).explanations:
+            worst = self._explained.get(latest.subject, latest)
+            self._explained[latest.subject] = latest if _harm(latest) >= _harm(worst) else worst
+
+    def _explanations(self) -> tuple[ContainerExplanation, ...]:
+        self._end_part()
+        return tuple(sorted(self._explained.values(), key=lambda each: each.urgency))
 
     def _doubts(self, report: Report) -> Iterator[Doubt]:
-        if self._since_s is not None and report.age_s < self._since_s - _SPAN_SLACK_S:
-            asked, had, start = self._since_s, report.age_s, format_time(report.wall_s - report.age_s)
-            why = f"the history covers only the last {format_duration(had)} of {format_duration(asked)}, from {start}"
-            yield Doubt(SHORT_HISTORY, why)
+        if self.span:
+            asked_s = (self.span.until_wall_s or report.wall_s) - self.span.since_wall_s
+            if (start_wall_s := self._parts[0][0]) > self.span.since_wall_s + _SPAN_SLACK_S:
+                had, asked, start = format_duration(report.age_s), format_duration(asked_s), format_time(start_wall_s)
+                yield Doubt(SHORT_HISTORY, f"the history covers only the last {had} of {asked}, from {start}")
+        gaps_s = [after[0] - before[1] for before, after in pairwise(self._parts)]
+        if (missing_s := sum(each for each in gaps_s if each > _SPAN_SLACK_S)) > 0:
+            yield Doubt(
+                SHORT_HISTORY, f"the recording is in parts, and lacks {format_duration(missing_s)} between them"
+            )
         if self.damage and report.watched_s < FULL_LOOK_S:
             yield Doubt(TOO_SHORT, f"the recording breaks off after {format_duration(report.watched_s)}")
+
+
+def _begins(span: PastQuery, frame: Frame, following: Frame | None) -> bool:
+    """Whether this is the last frame before the span, or is in it."""
+    if following is None or following.checkpoint:
+        return frame.wall_s >= span.since_wall_s
+    return following.wall_s > span.since_wall_s + _ROUNDING_S
+
+
+def _harm(container: ContainerExplanation) -> tuple[int, bool, float]:
+    """The stall counts in steps of five points, so that the later of two like moments wins."""
+    worst = container.resources[0]
+    return -container.urgency[0], worst.reason is not None, round((worst.stall_share or 0.0) * 20)

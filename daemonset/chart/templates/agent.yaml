@@ -17,6 +17,7 @@ env:
 {{- range include "cgwatch.followedSettings" . | fromJsonArray }}
 {{- $_ := unset $startupSettings . }}
 {{- end }}
+{{- $history := include "cgwatch.history" . | fromJson }}
 {{- $inspection := .Values.inspection.enabled }}
 {{- $hostPaths := ternary .Values.inspection.hostPaths list $inspection -}}
 apiVersion: apps/v1
@@ -53,6 +54,18 @@ spec:
       securityContext:
         seLinuxOptions: {{ toJson . }}
       {{- end }}
+      {{- if $history.hostPath }}
+      initContainers:
+        # The kubelet makes the directory for root.
+        - name: own-history
+          {{- include "cgwatch.image" . | nindent 10 }}
+          command: [chown, --recursive, --no-dereference, {{ ternary "0" "65534" $inspection | quote }}, /var/lib/cgwatch]
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          {{- include "cgwatch.securityContext" (dict "root" true "capabilities" (list "CHOWN")) | nindent 10 }}
+          volumeMounts:
+            - {name: history, mountPath: /var/lib/cgwatch}
+      {{- end }}
       containers:
         - name: agent
           {{- include "cgwatch.image" . | nindent 10 }}
@@ -66,6 +79,9 @@ spec:
             - --tls-key=/etc/cgwatch-tls/tls.key
             {{- end }}
           {{- include "cgwatch.nodeEnvironment" . | nindent 10 }}
+            {{- if $history.enabled }}
+            - {name: CGWATCH_HISTORY_DIR, value: /var/lib/cgwatch}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: {{ .Values.ports.metrics }}}
             - {name: api, containerPort: {{ .Values.ports.api }}}
@@ -77,6 +93,9 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/cgwatch, readOnly: true}
             - {name: cgroup, mountPath: /host/sys/fs/cgroup, readOnly: true}
+            {{- if $history.enabled }}
+            - {name: history, mountPath: /var/lib/cgwatch}
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /etc/cgwatch-tls, readOnly: true}
             {{- end }}
@@ -106,6 +125,13 @@ spec:
           configMap: {name: {{ include "cgwatch.name" . }}}
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- if $history.hostPath }}
+        - name: history
+          hostPath: {path: {{ quote $history.hostPath }}, type: DirectoryOrCreate}
+        {{- else if $history.enabled }}
+        - name: history
+          emptyDir: {sizeLimit: {{ $history.sizeLimit }}}
+        {{- end }}
         {{- with .Values.tls.secretName }}
         - name: tls
           secret: {secretName: {{ quote . }}}

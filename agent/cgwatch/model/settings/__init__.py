@@ -7,6 +7,7 @@ from cgwatch.model.selector import parse_selector
 from cgwatch.model.settings.base import Duration, Section, doc
 from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.settings.controller import ControllerSettings
+from cgwatch.model.settings.history import HistorySettings
 from cgwatch.model.settings.publishing import ConditionSettings, EventSettings
 
 MetricsLevel = Literal["findings", "standard", "full"]
@@ -46,6 +47,7 @@ class Settings(Section, frozen=True):
     metrics: Annotated[MetricsLevel, doc("how many series to export")] = "standard"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], doc("the least that is logged")] = "info"
     mute: Annotated[tuple[MuteRule, ...], doc("findings to mute")] = ()
+    history: HistorySettings = HistorySettings()
     conditions: ConditionSettings = ConditionSettings()
     events: EventSettings = EventSettings()
     burst: BurstSettings = BurstSettings()

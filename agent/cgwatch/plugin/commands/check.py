@@ -5,14 +5,18 @@ from collections import Counter
 
 from cgwatch.cli.answer import exit_status, worst_status
 from cgwatch.cli.check import add_verdict_options, scope_of
+from cgwatch.cli.check_past import check_past
 from cgwatch.cli.options import add_output
+from cgwatch.cli.span import add_span, asks_for_past
 from cgwatch.model.finding import SEVERITY_RANK
 from cgwatch.model.text import counted
 from cgwatch.output.document import DOCUMENT_VERSION, Document, FindingEntry
 from cgwatch.output.findings import print_document, print_finding
+from cgwatch.output.past import GONE_NODES
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.plugin.fleet import Fleet, add_selection
+from cgwatch.plugin.past import fleet_past
 
 _NAMED_NODES = 5
 _MOST_FINDINGS = 30
@@ -20,12 +24,15 @@ _MOST_FINDINGS = 30
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
+    add_span(parser)
     add_verdict_options(parser)
     parser.add_argument("--all", action="store_true", help="list each pod's finding, not one for each workload")
     add_output(parser)
 
 
 def run(args: argparse.Namespace, fleet: Fleet) -> int:
+    if asks_for_past(args):
+        return _run_on_past(args, fleet)
     answers = fleet.reports()
     documents = list(map(scope_of(args, fleet.selection.holds).of_document, answers.by_node.values()))
     if args.output == "json":
@@ -33,6 +40,14 @@ def run(args: argparse.Namespace, fleet: Fleet) -> int:
     else:
         _print(documents, len(documents) + len(answers.silences), args.all)
     return answers.conclude(worst_status(exit_status(each.findings, each.doubts, args.fail_on) for each in documents))
+
+
+def _run_on_past(args: argparse.Namespace, fleet: Fleet) -> int:
+    answers = fleet_past(args, fleet)
+    status = check_past(list(answers.by_node.values()), scope_of(args), args, unanswered=answers.silences)
+    if args.output == "table":
+        print(GONE_NODES)
+    return answers.conclude(status)
 
 
 def _print(documents: list[Document], asked: int, each_pod: bool) -> None:
@@ -58,6 +73,9 @@ def _print(documents: list[Document], asked: int, each_pod: bool) -> None:
         console.print(text(f"{counted(len(groups) - _MOST_FINDINGS, 'lesser finding')} left out: --all lists them."))
     if partial := [document.node.name or "?" for document in documents if document.doubts or document.skipped]:
         console.print(text(f"Not all was checked on {_some(partial)}: `check node/NAME` says why."))
+    for notice in dict.fromkeys(each for document in documents for each in document.notices):
+        noticed = [document.node.name or "?" for document in documents if notice in document.notices]
+        console.print(text(f"Note, on {_some(noticed)}: {notice}.", "yellow"))
     if documents:
         console.print(text(f"{_summary(documents, asked)} {reach_line(documents, open_only=True)}".strip(), "bold"))
 

@@ -5,14 +5,16 @@ import queue
 import threading
 from collections.abc import Iterator
 
-from cgwatch.cli.inputs import add_inputs
+from cgwatch.cli.inputs import FOR_PLOTS, add_inputs
 from cgwatch.cli.main import EXIT_CLEAR
-from cgwatch.cli.top import add_view_options, follow, is_live, show, status_of
+from cgwatch.cli.span import asks_for_past
+from cgwatch.cli.top import add_view_options, follow, is_live, show, show_past, status_of
 from cgwatch.model.errors import UserError
 from cgwatch.output.top import NodeTop
 from cgwatch.plugin.agents import Agent
 from cgwatch.plugin.fanout import Answers, Silence
 from cgwatch.plugin.fleet import Fleet, add_selection, through
+from cgwatch.plugin.past import fleet_past
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, fleet: Fleet) -> int:
+    if asks_for_past(args):
+        pasts = fleet_past(args, fleet, FOR_PLOTS)
+        return pasts.conclude(show_past(list(pasts.by_node.values()), args) if pasts.by_node else EXIT_CLEAR)
     if is_live(args):
         return _run_live(args, fleet)
 

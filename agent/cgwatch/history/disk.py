@@ -1,0 +1,103 @@
+"""The store's file: opening it, and saving what can be saved of a damaged one."""
+
+import os
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+from cgwatch.history.schema import FILE_NAME, TABLES, is_sound
+from cgwatch.history.store import connect, transaction
+
+_SUFFIXES = ("", "-wal", "-shm", "-journal")
+_NOT_DAMAGE = (
+    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_NOMEM),
+    *(sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM),
+)
+_ROWS_AT_ONCE = 500
+_CHUNKS_AT_ONCE = 4
+
+
+def error_code(error: Exception) -> int | None:
+    """SQLite's primary result code."""
+    code = getattr(error, "sqlite_errorcode", None)
+    return None if code is None else code & 0xFF
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether the fault may lie in the file's contents, and not in the disk or in another process's lock."""
+    return not isinstance(error, OSError | MemoryError) and error_code(error) not in _NOT_DAMAGE
+
+
+class StoreFile:
+    """Its methods raise OSError or sqlite3.Error."""
+
+    def __init__(self, directory: str) -> None:
+        self.path = Path(directory, FILE_NAME)
+        self._descriptor: int | None = None
+
+    def open(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.release()
+        # SQLite gives its log the mode of this file.
+        self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+        self._remove(self.path.with_suffix(".damaged"))  # left by a salvage that was killed
+        return connect(str(self.path))
+
+    def release(self) -> None:
+        """Only once the connection is closed: closing any descriptor of a file drops the process's locks on it."""
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def is_replaced(self) -> bool:
+        """Whether somebody has removed the file or put another in its place, so that writes go nowhere."""
+        return self._descriptor is not None and os.fstat(self._descriptor).st_nlink == 0
+
+    def drop_cache(self) -> None:
+        """The file's pages would count as the agent's memory."""
+        if self._descriptor is not None:
+            os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def salvage(self) -> sqlite3.Connection:
+        """Start a new file with the rows of the old one that can be read. The old connection must be closed."""
+        damaged = self.path.with_suffix(".damaged")
+        for suffix in _SUFFIXES:
+            with suppress(FileNotFoundError):
+                os.replace(f"{self.path}{suffix}", f"{damaged}{suffix}")
+        with closing(sqlite3.connect(damaged, isolation_level=None)) as old:
+            with suppress(sqlite3.Error, ValueError):  # with writable_schema, a file that was cut short opens
+                old.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON")
+                old.executescript("PRAGMA cache_size = -256; PRAGMA cell_size_check = ON")
+            db = self.open()  # which unlinks the old file, so that the two never count against a volume's limit
+            for table in TABLES:
+                _copy(old, db, table)
+        return db
+
+    @staticmethod
+    def _remove(path: Path) -> None:
+        for suffix in _SUFFIXES:
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def _copy(old: sqlite3.Connection, new: sqlite3.Connection, table: str) -> None:
+    """From each end of the table up to the damage."""
+    keys = {"usage": ("step_s", "run", "bucket_wall_s", "container"), "pins": ("run", "wall_s", "owner")}
+    for direction in ("DESC", "ASC"):
+        order = ", ".join(f"{key} {direction}" for key in keys.get(table, ("rowid",)))
+        with suppress(sqlite3.Error, ValueError):
+            rows = old.execute(f"SELECT * FROM {table} ORDER BY {order}")
+            while _copy_some(rows, new, table):
+                pass
+            return
+
+
+def _copy_some(rows: sqlite3.Cursor, new: sqlite3.Connection, table: str) -> bool:
+    read: list[tuple[object, ...]] = []
+    try:
+        while len(read) < (_CHUNKS_AT_ONCE if table == "chunks" else _ROWS_AT_ONCE) and (row := rows.fetchone()):
+            read.append(row)
+    finally:
+        if sound := [row for row in read if is_sound(table, row)]:
+            with transaction(new):
+                new.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(sound[0]))})", sound)
+    return bool(read)

@@ -1,0 +1,210 @@
+"""A Past as the things that the commands show: a timeline, a report, and its gaps as doubts."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import get_args
+
+from msgspec.structs import replace
+
+from cgwatch.history.batch import EXPIRED
+from cgwatch.history.episodes import gravity
+from cgwatch.history.marks import subject_of
+from cgwatch.history.timeline import Episode, Point, Series, Timeline
+from cgwatch.model.doubt import NOT_JUDGED, SHORT_HISTORY, Doubt
+from cgwatch.model.finding import FindingKey, Reason, Subject
+from cgwatch.model.frame import PodFeed
+from cgwatch.model.past import Gap, Past, PastContainer, PastFinding, PastPod, Usage
+from cgwatch.model.pod import Pod
+from cgwatch.model.report import AskedPod, Report, Row
+from cgwatch.model.sample import UNLIMITED, Limit, Sample
+from cgwatch.model.text import counted, format_duration, format_time
+
+_NAMED_GAPS = 3
+_UNSEEN_S = 70.0  # more than the longest interval
+
+
+def joined(pieces: Iterable[Past]) -> Past:
+    """The pieces of an answer as one. The first holds what is not a list."""
+    pieces = list(pieces)
+    past = replace(pieces[0], gaps=[], notes=[], pods=[], findings=[], marks=[], chapters=[])
+    containers: dict[Subject, PastContainer] = {}
+    for piece in pieces:
+        for name in ("gaps", "notes", "pods", "findings", "marks", "chapters"):
+            getattr(past, name).extend(getattr(piece, name))
+        for each in piece.containers:
+            if containers.setdefault(each.subject, each) is not each:
+                containers[each.subject].usage += each.usage
+    past.containers = list(containers.values())
+    past.findings = sorted(_mended(past.findings), key=lambda each: each.opened_wall_s)
+    past.marks.sort(key=lambda each: each.wall_s)
+    return past
+
+
+def _mended(findings: list[PastFinding]) -> list[PastFinding]:
+    """A finding that a gap cut off, and that was open again with the same start, is one. They come in the order of runs."""
+    whole: dict[tuple[FindingKey, float], PastFinding] = {}
+    for index, each in enumerate(findings):
+        key = each.finding.key, each.opened_wall_s
+        if (before := whole.get(key)) and not before.is_cut_off:
+            key = each.finding.key, -index
+        elif before:
+            worst = max(before, each, key=lambda one: (gravity(one.finding), one.worst_wall_s))
+            each = replace(each, finding=worst.finding, worst_wall_s=worst.worst_wall_s)
+        whole[key] = each
+    return list(whole.values())
+
+
+def within_lives(past: Past) -> Past:
+    """Without the gaps in which none of its pods existed. For a question about pods by name."""
+    if not past.pods:
+        return past
+    deleted = {each.subject.pod_uid: each.wall_s for each in past.marks if each.kind == "deleted"}
+    start_wall_s = min(each.pod.created_wall_s or 0.0 for each in past.pods)
+    end_wall_s = max(deleted.get(each.pod.uid, math.inf) for each in past.pods)
+    gaps = [each for each in past.gaps if each.end_wall_s > start_wall_s and each.start_wall_s < end_wall_s]
+    since_wall_s = min(max(past.since_wall_s, start_wall_s), *(each.first_wall_s for each in past.pods))
+    return replace(past, gaps=gaps, since_wall_s=max(past.since_wall_s, since_wall_s))
+
+
+def superseded(pasts: Sequence[Past]) -> dict[Subject, Pod]:
+    """The containers of gone pods whose workload has had other resources since, each with its newest pod."""
+    pods = sorted((each for past in pasts for each in past.pods), key=lambda each: each.pod.created_wall_s or 0.0)
+    newest = {(each.pod.namespace, each.pod.workload): each.pod for each in pods}
+    return {
+        subject_of(pod, container.name): newest[pod.namespace, pod.workload]
+        for pod in (each.pod for each in pods if each.is_gone and each.pod.workload)
+        for container in pod.containers
+        for successor in newest[pod.namespace, pod.workload].containers
+        if successor.name == container.name and successor.spec != container.spec
+    }
+
+
+def doubts_of(past: Past) -> Iterator[Doubt]:
+    gaps = list(past.gaps)
+    if gaps and gaps[0].why == EXPIRED:
+        first, asked = gaps.pop(0), format_duration(past.until_wall_s - past.since_wall_s)
+        had, start = format_duration(past.until_wall_s - first.end_wall_s), format_time(first.end_wall_s)
+        why = f"the history covers only the last {had} of {asked}, from {start}"
+        yield Doubt(
+            SHORT_HISTORY, why if first.end_wall_s < past.until_wall_s else "the history is younger than that span"
+        )
+    gaps.sort(key=lambda each: each.start_wall_s - each.end_wall_s)
+    for gap in sorted(gaps[:_NAMED_GAPS], key=lambda each: each.start_wall_s):
+        yield Doubt(NOT_JUDGED if gap.was_watched else SHORT_HISTORY, _in_words(gap))
+    if shorter := gaps[_NAMED_GAPS:]:
+        total = format_duration(sum(each.end_wall_s - each.start_wall_s for each in shorter))
+        yield Doubt(SHORT_HISTORY, f"the history has {counted(len(shorter), 'shorter gap')} too, of {total} in all")
+
+
+def _in_words(gap: Gap) -> str:
+    span = f"for {format_duration(gap.end_wall_s - gap.start_wall_s)} " if gap.end_wall_s > gap.start_wall_s else ""
+    return f"{'' if gap.was_watched else 'a gap '}{span}from {format_time(gap.start_wall_s)}: {gap.why}"
+
+
+def is_open_at_end(episode: PastFinding, past: Past) -> bool:
+    return episode.ended_wall_s is None or episode.ended_wall_s > past.until_wall_s
+
+
+def report_of(past: Past) -> Report:
+    """A report on the whole span: every container that ran in it, and the findings that were open at its end."""
+    assert past.host is not None
+    span_s = covered_s(past)
+    pods = {each.pod.uid: each for each in past.pods}
+    rows = [row_of(each, pods.get(each.subject.pod_uid or "")) for each in past.containers]
+    if past.step_s is None:
+        subjects = (subject_of(each.pod, spec.name) for each in past.pods for spec in each.pod.containers)
+        rows = [Row(subject, "", Sample(), None, None) for subject in subjects]
+    by_name = {(each.pod.namespace, each.pod.name): each.pod for each in past.pods}
+    return Report(
+        monotonic_s=span_s,
+        wall_s=past.until_wall_s,
+        age_s=span_s,
+        watched_s=span_s,
+        host=past.host,
+        node_info=None,
+        pod_feed=PodFeed("live" if pods or not rows else "none"),
+        containers=tuple(rows),
+        pods=(),
+        findings=tuple(each.finding for each in past.findings if is_open_at_end(each, past)),
+        pending=frozenset(),
+        closed=(),
+        checks=(),
+        reasons=frozenset(reason for reason in get_args(Reason) if reason in past.reasons),
+        skipped=past.skipped,
+        doubts=tuple(doubts_of(past)),
+        changes=(),
+        receipts=(),
+        asked_pods=tuple(AskedPod(subject_of(pod), pod) for pod in by_name.values()),
+    )
+
+
+def row_of(container: PastContainer, pod: PastPod | None) -> Row:
+    """With its latest limits, its peak of memory and all its kills."""
+    usage = container.usage
+    latest = next((each for each in reversed(usage) if each.memory_limit_bytes or each.cpu_limit_millicores), usage[-1])
+    peak_bytes = max((each.memory_peak_bytes for each in usage if each.memory_peak_bytes is not None), default=None)
+    kills = [each.oom_kills for each in usage if each.oom_kills is not None]
+    sample = Sample(
+        memory_current_bytes=peak_bytes, memory_inactive_file_bytes=0, oom_kills=sum(kills) if kills else None
+    )
+    specs = pod.pod.containers if pod else ()
+    spec = next((each for each in specs if each.name == container.subject.container), None)
+    limits = _amount(latest.cpu_limit_millicores, 1000), _amount(latest.memory_limit_bytes, 1)
+    return Row(container.subject, container.cgroup, sample, *limits, spec=spec)
+
+
+def _amount(limit: Limit, unit: int) -> float | None:
+    return math.inf if limit == UNLIMITED else None if limit is None else limit / unit
+
+
+def timeline_of(past: Past, keeps: Callable[[Subject], bool] = lambda _: True) -> Timeline:
+    timeline, pods = Timeline(), {each.pod.uid: each for each in past.pods}
+    timeline.start_wall_s, timeline.end_wall_s = past.until_wall_s - covered_s(past), past.until_wall_s
+    for container in (each for each in past.containers if keeps(each.subject)):
+        pod, seen_wall_s = pods.get(container.subject.pod_uid or ""), container.usage[-1].end_wall_s
+        points = [_point(each) for each in container.usage if each.observed_s and each.end_wall_s > each.start_wall_s]
+        has_gone = pod is not None and pod.is_gone and pod.last_wall_s < past.until_wall_s
+        is_gone = has_gone or seen_wall_s < past.until_wall_s - _UNSEEN_S
+        series = Series(row_of(container, pod), seen_wall_s, seen_wall_s, points, past.node, is_gone)
+        timeline.series[container.subject] = series
+    timeline.episodes = [_episode(each, past) for each in past.findings if keeps(each.finding.subject)]
+    timeline.marks = [each for each in past.marks if keeps(each.subject)]
+    timeline.gaps = [each for each in past.gaps if each.why != EXPIRED and not each.was_watched]
+    return timeline
+
+
+def merged_timelines(timelines: Sequence[Timeline]) -> Timeline:
+    """Those of several nodes as one."""
+    merged = Timeline()
+    merged.start_wall_s = min(each.start_wall_s for each in timelines)
+    merged.end_wall_s = max(each.end_wall_s for each in timelines)
+    merged.series = {subject: series for each in timelines for subject, series in each.series.items()}
+    merged.episodes = sorted((one for each in timelines for one in each.episodes), key=lambda one: one.opened_wall_s)
+    merged.marks = sorted((one for each in timelines for one in each.marks), key=lambda one: one.wall_s)
+    merged.gaps = [one for each in timelines for one in each.gaps]
+    return merged
+
+
+def covered_s(past: Past) -> float:
+    """The span that was asked for, less what comes before the history."""
+    return past.until_wall_s - max([past.since_wall_s, *(gap.end_wall_s for gap in past.gaps if gap.why == EXPIRED)])
+
+
+def _episode(each: PastFinding, past: Past) -> Episode:
+    if is_open_at_end(each, past):
+        return Episode(each.finding, each.opened_wall_s, each.last_severity)
+    return Episode(each.finding, each.opened_wall_s, each.last_severity, each.ended_wall_s, each.is_cut_off)
+
+
+def _point(usage: Usage) -> Point:
+    stalls = {resource: min(1.0, each_s / usage.observed_s) for resource, each_s in usage.stalled_s.items()}
+    return Point(
+        start_wall_s=usage.start_wall_s,
+        end_wall_s=usage.end_wall_s,
+        use_cores=None if usage.cpu_used_s is None else usage.cpu_used_s / usage.observed_s,
+        stall=min(1.0, sum(stalls.values())) if stalls else None,
+        cpu_limit_cores=_amount(usage.cpu_limit_millicores, 1000),
+        working_set_bytes=usage.memory_peak_bytes,
+        memory_limit_bytes=_amount(usage.memory_limit_bytes, 1),
+        stalls=stalls,
+    )

@@ -1,0 +1,213 @@
+"""A span of history for a person or a script: what opened, closed and happened, in the order of time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import structs
+
+from cgwatch.history.episodes import gravity
+from cgwatch.history.past import is_open_at_end
+from cgwatch.model.finding import Subject
+from cgwatch.model.past import DEATHS, Mark, Past, PastFinding, PastPod
+from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share, format_time
+from cgwatch.output.document import finding_entry
+from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
+from cgwatch.output.times import format_local, format_span
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+GONE_NODES = (
+    "A node that has left the cluster took its history with it; for its pods, query cgwatch_finding_info in Prometheus."
+)
+_MOST_PODS = 20
+
+
+class Line(NamedTuple):
+    wall_s: float
+    label: str  # a severity, or the kind of event
+    what: str
+    detail: str
+    node: str | None
+    likeness: object = None  # lines that share one may be folded into the first
+
+
+def past_json(pasts: Sequence[Past]) -> dict[str, object]:
+    return {
+        "since": format_time(min(each.since_wall_s for each in pasts)) if pasts else None,
+        "until": format_time(max(each.until_wall_s for each in pasts)) if pasts else None,
+        "findings": [_finding_json(each, past) for past in pasts for each in past.findings],
+        "events": [_mark_json(each, past) for past in pasts for each in past.marks],
+        "gaps": [
+            {
+                "node": past.node,
+                "start": format_time(gap.start_wall_s),
+                "end": format_time(gap.end_wall_s),
+                "why": gap.why,
+            }
+            for past in pasts
+            for gap in past.gaps
+        ],
+        "notes": [{"node": past.node, "note": note} for past in pasts for note in past.notes],
+    }
+
+
+def past_events_json(pasts: Sequence[Past]) -> dict[str, object]:
+    """What `explain` adds to its JSON for a span of history."""
+    if not pasts:
+        return {}
+    return {"history": past_json(pasts) | {"pods": _pods_json(pasts)}}
+
+
+def _pods_json(pasts: Sequence[Past]) -> list[dict[str, object]]:
+    return [
+        {"namespace": each.pod.namespace, "pod": each.pod.name, "pod_uid": each.pod.uid, "node": past.node}
+        | {
+            "first_seen": format_time(each.first_wall_s),
+            "last_seen": format_time(each.last_wall_s),
+            "gone": each.is_gone,
+        }
+        for past in pasts
+        for each in past.pods
+    ]
+
+
+def _finding_json(episode: PastFinding, past: Past) -> dict[str, object]:
+    """As `check` prints it, with its end. `cut_off`: it was still open when the history broke off, at `closed`."""
+    closed = None if is_open_at_end(episode, past) else format_time(episode.ended_wall_s or 0.0)
+    more = {"node": past.node, "closed": closed, "cut_off": episode.is_cut_off and closed is not None}
+    return structs.asdict(finding_entry(episode.finding)) | more
+
+
+def _mark_json(mark: Mark, past: Past) -> dict[str, object]:
+    when = {"time": format_time(mark.wall_s), "kind": mark.kind, "node": past.node}
+    return when | structs.asdict(mark.subject) | {"message": mark.message}
+
+
+def span_line(pasts: Sequence[Past]) -> str:
+    return f"From {format_span(min(each.since_wall_s for each in pasts), max(each.until_wall_s for each in pasts))}."
+
+
+def finding_lines(past: Past) -> Iterator[Line]:
+    """One for each opening, which also tells the end."""
+    for episode in past.findings:
+        finding, subject = episode.finding, episode.finding.subject
+        if is_open_at_end(episode, past):
+            end = "still open" if episode.ended_wall_s is None else "open at the end"
+        else:
+            ended_wall_s = episode.ended_wall_s or 0.0
+            lasted = format_duration(ended_wall_s - episode.opened_wall_s)
+            when = f"{format_local(ended_wall_s, '%H:%M:%S')}, after {lasted}"
+            end = f"still open when the history broke off at {when}" if episode.is_cut_off else f"closed at {when}"
+        details = ", ".join(filter(None, (finding.resource, finding.cause, "muted" if finding.muted else None)))
+        what = f"{finding.reason} {subject}{f' ({details})' if details else ''}: {end}"
+        likeness = *_owner(subject, past), finding.reason, finding.resource, finding.cause, finding.severity
+        yield Line(episode.opened_wall_s, finding.severity, what, finding.message, past.node, likeness)
+
+
+def mark_lines(past: Past, kinds: Sequence[str] | None = None) -> Iterator[Line]:
+    for mark in past.marks:
+        if kinds is None or mark.kind in kinds:
+            likeness = (*_owner(mark.subject, past), mark.kind, mark.message) if mark.kind in DEATHS else None
+            yield Line(mark.wall_s, mark.kind, f"{mark.subject}: {mark.message}", "", past.node, likeness)
+
+
+def gap_lines(past: Past) -> Iterator[Line]:
+    for gap in past.gaps:
+        if gap.start_wall_s > past.since_wall_s:
+            what = f"for {format_duration(gap.end_wall_s - gap.start_wall_s)}: {gap.why}"
+            yield Line(gap.start_wall_s, "doubt" if gap.was_watched else "gap", what, "", past.node)
+
+
+def _owner(subject: Subject, past: Past) -> tuple[object, ...]:
+    if subject.workload:
+        return subject.namespace, subject.workload, subject.container
+    return subject, past.node
+
+
+def print_lines(console: "Console", lines: Sequence[Line], name_nodes: bool, fold: bool) -> None:
+    """Under a heading for each day. With `fold`, what happens to a workload again and again is told once a day."""
+    ordered = sorted(lines, key=lambda line: line.wall_s)
+    for day, of_day in groupby(ordered, lambda line: format_local(line.wall_s, "%a %Y-%m-%d, %Z")):
+        console.print(text(day, "bold"))
+        groups: dict[object, list[Line]] = {}
+        for index, line in enumerate(of_day):
+            groups.setdefault(line.likeness if fold and line.likeness else index, []).append(line)
+        for first, *more in groups.values():
+            heading = text(f"  {format_local(first.wall_s, '%H:%M:%S')}  ")
+            heading.append(text(f"{first.label:8}  ", SEVERITY_STYLES.get(first.label, "dim")))
+            heading.append(text(first.what + (f", on {first.node}" if name_nodes and first.node else "")))
+            console.print(heading, soft_wrap=True)
+            again = more and f"And {len(more)} more like it, the last at {format_local(more[-1].wall_s, '%H:%M:%S')}."
+            if detail := " ".join(filter(None, (first.detail, again or ""))):
+                console.print(text(" " * 22 + detail, "dim"), soft_wrap=True)
+
+
+def print_notes(console: "Console", pasts: Sequence[Past]) -> None:
+    for past in pasts:
+        for note in past.notes:
+            console.print(text(f"Note: {f'{past.node}: ' if past.node else ''}{note}.", "yellow"))
+
+
+def findings_summary(pasts: Sequence[Past]) -> str:
+    episodes = [(each, past) for past in pasts for each in past.findings]
+    counts = Counter("muted" if each.finding.muted else each.finding.severity for each, _ in episodes)
+    if not counts:
+        return "No findings."
+    still = sum(is_open_at_end(each, past) for each, past in episodes)
+    return f"Findings: {', '.join(f'{count} {name}' for name, count in counts.items())}; {still} open at the end."
+
+
+def print_story(pasts: Sequence[Past], title: str) -> None:
+    """The pods of a span, and what happened to them."""
+    console = open_console()
+    console.print()
+    console.print(text(title, "bold"))
+    _print_pods(console, pasts)
+    lines = [line for past in pasts for line in (*mark_lines(past), *gap_lines(past))]
+    if sum(len(past.pods) for past in pasts) > 1:
+        lines += [line for past in pasts for line in finding_lines(past) if line.label != "info"]
+    if lines:
+        console.print()
+        print_lines(console, lines, name_nodes=len(pasts) > 1, fold=True)
+    print_notes(console, pasts)
+    console.print(text(span_line(pasts), "dim"))
+
+
+def _print_pods(console: "Console", pasts: Sequence[Past]) -> None:
+    """One row a pod, oldest first. Of many, those with findings and then the latest."""
+    pods = [(each, past, worst_finding(each, past)) for past in pasts for each in past.pods]
+    if not pods:
+        return
+    pods.sort(key=lambda entry: (entry[2] is not None, entry[0].last_wall_s), reverse=True)
+    shown = sorted(pods[:_MOST_PODS], key=lambda entry: entry[0].first_wall_s)
+    headings = ("POD", "NODE", "FROM", "TO", "PEAK-CPU", "PEAK-STALL", "PEAK-MEMORY", "WORST")
+    console.print(table(headings, (_pod_cells(*entry) for entry in shown), right=headings[4:7]))
+    if len(pods) > len(shown):
+        console.print(text(f"And {counted(len(pods) - len(shown), 'earlier pod')}: -o json lists all.", "dim"))
+
+
+def worst_finding(pod: PastPod, past: Past) -> PastFinding | None:
+    its = (each for each in past.findings if each.finding.subject.pod_uid == pod.pod.uid)
+    return max(its, key=lambda each: (not each.finding.muted, gravity(each.finding), each.worst_wall_s), default=None)
+
+
+def _pod_cells(pod: PastPod, past: Past, worst: PastFinding | None) -> list[str]:
+    """A peak is that of its largest container."""
+    usage = [each for one in past.containers if one.subject.pod_uid == pod.pod.uid for each in one.usage]
+    cores, share, size = (
+        max((value for each in usage if (value := getattr(each, name)) is not None), default=None)
+        for name in ("cpu_peak_cores", "stall_peak_share", "memory_peak_bytes")
+    )
+    return [
+        pod.pod.name,
+        past.node or "?",
+        format_local(pod.pod.created_wall_s or pod.first_wall_s, "%m-%d %H:%M"),
+        format_local(pod.last_wall_s, "%m-%d %H:%M") if pod.is_gone else (pod.pod.phase or "now").lower(),
+        "?" if cores is None else format_cores(cores),
+        "?" if share is None else format_share(share),
+        "?" if size is None else format_bytes(size),
+        f"{worst.finding.reason} ({worst.finding.severity})" if worst else "-",
+    ]
