@@ -2,36 +2,35 @@
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from tests.cluster.lab.host import wait_for
 from tests.cluster.lab.lab import Lab
 
 from . import development
+from .bare import staged_bare
 from .score import NODE_CASE, outcomes_of
-from .stage import ADVISED, apply_cure, record, staged
+from .stage import HOME, open_gate, record, staged
 
 SCENES = {scene.name: scene for scene in development.SCENES}
 _SETTLING_S = 8
+_COUNTERS = ("oom_kills", "pids_refusals")
 
 
 def run_scene(lab, scene, directory):
-    with staged(lab, scene) as namespace:
-        record(lab, path := directory / f"{scene.name}.cgw", scene.duration_s, scene.warm_up_s)
+    path = directory / f"{scene.name}.cgw"
+    if scene.with_kubelet:
+        with staged(lab, scene):
+            record(lab, path, scene.duration_s, scene.warm_up_s, partial(open_gate, lab.node))
+        return
+    with staged_bare(lab, scene) as stage:
+        record(lab, path, scene.duration_s, scene.warm_up_s, stage.start, stage.arguments)
+        path.with_suffix(".log").write_text(lab.node.sh(f"tail -n 12 {HOME}/*.log"))
         outcomes = outcomes_of(scene, path)
-        cured = [case for case in scene.cases if case.cure and outcomes[case.name].finding]
-        for case in cured:
-            apply_cure(lab, namespace, case, outcomes[case.name].finding)
-        for case in cured:
-            if case.cure == ADVISED or isinstance(case.cure, dict):
-                wait_for(lambda case=case: _runs_as_declared(namespace.get("pod", case.name)), case.name, 120)
-        if cured:
-            record(lab, directory / f"{scene.name}-cured.cgw", scene.cured_s, _SETTLING_S)
-
-
-def _runs_as_declared(pod):
-    status = pod["status"].get("containerStatuses", [{}])[0]
-    return status.get("ready") and status.get("resources") == pod["spec"]["containers"][0]["resources"]
+        findings = {case.name: found for case in scene.cases if case.cure and (found := outcomes[case.name].finding)}
+        if findings:
+            cured_path, cure = directory / f"{scene.name}-cured.cgw", partial(stage.cure, findings)
+            record(lab, cured_path, scene.cured_s, _SETTLING_S, cure, stage.arguments)
 
 
 def print_score(scene, directory):
@@ -45,6 +44,9 @@ def print_score(scene, directory):
         if cures.get(name) and name in cured and outcome.finding:
             after = cured[name]
             line += f"; cured: pressure {outcome.pressure_share:.1%} -> {after.pressure_share:.1%}"
+            line += "".join(
+                f", {each} {outcome.rise(each)} -> {after.rise(each)}" for each in _COUNTERS if outcome.rise(each)
+            )
             line += f", findings {sorted(after.labels)}"
         print(line, flush=True)
     return [outcome for name, outcome in outcomes.items() if name != NODE_CASE]

@@ -2,6 +2,7 @@
 
 import shlex
 
+from .bare import KUBEPODS
 from .stage import ADVISED, FAST_DISK, HOME, Case, Scene, python
 
 
@@ -122,9 +123,10 @@ while True:
     pairs[-1][0].send(bytes(120000))
     time.sleep(0.06)
 """)
-PRIVILEGED = {"securityContext": {"privileged": True}}
 THRASH = "MemoryStalled/cache-thrash"
-KUBEPODS = "/sys/fs/cgroup/kubepods.slice"
+LEAK = python(GROW.format(after_s=0, step_kib=512, rest_s=0.5))
+FILL_CACHE = "for n in $(seq 99); do dd if=/dev/zero of=/cache/$$-$n bs=1M count=2; sleep 1; done; sleep 999"
+FULL = python(THREADS.format(most=90, rest_s=0.01))
 
 
 def volume(name, **empty_dir):
@@ -137,7 +139,7 @@ def volume(name, **empty_dir):
 MEMORY = [
     Case("mapped", MAPPED_READS, THRASH, memory(32), "da", file_of(64), cure=ADVISED),
     Case("loop", READ_IN_A_LOOP, THRASH, memory(32), "db", file_of(56), cure=ADVISED),
-    Case("pod-capped", MAPPED_READS, THRASH, {}, "dc", file_of(64), spec={"resources": {"limits": memory(32)}}),
+    Case("pod-capped", MAPPED_READS, THRASH, {}, "dc", file_of(64), pod_limits=memory(32), cure=ADVISED),
     Case(
         "high",
         HEAP,
@@ -147,8 +149,8 @@ MEMORY = [
         cure="echo max >$CONTAINER/memory.high",
     ),
     Case("full-of-cache", HOT_PART_OF_A_FULL_CACHE, None, memory(32), "dd", file_of(56)),
-    Case("backup", "exec cat /dev/de >/dev/null", None, memory(32), "de", container=PRIVILEGED),
-    Case("io-uring", IDLE_IO_URING, None, memory(64), "df", container=PRIVILEGED),
+    Case("backup", "exec cat /dev/de >/dev/null", None, memory(32), "de"),
+    Case("io-uring", IDLE_IO_URING, None, memory(64), "df"),
 ]
 DISK = [
     Case(
@@ -182,7 +184,6 @@ DISK = [
         "for n in 1 2 3 4 5 6 7 8; do dd if=/dev/dd of=/dev/null bs=1M iflag=direct & done; wait",
         disk="dd",
         setup="echo $POD >/tmp/neighbour",
-        container=PRIVILEGED,
     ),
     Case("database", COMMITS, "IOStalled/busy-disk", memory(64), "de", cure={"disk": FAST_DISK}),
     Case("batch", python(DIRECT_READS.format(rest_s=0)), None, memory(64), "df", file_of(8), is_job=True),
@@ -214,32 +215,33 @@ SWAP = [
         memory(28),
         "dg",
         "dd if=/dev/zero of=swap bs=1M count=96 status=none; chmod 600 swap; mkswap -q swap",
-        f"swapon {HOME}/dg/swap; echo max | tee $POD/memory.swap.max $CONTAINER/memory.swap.max",
+        f"swapon {HOME}/dg/swap",
+        may_swap=True,
         cure=ADVISED,
     ),
 ]
 DEATHS = [
-    Case("leak", python(GROW.format(after_s=0, step_kib=640, rest_s=0.5)), "OOMKilled/leak", memory(64)),
+    Case("leak", LEAK, "OOMKilled/leak", memory(64)),
+    Case("spike", python(GROW.format(after_s=50, step_kib=8192, rest_s=0)), "OOMKilled/spike", memory(64)),
+    Case("too-small", HEAP, "OOMKilled/start-up", memory(32)),
+    Case("thumbs", FILL_CACHE, "OOMKilled/memory-volume", memory(48), **volume("cache", medium="Memory")),
+    Case(
+        "worker",
+        f"(\n{LEAK}\n); exec sleep 9999",
+        "OOMKilled/leak",
+        memory(64),
+        setup="echo 0 >$CONTAINER/memory.oom.group",
+    ),
+]
+KILLS = [
     Case("spike", python(SPIKES.format(base_mib=1, spike_mib=80)), "OOMKilled/spike", memory(64), cure=ADVISED),
     Case("tight", python(SPIKES.format(base_mib=52, spike_mib=16)), "OOMKilled/no-headroom", memory(64), cure=ADVISED),
     Case("too-small", HEAP, "OOMKilled/start-up", memory(32), cure=ADVISED),
     Case("shared", SHARED_BUFFERS, "OOMKilled/shared-memory", memory(48), cure=ADVISED),
     Case(
-        "thumbs",
-        "for n in $(seq 99); do dd if=/dev/zero of=/cache/$$-$n bs=1M count=2; sleep 1; done; sleep 999",
-        "OOMKilled/memory-volume",
-        memory(48),
-        **volume("cache", medium="Memory"),
-        cure=volume("cache", medium="Memory", sizeLimit="24Mi"),
+        "thumbs", FILL_CACHE, "OOMKilled/memory-volume", memory(48), cache_volume="1Gi", cure={"cache_volume": "24Mi"}
     ),
     Case("sockets", FILL_SOCKETS, "OOMKilled/kernel-memory", memory(64)),
-    Case(
-        "worker",
-        f"(\n{python(GROW.format(after_s=0, step_kib=640, rest_s=0.5))}\n); exec sleep 9999",
-        "OOMKilled/leak",
-        memory(64),
-        setup="echo 0 >$CONTAINER/memory.oom.group",
-    ),
 ]
 ENDS = [
     Case("crashing", "sleep 1; exit 1"),
@@ -261,45 +263,46 @@ ENDS = [
         },
     ),
 ]
-_SQUEEZE = """
-systemctl stop kubelet; mkdir /mnt/ballast; mount -t tmpfs -o size=4g none /mnt/ballast
-fallocate -l $(awk '/MemAvailable/ {print $2 - 200000}' /proc/meminfo)K /mnt/ballast/file
-"""
 # A helper of the runtime is killed at system.slice's memory limit; then the slice is throttled. It undoes both.
 _STARVE_THE_DAEMONS = f"""
 until [ -e {HOME}/gate/open ]; do sleep 1; done; sleep 5; cd /sys/fs/cgroup/system.slice
-awk '/^anon / {{print $2 + 200000000}}' memory.stat >memory.max
+awk '/^anon / {{print $$2 + 200000000}}' memory.stat >memory.max
 choom -n 1000 -- sh -c 'echo 0 >containerd.service/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=900M count=1'
 echo max >memory.max; echo '2000 100000' >cpu.max; sleep 30; echo max >cpu.max
 """
+NODE = [
+    Case(
+        "reader",
+        READ_IN_A_LOOP,
+        "MemoryStalled/node-short",
+        {},
+        "da",
+        file_of(100),
+        cure=f"echo max >{KUBEPODS}/memory.max",
+    ),
+    Case("grower", python(GROW.format(after_s=35, step_kib=16384, rest_s=0.1)), "OOMKilled/node"),
+    Case("forker", f"sleep 5; {FULL}"),
+]
 SCENES = [
     Scene("memory", MEMORY + SWAP, duration_s=35),
     Scene("disk", DISK + TASKS, duration_s=45, warm_up_s=5, latency_ms=8),
-    Scene("deaths", DEATHS + ENDS, duration_s=80, warm_up_s=-1, cured_s=40),
+    Scene("kills", KILLS, duration_s=55, warm_up_s=None, cured_s=42),
     Scene(
-        "node-memory",
-        [
-            Case(
-                "reader", READ_IN_A_LOOP, "MemoryStalled/node-short", {}, "da", file_of(300), cure="rm /mnt/ballast/*"
-            ),
-            Case("grower", python(GROW.format(after_s=35, step_kib=16384, rest_s=0.1)), "OOMKilled/node"),
-        ],
-        duration_s=55,
-        warm_up_s=-3,
-        latency_ms=2,
-        setup=_SQUEEZE,
-        teardown="umount /mnt/ballast; rmdir /mnt/ballast; systemctl start kubelet",
+        "node",
+        NODE,
+        duration_s=50,
+        warm_up_s=None,
+        setup=f"echo 80M >{KUBEPODS}/memory.max; echo 60 >{KUBEPODS}/pids.max",
+        expected=("PidsExhausted/node-limit",),
     ),
+    Scene("deaths", DEATHS, duration_s=100, warm_up_s=None, with_kubelet=True),
+    Scene("ends", ENDS, duration_s=80, warm_up_s=None, with_kubelet=True),
     Scene(
-        "node-limits",
-        [Case("forker", FULL), Case("bystander", "exec sleep 9999")],
-        duration_s=45,
-        warm_up_s=-1,
-        setup=f"""
-            cat {KUBEPODS}/pids.max >/tmp/pids.max; echo $(($(cat {KUBEPODS}/pids.current) + 60)) >{KUBEPODS}/pids.max
-            systemd-run -q --slice=recorder.slice sh -c {shlex.quote(_STARVE_THE_DAEMONS)}
-        """,
-        teardown=f"cat /tmp/pids.max >{KUBEPODS}/pids.max",
-        expected=("PidsExhausted/node-limit", "NodeDaemonStarved/throttled", "NodeDaemonStarved/oom-killed"),
+        "daemons",
+        [],
+        warm_up_s=None,
+        setup=f"systemd-run -q --slice=recorder.slice sh -c {shlex.quote(_STARVE_THE_DAEMONS)}",
+        with_kubelet=True,
+        expected=("NodeDaemonStarved/throttled", "NodeDaemonStarved/oom-killed"),
     ),
 ]

@@ -1,17 +1,18 @@
 """Runs a scene on the lab's node and records it."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tests.cluster.lab import pods
 from tests.cluster.lab.host import wait_for
-from tests.cluster.lab.kube import condition, unique
+from tests.cluster.lab.kube import unique
 
 NAMESPACE = "causes"
 HOME = "/mnt/causes"
 FAST_DISK = "fast"  # the one disk that adds no latency
-ADVISED = "the command in its finding"
+ADVISED = "the limit that its finding advises"
 # A disk in the guest's memory that behaves like a small cloud volume: one request at a time, of up to 128Ki.
 _MAKE_DISK = """
 d=/sys/kernel/config/nullb/{name}; mkdir $d
@@ -46,10 +47,16 @@ class Case:
     disk: str | None = None
     prepare: str = ""
     setup: str = ""
+    is_job: bool = False
+    # These are for a scene with the kubelet: fields of the manifest.
     container: dict = field(default_factory=dict)
     spec: dict = field(default_factory=dict)
-    is_job: bool = False
+    # These are for a scene without it.
     cure: str | dict | None = None
+    load: str = ""  # the script of a second container, which is not judged
+    pod_limits: dict = field(default_factory=dict)
+    cache_volume: str | None = None  # the size of a memory-backed volume at /cache
+    may_swap: bool = False
 
     def manifest(self):
         paths = {"gate": f"{HOME}/gate"} | ({"data": f"{HOME}/{self.disk}"} if self.disk else {})
@@ -72,10 +79,10 @@ class Scene:
     name: str
     cases: list[Case]
     duration_s: int = 45
-    warm_up_s: int = 10  # negative: the scripts start this long after the recorder
+    warm_up_s: int | None = 8  # None: the recorder starts before the scripts
     latency_ms: int = 4
     setup: str = ""  # on the node, once the pods run
-    teardown: str = ""
+    with_kubelet: bool = False
     expected: tuple[str, ...] = ()  # of the node itself
     cured_s: int = 20  # how long to record after the cures
 
@@ -86,50 +93,43 @@ def python(script):
 
 
 @contextmanager
-def staged(lab, scene):
-    """Start the scene's pods and yield their namespace. Their scripts wait for `record`."""
-    node, namespace = lab.node, lab.create_namespace(unique(NAMESPACE))
+def disks_of(lab, scene):
+    """Make the scene's disks, and run each case's `prepare`."""
+    disks = {case.disk for case in scene.cases} | {c.cure.get("disk") for c in scene.cases if type(c.cure) is dict}
+    script = f"set -e; modprobe null_blk nr_devices=0; mkdir -p {HOME}/gate"
+    for name in sorted(filter(None, disks)):
+        irq_mode = 0 if name == FAST_DISK else 2
+        script += _MAKE_DISK.format(name=name, home=HOME, latency_ms=scene.latency_ms, irq_mode=irq_mode)
+    script += "".join(f"\n(cd {HOME}/{case.disk}; {case.prepare}) &" for case in scene.cases if case.prepare)
+    # Only the disks' own cache is dropped: the node's daemons would take minutes to get theirs back.
+    script += f"""
+        wait; for d in {" ".join(filter(None, disks))}; do umount {HOME}/$d; mount /dev/$d {HOME}/$d; done
+        python3 -Sc 'import mmap, random, threading'
+    """
     try:
-        node.sh(f"modprobe null_blk nr_devices=0; mkdir -p {HOME}/gate")
-        disks = {case.disk for case in scene.cases} | {c.cure.get("disk") for c in scene.cases if type(c.cure) is dict}
-        node.sh("set -e" + "".join(_disk_script(disk, scene) for disk in sorted(filter(None, disks))))
-        jobs = "".join(f"(cd {HOME}/{case.disk}; {case.prepare}) &\n" for case in scene.cases if case.prepare)
-        node.sh(f"{jobs}wait; sync; echo 1 >/proc/sys/vm/drop_caches; python3 -Sc 'import mmap, random, threading'")
-        namespace.apply(*(case.manifest() for case in scene.cases))
-        wait_for(lambda: len(namespace.ready_pods()) == len(scene.cases), "the scene's pods")
-        for case in scene.cases:
-            if case.setup:
-                run_beside(lab, namespace, case, case.setup)
-        node.sh(scene.setup or ":")
-        yield namespace
+        lab.node.sh(script)
+        yield
     finally:
-        node.run(scene.teardown or ":", check=False)
-        namespace.kubectl("delete", "jobs,pods", "--all", "--timeout=120s", check=False)
-        namespace.delete()
-        node.run(_REMOVE_DISKS, check=False)
-        wait_for(lambda: condition(lab.get("node", node.name), "Ready") == "True", "the node")
+        lab.node.run(_REMOVE_DISKS, check=False)
 
 
-def _disk_script(name, scene):
-    return _MAKE_DISK.format(name=name, home=HOME, latency_ms=scene.latency_ms, irq_mode=0 if name == FAST_DISK else 2)
-
-
-def apply_cure(lab, namespace, case, finding):
-    if case.cure == ADVISED:
-        lab.run("sh", "-c", finding.fix.command)
-    elif isinstance(case.cure, str):
-        run_beside(lab, namespace, case, case.cure.format(**finding.evidence))
-    else:
-        namespace.kubectl("delete", "pod", case.name)
-        namespace.apply(replace(case, **case.cure).manifest())
-
-
-def run_beside(lab, namespace, case, script):
-    """Run a script on the node with the variables of `Case.setup`."""
-    (pod,) = (each for each in namespace.get("pods") if case_name(each["metadata"]["name"], [case]))
-    container = lab.node.cgroup(pod, "app")
-    device = f"$(cat /sys/block/{case.disk}/dev)" if case.disk else ""
-    lab.node.sh(f"set -e; CONTAINER={container}; POD=$(dirname $CONTAINER); DEVICE={device}\n{script}")
+@contextmanager
+def staged(lab, scene, name=None):
+    """Have the kubelet start the scene's pods, and yield their namespace. Their scripts wait for `record`."""
+    with disks_of(lab, scene):
+        namespace = wait_for(lambda: lab.create_namespace(name or unique(NAMESPACE)), "a namespace")
+        try:
+            if scene.cases:
+                namespace.apply(*(case.manifest() for case in scene.cases))
+            wait_for(lambda: len(namespace.ready_pods()) == len(scene.cases), "the scene's pods")
+            for case in (case for case in scene.cases if case.setup):
+                container = lab.node.cgroup(namespace.get("pod", case.name), "app")
+                lab.node.sh(f"set -e; CONTAINER={container}\n{case.setup}")
+            lab.node.sh(scene.setup or ":")
+            yield namespace
+        finally:
+            namespace.kubectl("delete", "jobs,pods", "--all", "--timeout=120s", check=False)
+            namespace.delete()
 
 
 def case_name(pod_name, cases):
@@ -138,15 +138,23 @@ def case_name(pod_name, cases):
     return next(names, None)
 
 
-def record(lab, path, duration_s, warm_up_s):
-    """Let the scripts start, and record the node from outside system.slice."""
-    command = lab.node.cgwatch_command("record", "-", "--duration", f"{duration_s}s", api=True)
-    gate = f"touch {HOME}/gate/open"
-    if warm_up_s < 0:
-        start = f"(until [ -s /tmp/scene.cgw ]; do sleep 1; done; sleep {-warm_up_s}; {gate}) &"
-    else:
-        start = f"{gate}; sleep {warm_up_s};"
+def open_gate(node):
+    node.sh(f"touch {HOME}/gate/open")
+
+
+def record(lab, path, duration_s, warm_up_s, start, arguments=()):
+    """Call `start`, and record the node from outside system.slice. Without a warm-up the recorder starts first."""
+    node = lab.node
+    command = node.cgwatch_command("record", "-", "--duration", f"{duration_s}s", *arguments, api=not arguments)
+    if warm_up_s is not None:
+        start()
     scope = "systemd-run -q --scope --slice=recorder.slice -p CPUWeight=1000"
-    lab.node.sh(f"rm -f /tmp/scene.cgw; {start} {scope} {command} >/tmp/scene.cgw")
+    node.sh("rm -f /tmp/scene.cgw")
+    with ThreadPoolExecutor() as pool:
+        recorder = pool.submit(node.sh, f"sleep {warm_up_s or 0}; {scope} {command} >/tmp/scene.cgw")
+        if warm_up_s is None:
+            wait_for(lambda: recorder.done() or node.sh("test -s /tmp/scene.cgw && echo started"), "the recorder")
+            start()
+        recorder.result()
     with lab.network(), open(path, "wb") as file:
-        subprocess.run([*map(str, lab.node.shell), "cat /tmp/scene.cgw"], stdout=file, check=True)
+        subprocess.run([*map(str, node.shell), "cat /tmp/scene.cgw"], stdout=file, check=True)
