@@ -85,7 +85,8 @@ def _outside_the_program(
 
 def _tmpfs(size_bytes: int, limit_bytes: int, kill: OomKill, container: ContainerView, pod: PodView) -> PostMortem:
     volumes = pod.pod.memory_volumes if pod.pod else ()
-    has_outlived = container.track is None and kill.left_tmpfs_bytes >= size_bytes / 2
+    left_bytes = min(kill.left_tmpfs_bytes, (pod.track and pod.track.sample.memory_shmem_bytes) or 0)
+    has_outlived = container.track is None and left_bytes >= size_bytes / 2
     if not volumes and not has_outlived:
         message = f"Shared memory or files in a tmpfs such as /dev/shm held {format_bytes(size_bytes)}."
         holder = container if kill.level == "container" else None
