@@ -31,6 +31,7 @@ EXPECTED = {
     "slow-start": ([None, None, 216 * MIB, 1024 * MIB], "memory to spare"),
     "brief-peak": ([None, None, 232 * MIB, 1024 * MIB], "peaked at 900Mi between samples"),
     "java": ([None, None, 232 * MIB, None], "its heap"),
+    "tomcat": ([None, None, 232 * MIB, None], "its heap"),
     "meshed": (NOTHING, "well sized"),
     "throttled": (CURE, "throttled 40%"),
     "throttled-plain": (CURE, "throttled about 40%"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from cgwatch.cluster.kubectl import Kubectl, KubectlError
 from cgwatch.model.pod import Workload
-from cgwatch.sizing.history import ContainerHistory, Runtime
+from cgwatch.sizing.history import JVM_IMAGES, ContainerHistory, Runtime
 from cgwatch.sizing.workloads import Workloads
 
 _Object = Mapping[str, Any]
@@ -60,7 +60,7 @@ def add_manifests(kubectl: Kubectl, namespace: str | None, workloads: Workloads,
 
 
 def runtime_of(container: _Object, known: Runtime) -> Runtime:
-    """`known`, with what a container's command and variables say. Only numbers are kept of those."""
+    """`known`, with what a container's image, command and variables say. Only numbers are kept of those."""
     variables = (f"{each['name']}={each.get('value', '')}" for each in container.get("env") or ())
     words = " ".join((*variables, *(container.get("command") or ()), *(container.get("args") or ())))
     heaps = [
@@ -69,7 +69,8 @@ def runtime_of(container: _Object, known: Runtime) -> Runtime:
     ]
     return Runtime(
         max(heaps, default=known.heap_bytes),
-        known.heap_may_follow_limit or _HEAP_FROM_LIMIT.search(words) is not None,
+        known.heap_may_follow_limit
+        or bool(_HEAP_FROM_LIMIT.search(words) or re.search(JVM_IMAGES, container.get("image", ""))),
         max(map(int, _POOL.findall(words)), default=known.pool_size),
     )
 

@@ -5,7 +5,7 @@ Everything ends in a maximum or minimum by container, so a series that is scrape
 
 import math
 
-from cgwatch.sizing.history import BUSY_QUANTILE, Grid
+from cgwatch.sizing.history import BUSY_QUANTILE, JVM_IMAGES, Grid
 
 BY_CONTAINER = "by (namespace, pod, container)"
 _CONTAINERS = '{$,container!="",container!="POD"}'
@@ -114,6 +114,7 @@ _HEAPS = (
     'jvm_memory_max_bytes{$,area="heap"}',
     'jvm_memory_bytes_max{$,area="heap"}',
     "nodejs_heap_size_total_bytes{$}",
+    f'kube_pod_container_info{{$,image=~".*({JVM_IMAGES}).*"}}',
 )
 RUNTIMES = {
     "heap_may_follow_limit": " or ".join(f"count {BY_CONTAINER} ({each})" for each in _HEAPS),

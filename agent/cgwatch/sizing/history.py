@@ -10,6 +10,7 @@ from cgwatch.model.pod import Pod, Resources, Workload
 
 DAY_S = 86400
 BUSY_QUANTILE = 0.9
+JVM_IMAGES = "jdk|jre|java|temurin|corretto|tomcat|jetty|wildfly|keycloak|elasticsearch|opensearch|cassandra"
 _LONGEST_WINDOW_S = DAY_S // 4
 _WINDOWS_OF_A_SHORT_SPAN = 12
 _LONGEST_STEP_S = 300

@@ -33,6 +33,8 @@ def _use(apps):
     apps.add("container_memory_cache", apps.times_s, 100 * MIB, **unseen)
     java = apps.pod("shop", "java", resources=sized(memory=("2Gi", "4Gi")))
     apps.add("jvm_memory_max_bytes", apps.times_s[-2:], 1024 * MIB, **java, area="heap")
+    tomcat = apps.pod("shop", "tomcat", resources=sized(memory=("2Gi", "4Gi")))
+    apps.add("kube_pod_container_info", apps.times_s[-2:], 1, **tomcat, container="app", image="docker.io/tomcat:10")
     meshed = apps.pod("shop", "meshed")
     apps.container(meshed, "logs", sidecar=True, **idle)
     apps.container(meshed, "istio-proxy", **idle)

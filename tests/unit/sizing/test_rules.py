@@ -176,6 +176,7 @@ def test_the_limit_leaves_room_for_the_heap(runtime, limit):
         ),
         ({"env": [{"name": "GOMEMLIMIT", "valueFrom": {}}]}, Runtime(None, True)),
         ({"command": ["gunicorn", "--workers", "8"]}, Runtime(pool_size=8)),
+        ({"image": "eclipse-temurin:21-jre"}, Runtime(None, True)),
         ({}, Runtime()),
     ],
 )
