@@ -45,23 +45,22 @@ class Shop:
     """Four Deployments, and each way to ask about them."""
 
     def __init__(self, cluster, namespace, programs, sources):
-        self.cluster, self.namespace, self._programs, self._sources = cluster, namespace, programs, sources
+        self.cluster, self.namespace, self._programs, self.sources = cluster, namespace, programs, sources
 
     def run(self, source, *flags):
-        program, *own = self._sources[source]
+        program, *own = self.sources[source]
         command = (self._programs / program, "rightsize", f"-n={self.namespace}", f"--since={SPAN_S}s", *own, *flags)
         result = self.cluster.run(*command, check=False)
-        print(source, *flags, result.stdout if "json" not in flags else "", result.stderr)
+        print(source, *flags, " ".join(result.stdout.split()), result.stderr)
         assert result.returncode in (0, 1), result.stderr
         return result.stdout
 
     def rows(self, source):
-        self.run(source)
         return {row["workload"]["name"]: row for row in json.loads(self.run(source, "-o", "json"))["rows"]}
 
-    def wait_for_history(self, replaced, span_s):
-        """Until that many pods have all run for so long."""
-        for name in replaced:
+    def wait_for_history(self, names, span_s):
+        """Until the pods of these Deployments have run for so long."""
+        for name in names:
             self.namespace.kubectl("rollout", "status", f"deployment/{name}", "--timeout=300s")
         time.sleep(span_s)  # the history is the condition
 
@@ -132,13 +131,12 @@ def test_prometheus_is_reached_through_its_service(shop):
     assert shop.rows("service").keys() == {"idle", "throttled", "leaking", "fine"}
 
 
-def test_the_patches_apply_and_cure_the_stall(shop, tmp_path):
-    shop.run("our series", "-o", "patch", f"--patch-dir={tmp_path}")
-    patches = {path.name.split(".")[2]: path for path in tmp_path.iterdir()}
-    assert patches.keys() >= {"idle", "throttled"}
-    for name, path in patches.items():
-        shop.namespace.kubectl("patch", "deployment", name, f"--patch-file={path}")
-    shop.wait_for_history(patches, 100)
+def test_the_guide_leads_to_patches_that_cure_the_stall(shop, guide, default_agent):
+    page = guide("right-sizing", default_agent, shop.namespace)
+    page.names |= {"http://prometheus:9090": shop.sources["our series"][1].partition("=")[2], "7d": f"{SPAN_S}s"}
+    page.follow(5)
+    shop.wait_for_history(("idle", "throttled"), 90)
+    page.follow()
     (cured,) = json.loads(shop.run("our series", "deployment/throttled", "--since=80s", "-o", "json"))["rows"]
     assert not cured["harmed"]
     assert cured["use"]["cpu_stall_share"] < 0.1
