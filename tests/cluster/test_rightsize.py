@@ -45,11 +45,11 @@ class Shop:
     """Four Deployments, and each way to ask about them."""
 
     def __init__(self, cluster, namespace, programs, sources):
-        self.cluster, self.namespace, self._programs, self.sources = cluster, namespace, programs, sources
+        self.cluster, self.namespace, self.programs, self.sources = cluster, namespace, programs, sources
 
     def run(self, source, *flags):
         program, *own = self.sources[source]
-        command = (self._programs / program, "rightsize", f"-n={self.namespace}", f"--since={SPAN_S}s", *own, *flags)
+        command = (self.programs / program, "rightsize", f"-n={self.namespace}", f"--since={SPAN_S}s", *own, *flags)
         result = self.cluster.run(*command, check=False)
         print(source, *flags, " ".join(result.stdout.split()), result.stderr)
         assert result.returncode in (0, 1), result.stderr
@@ -58,15 +58,17 @@ class Shop:
     def rows(self, source):
         return {row["workload"]["name"]: row for row in json.loads(self.run(source, "-o", "json"))["rows"]}
 
-    def wait_for_history(self, names, span_s):
+    def wait_for_history(self, names, span_s, meanwhile=lambda: None):
         """Until the pods of these Deployments have run for so long."""
         for name in names:
             self.namespace.kubectl("rollout", "status", f"deployment/{name}", "--timeout=300s")
-        time.sleep(span_s)  # the history is the condition
+        end_s = time.monotonic() + span_s
+        meanwhile()
+        time.sleep(max(0, end_s - time.monotonic()))  # the history is the condition
 
 
 @pytest.fixture(scope="module")
-def shop(cluster, default_agent, module_namespace, prometheus, tmp_path_factory):
+def shop(request, cluster, default_agent, module_namespace, prometheus, tmp_path_factory):
     module_namespace.apply(
         deployment("idle", pods.SLEEP, ("200m", "1"), ("256Mi", "512Mi")),
         deployment(
@@ -90,7 +92,9 @@ def shop(cluster, default_agent, module_namespace, prometheus, tmp_path_factory)
                 "agents": ("kubectl-cgwatch", agents),
             }
             shop = Shop(cluster, module_namespace, install_programs(tmp_path_factory.mktemp("bin")), sources)
-            shop.wait_for_history(("idle", "throttled", "leaking", "fine"), SPAN_S + 15)
+            shop.wait_for_history(
+                ("idle", "throttled", "leaking", "fine"), SPAN_S + 15, lambda: request.getfixturevalue("installed")
+            )
             yield shop
     default_agent.namespace.kubectl("delete", "pod,service", "prometheus", "--wait=false")
 
@@ -145,3 +149,13 @@ def test_the_guide_leads_to_patches_that_cure_the_stall(shop, guide, default_age
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_second_run_advises_nothing_further(shop, source):
     assert {name: advised(row) for name, row in shop.rows(source).items() if advised(row) != NOTHING} == {}
+
+
+def test_the_report_of_a_workload_shows_its_rollout(shop, default_agent, tmp_path):
+    flags = (f"-n={shop.namespace}", "--since=10m", f"--agent-namespace={default_agent.namespace}")
+    command = (shop.programs / "kubectl-cgwatch", "report", tmp_path / "page.html", "deployment/throttled", *flags)
+    assert shop.cluster.run(*command, check=False).returncode == 1
+    page = (tmp_path / "page.html").read_text()
+    assert "1 pod created, 1 pod deleted" in page
+    assert "CPUThrottled" in page
+    assert "Fix:" not in page

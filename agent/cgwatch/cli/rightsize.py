@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN
@@ -18,11 +19,13 @@ from cgwatch.cluster.prometheus_history import Progress, read_history
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod
 from cgwatch.model.selector import parse_selector
+from cgwatch.model.settings import Settings
 from cgwatch.model.text import format_duration
 from cgwatch.output import rightsize as output
 from cgwatch.output.patches import patches_of, write_patches
 from cgwatch.output.terminal import open_console
 from cgwatch.sizing.advice import Row, advise
+from cgwatch.sizing.from_agents import NodeHistory, grid_for_agents, history_of
 from cgwatch.sizing.history import DAY_S, History
 from cgwatch.sizing.policy import Policy
 from cgwatch.sizing.workloads import Choice, Workloads
@@ -34,9 +37,11 @@ _LONGEST_SPAN_S = 92 * DAY_S
 def configure(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what to look at")
     group.add_argument("what", metavar="TARGET", nargs="?", help="POD, deployment/NAME or another workload, node/NAME")
+    group.add_argument("what_name", metavar="NAME", nargs="?", help="as in kubectl, `deployment web` is deployment/web")
     group.add_argument("-n", "--namespace", help="this namespace (default: all)")
     group.add_argument("-A", "--all-namespaces", action="store_true", help="every namespace")
     group.add_argument("-l", "--selector", help="only the pods with these labels")
+    group.add_argument("--agent", metavar="URL", help="go by this agent's node (default: the agent on this machine)")
     add_sizing_options(parser)
     add_prometheus(parser, service=False)
 
@@ -61,21 +66,42 @@ def add_sizing_options(parser: argparse.ArgumentParser) -> None:
     )
     add_output(parser, "csv", "patch")
     parser.add_argument(
-        "--patch-dir", type=Path, metavar="DIR", help="also write each workload's patch to a file there"
+        "--patch-dir", type=Path, metavar="DIR", help="also add each workload's patch to its file there"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    choice, span = choice_of(args), span_of(args)
-    if not args.prometheus:
-        raise UserError("give --prometheus URL")
-    return conclude(from_prometheus(args, access_of(args), choice, span)[1], args)
+    target = f"{args.what}/{args.what_name}" if args.what_name else args.what
+    if (target or "").lower().startswith(("svc/", "service/", "services/")):
+        raise UserError("only `kubectl cgwatch rightsize` can look up a Service; name the workload, or use -l")
+    choice, span = choice_of(target, None if args.all_namespaces else args.namespace, args.selector), span_of(args)
+    if args.prometheus and not args.agent:
+        return conclude(from_prometheus(args, access_of(args), choice, span)[1], args)
+    return conclude(_from_agent(args.agent, choice, span), args)
 
 
-def choice_of(args: argparse.Namespace) -> Choice:
-    kind, name, namespace = parse_target(args.what, None if args.all_namespaces else args.namespace)
+def _from_agent(address: str | None, choice: Choice, span: Span) -> History:
+    from cgwatch.sources.past import get_past
+
+    grid = grid_for_agents(*span)
     try:
-        return Choice(namespace, kind, name, parse_selector(args.selector or ""))
+        node = NodeHistory(grid, choice.namespace, partial(get_past, address or Settings().api_listen))
+    except UserError as error:
+        if address:
+            raise
+        raise UserError(f"{error}; give --prometheus URL or --agent URL, or use `kubectl cgwatch rightsize`") from error
+    workloads = Workloads(node.pods.values(), choice)
+    if not workloads.all():
+        raise UserError(f"the agent knows no running {choice}")
+    history = history_of(grid, workloads, {"": node})
+    history.notes.append("One agent sees neither other nodes' replicas nor an HPA. `kubectl cgwatch rightsize` does.")
+    return history
+
+
+def choice_of(target: str | None, namespace: str | None, selector: str | None) -> Choice:
+    kind, name, namespace = parse_target(target, namespace)
+    try:
+        return Choice(namespace, kind, name, parse_selector(selector or ""))
     except ValueError as error:
         raise UserError(str(error)) from error
 
@@ -120,7 +146,8 @@ def conclude(history: History, args: argparse.Namespace) -> int:
         print_error(line)
     if any(row.harmed for row in rows):
         return EXIT_FINDING
-    return EXIT_CLEAR if any(row.judged for row in rows) else EXIT_UNKNOWN
+    is_whole = any(row.judged for row in rows) and not any(each.unseen for each in history.workloads)
+    return EXIT_CLEAR if is_whole else EXIT_UNKNOWN
 
 
 def _caveats(rows: Sequence[Row]) -> Iterator[str]:
