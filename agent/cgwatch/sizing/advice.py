@@ -95,7 +95,8 @@ def _rows(workload: WorkloadHistory, grid: Grid, policy: Policy) -> Iterator[Row
             edits += (new := _edits(pod, container.name, resource, verdict))
             pod = pod_after(pod, new)
         before, after = container.spec, _container(pod, container.name).spec
-        reasons = list(dict.fromkeys(each.reason for each in judgement.verdicts.values() if each.reason))
+        harm_first = sorted(judgement.verdicts.values(), key=lambda each: not each.harmed)
+        reasons = list(dict.fromkeys(each.reason for each in harm_first if each.reason))
         if edits and (qos := qos_class(workload.pod)) != "Burstable":
             reasons.append("stays Guaranteed" if qos == "Guaranteed" else "turns from BestEffort to Burstable")
         injected = container.name in (_USUALLY_INJECTED if workload.injected is None else workload.injected)

@@ -175,18 +175,16 @@ class CpuSizing:
 
     def _throttled_now(self) -> list[Stall]:
         """Leaves out what happened under a lower limit, which has been cured since."""
-        return [
-            stall
-            for window, stall in self._throttled
-            if self._limit and window.resources and (window.resources.cpu_limit_millicores or 0) >= self._limit
-        ]
+        return [stall for window, stall in self._throttled if self._had_present_limit(window)]
 
     def _contended_now(self) -> list[Stall]:
-        return [
-            stall
-            for window, stall in self._contended
-            if window.resources and (window.resources.cpu_request_millicores or 0) >= (self._request or 0)
-        ]
+        return [stall for window, stall in self._contended if self._had_present_request(window)]
+
+    def _had_present_limit(self, window: Window) -> bool:
+        return bool(self._limit and window.resources and (window.resources.cpu_limit_millicores or 0) >= self._limit)
+
+    def _had_present_request(self, window: Window) -> bool:
+        return window.resources is not None and (window.resources.cpu_request_millicores or 0) >= (self._request or 0)
 
     def _days(self, with_unmet_demand: bool) -> list[float]:
         """For each day, latest first, the use of the busiest replica in the busiest window."""
@@ -194,9 +192,11 @@ class CpuSizing:
         for window in self._typical:
             cores = window.cpu_busy_cores or 0.0
             if with_unmet_demand and (stall := stall_of(window, self._grid)):
-                # Its use says what it got in the time in which it could run.
+                # Its use says what it got in the time in which it could run. After a cure, use itself tells.
+                uncured = stall.by_quota * self._had_present_limit(window)
+                uncured += stall.by_contention * self._had_present_request(window)
                 most_cores = max(cores, min(stall.burst_cores or math.inf, self._trusted_cores(round(1000 * cores))))
-                cores = min(cores / max(1 - _total(stall), 0.001), most_cores)
+                cores = min(cores / max(1 - uncured, 0.001), most_cores)
             day = window.age * self._grid.window_s // DAY_S
             by_day[day] = max(by_day[day], cores)
         return [by_day[day] for day in sorted(by_day)]

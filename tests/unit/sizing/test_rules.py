@@ -293,3 +293,10 @@ def test_memory_that_is_still_growing_keeps_room_though_it_is_not_known_for_a_le
 def test_a_few_throttled_periods_on_a_busy_node_do_not_take_the_limit_off():
     history = throttled(USUAL, periods=0.02, stall=0.3, cpu_throttled_s=share(0.002), cpu_busy_cores=0.2)
     assert row(history).advised == Values(cpu_request_cores=0.38)
+
+
+def test_demand_is_not_guessed_from_a_stall_that_has_been_cured():
+    history = workload(ages=range(8))
+    held = {"cpu_throttled_periods_s": share(1), "cpu_stalled_s": share(0.8)}
+    add_replica(history, "web-0", range(8, 28), resources=Resources(100, 200), **held)
+    assert (row(history).advised, row(history).harmed) == (NO_ADVICE, False)

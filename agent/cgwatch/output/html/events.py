@@ -8,7 +8,7 @@ from cgwatch.model.finding import Subject
 from cgwatch.model.past import Mark
 from cgwatch.model.text import counted
 
-LANES = {"kills": "Kills", "exits": "Other exits", "resizes": "Resizes", "rollouts": "Rollouts"}
+LANES = {"kills": "Kills", "exits": "Exits", "resizes": "Resizes", "rollouts": "Rollouts"}
 _LANE_OF_KIND = {
     "oom-kill": "kills",
     "evicted": "kills",

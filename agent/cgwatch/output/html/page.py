@@ -52,8 +52,9 @@ def render(
     anchors = {series.row.subject: f"plot-{index}" for index, series in enumerate(plotted)}
     nodes = sorted({series.node for series in ranked if series.node})
     title = f"cgwatch report: {title or (report and report.host.name) or 'unnamed node'}"
-    notices = [*warnings, *_gap_notices(history, axis)]
-    sentence, tone = verdict(episodes, axis, is_doubtful=bool(notices or not ranked or (report and report.pending)))
+    sentence, tone = verdict(
+        episodes, axis, is_doubtful=bool(warnings or history.gaps or not ranked or (report and report.pending))
+    )
     return document(
         title,
         files(__package__).joinpath("page.css").read_text("utf-8"),
@@ -65,7 +66,7 @@ def render(
             id="summary",
             class_=tone,
         ),
-        *(tag("p", notice, class_="notice") for notice in notices),
+        *(tag("p", notice, class_="notice") for notice in warnings),
         _facts(report, nodes, axis),
         *((tag("h2", "Timeline"), timeline_figure(history, axis)) if plotted else ()),
         _events(events, anchors, axis),
@@ -98,15 +99,6 @@ def _whole(series: Series) -> Point:
         wall_s, wall_s, None, None, row.cpu_limit_cores, row.sample.working_set_bytes, row.memory_limit_bytes
     )
     return merged([*series.points, latest])
-
-
-def _gap_notices(history: Timeline, axis: Axis) -> list[str]:
-    lines = [
-        f"Not seen from {axis.time(gap.start_wall_s)} to {axis.time(gap.end_wall_s)}: {gap.why}."
-        for gap in history.gaps
-    ]
-    more = len(lines) - _MOST_NAMED
-    return lines[:_MOST_NAMED] + ([f"The timeline shows {counted(more, 'more gap')}."] if more > 0 else [])
 
 
 def _facts(report: Report | None, nodes: Sequence[str], axis: Axis) -> Element:
