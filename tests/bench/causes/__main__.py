@@ -7,18 +7,20 @@ from pathlib import Path
 
 from tests.cluster.lab.lab import Lab
 
-from . import development
+from . import development, first_run, programs
 from .bare import staged_bare
 from .score import NODE_CASE, outcomes_of
 from .stage import HOME, open_gate, record, staged
 
-SCENES = {scene.name: scene for scene in development.SCENES}
+SCENES = {scene.name: scene for scene in (*development.SCENES, *first_run.SCENES)}
 _SETTLING_S = 8
 _COUNTERS = ("oom_kills", "pids_refusals")
 
 
 def run_scene(lab, scene, directory):
     path = directory / f"{scene.name}.cgw"
+    if scene in first_run.SCENES:
+        programs.install(lab.node)
     if scene.with_kubelet:
         with staged(lab, scene):
             record(lab, path, scene.duration_s, scene.warm_up_s, partial(open_gate, lab.node))

@@ -12,7 +12,7 @@ PACKAGES = ("postgresql-17", "redis-server", "nginx", "haproxy", "tomcat10", "pr
 _UNUSED = ("libllvm", "libz3", "locales", "perl", "libperl")  # PostgreSQL's JIT compiler and Debian's wrappers
 _POSTGRES = "/usr/lib/postgresql/17/bin"
 ENVIRONMENT = {
-    "PATH": f"/bin:/usr/bin:/programs/usr/bin:/programs/usr/sbin:/programs{_POSTGRES}",
+    "PATH": f"/bin:/usr/bin:/programs{_POSTGRES}:/programs/usr/bin:/programs/usr/sbin",
     "LD_LIBRARY_PATH": "/programs/usr/lib/x86_64-linux-gnu",
 }
 # Emulated, this would take minutes. It makes pgbench's tables at scale 5: 500,000 accounts in about 75Mi.
