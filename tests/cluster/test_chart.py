@@ -1,5 +1,6 @@
 """What the chart renders. These need Helm, and no cluster."""
 
+import json
 import re
 import shutil
 
@@ -16,7 +17,8 @@ from tests.support import chart_settings, fleet
 
 from .lab.agent import CONFIGURATION_PATHS
 from .lab.chart import CHART, render
-from .lab.host import REPO, CommandError
+from .lab.host import REPO, CommandError, run
+from .lab.tools import client
 
 ON = {"enabled": True}
 EVERYTHING = {
@@ -40,7 +42,7 @@ def privileges(values):
     granted = {key for key in ("hostPID", "hostNetwork", "hostIPC") if pod.get(key)}
     for rule in find(resources, "ClusterRole")["rules"]:
         granted |= {f"{verb} {resource}" for verb in rule["verbs"] for resource in rule["resources"]}
-    for container in pod["containers"]:
+    for container in (*pod.get("initContainers", ()), *pod["containers"]):
         context = container["securityContext"]
         assert context["readOnlyRootFilesystem"]
         assert not context["allowPrivilegeEscalation"]
@@ -74,6 +76,12 @@ DEFAULT = {
         ({"conditions": ON}, {"patch nodes/status"}),
         ({"isolation": ON}, {"create events", "patch events", "patch nodes/status"}),
         ({"links": ON}, {"hostNetwork"}),
+        ({"history": {"enabled": False, "hostPath": "/data"}}, set()),
+        (
+            {"history": {"hostPath": "/data/"}},
+            {"own-history root", "own-history CHOWN"}
+            | {f"{name} writes /data/cgwatch.cgwatch" for name in ("agent", "own-history")},
+        ),
         ({"openshift": ON}, {"use securitycontextconstraints"}),
         ({"inspection": {"hostPaths": CONFIGURATION_PATHS}}, set()),
         (
@@ -85,6 +93,31 @@ DEFAULT = {
 )
 def test_each_value_adds_just_what_it_needs(values, added):
     assert privileges(values) == DEFAULT | added
+
+
+@pytest.mark.parametrize(
+    ("values", "limit"),
+    [({}, "544Mi"), ({"history": None}, "544Mi"), ({"config": {"history": {"max-size": "1Gi"}}}, "2080Mi")],
+)
+def test_the_volume_has_room_for_the_history(values, limit):
+    volumes = find(render(values), "DaemonSet")["spec"]["template"]["spec"]["volumes"]
+    assert {"name": "history", "emptyDir": {"sizeLimit": limit}} in volumes
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({}, ("On:          metrics on port 19780\n", "up to 7d and 256Mi", "Controller:  off", "check -A")),
+        ({"isolation": ON}, ("19780, Events, node conditions\n", "a DRY RUN", "logs deployment/cgwatch-controller")),
+        ({"isolation": ON, "config": {"controller": {"dry-run": False}}}, ("Controller:  LIVE",)),
+        ({"isolation": ON, "config": {"controller": {"dry-run": "false", "paused": True}}}, ("Controller:  PAUSED",)),
+        ({"history": {"enabled": False}}, ("one hour, in memory",)),
+    ],
+)
+def test_the_notes_say_what_is_on(values, said):
+    install = (client("helm"), "install", "cgwatch", CHART, "--namespace=cgwatch", "--dry-run=client", "--values=-")
+    notes = run(*install, stdin=json.dumps(values)).stdout.partition("NOTES:")[2]
+    assert [each for each in said if each not in notes] == [], notes
 
 
 def test_the_plain_manifest_is_the_default_chart():

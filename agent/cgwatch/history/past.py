@@ -41,7 +41,7 @@ def joined(pieces: Iterable[Past]) -> Past:
 
 
 def _mended(findings: list[PastFinding]) -> list[PastFinding]:
-    """A finding that a gap cut off, and that was open again with the same start, is one. They come in the order of runs."""
+    """A finding that a gap cut off, and that went on after it, is one. They come in the order of their runs."""
     whole: dict[tuple[FindingKey, float], PastFinding] = {}
     for index, each in enumerate(findings):
         key = each.finding.key, each.opened_wall_s

@@ -1,0 +1,94 @@
+"""Last night on the real node: pods that are gone, a reboot, and an upgrade."""
+
+import json
+
+import pytest
+
+from tests.support.laptop import install_programs
+
+from .lab import pods
+from .lab.host import wait_for
+from .lab.node_setup import NodeSetup
+
+pytestmark = pytest.mark.slow
+
+LEAK = ("sh", "-c", "sleep 15; kept=; while :; do kept=$kept$(yes | head -c 1000000); sleep 1; done")
+GULP = ("sh", "-c", "sleep 5; exec dd if=/dev/zero of=/dev/null bs=200M")
+
+
+@pytest.fixture
+def laptop(cluster, tmp_path):
+    path = f"{install_programs(tmp_path)}:{cluster.environment()['PATH']}"
+
+    def ask(release, *arguments):
+        environment = {"PATH": path, "CGWATCH_AGENT_NAMESPACE": release.namespace.name}
+        result = cluster.run("kubectl", "cgwatch", *arguments, "-o", "json", env=environment, check=False)
+        assert result.stdout, result.stderr
+        return json.loads(result.stdout)
+
+    return ask
+
+
+def job(name, container):
+    spec = {"backoffLimit": 0, "template": {"spec": pods.pod(name, container, restartPolicy="Never")["spec"]}}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+@pytest.mark.reconfigures
+def test_gone_pods_are_explained_after_a_reboot(cluster, agent, namespace, laptop, guide):
+    release = agent({"config": {"cpu": {"startup": "0s"}}})
+    namespace.apply(
+        pods.deployment("web", pods.container(command=pods.SPIN, limits={"cpu": "50m"})),
+        pods.deployment("cart", pods.container(command=LEAK, limits={"memory": "24Mi"})),
+        job("import", pods.container(command=GULP, limits={"memory": "32Mi"})),
+    )
+
+    def alarms():
+        findings = release.api("/api/v1/report")["findings"]
+        return {(each["workload"]["name"], each["reason"]) for each in findings if each["namespace"] == namespace.name}
+
+    expected = {("web", "CPUThrottled"), ("cart", "OOMKilled"), ("import", "OOMKilled")}
+    wait_for(lambda: alarms() >= expected, "the findings", timeout_s=400, pause_s=10)
+    (web,) = (each["metadata"]["name"] for each in namespace.get("pods", "--selector=app=web"))
+    namespace.kubectl("delete", "deployment/web", "deployment/cart", "job/import")
+    wait_for(lambda: not namespace.get("pods"), "the pods to go", pause_s=3)
+    before = laptop(release, "check", f"--namespace={namespace}", "--since=12h")
+
+    cluster.configure(NodeSetup(), reboot=True)
+
+    def after_the_reboot():
+        document = laptop(release, "check", f"--namespace={namespace}", "--since=12h")
+        return not document["unanswered"] and document
+
+    after = wait_for(after_the_reboot, "the agent", timeout_s=600, pause_s=10)
+    assert [each for each in after["findings"] if each["pod"]] == [each for each in before["findings"] if each["pod"]]
+    assert "the agent was not running" in [each["why"] for each in after["gaps"]]
+    for target, reason, cause in (
+        ("deployment/web", "CPUThrottled", "limit-too-low"),
+        ("deployment/cart", "OOMKilled", "container-limit"),
+        ("job/import", "OOMKilled", "container-limit"),
+        (web, "CPUThrottled", "limit-too-low"),
+    ):
+        document = laptop(release, "explain", target, f"--namespace={namespace}", "--since=12h")
+        (container,) = document["containers"]
+        print(target, container["reason"], container["cause"], container["message"])
+        assert (container["reason"], container["cause"]) == (reason, cause)
+        assert container["running"] is False
+    guide("last-night", release, namespace).follow()
+
+
+def test_history_in_a_directory_of_the_node_outlives_an_upgrade(cluster, agent, laptop):
+    values = {"history": {"hostPath": "/var/lib/cgwatch-test"}}
+    try:
+        release = agent(values)
+        first = release.pod()["metadata"]["name"]
+        assert "cgwatch_history_ok 1.0" in release.metrics()
+        release.upgrade(values | {"podLabels": {"upgraded": "yes"}})
+        document = laptop(
+            release, "explain", f"daemonset/{release.release}", f"--namespace={release.namespace}", "--since=1h"
+        )
+        seen = {each["pod"]: each["gone"] for each in document["history"]["pods"]}
+        assert seen == {first: True, release.pod()["metadata"]["name"]: False}
+        assert "the agent was not running" in [each["why"] for each in document["history"]["gaps"]]
+    finally:
+        cluster.node.sh("rm -rf /var/lib/cgwatch-test")
