@@ -1,4 +1,4 @@
-"""Bytes and CPU beside atop, on the same cgroups in one run. `python -m tests.bench.history atop` runs it in the lab."""
+"""Bytes and CPU beside atop, on the same cgroups in one run. tests.bench.history runs it in the lab's guest."""
 
 import os
 import sqlite3
@@ -10,12 +10,12 @@ from pathlib import Path
 
 from cgwatch.history.chunks import frames_of, unpack
 from cgwatch.history.schema import FILE_NAME
-from tests.bench.standard_node import Cost, make_busy, populate
+from tests.bench.standard_node import Cost, populate, start_load
 from tests.support.agent import AgentProcess
 from tests.support.real_node import RealNode
 from tests.support.waiting import wait_for
 
-ATOP = Path.home() / ".cache/cgwatch-bench/atop"
+ATOP = Path.home() / ".cache/cgwatch-bench-atop"
 POD_COUNT, SPAN_S = 10, 80
 
 
@@ -46,10 +46,7 @@ def beside_atop():
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         node = stack.enter_context(RealNode(directory))
-        populate(node, POD_COUNT)
-        for name in node.pods:
-            node.cgroups.set_quota(node.path(name), 10)
-        make_busy(node, node.pods)
+        start_load(node, "awake", populate(node, POD_COUNT, "awake"), ATOP / "work")
         raw, flags = directory / "atop.raw", {"cgwatch, each second": ["--calm-interval=1s"], "cgwatch, defaults": []}
         with ExitStack() as running:
             costs = {"atop": start_atop(node, raw, running)}
@@ -64,11 +61,10 @@ def beside_atop():
             span_s = end_wall_s - start_wall_s
             millicores = {name: (cost.cpu_s() - before[name]) / span_s * 1000 for name, cost in costs.items()}
         environment = os.environ | {"LD_LIBRARY_PATH": str(ATOP)}
-        lines = subprocess.check_output(
-            [ATOP / "atop", "-r", raw, "-P", "CGR"], env=environment, text=True
-        ).splitlines()
+        printed = subprocess.check_output([ATOP / "atop", "-r", raw, "-P", "CGR"], env=environment, text=True)
+        lines = printed.splitlines()
         cgroup_count = sum(line.startswith("CGR") and " C " in line for line in lines) / lines.count("SEP")
-        print(f"{4 * POD_COUNT} cgroups of pods, one container of each pod busy; atop saw {cgroup_count:.0f} cgroups")
+        print(f"{4 * POD_COUNT} cgroups of pods, every container awake; atop saw {cgroup_count:.0f} cgroups")
         print(lines[-2])
         rows = {"atop": (raw_bytes, cgroup_count * span_s, span_s)}
         rows |= {name: stored(directory / name, start_wall_s, end_wall_s) for name in flags}

@@ -92,3 +92,37 @@ def test_history_in_a_directory_of_the_node_outlives_an_upgrade(cluster, agent, 
         assert "the agent was not running" in [each["why"] for each in document["history"]["gaps"]]
     finally:
         cluster.node.sh("rm -rf /var/lib/cgwatch-test")
+
+
+def test_a_full_or_read_only_disk_costs_history_and_nothing_else(cluster):
+    """On the node itself, with a small filesystem of the test's own."""
+    node, directory, address = cluster.node, "/tmp/history-disk", "127.0.0.1:29781"
+    run = node.cgwatch_command("run", "--history-dir", directory, "--listen=127.0.0.1:29780", f"--api-listen={address}")
+
+    def get(port, path):
+        return node.sh(f"busybox wget -qO- http://127.0.0.1:{port}{path}")
+
+    def notices():
+        return json.loads(get(29781, "/api/v1/report"))["notices"]
+
+    def past():
+        return json.loads(node.cgwatch("check", "--since=1h", f"--agent={address}", "-o", "json").stdout)
+
+    node.sh(f"mkdir -p {directory} && mount -t tmpfs -o size=8m,ro none {directory}")
+    try:
+        with node.spawn(run) as agent:
+            assert "Read-only file system" in wait_for(notices, "a notice", pause_s=2)[0]
+            assert "cgwatch_history_ok 0.0" in get(29780, "/metrics")
+            node.sh(f"mount -o remount,rw {directory}")
+            wait_for(lambda: not notices(), "the disk to be used", pause_s=5)
+            wait_for(lambda: node.run(f"test -s {directory}/*.sqlite-wal"), "a write", pause_s=2)
+            node.run(f"cat /dev/zero >{directory}/filler", check=False)
+            assert "full" in wait_for(notices, "a notice", pause_s=5)[0]
+            assert "cgwatch_check_success" in get(29780, "/metrics")
+            assert get(29780, "/healthz") == "ok\n"
+            node.sh(f"rm {directory}/filler")
+            wait_for(lambda: "the history could not be written" in [each["why"] for each in past()["gaps"]], "a gap")
+            wait_for(lambda: "cgwatch_history_ok 1.0" in get(29780, "/metrics"), "recovery", pause_s=5)
+            assert "Traceback" not in agent.log()
+    finally:
+        node.sh(f"umount {directory}; rmdir {directory}")

@@ -230,3 +230,22 @@ def test_a_live_table_outlasts_an_agent(fleet):
             process.terminate()
             os.close(ours)
             os.close(theirs)
+
+
+@pytest.mark.usefixtures("stalled")
+def test_the_past_of_a_workload_comes_from_every_node_though_its_pods_are_gone(fleet, tmp_path):
+    """The last test here, since it deletes pods. The agents, which go by files, still have them."""
+    fleet.plane.kubectl("delete", "pods", "--namespace=shop", "--all", "--force")
+    assert "with --since" in fleet("explain", "shop/web-b").stderr
+    since = ("-n", "shop", "--since=1h", "--request-timeout=5s")
+    result = fleet("explain", "deployment/web", *since, "-o", "json")
+    document = json.loads(result.stdout)
+    assert (document["containers"][0]["pod"], document["containers"][0]["reason"]) == ("web-b", "CPUThrottled")
+    assert {(each["pod"], each["node"]) for each in document["history"]["pods"]} == {("web-a", "a"), ("web-b", "b")}
+    assert {each["node"] for each in document["unanswered"]} == SILENT.keys() - {"bare"}
+    assert result.returncode == 1
+    assert "CPUThrottled shop/web-b/app" in fleet("check", "-l", "app=web", *since).stdout
+    assert "2 containers" in fleet("report", tmp_path / "web.html", "deployment/web", *since).stdout
+    unknown = fleet("check", "deployment/wbe", *since)
+    assert "no deployment/wbe in namespace shop in the history of 2 nodes" in unknown.stderr
+    assert unknown.returncode == 2

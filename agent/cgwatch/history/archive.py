@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from cgwatch.history.batch import Batch
 from cgwatch.history.disk import StoreFile, error_code, is_damage
-from cgwatch.history.expiry import expire_by_age, expire_by_size, file_bytes
+from cgwatch.history.expiry import expire_by_age, expire_by_size, file_bytes, shrink
 from cgwatch.history.store import Store, connect
 from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.past import HistoryStatus
@@ -28,7 +28,7 @@ _SLOW_AFTER_S = 20.0
 _RETRY_S = 60.0
 _AGE_EVERY_S = 600.0
 _DAMAGE_SHOWN_S = 3600.0
-_FULL_FOR_S = 3600.0  # then the store tries to grow again
+_ROOM_BYTES = 4 << 20  # with this much free, a disk that was full is no longer
 _CLOSE_WAIT_S = 3.0
 
 
@@ -53,7 +53,7 @@ class Archive:
         self._size_bytes = 0
         self._fault: str | None = None
         self._damaged: tuple[float, str] | None = None
-        self._full: tuple[float, int] | None = None  # when the disk was full, and the store's size then
+        self._full_bytes: int | None = None  # while the disk is full, the size that the store keeps to
         self._retry_due_s = self._aged_wall_s = 0.0
         self._thread = threading.Thread(target=self._work, name="history", daemon=True)
         self._thread.start()
@@ -82,7 +82,7 @@ class Archive:
 
     def status(self, now_wall_s: float) -> HistoryStatus:
         trouble = self.stall or self._fault
-        if trouble is None and self._full:
+        if trouble is None and self._full_bytes is not None:
             trouble = f"the disk of {self._settings.dir} is full, so less history is kept"
         if trouble is None and self._damaged and time.monotonic() - self._damaged[0] < _DAMAGE_SHOWN_S:
             trouble = self._damaged[1]
@@ -147,14 +147,16 @@ class Archive:
             # The rest is for the log, and for the batch that comes before the next expiry.
             size_bytes = self._settings.max_size_bytes
             max_age_s, max_bytes = self._settings.max_age_s, int((size_bytes - (6 << 20)) / 1.03)
-            if self._full and time.monotonic() - self._full[0] > _FULL_FOR_S:
-                self._full = None
-            max_bytes = min(max_bytes, self._full[1]) if self._full else max_bytes
+            if self._full_bytes is not None and self._file.free_bytes() > _ROOM_BYTES:
+                self._full_bytes = None
+            max_bytes = max_bytes if self._full_bytes is None else min(max_bytes, self._full_bytes)
             self._file.drop_cache()
         if abs(wall_s - self._aged_wall_s) >= min(_AGE_EVERY_S, max_age_s / 30):
             self._aged_wall_s = wall_s
             expire_by_age(db, max_age_s)
         expire_by_size(db, max_bytes)
+        if self._full_bytes is None:  # or others would take the room, and the history would dwindle
+            shrink(db, max_bytes)
         self._size_bytes = file_bytes(db)
 
     def _try_disk(self, salvage: bool = False) -> None:
@@ -187,14 +189,12 @@ class Archive:
             return
         self._note_fault(f"history is not being kept in {self._settings.dir or 'memory'}", error)
         if self._is_on_disk and error_code(error) == sqlite3.SQLITE_FULL:
-            # Room that is freed inside the file can be used again. Once an hour, or a full disk would erode it all.
+            # Room that is freed inside the file can be used again.
             with suppress(sqlite3.Error):
-                self._full = self._full or (
-                    time.monotonic(),
-                    max(0, int(file_bytes(self._store.db) * 0.97) - (2 << 20)),
-                )
+                if self._full_bytes is None:
+                    self._full_bytes = int(file_bytes(self._store.db) * 0.9)
                 self._store.db.execute("PRAGMA wal_checkpoint")
-                expire_by_size(self._store.db, self._full[1])
+                expire_by_size(self._store.db, self._full_bytes)
 
     def _note_damage(self, error: Exception) -> None:
         why = f"the history's file was found damaged at {format_time(time.time())} ({error}); some of it may be lost"

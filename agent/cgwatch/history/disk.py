@@ -1,6 +1,7 @@
 """The store's file: opening it, and saving what can be saved of a damaged one."""
 
 import os
+import shutil
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -52,6 +53,9 @@ class StoreFile:
     def is_replaced(self) -> bool:
         """Whether somebody has removed the file or put another in its place, so that writes go nowhere."""
         return self._descriptor is not None and os.fstat(self._descriptor).st_nlink == 0
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path.parent).free
 
     def drop_cache(self) -> None:
         """The file's pages would count as the agent's memory."""

@@ -48,7 +48,11 @@ def expire_by_size(db: sqlite3.Connection, max_bytes: int) -> None:
         or _drop_oldest(db)
     ):
         pass
-    while _pragma(db, "freelist_count") and file_bytes(db) > max_bytes * 1.03:  # the limit was lowered
+
+
+def shrink(db: sqlite3.Connection, max_bytes: int) -> None:
+    """Give free pages back to the disk where the file is well over its limit, as it is after that was lowered."""
+    while _pragma(db, "freelist_count") and file_bytes(db) > max_bytes * 1.03:
         before = file_bytes(db)
         db.executescript("PRAGMA incremental_vacuum(256)")
         if file_bytes(db) == before:

@@ -1,4 +1,4 @@
-"""Whatever the disk does, it costs history and nothing else. tests/kernel/test_history.py has a real full one."""
+"""Whatever the disk does, it costs history and nothing else. tests/cluster/test_history.py has real bad disks."""
 
 import json
 import lzma
@@ -9,6 +9,7 @@ import pytest
 
 from cgwatch.history import archive
 from cgwatch.history.batch import NOT_WRITTEN
+from cgwatch.history.disk import StoreFile
 from cgwatch.history.schema import FILE_NAME
 from cgwatch.model.errors import UserError
 from tests.support.agent import get
@@ -75,6 +76,21 @@ def test_an_unusable_directory_leaves_the_hour_in_memory_and_is_tried_again(tmp_
         node.live(60)
         node.past()
         assert b"cgwatch_history_ok 1.0" in get(f"{node.url}/metrics")[1]
+
+
+def test_a_full_disk_costs_the_oldest_frames_and_no_finding(tmp_path, monkeypatch):
+    monkeypatch.setattr(StoreFile, "free_bytes", lambda _: 0)
+    (tmp_path / FILE_NAME).write_bytes(NIGHT)
+    with KeptNode(tmp_path, wall_s=NIGHT_WALL_S + 7200) as node:
+        node.on_store(lambda store: store.db.execute("PRAGMA max_page_count = 1").fetchall())
+        throttle(node)
+        for _ in range(30):
+            node.live(20, throttled=["new"])
+            node.on_store(lambda _: None)
+        assert pods_with_findings(node) == {"web-1", "cart-1", "new"}
+        status = node.history.status(node.report)
+    assert "is full" in status.trouble
+    assert status.lost_s <= 40
 
 
 def test_a_second_agent_leaves_the_file_of_the_first_alone(tmp_path):
