@@ -135,9 +135,7 @@ def replay():
     source = RecordingSource(str(AWAKE))
     reports = [engine.step(frame)[0].monotonic_s for frame in iter(lambda: source.next_frame(()), None)]
     used_s, span_s = time.process_time() - start_s, reports[-1] - reports[0]
-    print(
-        f"{len(reports)} frames over {span_s:.0f} s replay in {used_s:.2f} s of CPU: {span_s / used_s:.0f} times as fast"
-    )
+    print(f"{len(reports)} frames of {span_s:.0f} s replay in {used_s:.2f} s of CPU: {span_s / used_s:.0f}x")
 
 
 def crowded():

@@ -17,7 +17,8 @@ def _default(setting):
         return ""
     if isinstance(value, tuple):
         return ", ".join(f"`{item}`" for item in value)
-    return f"`{format_duration(value) if isinstance(value, Duration) else str(value).lower()}`"
+    shown = format_duration(value) if isinstance(value, Duration) else value
+    return f"`{str(shown).lower() if isinstance(value, bool) else shown}`"
 
 
 def _settings():

@@ -192,7 +192,7 @@ class Archive:
             # Room that is freed inside the file can be used again.
             with suppress(sqlite3.Error):
                 if self._full_bytes is None:
-                    self._full_bytes = int(file_bytes(self._store.db) * 0.9)
+                    self._full_bytes = int(file_bytes(self._store.db) * 0.8)
                 self._store.db.execute("PRAGMA wal_checkpoint")
                 expire_by_size(self._store.db, self._full_bytes)
 

@@ -90,7 +90,7 @@ def test_a_full_disk_costs_the_oldest_frames_and_no_finding(tmp_path, monkeypatc
         assert pods_with_findings(node) == {"web-1", "cart-1", "new"}
         status = node.history.status(node.report)
     assert "is full" in status.trouble
-    assert status.lost_s <= 40
+    assert status.lost_s < 120, "of 660"
 
 
 def test_a_second_agent_leaves_the_file_of_the_first_alone(tmp_path):
