@@ -6,10 +6,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from cgwatch.cli.main import main
+from cgwatch.cli.report import NodePage, write_page
+from cgwatch.history.timeline import Timeline
 from cgwatch.model.frame import PodFeed
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
@@ -126,6 +129,30 @@ def test_a_finding_links_to_plots_that_are_drawn_to_scale(page):
     assert axis["width"] > 200
     assert area["width"] == pytest.approx(axis["width"], abs=3)
     assert area["height"] / axis["height"] == pytest.approx(0.8, abs=0.03)
+
+
+def node_page(name, pod_name, stalled_ticks):
+    scenario, timeline = Scenario(), Timeline()
+    scenario.frame.host = replace(scenario.frame.host, name=name)
+    scenario.add(pod(pod_name, container(cpu=(100, 200))))
+    for tick in range(120):
+        if tick in stalled_ticks:
+            saturate(scenario, pod_name)
+        timeline.add(report := scenario.tick())
+    timeline.finish()
+    return NodePage(report, timeline, {}, [])
+
+
+def test_a_workload_on_two_nodes_has_one_timeline(browser, tmp_path):
+    nodes = [node_page("node-a", "web-1", range(1, 30)), node_page("node-b", "web-2", range(90, 120))]
+    write_page(nodes, str(tmp_path / "web.html"), "deployment/web", ["no answer from node-c"])
+    browser.get((tmp_path / "web.html").as_uri())
+    assert browser.title == "cgwatch report: deployment/web"
+    assert sorted(texts(browser, "td:nth-child(2)")) == ["node-a", "node-b"]
+    assert texts(browser, ".notice") == ["No answer from node-c."]
+    (stalls,) = browser.find_elements(By.CSS_SELECTOR, "#timeline .stall-cpu path")
+    is_filled = "return [37, 150, 262].map(x => arguments[0].isPointInFill(new DOMPoint(x, 50)))"
+    assert browser.execute_script(is_filled, stalls) == [True, False, True]
 
 
 def test_foreign_text_stays_text(page):

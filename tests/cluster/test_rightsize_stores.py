@@ -139,6 +139,10 @@ def test_the_table_opens_with_the_verdict_and_ends_with_the_totals(cgwatch, stor
     assert lines[-1] == "Total of requests: frees 2.97 cores and 1464Mi."
 
 
+def test_a_history_much_shorter_than_the_span_is_named(cgwatch, store):
+    assert "covers only 3d of these 7d." in cgwatch(*flags(store, "7d"), "-n", "shop", "deployment/fine").out
+
+
 def test_a_failure_half_way_gives_no_advice(cgwatch, store, monkeypatch):
     query = Prometheus.query
 

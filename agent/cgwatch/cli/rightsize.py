@@ -126,7 +126,10 @@ def conclude(history: History, args: argparse.Namespace) -> int:
     """Judge the history, print the advice and return the exit status."""
     rows = advise(history, Policy(args.target, args.no_cpu_limits, args.min_history))
     grid = history.grid
-    span, notes = Span(grid.end_wall_s(grid.window_count), grid.until_wall_s), [*history.notes, *_caveats(rows)]
+    span, notes = (
+        Span(grid.end_wall_s(grid.window_count), grid.until_wall_s),
+        [*history.notes, *_caveats(rows, grid.span_s)],
+    )
     patches, left_out = patches_of(rows) if args.output == "patch" or args.patch_dir else ([], [])
     if args.patch_dir:
         write_patches(patches, args.patch_dir)
@@ -150,10 +153,12 @@ def conclude(history: History, args: argparse.Namespace) -> int:
     return EXIT_CLEAR if is_whole else EXIT_UNKNOWN
 
 
-def _caveats(rows: Sequence[Row]) -> Iterator[str]:
+def _caveats(rows: Sequence[Row], span_s: float) -> Iterator[str]:
     judged = [row.use for row in rows if row.judged]
     if judged and (longest_s := max(each.history_s for each in judged)) < 0.9 * DAY_S:
         yield f"This goes by {format_duration(longest_s)} of history, so it misses any daily peak."
+    elif judged and longest_s < span_s / 2:
+        yield f"The history covers only {format_duration(longest_s)} of these {format_duration(span_s)}."
     if any(each.cpu_stall_estimated for each in judged):
         yield "A stall with ~ is estimated from throttled periods. The cgwatch agents measure it."
     if any(each.oom_kills is None for each in judged):
