@@ -246,6 +246,10 @@ def test_the_past_of_a_workload_comes_from_every_node_though_its_pods_are_gone(f
     assert result.returncode == 1
     assert "CPUThrottled shop/web-b/app" in fleet("check", "-l", "app=web", *since).stdout
     assert "2 containers" in fleet("report", tmp_path / "web.html", "deployment/web", *since).stdout
+    for command in (["top"], ["advise"], ["record", tmp_path / "b.cgw"]):
+        result = fleet(*command, "node/b", *since)
+        assert ("Wrote" if "record" in command else "web") in result.stdout + result.stderr
+        assert "error" not in result.stderr
     unknown = fleet("check", "deployment/wbe", *since)
     assert "no deployment/wbe in namespace shop in the history of 2 nodes" in unknown.stderr
     assert unknown.returncode == 2

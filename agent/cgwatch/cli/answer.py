@@ -7,13 +7,15 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING, EXIT_PENDING, EXIT_UNKNOWN
-from cgwatch.model.doubt import ABOUT_PODS, NOT_JUDGED, Doubt, Skipped, doubts_from
+from cgwatch.model.doubt import ABOUT_PODS, NOT_JUDGED, SHORT_HISTORY, Doubt, Skipped, doubts_from
 from cgwatch.model.finding import Severity, rank_of
 from cgwatch.model.report import Report
+from cgwatch.model.text import counted
 from cgwatch.output.document import Document, to_document
 from cgwatch.stderr import print_error
 from cgwatch.topics.catalog import CHECKS, DIAGNOSED, checks_of, topics_of
 
+_NAMED_SHORT_HISTORIES = 5
 _WORST_FIRST = (EXIT_FINDING, EXIT_UNKNOWN, EXIT_PENDING, EXIT_CLEAR)
 
 
@@ -52,10 +54,16 @@ def worst_status(statuses: Iterable[int]) -> int:
 
 def print_doubts(documents: Iterable[Document]) -> None:
     """On standard error, so that they are seen whatever the format of the output."""
+    short: set[str | None] = set()
     for document in documents:
         where = f"{document.node.name}: " if document.node.name else ""
         for doubt in document.doubts:
-            print_error(f"no all-clear: {where}{doubt.why}")
+            if doubt.kind == SHORT_HISTORY:
+                short.add(document.node.name)
+            if doubt.kind != SHORT_HISTORY or len(short) <= _NAMED_SHORT_HISTORIES:
+                print_error(f"no all-clear: {where}{doubt.why}")
+    if (more := len(short) - _NAMED_SHORT_HISTORIES) > 0:
+        print_error(f"no all-clear: the history of {counted(more, 'more node')} has gaps; -o json lists them")
 
 
 def reasons_of(*topics_or_scopes: str) -> frozenset[str]:

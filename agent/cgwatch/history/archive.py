@@ -131,7 +131,7 @@ class Archive:
             if batch.new_run or self._store.run is not None:
                 self._store.write(batch)
                 is_written = True
-                self._fault = None if self._is_on_disk else self._fault
+                self._fault = self._fault if self._file and not self._is_on_disk else None
                 self._expire(batch.end_wall_s)
         except Exception as error:
             self._recover(error)

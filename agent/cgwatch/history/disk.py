@@ -6,14 +6,17 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from cgwatch.history.batch import STARTED
 from cgwatch.history.schema import FILE_NAME, TABLES, is_sound
 from cgwatch.history.store import connect, transaction
+from cgwatch.model.past import STEPS_S
 
 _SUFFIXES = ("", "-wal", "-shm", "-journal")
 _NOT_DAMAGE = (
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_NOMEM),
     *(sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM),
 )
+_KEYS = {"usage": ("step_s", "run", "bucket_wall_s", "container"), "pins": ("run", "wall_s", "owner")}
 _ROWS_AT_ONCE = 500
 _CHUNKS_AT_ONCE = 4
 
@@ -73,8 +76,8 @@ class StoreFile:
                 old.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON")
                 old.executescript("PRAGMA cache_size = -256; PRAGMA cell_size_check = ON")
             db = self.open()  # which unlinks the old file, so that the two never count against a volume's limit
-            for table in TABLES:
-                _copy(old, db, table)
+            incomplete = {table for table in TABLES if not _copy(old, db, table)}
+        _reconcile(db, incomplete)
         return db
 
     @staticmethod
@@ -83,19 +86,20 @@ class StoreFile:
             Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def _copy(old: sqlite3.Connection, new: sqlite3.Connection, table: str) -> None:
-    """From each end of the table up to the damage."""
-    keys = {"usage": ("step_s", "run", "bucket_wall_s", "container"), "pins": ("run", "wall_s", "owner")}
+def _copy(old: sqlite3.Connection, new: sqlite3.Connection, table: str) -> bool:
+    """From each end of the table up to the damage. Returns whether it got every row."""
     for direction in ("DESC", "ASC"):
-        order = ", ".join(f"{key} {direction}" for key in keys.get(table, ("rowid",)))
+        order = ", ".join(f"{key} {direction}" for key in _KEYS.get(table, ("rowid",)))
         with suppress(sqlite3.Error, ValueError):
-            rows = old.execute(f"SELECT * FROM {table} ORDER BY {order}")
-            while _copy_some(rows, new, table):
-                pass
-            return
+            rows, is_whole = old.execute(f"SELECT * FROM {table} ORDER BY {order}"), direction == "DESC"
+            while (counts := _copy_some(rows, new, table))[0]:
+                is_whole &= counts[0] == counts[1]
+            return is_whole
+    return False
 
 
-def _copy_some(rows: sqlite3.Cursor, new: sqlite3.Connection, table: str) -> bool:
+def _copy_some(rows: sqlite3.Cursor, new: sqlite3.Connection, table: str) -> tuple[int, int]:
+    """How many rows were read, and how many of those were sound."""
     read: list[tuple[object, ...]] = []
     try:
         while len(read) < (_CHUNKS_AT_ONCE if table == "chunks" else _ROWS_AT_ONCE) and (row := rows.fetchone()):
@@ -104,4 +108,21 @@ def _copy_some(rows: sqlite3.Cursor, new: sqlite3.Connection, table: str) -> boo
         if sound := [row for row in read if is_sound(table, row)]:
             with transaction(new):
                 new.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(sound[0]))})", sound)
-    return bool(read)
+    return len(read), len(sound)
+
+
+def _reconcile(db: sqlite3.Connection, incomplete: set[str]) -> None:
+    """Rows whose parent was lost must go, or they would pass for those of the next one to get its ID."""
+    with transaction(db):
+        db.execute(
+            """INSERT OR IGNORE INTO runs SELECT run, min(start_wall_s), max(end_wall_s), ? FROM usage
+            WHERE step_s = ? GROUP BY run""",
+            (STARTED, STEPS_S[-1]),
+        )
+        for table in ("doubts", "pods", "findings", "marks", "pins", "usage", "chapters"):
+            db.execute(f"DELETE FROM {table} WHERE run NOT IN (SELECT id FROM runs)")
+        db.execute("DELETE FROM usage WHERE container NOT IN (SELECT id FROM containers)")
+        db.execute("DELETE FROM chunks WHERE chapter NOT IN (SELECT id FROM chapters)")
+        if incomplete & {"doubts", "pods", "findings"}:
+            why = "the history's file was damaged, and findings may be missing"
+            db.execute("INSERT OR REPLACE INTO doubts SELECT id, start_wall_s, end_wall_s, ? FROM runs", (why,))

@@ -61,6 +61,8 @@ def get_past(address: str, query: PastQuery) -> Past:
             past = joined(map(decode, gzip.GzipFile(fileobj=response)))
         except (EOFError, zlib.error, ConnectionResetError) as error:
             raise UserError(f"the agent at {address} could not read its history; its log says why") from error
+        except msgspec.DecodeError as error:
+            raise UserError(f"cannot read that agent's history; is this cgwatch as new as it? ({error})") from error
     return within_lives(past) if query.kind == "Pod" else past
 
 

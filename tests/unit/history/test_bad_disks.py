@@ -3,7 +3,9 @@
 import json
 import lzma
 import random
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -59,6 +61,22 @@ def test_what_can_be_read_of_a_truncated_file_is_kept_and_check_says_so(tmp_path
         assert pods_with_findings(node) == {"web-1", "cart-1", "new"}
         assert "found damaged" in cgwatch("check", "--agent", node.url).out
     assert sorted(path.name for path in tmp_path.iterdir()) == [FILE_NAME]
+
+
+@pytest.mark.parametrize(("table", "found", "status"), [("findings", 0, 2), ("runs", 2, 1), ("containers", 2, 1)])
+def test_a_lost_table_gives_no_all_clear_and_mixes_nothing_up(tmp_path, cgwatch, table, found, status):
+    (path := tmp_path / FILE_NAME).write_bytes(NIGHT)
+    with closing(sqlite3.connect(path)) as db:
+        (page,) = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = ?", (table,)).fetchone()
+    path.write_bytes(NIGHT[: (page - 1) * 4096] + bytes(4096) + NIGHT[page * 4096 :])
+    with KeptNode(tmp_path, wall_s=NIGHT_WALL_S + 7200) as node:
+        throttle(node)
+        node.on_store(lambda _: None)
+        node.live(60)
+        result = cgwatch("check", "--since", "03:05Z", "--until", "03:50Z", "--agent", node.url, "-o", "json")
+        (new,) = node.past(kind="Pod", name="new", step_s=300).containers
+    assert (len(json.loads(result.out)["findings"]), result.status) == (found, status)
+    assert new.usage[0].start_wall_s >= NIGHT_WALL_S + 7200
 
 
 def test_an_unusable_directory_leaves_the_hour_in_memory_and_is_tried_again(tmp_path, cgwatch, monkeypatch):

@@ -25,6 +25,7 @@ _MOST_FINDINGS = 30
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
     add_span(parser)
+    parser.set_defaults(recording=None)
     add_verdict_options(parser)
     parser.add_argument("--all", action="store_true", help="list each pod's finding, not one for each workload")
     add_output(parser)

@@ -10,10 +10,12 @@ from cgwatch.cli.inputs import FOR_PLOTS
 from cgwatch.cli.span import asks_for_past
 from cgwatch.history.marks import resized
 from cgwatch.history.past import report_of, superseded
+from cgwatch.model.doubt import SHORT_HISTORY
 from cgwatch.model.errors import UserError
 from cgwatch.model.past import Past, PastPod
 from cgwatch.model.text import printable
 from cgwatch.output.past import GONE_NODES, past_events_json, print_story
+from cgwatch.output.reach import reach_json
 from cgwatch.output.terminal import print_json
 from cgwatch.plugin.choice import worst_past_pod, worst_pod
 from cgwatch.plugin.fleet import Fleet, add_selection, through
@@ -48,19 +50,24 @@ def _run_on_past(args: argparse.Namespace, fleet: Fleet) -> int:
         node, lambda url: explain.look_at_pod(through(url, args, pod=worst.pod.name, namespace=worst.pod.namespace))
     )
     pasts = list(with_pods(answers).values())
-    documents = [Scope().of_report(report_of(each)) for each in pasts]
+    # A workload may have had pods in the gap of any node.
+    documents = [
+        Scope().of_report(report_of(each)) for each in (pasts if query.kind == "Pod" else answers.by_node.values())
+    ]
+    told = [doubt for document in documents for doubt in document.doubts]
+    own = [each for each in explained.document.doubts if each.kind != SHORT_HISTORY and each not in told]
+    documents.append(replace(explained.document, doubts=own))
     if args.output == "json":
-        print_json(explain.as_json(explained) | past_events_json(pasts) | {"unanswered": answers.silences})
+        more = {"doubts": reach_json(documents)["doubts"], "unanswered": answers.silences}
+        print_json(explain.as_json(explained) | past_events_json(pasts) | more)
     else:
         explain.print_explained(explained, args)
         _print_successor(worst, pasts)
         print_story(pasts, f"The history of {title_of(query)}")
         print(GONE_NODES)
-    own = explained.document
-    told = {each.why for document in documents for each in document.doubts}
-    print_doubts([*documents, replace(own, doubts=[each for each in own.doubts if each.why not in told])])
+    print_doubts(documents)
     findings = [each.finding for past in pasts for each in past.findings if each.finding.subject.pod]
-    return answers.conclude(worst_status([explained.status, exit_status(findings, list(told))]))
+    return answers.conclude(worst_status([explained.status, exit_status(findings, told)]))
 
 
 def _print_successor(explained: PastPod, pasts: list[Past]) -> None:
