@@ -12,7 +12,7 @@ from cgwatch.history.worst import WorstMoments
 from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
-from cgwatch.output.advice import advice_rows, print_advice
+from cgwatch.output.advice import AdviceRow, advice_rows, print_advice
 from cgwatch.output.document import Document
 
 _EVERYTHING = PastQuery()
@@ -54,11 +54,12 @@ def look_at_node(
     return NodeAdvice(replicas, unmeasured(document, shares, replicas[0][0].message if replicas else ""), look.past)
 
 
-def advise(nodes: Sequence[NodeAdvice], output: str) -> int:
+def advise(nodes: Sequence[NodeAdvice], output: str, review: Callable[[AdviceRow], AdviceRow] | None = None) -> int:
     """Print the advice for one node or for several, and return the exit status."""
     outdated = superseded([node.past for node in nodes if node.past])  # somebody has acted on these already
     rows = advice_rows(each for node in nodes for each in node.replicas if each[0].subject not in outdated)
     documents = [node.document for node in nodes]
+    rows = list(map(review, rows)) if review else rows
     print_advice(rows, documents, output)
     print_doubts(documents)
     return exit_status(rows, [doubt for document in documents for doubt in document.doubts])

@@ -2,16 +2,19 @@
 
 import csv
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
+from cgwatch.model.action import EDIT_TEMPLATE, Edit
 from cgwatch.model.diagnosis import MINOR_SHARE, STARTING, Diagnosis, worst_first
 from cgwatch.model.finding import Fix, Severity, Subject, rank_of
 from cgwatch.model.text import format_share, printable
 from cgwatch.output.document import DOCUMENT_VERSION, Document
 from cgwatch.output.reach import reach_json, reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
+from cgwatch.remedy.merge import is_resize_of, joined
+from cgwatch.remedy.resize import amount_of
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -109,6 +112,37 @@ def _row(worst: Diagnosis, group: Sequence[Diagnosis]) -> AdviceRow:
     )
 
 
+def resizes_itself(row: AdviceRow) -> bool:
+    return row.fix is not None and is_resize_of(row.fix, Subject(row.namespace, row.pod))
+
+
+def with_fix(row: AdviceRow, fix: Fix, cure: Edit | None) -> AdviceRow:
+    """The row with a smaller resize, which `cure` sums up; with None, one that has no value left."""
+    if fix is row.fix:
+        return row
+    cores = (amount_of(cure) or 0) / 1000 if cure and cure.name == "cpu" else None
+    return structs.replace(
+        row,
+        fix=fix,
+        change=f"{(row.change or '').rpartition(' ')[0]} {cure.value}" if cure else "the namespace allows no more",
+        suggested_limit_cores=row.suggested_limit_cores and cores,
+        suggested_request_cores=row.suggested_request_cores and cores,
+    )
+
+
+def _one_fix_each(rows: Sequence[AdviceRow]) -> Iterator[tuple[str, Fix]]:
+    """By container. Its resizes become one command, so that it takes one rollout."""
+    by_name: dict[str, list[AdviceRow]] = {}
+    for row in rows:
+        if row.fix and row.severity in ("warning", "critical") and not row.muted:
+            by_name.setdefault("/".join(filter(None, (row.namespace, row.workload, row.container))), []).append(row)
+    for name, own in by_name.items():
+        resizes = [row.fix for row in own if row.fix and resizes_itself(row)]
+        is_joined = len(resizes) > 1 and all(each.action and each.action.kind == EDIT_TEMPLATE for each in resizes)
+        yield from [(name, joined(resizes)[0])] if is_joined else ()
+        yield from ((name, row.fix) for row in own if row.fix and not (is_joined and row.fix in resizes))
+
+
 def print_advice(rows: Sequence[AdviceRow], documents: Sequence[Document], output: str = "table") -> None:
     if output == "json":
         workloads = [{key: json_number(value) for key, value in structs.asdict(row).items()} for row in rows]
@@ -160,10 +194,8 @@ def _print_table(rows: Sequence[AdviceRow]) -> None:
         for row in rows
     ]
     console.print(table(headings, cells, right=("PODS", "LIMIT", "STALL")))
-    for row in rows:
-        if row.fix and row.severity in ("warning", "critical") and not row.muted:
-            name = "/".join(filter(None, (row.namespace, row.workload, row.container)))
-            console.print()
-            console.print(text(f"{name}: {row.fix.text}"))
-            if row.fix.command:
-                console.print(text(f"  {row.fix.command}"), soft_wrap=True)
+    for name, fix in _one_fix_each(rows):
+        console.print()
+        console.print(text(f"{name}: {fix.text}"))
+        if fix.command:
+            console.print(text(f"  {fix.command}"), soft_wrap=True)

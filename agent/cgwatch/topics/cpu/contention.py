@@ -105,8 +105,8 @@ def judge_contention(case: Case, share: float) -> Attribution:
         who += f" The hypervisor took {format_share(stolen_share)} of the node."
     return Attribution(
         reason="CPUContended",
-        message=f"Its threads wait for a CPU, not for quota, {format_share(share)} of the time, "
-        f"and get {format_cores(window.use_cores)}. {who}",
+        message=f"It waits for a free CPU {format_share(share)} of the time, "
+        f"and gets only {format_cores(window.use_cores)}. {who}",
         evidence={
             "neighbours": [{"name": str(name), "use_cores": round(cores, 3)} for cores, name in neighbours],
             "units": [{"name": name, "use_cores": round(cores, 3)} for cores, name in units],

@@ -41,15 +41,15 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Attribution:
     """It runs on more CPUs at once than its limit pays for. Are those processes or threads?"""
     period_ms = case.period_s * 1000
     effect = (
-        f"on {cpus:.1f} CPUs at once, which spends its limit of {format_cores(case.limit_cores)} "
-        f"in the first {case.limit_cores / cpus * period_ms:.0f} ms of each {period_ms:g}"
+        f"on {cpus:.1f} CPUs at once, which uses up its limit of {format_cores(case.limit_cores)} "
+        f"in the first {case.limit_cores / cpus * period_ms:.0f} ms of every {period_ms:g} ms"
     )
     inspection, thread_count = case.container.inspection, busy_thread_count(case.container)
     if inspection is None or thread_count is None:
         why = "its processes have not been seen at work" if inspection else "its processes have not been inspected yet"
         return Attribution(
             reason="CPUThrottled",
-            message=f"It runs {effect}. Whether those are workers or threads is undecided: {why}.",
+            message=f"It runs {effect}. These may be workers or threads: {why}.",
             evidence={"level": "container"},
             advice=_pool_advice(case, None, "workers or threads", fitting, cpus),
             needs_inspection=True,

@@ -173,7 +173,10 @@ def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Attribution:
     limit_cores = case.limit_cores
     # Demand is hidden behind the quota. What is certain is that it cannot use more CPUs than it runs on.
     whole_cpus = round(cpus) if abs(cpus - round(cpus)) < 0.2 else cpus
-    wanted_cores, remark = whole_cpus, "That is an upper bound; `cgwatch explain` may find a lower one."
+    wanted_cores, remark = (
+        whole_cpus,
+        "That is the most that it can use; `kubectl cgwatch fix` finds the least that works.",
+    )
     if (stretch.throttled_ratio or 1) < _ALWAYS_THROTTLED_RATIO:  # the calm periods show where demand ends
         wanted_cores = min(whole_cpus, _spike_cores(stretch, limit_cores))
         remark = "`cgwatch explain` measures its demand more closely."

@@ -9,12 +9,13 @@ from cgwatch.model.pod import Pod
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.model.sample import UNLIMITED, Limit
-from cgwatch.model.verification import KernelValue, Landing, Layers, Verification
+from cgwatch.model.verification import KernelValue, Landing, Layers, Verification, show_amount
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.remedy.wishes import propose
 from cgwatch.topics.resize.landing import judge
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.plan import predict
+from cgwatch.topics.resize.reading import CgroupValue
 
 _SAME_INSTANT_S = 1e-3
 
@@ -72,7 +73,19 @@ def _kernel_value(comparison: Comparison) -> KernelValue | None:
     if (held := comparison.reading) is None:
         return None
     period_us = held.period_us if comparison.field == "cpu-limit" else None
-    return KernelValue(held.track.cgroup.path, held.file, held.value, period_us, str(held), comparison.is_fault)
+    return KernelValue(
+        held.track.cgroup.path, held.file, held.value, period_us, _shown(comparison, held), comparison.is_fault
+    )
+
+
+def _shown(comparison: Comparison, held: CgroupValue) -> str:
+    """A weight cannot be turned back into a request, so it is told by the request that would have made it."""
+    if comparison.field != "cpu-request" or not isinstance(comparison.spec, int):
+        return str(held)
+    known = next(
+        (each for each in (comparison.spec, comparison.granted) if isinstance(each, int) and held.holds(each)), None
+    )
+    return show_amount("cpu-request", known) if known else "less" if held.is_below(comparison.spec) else "more"
 
 
 def _effective(view: PodView, comparison: Comparison) -> Limit:

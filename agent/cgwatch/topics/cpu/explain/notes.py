@@ -91,9 +91,9 @@ def caveats(pod: PodView, measured: Measurement | None, table: WhatIf | None, un
     spikes = len(demand.runs)
     if demand.hidden:
         notes.append(
-            f"Throttling hides its demand, which lies between the {measured.timeline.use_cores:.2f} cores that it got "
-            f"and the {demand.cores:.2f} that it uses between stalls. The table takes the most, so its limits are "
-            "upper bounds. Once it has caught up, explain with -c and --target 1% prints the limit that it needs."
+            f"It never catches up, so its need is hidden: between {format_cores(measured.timeline.use_cores)} and "
+            f"{format_cores(demand.cores)}. The table assumes the most. `kubectl cgwatch fix` tries the limit on one "
+            "pod, and then finds the smallest that works."
         )
     elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= HARMLESS_SHARE:
         notes.append(f"The table rests on {counted(spikes, 'spike')}; a longer --duration would see more.")
