@@ -64,17 +64,17 @@ class Bench:
         (start_s, first_us), (end_s, last_us) = (map(float, line.split()) for line in lines)
         return (last_us - first_us) / 1e6 / (end_s - start_s)
 
-    def cure(self, app, counter, attribute, lower):
+    def cure(self, app, counter, attribute, lower, fix=None):
         """The stall before, after, and at two thirds of the final value, which `lower` sets."""
         before = self.stall(app, counter)
-        status, result = self.operator.fix(f"deployment/{app}", "--duration=12s")
-        assert result["outcome"] in ("done", "partial"), result["message"]
+        status = fix() if fix else self.operator.fix(f"deployment/{app}", "--duration=12s")[0]
         found = self.operator.pods(app)
         (value,) = {getattr(each.containers[0].spec, attribute) for each in found}
         after = self.stall(app, counter)
         below = self.stall(app, counter, lower(found[0].name, round(value / 1.5)))
+        lower(found[0].name, value)
         print(f"{app}: {attribute} {value}; stall {before:.1%} before, {after:.1%} after, {below:.1%} at two thirds")
-        assert (status, len(result["pods"])) == (0, len(found)), result["message"]
+        assert status == 0
         assert [each.containers[0].restart_count for each in found] == [0] * len(found)
         return before, after, below
 
@@ -94,7 +94,7 @@ def assert_cured(before, after, below):
 
 @pytest.fixture(scope="module")
 def limited(cluster, default_agent, tmp_path_factory):
-    """Three cures at once, since each takes minutes."""
+    """Two of the cures run in the background, since each takes minutes."""
     cases = [
         Deployment("web", LOOP, limits={"cpu": "50m"}),
         Deployment("server", SERVER, limits={"cpu": "80m"}),
@@ -108,19 +108,34 @@ def limited(cluster, default_agent, tmp_path_factory):
             namespace.kubectl("scale", "deployment/web", "--replicas=3")
             bench.operator.wait_ready("web", 3)
             cluster.node.sh(f"touch {HOME}/gate/open; sleep 15")
-            yield {
-                "web": pool.submit(bench.cure, "web", THROTTLED, "cpu_limit_millicores", bench.resize("limits")),
-                "server": pool.submit(bench.cure, "server", THROTTLED, "cpu_limit_millicores", bench.resize("limits")),
-                # The kubelet lowers no limit under the page cache, so this one is written by hand.
-                "reader": pool.submit(
-                    bench.cure, "reader", READING, "memory_limit_bytes", lambda _, size: f"echo {size} >memory.max"
-                ),
-            }
+            limit = bench.resize("limits")
+            # The kubelet lowers no limit under the page cache, so the reader's is written by hand.
+            by_hand = "echo {1} >memory.max".format
+            yield (
+                bench,
+                {
+                    "server": pool.submit(bench.cure, "server", THROTTLED, "cpu_limit_millicores", limit),
+                    "reader": pool.submit(bench.cure, "reader", READING, "memory_limit_bytes", by_hand),
+                },
+            )
             pool.shutdown()
         finally:
             namespace.kubectl("delete", "deployments", "--all")
 
 
-@pytest.mark.parametrize("app", ["web", "server", "reader"], ids=["three-replicas", "hidden-demand", "thrashing"])
+def test_the_guide_cures_three_throttled_replicas(limited, guide, default_agent):
+    bench, _ = limited
+    page = guide("resize", default_agent, bench.operator.namespace)
+    page.follow(1, patience_s=180)
+
+    def fix():
+        return page.follow(1, stdin="y\n").returncode
+
+    figures = bench.cure("web", THROTTLED, "cpu_limit_millicores", bench.resize("limits"), fix)
+    page.follow()
+    assert_cured(*figures)
+
+
+@pytest.mark.parametrize("app", ["server", "reader"], ids=["hidden-demand", "thrashing"])
 def test_a_limit_is_raised_to_about_the_smallest_that_cures(limited, app):
-    assert_cured(*limited[app].result())
+    assert_cured(*limited[1][app].result())

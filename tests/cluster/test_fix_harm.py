@@ -49,7 +49,7 @@ def generations(operator):
 def test_a_harmful_value_reaches_one_pod_and_is_taken_back(operator):
     before = generations(operator)
 
-    status, result = operator.fix(*WEB, "--set", "cpu=10m")
+    status, result = operator.fix(*WEB, "--set", "cpu=15m")
 
     assert (status, result["outcome"]) == (1, "rolled-back")
     assert "rose from" in result["message"]
@@ -73,7 +73,7 @@ def test_a_resize_that_is_deferred_since_the_room_went_while_it_asked_is_taken_b
 
 
 def test_an_infeasible_resize_is_not_tried_and_is_taken_back_if_the_plan_was_wrong(operator, monkeypatch, capsys):
-    before, too_much = generations(operator), ("--set", "requests.cpu=64,limits.cpu=64")
+    before, too_much = generations(operator), ("--set", "requests.cpu=64,limits.cpu=65")
     status, result = operator.fix(*WEB, *too_much)
     assert (status, result["outcome"], generations(operator)) == (1, "refused", before)
 

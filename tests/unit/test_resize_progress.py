@@ -98,7 +98,7 @@ def test_a_burst_on_the_pod_cgroup_blocks_too():
 @pytest.mark.parametrize(
     ("resize", "stage", "cause", "severity", "words"),
     [
-        ({"cpu": (300, 500)}, ("InProgress",), "in-progress", "warning", "has weight 4"),
+        ({"cpu": (300, 500)}, ("InProgress",), "in-progress", "warning", "a smaller share of a busy node"),
         ({"cpu": (100, 900)}, ("InProgress", "Error", "not\nimplemented"), "error", "warning", '"not implemented"'),
         ({"memory": (64 * MI, 200 * MI)}, ("InProgress",), "in-progress", "info", "not verifiable"),
         ({"cpu": (100, 900)}, None, "unacknowledged", "warning", "not acknowledged"),

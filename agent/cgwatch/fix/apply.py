@@ -74,7 +74,9 @@ class Run:
             return Result("refused", f"{changes.describe(edits)} is not allowed: {why}.")
         if why := self._obstacle(first, edits):
             return Result(
-                "refused", f"{first.name} cannot have {changes.describe(edits)} in place. {why}", template=template
+                "refused",
+                f"{first.name} cannot be resized in place ({changes.describe(edits)}). {why}",
+                template=template,
             )
         for line in words.proposal(self._before[first.name], edits, goals, len(self._pods), self._restarts):
             cluster.say(line)
@@ -138,13 +140,13 @@ class Run:
         self._try(due, must_land=False)
 
     def _obstacle(self, pod: Pod, edits: Sequence[Edit]) -> str | None:
-        if why := changes.obstacle(pod, edits) or self._cluster.dry_run(pod, edits):
+        if why := changes.obstacle(pod, edits):
             return why
         outlook = self._cluster.plan(pod, edits)
         if outlook.outcome == "restart" and not self._options.may_restart:
             return f"{outlook.why} Add --allow-restart to consent."
         self._restarts |= outlook.outcome == "restart"
-        return None if outlook.outcome in ("landed", "restart") else outlook.why
+        return self._cluster.dry_run(pod, edits) if outlook.outcome in ("landed", "restart") else outlook.why
 
     def _try(self, due: Sequence[tuple[Pod, Sequence[Edit]]], must_land: bool) -> list[Reading]:
         """Resize, prove and measure. Unless it `must_land`, a pod on which it does not is put back alone."""

@@ -7,6 +7,7 @@ from cgwatch.fix.goals import Goal
 from cgwatch.fix.reading import Reading, stall_of
 from cgwatch.fix.result import Outcome, Result, Stall
 from cgwatch.model.action import Edit
+from cgwatch.model.errors import UserError
 from cgwatch.model.expected import Field, resource_of
 from cgwatch.model.finding import Fix
 from cgwatch.model.pod import Pod
@@ -22,7 +23,7 @@ _STALLS: dict[Field, str] = {
 
 
 def no_cure(pod: Pod, reading: Reading, problems: Sequence[str]) -> Result:
-    """For a pod with no goal. What is wrong and cannot be resized away is `refused`."""
+    """For a pod with no goal. What is wrong and cannot be resized away is `refused`. Raises UserError."""
     down = [each.name for each in pod.containers if each.role in ("app", "sidecar") and each.state != "running"]
     if down:
         fixes = [each.fix for each in reading.findings if each.fix and each.subject.container in down]
@@ -32,7 +33,7 @@ def no_cure(pod: Pod, reading: Reading, problems: Sequence[str]) -> Result:
     if problems:
         return Result("refused", " ".join([f"No resize of {pod.name} would cure it.", *problems]))
     if not reading.containers or not all(each.stall for each in reading.containers.values()):
-        return Result("refused", f"The stall of {pod.name} could not be measured.")
+        raise UserError(f"the stall of {pod.name} could not be measured")
     return Result("nothing-to-do", f"{pod.name} has no stall that needs a resize.", template=earlier_template_fix(pod))
 
 

@@ -41,6 +41,7 @@ class Operator:
         """The exit status, and the result for the one workload."""
         result = self("fix", *arguments, "--yes", "-o", "json")
         assert result.stdout, result.stderr
+        print(json.loads(result.stdout)["workloads"][0]["message"])
         return result.returncode, json.loads(result.stdout)["workloads"][0]
 
     def manifests(self, app):

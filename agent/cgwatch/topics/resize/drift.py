@@ -189,9 +189,7 @@ def _difference(comparison: Comparison, reading: CgroupValue, due: Limit, resize
     source = "status" if resized and comparison.granted == due else "spec"
     declared = f"The {name_of(field)} is {show_amount(field, due)} in the pod's {source}"
     if not is_limit(field):
-        share = "smaller" if reading.is_below(due) else "larger"
-        values = f"{reading.file} is {reading.value}, not {reading.wanted(due)}"
-        return f"{declared}, but {cgroup} gets a {share} share of a busy node ({values})."
+        return f"{declared}, but {cgroup} has {reading.beside(due)}."
     if reading.value == UNLIMITED:
         return f"{declared}, but {cgroup} has no limit."
     verb = "caps it at" if reading.is_below(due) else "allows"

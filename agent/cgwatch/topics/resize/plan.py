@@ -184,8 +184,9 @@ def _while_down(proposal: Resize, comparisons: list[Comparison]) -> Iterator[Pre
     """The kubelet writes the pod's cgroup only on the way to resizing a running container."""
     for each in comparisons:
         if each.container is None and each.state == "pending" and each.field in proposal.values:
+            kept = "its old value" if each.field == "cpu-request" else each.reading
             message = (
-                f"The container is down, so the pod cgroup would keep {each.reading} while the status says"
+                f"The container is down, so the pod cgroup would keep {kept} while the status says"
                 f" {show_amount(each.field, each.spec)} ({name_of(each.field)}). This is fixed in Kubernetes 1.35.9,"
                 " 1.36.4 and 1.37. Change the workload's template instead."
             )

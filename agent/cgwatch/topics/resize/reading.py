@@ -69,6 +69,13 @@ class CgroupValue:
             return format_cores(value / self.period_us)
         return format_bytes(value)
 
+    def beside(self, declared: Limit) -> str:
+        """What it holds in place of the declared value, in words that follow "has"."""
+        if self.field != "cpu-request":
+            return str(self)
+        share = "smaller" if self.is_below(declared) else "larger"
+        return f"a {share} share of a busy node ({self.file} is {self.value}, not {self.wanted(declared)})"
+
     def __str__(self) -> str:
         return self.show(self.value)
 

@@ -199,7 +199,7 @@ def _stuck(
         first = behind[0]
         message += (
             f": the {name_of(first.field)} should be {show_amount(first.field, first.spec)},"
-            f" and the {first.level} cgroup has {first.reading}"
+            f" and the {first.level} cgroup has {first.reading.beside(first.spec) if first.reading else 'another'}"
         )
     elif cosmetic:
         message += ", though the kernel holds every value"

@@ -1,0 +1,64 @@
+"""The file that `fix -f` reads, and the command's usage."""
+
+import json
+
+import pytest
+
+from cgwatch.config.advice import read_advice
+from cgwatch.model.action import Edit
+from cgwatch.model.errors import UserError
+from cgwatch.model.pod import Workload
+from cgwatch.plugin.main import main
+
+TARGET = {"namespace": "shop", "workload": {"kind": "Deployment", "name": "web"}}
+
+
+def advice(*values, field="limits.cpu"):
+    edits = ([{"container": "app", "field": field, "value": each, "before": "1"}] for each in values)
+    rows = [{"action": {"kind": "edit-template", "target": TARGET, "edits": each}} for each in edits]
+    return json.dumps({"rows": [*rows, {"action": None}]}, indent=2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_it_is_read_as_a_shell_or_powershell_saved_it(tmp_path, encoding):
+    (tmp_path / "sizes.json").write_text(advice("300m"), encoding=encoding, newline="\r\n")
+    expected = {("shop", Workload("Deployment", "web")): [Edit("app", "limits.cpu", "300m", "1")]}
+    assert read_advice(str(tmp_path / "sizes.json")) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "is empty"),
+        ('{"workloads": []}', "should hold what `rightsize -o json` prints"),
+        (advice("300m")[:-20], "cut off"),
+        (advice("lots"), "row 1: 'lots' is not a quantity"),
+        (advice("-1"), "out of range"),
+        (advice("1", field="env.PATH"), "'env.PATH' is not one of"),
+        (advice("300m", "400m"), "row 2: limits.cpu of web has two values"),
+    ],
+)
+def test_what_is_not_advice_is_refused(tmp_path, text, words):
+    (tmp_path / "sizes.json").write_text(text)
+    with pytest.raises(UserError, match=words):
+        read_advice(str(tmp_path / "sizes.json"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("web --set cpu=fast", "--set: 'fast' is not a quantity"),
+        ("web --set cpu=1 --undo", "not allowed with"),
+        ("web --undo --template", "kubectl rollout undo"),
+        ("web --target 200%", "not a percentage"),
+        ("web --duration 1s", "from 5s"),
+        ("web --batch 0", "from 1 to 32"),
+        ("-f -", "add --yes or --dry-run"),
+    ],
+)
+def test_bad_usage_is_one_line_before_the_cluster_is_asked(capsys, monkeypatch, arguments, words):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    assert main(["fix", *arguments.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert words in line
