@@ -13,8 +13,8 @@ from cgwatch.model.expected import qos_class
 from cgwatch.model.host import HostLoad, NodeInfo
 from cgwatch.model.question import Question
 from cgwatch.remedy.bounds import most_allowed
-from cgwatch.remedy.resize import Resize, container_named, pod_after, valid_resize
 from cgwatch.remedy.render import fix_of
+from cgwatch.remedy.resize import Resize, container_named, pod_after, valid_resize
 from cgwatch.topics.resize.plan import predict
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario

@@ -31,11 +31,13 @@ def parse_quantity(text: str) -> Fraction:
     return Fraction(match[1]) * scale
 
 
+@lru_cache(maxsize=512)
 def to_millicores(text: str) -> int:
     """Rounded up, as the kubelet does."""
     return math.ceil(parse_quantity(text) * 1000)
 
 
+@lru_cache(maxsize=512)
 def to_bytes(text: str) -> int:
     """Rounded up, as the kubelet does."""
     return math.ceil(parse_quantity(text))

@@ -77,7 +77,7 @@ def test_parallelism_whose_source_was_not_seen_is_left_undecided(seen):
     inspected(scenario, *seen)
     spin(scenario, 10, limit=1, cpus=8)
     assert history(scenario) == [("opened", "critical", None)]
-    assert "undecided" in diagnosis(scenario).message
+    assert "may be workers or threads" in diagnosis(scenario).message
 
 
 def test_a_quota_equal_to_exclusive_cpus_is_redundant():

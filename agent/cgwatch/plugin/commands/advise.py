@@ -8,13 +8,13 @@ from cgwatch.cli.advise import add_view_options, advise, look_at_node
 from cgwatch.cli.inputs import add_inputs
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.span import asks_for_past
-from cgwatch.plugin.fleet import Fleet, add_selection, through
-from cgwatch.plugin.past import fleet_past, past_nodes, past_query
 from cgwatch.cluster.bounds import read_bounds
 from cgwatch.cluster.kubectl import KubectlError
 from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.output.advice import AdviceRow, resizes_itself, with_fix
 from cgwatch.plugin.agents import is_forbidden
+from cgwatch.plugin.fleet import Fleet, add_selection, through
+from cgwatch.plugin.past import fleet_past, past_nodes, past_query
 from cgwatch.remedy.bounds import Bounds, bounded
 
 
@@ -32,7 +32,9 @@ def run(args: argparse.Namespace, fleet: Fleet) -> int:
             fleet_past(args, fleet)  # which says why there is nothing
     else:
         answers = fleet.look(lambda url: look_at_node(through(url, args), fleet.selection.holds))
-    return answers.conclude(advise(list(answers.by_node.values()), args.output, _reviewer(fleet)) if answers.by_node else EXIT_CLEAR)
+    return answers.conclude(
+        advise(list(answers.by_node.values()), args.output, _reviewer(fleet)) if answers.by_node else EXIT_CLEAR
+    )
 
 
 def _reviewer(fleet: Fleet) -> Callable[[AdviceRow], AdviceRow]:

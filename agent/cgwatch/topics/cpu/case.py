@@ -1,6 +1,7 @@
 """The types that the CPU's diagnosis is made of."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -46,7 +47,7 @@ class Attribution(Struct, frozen=True, kw_only=True):
     cause: Cause | None = None
     message: str
     evidence: dict[str, object] = {}
-    advice: Advice | None = None
+    advise: Callable[[], Advice] | None = None  # put off, since most stalls are too small to need any
     needs_inspection: bool = False  # a fresh look at its processes would decide more
 
 

@@ -27,7 +27,6 @@ _NEIGHBOURS_NAMED = 3
 _OUTSIDE_SHARE = 0.2  # of the node, from which its own processes are named too
 _RUN_DELAY_LASTS_S = 90.0
 _ROUNDING_CORES = 0.01  # systemd rounds a quota up by as much as this
-_GREEDY_FACTOR = 1.1  # use over request, from which a neighbour is at fault
 _GREEDY_LEAST_CORES = 0.3
 
 _Users = tuple[list[tuple[float, Subject, str]], float]
@@ -113,7 +112,7 @@ def judge_contention(case: Case, share: float) -> Attribution:
             "node_busy_share": None if busy_share is None else round(busy_share, 3),
             "node_steal_share": None if stolen_share is None else round(stolen_share, 3),
         },
-        advice=_advice(case, share, neighbours),
+        advise=lambda: _advice(case, share, neighbours),
     )
 
 
@@ -211,7 +210,7 @@ def _greedy_neighbour(case: Case, neighbours: list[tuple[float, Subject]]) -> _G
             continue
         pod, container = _running_by_subject(case.node)[subject]
         request_cores = (container.spec.spec.cpu_request_millicores or 0) / 1000 if container.spec else 0.0
-        if pod.pod and not pod.pod.config_hash and cores >= _GREEDY_FACTOR * request_cores:
+        if pod.pod and not pod.pod.config_hash and cores > request_cores:
             return _Greedy(pod, container, round_up_millicores(max(request_cores, cores / 2)))
     return None
 

@@ -89,7 +89,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
         excuse=excuse,
         rising=attribution is not None and severity == "info" and is_rising(case, attribution.reason),
         evidence=evidence,
-        advice=attribution.advice if attribution else None,
+        advice=attribution.advise() if attribution and attribution.advise and (severity or for_report) else None,
         needs_inspection=attribution.needs_inspection if attribution else False,
     )
 

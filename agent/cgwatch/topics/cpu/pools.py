@@ -51,7 +51,7 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Attribution:
             reason="CPUThrottled",
             message=f"It runs {effect}. These may be workers or threads: {why}.",
             evidence={"level": "container"},
-            advice=_pool_advice(case, None, "workers or threads", fitting, cpus),
+            advise=lambda: _pool_advice(case, None, "workers or threads", fitting, cpus),
             needs_inspection=True,
         )
     busy = runtimes.busy_processes(inspection)
@@ -73,7 +73,7 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Attribution:
         cause=cause,
         message=f"{who} {effect}.{remark}",
         evidence={"level": "container"},
-        advice=_pool_advice(case, knob, noun, size, cpus),
+        advise=lambda: _pool_advice(case, knob, noun, size, cpus),
     )
 
 
@@ -173,7 +173,7 @@ def gil_bound(case: Case, interpreter: Process) -> Attribution:
         reason="GILBound",
         message=f"{runtimes.describe(interpreter)} is flat at one core under a limit of "
         f"{format_cores(case.limit_cores)}. {who}, so more CPU will not help.",
-        advice=Advice("pool", "more processes, not more CPU", Remedy(Fix(text))),
+        advise=lambda: Advice("pool", "more processes, not more CPU", Remedy(Fix(text))),
     )
 
 

@@ -130,7 +130,7 @@ def _pod_limit(case: Case) -> Attribution:
         message=f"The pod's limit of {format_cores(pod_cores)} holds it back: "
         f"its containers use {format_cores(use_cores)} together. A higher limit on the container would not help.",
         evidence={"level": "pod", "pod_limit_cores": pod_cores, "pod_use_cores": round(use_cores, 3)},
-        advice=advice,
+        advise=lambda: advice,
     )
 
 
@@ -147,7 +147,7 @@ def _held_from_above(case: Case) -> Attribution:
         cause="limit-too-low",
         message=f"It shares the limit of {format_cores(cores)} on {level.cgroup.path} with everything below that.",
         evidence={"level": "ancestor", "ancestor": level.cgroup.path, "ancestor_limit_cores": cores},
-        advice=Advice("limit", "raise the parent's quota", Remedy(Fix(text))),
+        advise=lambda: Advice("limit", "raise the parent's quota", Remedy(Fix(text))),
     )
 
 
@@ -165,7 +165,7 @@ def _redundant_quota(case: Case) -> Attribution:
         cause="redundant-quota",
         message=f"Its limit equals the {counted(len(cpus), 'CPU')} that it may run on, so the quota only adds pauses.",
         evidence={"level": "container", "cpuset": case.track.sample.cpuset},
-        advice=advice,
+        advise=lambda: advice,
     )
 
 
@@ -186,7 +186,7 @@ def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Attribution:
         message=f"It uses {format_cores(stretch.use_cores)} of its limit of {format_cores(limit_cores)} "
         f"and wants more.{python_remark(case)}",
         evidence={"level": "container"},
-        advice=_new_limit(case, wanted_cores, remark),
+        advise=lambda: _new_limit(case, wanted_cores, remark),
     )
 
 
@@ -201,7 +201,9 @@ def _spikes(case: Case, cpus: float) -> Attribution:
         f"{format_cores(limit_cores)}, but its spikes need more than the {limit_cores * period_ms:.3g} ms "
         f"that it gets each {period_ms:g} ms.",
         evidence={"level": "container"},
-        advice=_new_limit(case, wanted_cores, "`cgwatch explain` sizes the spikes, and tells whether burst would do."),
+        advise=lambda: _new_limit(
+            case, wanted_cores, "`cgwatch explain` sizes the spikes, and tells whether burst would do."
+        ),
     )
 
 

@@ -120,6 +120,7 @@ def _dirty_pages(case: Case, own: Traffic, disk: DiskLoad) -> Cause:
         advice=raise_limit(
             case.pod,
             holder,
+            case.node,
             limit_bytes,
             min(max(wanted_bytes, 2 * limit_bytes), 8 * limit_bytes),
             "If it waits for each write with fsync, only a faster disk helps.",

@@ -43,7 +43,7 @@ def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Dia
         text = "Look for lost workers in its logs. If the kills go on, cgwatch explains the next one."
         advice = Advice("logs", "see whether it goes on", Remedy(Fix(text)))
     else:
-        found, (process, of_process) = post_mortem(kill, container, pod), process_remark(kill)
+        found, (process, of_process) = post_mortem(kill, container, pod, node), process_remark(kill)
         repeats = f"That was at {format_time(kill.wall_s)}"
         repeats += f", and makes {counted(kill.recent_count, 'kill')} in a row." if kill.recent_count > 1 else "."
         first = f"The kernel killed a process for lack of memory, {_where(kill)}."

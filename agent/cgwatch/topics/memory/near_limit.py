@@ -81,7 +81,7 @@ def _judge(
         severity="warning",
         message=message,
         evidence=evidence,
-        fix=raise_limit(pod, container, limit_bytes, _HEADROOM * limit_bytes).remedy.fix,
+        fix=raise_limit(pod, container, node, limit_bytes, _HEADROOM * limit_bytes).remedy.fix,
     )
     yield Claim(finding, close_after_s=30)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import format_bytes, format_duration
-from cgwatch.model.view import ContainerView, PodView
+from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.remedy import change
 from cgwatch.topics.growth import amount_at, steady_growth_per_s
 from cgwatch.topics.memory.advice import raise_limit, raise_request
@@ -39,40 +39,40 @@ def peak_of(kill: OomKill) -> Usage | None:
     return max(recent + standing, key=lambda point: point.total_bytes, default=None)
 
 
-def post_mortem(kill: OomKill, container: ContainerView, pod: PodView) -> PostMortem:
+def post_mortem(kill: OomKill, container: ContainerView, pod: PodView, node: NodeView) -> PostMortem:
     peak = peak_of(kill)
     if kill.level == "node":
-        return _node(peak, container, pod)
+        return _node(peak, container, pod, node)
     if (limit_bytes := kill.limit_bytes) is None:
         text = "Raise the memory limit, or find what uses the memory."
         return PostMortem(None, "", Advice("limit", "more memory", Remedy(Fix(text))))
     holder = container if kill.level == "container" else None
-    if found := _outside_the_program(kill, peak, limit_bytes, container, pod):
+    if found := _outside_the_program(kill, peak, limit_bytes, container, pod, node):
         return found
     kind, message, wanted_bytes, remark, evidence = _program(kill, peak, limit_bytes)
-    advice = raise_limit(pod, holder, limit_bytes, wanted_bytes, remark)
+    advice = raise_limit(pod, holder, node, limit_bytes, wanted_bytes, remark)
     if kind == "leak":
         advice = replace(advice, summary=f"find the leak; until then, {advice.summary}")
     return PostMortem(kind, message, advice, evidence)
 
 
-def _node(peak: Usage | None, container: ContainerView, pod: PodView) -> PostMortem:
+def _node(peak: Usage | None, container: ContainerView, pod: PodView, node: NodeView) -> PostMortem:
     if peak is None or pod.pod is None:
         text = "Raise the memory request to what it uses, so that the scheduler leaves room for it."
         return PostMortem("node", "", Advice("request", "a higher memory request", Remedy(Fix(text))))
     remark = "The scheduler then leaves room for it, and the kernel picks it later."
-    advice = raise_request(pod, container, 1.25 * peak.total_bytes, remark)
+    advice = raise_request(pod, container, node, 1.25 * peak.total_bytes, remark)
     return PostMortem("node", f"It held {format_bytes(peak.total_bytes)}.", advice)
 
 
 def _outside_the_program(
-    kill: OomKill, peak: Usage | None, limit_bytes: int, container: ContainerView, pod: PodView
+    kill: OomKill, peak: Usage | None, limit_bytes: int, container: ContainerView, pod: PodView, node: NodeView
 ) -> PostMortem | None:
     program_bytes = peak.program_bytes if peak else 0
     # Files that an earlier run wrote stay charged to the pod, and no longer show in any container.
     tmpfs_bytes = max(peak.tmpfs_bytes if peak else 0, kill.left_tmpfs_bytes)
     if tmpfs_bytes >= max(_FILLING_SHARE * limit_bytes, program_bytes):
-        return _tmpfs(tmpfs_bytes, limit_bytes, kill, container, pod)
+        return _tmpfs(tmpfs_bytes, limit_bytes, kill, container, pod, node)
     if peak and peak.kernel_bytes >= max(_FILLING_SHARE * limit_bytes, program_bytes):
         text = (
             "Find what it leaves open: sockets, pipes, files or threads. The container's memory.stat shows which. "
@@ -83,14 +83,18 @@ def _outside_the_program(
     return None
 
 
-def _tmpfs(size_bytes: int, limit_bytes: int, kill: OomKill, container: ContainerView, pod: PodView) -> PostMortem:
+def _tmpfs(
+    size_bytes: int, limit_bytes: int, kill: OomKill, container: ContainerView, pod: PodView, node: NodeView
+) -> PostMortem:
     volumes = pod.pod.memory_volumes if pod.pod else ()
     left_bytes = min(kill.left_tmpfs_bytes, (pod.track and pod.track.sample.memory_shmem_bytes) or 0)
     has_outlived = container.track is None and left_bytes >= size_bytes / 2
     if not volumes and not has_outlived:
         message = f"Shared memory or files in a tmpfs such as /dev/shm held {format_bytes(size_bytes)}."
         holder = container if kill.level == "container" else None
-        advice = raise_limit(pod, holder, limit_bytes, limit_bytes + size_bytes, "Or configure less shared memory.")
+        advice = raise_limit(
+            pod, holder, node, limit_bytes, limit_bytes + size_bytes, "Or configure less shared memory."
+        )
         return PostMortem("shared-memory", message, advice)
     names = " or ".join(volume.name for volume in volumes)
     what = f"The memory-backed volume {names}" if names else "A memory-backed volume or /dev/shm"

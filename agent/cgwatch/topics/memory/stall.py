@@ -90,7 +90,7 @@ def _limit_of(case: Case, level: Track) -> tuple[str, int, dict[str, object], Ca
         name, whose, limit_bytes = "container", "its", limit_bytes if math.isinf(own_bytes) else int(own_bytes)
     else:
         name, whose = "pod", "the pod's"
-    advise = partial(raise_limit, case.pod, holder, limit_bytes)
+    advise = partial(raise_limit, case.pod, holder, case.node, limit_bytes)
     return whose, limit_bytes, {"level": name, "limit_bytes": limit_bytes}, advise
 
 
@@ -158,7 +158,9 @@ def _memory_high(case: Case, level: Track) -> Cause:
     )
     if by_kubelet:
         setter = "The kubelet's MemoryQoS feature sets that, between the request and the limit."
-        advice = raise_limit(case.pod, case.container, limit_bytes, 1.5 * limit_bytes, "memory.high rises with it.")
+        advice = raise_limit(
+            case.pod, case.container, case.node, limit_bytes, 1.5 * limit_bytes, "memory.high rises with it."
+        )
     else:
         setter = "That is not what the kubelet's MemoryQoS feature would set by default."
         text = (
@@ -205,6 +207,6 @@ def _node_short(case: Case, level: Track | None) -> Cause:
             **_paging_evidence(case),
         },
         advice=raise_request(
-            case.pod, case.container, min(wanted_bytes, (node_bytes or math.inf) / 2), _SCHEDULER_REMARK
+            case.pod, case.container, case.node, min(wanted_bytes, (node_bytes or math.inf) / 2), _SCHEDULER_REMARK
         ),
     )

@@ -1,5 +1,6 @@
 """Advice to resize that can be applied: it fits the node, waits for the last change, and passes `verify --plan`."""
 
+import dataclasses
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from cgwatch.model.finding import Finding, Fix, Remedy, Subject
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.report import Report
 from cgwatch.model.verification import name_of, show_amount
-from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.model.view import ContainerView, NodeView, PodView, State
 from cgwatch.remedy import change
 from cgwatch.remedy.merge import is_resize_of, joined
 from cgwatch.remedy.resize import largest_that_fits, request_and_limit, valid_resize
@@ -22,6 +23,13 @@ from cgwatch.topics.resize.words import say_amount
 _LEAST_GAIN = 1.1  # a smaller rise is not worth a change
 _STEADY_AFTER_S = 60.0  # a container that was restarted less long ago may be down again when the resize reaches it
 _TAKEN_BACK = ("ResizeDeferred", "ResizeInfeasible")
+
+
+@dataclasses.dataclass(slots=True)
+class _Memo(State):
+    """The latest advice for each field, and what it rests on. Every _Memo is equal, so no checkpoint carries one."""
+
+    latest: dict[Field, tuple[tuple[object, ...], Advice]] = dataclasses.field(default_factory=dict, compare=False)
 
 
 def resize_advice(
@@ -38,6 +46,39 @@ def resize_advice(
     With no container it is the pod-level value. The advice has no value while another resize of that resource is
     unfinished, or if there is no room at all. It has a stopgap only if `in_place` and if that would land.
     """
+    level = container or view
+    if (pod := view.pod) is None or value < (
+        amount(container.spec.spec if container and container.spec else pod.spec, field) or 0
+    ):
+        return _advice(view, container, node, field, value, remark, in_place)  # a lower limit depends on the usage
+    # A stalled container is diagnosed every few seconds, and a plan takes a millisecond.
+    tracks = (each.track.sample.limits for each in (level, view) if each.track)
+    crashing = [_is_crashing(view, each, node) for each in pod.containers]
+    grounds = (value, remark, in_place, pod, node.info, _pods_version(node), crashing, *tracks)
+    memo = _Memo.of(level).latest
+    if field not in memo or memo[field][0] != grounds:
+        memo[field] = grounds, _advice(view, container, node, field, value, remark, in_place)
+    return memo[field][1]
+
+
+def _pods_version(node: NodeView) -> int:
+    """A figure that changes whenever the room on the node may have."""
+    if (key := "pods' versions") not in node.memo:
+        pods = (each.pod for each in node.pods.values() if each.pod)
+        node.memo[key] = hash(tuple((each.uid, each.resource_version, each.generation, each.phase) for each in pods))
+    figure: int = node.memo[key]
+    return figure
+
+
+def _advice(
+    view: PodView,
+    container: ContainerView | None,
+    node: NodeView,
+    field: Field,
+    value: int,
+    remark: str | None,
+    in_place: bool,
+) -> Advice:
     pod, spec = view.pod, container.spec if container else None
     kind = "request" if not is_limit(field) else "limit" if container else "pod-limit"
     remarks = [remark] if remark else []
