@@ -115,7 +115,8 @@ class BareStage:
         mounts += f"; mount -t tmpfs -o size={to_bytes(case.cache_volume)} none /cache" if case.cache_volume else ""
         environment = " ".join(f"{name}={value}" for name, value in ENVIRONMENT.items())
         for name, text in (("app", case.script), *[("load", case.load)] * bool(case.load)):
-            inner = f"{mounts}; echo 0 >{directories[name]}/cgroup.procs; exec env TMPDIR={HOME} {environment} sh -c {shlex.quote(text)}"
+            inner = f"{mounts}; echo 0 >{directories[name]}/cgroup.procs; "
+            inner += f"exec env TMPDIR={HOME} {environment} sh -c {shlex.quote(text)}"
             script += f"setsid -f nsenter --net=/run/netns/{network} unshare --mount sh -c {shlex.quote(inner)}"
             script += f" >{HOME}/{case.name}.{name}.log 2>&1\n"
         return script
