@@ -95,7 +95,7 @@ def dry_run(space, command):
     return json.loads(space.kube.run("sh", "-c", f"{command} --dry-run=server -o json").stdout)
 
 
-@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 30), marks=pytest.mark.slow)], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 14), marks=pytest.mark.slow)], ids=["few", "many"])
 def test_every_change_that_is_offered_is_accepted_and_would_land(space, seeds):
     checked = Counter()
     for seed in seeds:

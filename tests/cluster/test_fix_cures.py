@@ -96,10 +96,15 @@ def assert_cured(before, after, below):
 def limited(cluster, default_agent, tmp_path_factory):
     """Two of the cures run in the background, since each takes minutes."""
     cases = [
-        Deployment("web", LOOP, limits={"cpu": "50m"}),
-        Deployment("server", SERVER, limits={"cpu": "80m"}),
+        Deployment("web", LOOP, limits={"cpu": "50m"}, container={"requests": {"cpu": "50m"}}),
+        Deployment("server", SERVER, limits={"cpu": "80m"}, container={"requests": {"cpu": "80m"}}),
         Deployment(
-            "reader", READER, limits={"memory": "32Mi"}, disk="da", prepare="dd if=/dev/zero of=file bs=1M count=48"
+            "reader",
+            READER,
+            limits={"memory": "32Mi"},
+            disk="da",
+            container={"requests": {"cpu": "400m"}},
+            prepare="dd if=/dev/zero of=file bs=1M count=48",
         ),
     ]
     with staged(cluster, Scene("fix", cases)) as namespace, ThreadPoolExecutor() as pool:

@@ -1,5 +1,7 @@
 """The file that `fix -f` names: what `rightsize -o json` printed."""
 
+import re
+
 import msgspec
 from msgspec import Struct
 
@@ -10,6 +12,7 @@ from cgwatch.model.pod import Workload
 from cgwatch.remedy.resize import NAMED_FIELDS, amount_of
 
 _HINT = "it should hold what `rightsize -o json` prints"
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
 class _Row(Struct):
@@ -34,6 +37,8 @@ def read_advice(path: str) -> dict[tuple[str, Workload], list[Edit]]:
         namespace, workload = action.target.namespace, action.target.workload
         if action.kind != EDIT_TEMPLATE or not namespace or workload is None:
             raise UserError(f"{path}: row {number} is no change to a workload; {_HINT}")
+        if name := next((each for each in (namespace, workload.name) if not _NAME.fullmatch(each)), None):
+            raise UserError(f"{path}: row {number}: {name!r} is not a Kubernetes name")
         for edit in action.edits:
             if why := _fault(edit):
                 raise UserError(f"{path}: row {number}: {why}")

@@ -115,17 +115,14 @@ class Run:
             readings.append((wanted, reading))
             for goal, value in upcoming.items():
                 trials[goal].append(search.trial_of(goal, value, reading))
-        best = {goal: search.best(goal, trials[goal]) for goal in goals}
-        for goal, trial in best.items():
-            if not search.has_helped(goal, search.trial_of(goal, goal.present, self._before[name]), trial):
-                raise _HarmError(f"the stall of {goal.container} did not fall")
-        values = {goal.slot: trial.value for goal, trial in best.items()}
+        if not (values := search.values_to_keep(trials, self._before[name])):
+            raise _HarmError(f"the stall of {goals[0].container} did not fall")
         edits = changes.to_values(first, values, self._now[name])
         if edits and self._obstacle(self._now[name], edits):  # as when its page cache has grown past that value
             return readings[-1]
         if edits and (trouble := self._land(self._now[name], edits)):
             raise _HarmError(trouble)
-        return values, next((each for tried, each in readings if tried == values), reading)
+        return values, next((each for tried, each in readings if values.items() <= tried.items()), reading)
 
     def _do_batch(self, pods: Sequence[Pod], change: Change) -> None:
         due = []

@@ -43,11 +43,12 @@ def _require_containers(pod: Pod, names: Iterable[str | None]) -> None:
 def to_values(start: Pod, values: Mapping[Slot, int], pod: Pod) -> tuple[Edit, ...]:
     """From `pod` to what `start` would be with these values, so that what moved with an earlier trial moves back."""
     goal = values_of(pod_after(start, valid_edits(start, values)))
+    gained = {slot: 0 for slot in values_of(pod) if slot not in goal}
     edits = (
         edit_of(pod, container_named(pod, name), field, value, follows=(name, field) not in values)
         for (name, field), value in goal.items()
     )
-    return _moving(pod, edits)
+    return _moving(pod, edits) + record.edits_back(pod, gained)
 
 
 def at_least(values: Mapping[Slot, int]) -> Change:

@@ -1,13 +1,13 @@
 """The next value to try, until the smallest that meets the target is known closely enough."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cgwatch.fix.goals import Goal
 from cgwatch.fix.reading import ContainerReading, Reading
 from cgwatch.model.expected import resource_of
-from cgwatch.remedy.resize import NEAT_STEP
+from cgwatch.remedy.resize import NEAT_STEP, Slot
 
 _CLOSE_ENOUGH = 1.3  # the ratio of a value that works to one that does not
 _ABOVE_USE = 1.2
@@ -33,7 +33,7 @@ def meets_target(goal: Goal, trial: Trial) -> bool:
     return goal.stall_share is None or (trial.stall_share is not None and trial.stall_share <= goal.target_share)
 
 
-def has_helped(goal: Goal, before: Trial, trial: Trial) -> bool:
+def _has_helped(goal: Goal, before: Trial, trial: Trial) -> bool:
     """Throttling that only turns into waiting for a CPU is no gain."""
     if goal.stall_share is None:
         return True
@@ -48,6 +48,16 @@ def best(goal: Goal, trials: Sequence[Trial]) -> Trial:
     if met:
         return min(met, key=lambda each: each.value)
     return min(trials, key=lambda each: (math.inf if each.stall_share is None else each.stall_share, each.value))
+
+
+def values_to_keep(trials: Mapping[Goal, Sequence[Trial]], before: Reading) -> dict[Slot, int]:
+    """The best value of each goal that has helped. One that has not goes back, and takes no other with it."""
+    chosen = {goal: best(goal, own) for goal, own in trials.items()}
+    return {
+        goal.slot: trial.value
+        for goal, trial in chosen.items()
+        if _has_helped(goal, trial_of(goal, goal.present, before), trial)
+    }
 
 
 def next_value(goal: Goal, trials: Sequence[Trial]) -> int | None:

@@ -13,7 +13,10 @@ from cgwatch.model.host import HostLoad, NodeInfo
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
 from cgwatch.model.verification import Landing
+from cgwatch.output.advice import advice_rows, print_advice, with_fix
+from cgwatch.output.document import to_document
 from cgwatch.remedy import gate
+from cgwatch.remedy.bounds import Bounds, Range, bounded
 from cgwatch.remedy.resize import amount_of
 from cgwatch.remedy.wishes import parse_plan
 from cgwatch.topics.catalog import CHECKS
@@ -195,3 +198,34 @@ def test_a_pod_differs_from_its_template_only_in_what_that_sets():
     template = replace(RUNNING, containers=(convert_pod(web(cpu=(100, 300), memory=(None, None))).containers[0],))
     assert gate.template_differences(RUNNING, template) == ["app: CPU limit 500m, not 300m"]
     assert gate.unexpected(convert_pod(web(cpu=(100, None))), None, parse_plan("cpu=100m")) is None
+
+
+def advised_rows():
+    scenario = started(limited(container(cpu=(100, 200), memory=(50 * MI, 100 * MI))))
+    kill(scenario, at_container=1)
+    for _ in range(40):
+        saturate(scenario)
+        scenario.tick()
+    report = scenario.engine.ask(Question(diagnose="all"))
+    return (
+        advice_rows(report.diagnoses.values()),
+        next(iter(scenario.engine.node.pods.values())).pod,
+        to_document(report),
+    )
+
+
+def test_advise_prints_one_command_for_a_containers_rows(capsys):
+    rows, _, document = advised_rows()
+    print_advice(rows, [document])
+    (command,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("  kubectl"))
+    assert (len(rows), command.endswith("--limits=cpu=1,memory=150Mi")) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("most", "change", "cores"), [(600, "limit 600m", 0.6), (200, "the namespace allows no more", None)]
+)
+def test_a_row_is_cut_down_to_the_limit_range(most, change, cores):
+    (row, _), found, _ = advised_rows()
+    row = with_fix(row, *bounded(row.fix, found, Bounds((Range("caps", False, "cpu", most=most),)), row.replicas))
+    assert (row.change, row.suggested_limit_cores, "LimitRange caps" in row.fix.text) == (change, cores, True)
+    assert (row.fix.command or "").endswith("cpu=600m") == bool(cores)

@@ -5,10 +5,14 @@ import json
 import pytest
 
 from cgwatch.config.advice import read_advice
+from cgwatch.fix.changes import as_advised
 from cgwatch.model.action import Edit
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Workload
+from cgwatch.output.rightsize import print_rows_json
 from cgwatch.plugin.main import main
+from cgwatch.remedy.resize import pod_after
+from tests.unit.sizing.test_rules import GUARANTEED, LARGE, row, workload
 
 TARGET = {"namespace": "shop", "workload": {"kind": "Deployment", "name": "web"}}
 
@@ -17,6 +21,21 @@ def advice(*values, field="limits.cpu"):
     edits = ([{"container": "app", "field": field, "value": each, "before": "1"}] for each in values)
     rows = [{"action": {"kind": "edit-template", "target": TARGET, "edits": each}} for each in edits]
     return json.dumps({"rows": [*rows, {"action": None}]}, indent=2)
+
+
+@pytest.mark.parametrize("spec", [LARGE, GUARANTEED])
+def test_what_rightsize_prints_gives_a_pod_the_values_that_it_advises(capsys, tmp_path, spec):
+    history = workload(spec)
+    advised = row(history)
+    print_rows_json([advised], (0, 1), [])
+    (tmp_path / "sizes.json").write_text(capsys.readouterr().out)
+
+    (edits,) = read_advice(str(tmp_path / "sizes.json")).values()
+
+    after = pod_after(history.pod, as_advised(edits)(history.pod))
+    assert after.containers[0].spec.cpu_request_millicores == 1000 * advised.advised.cpu_request_cores
+    assert after.containers[0].spec.memory_request_bytes == advised.advised.memory_request_bytes
+    assert as_advised(edits)(after) == ()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -33,6 +52,7 @@ def test_it_is_read_as_a_shell_or_powershell_saved_it(tmp_path, encoding):
         ('{"workloads": []}', "should hold what `rightsize -o json` prints"),
         (advice("300m")[:-20], "cut off"),
         (advice("lots"), "row 1: 'lots' is not a quantity"),
+        (advice("1").replace("shop", "shop\\u0000"), "is not a Kubernetes name"),
         (advice("-1"), "out of range"),
         (advice("1", field="env.PATH"), "'env.PATH' is not one of"),
         (advice("300m", "400m"), "row 2: limits.cpu of web has two values"),

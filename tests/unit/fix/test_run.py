@@ -60,6 +60,15 @@ def test_memory_rises_until_the_thrashing_stops_and_never_goes_below_the_usage()
     assert [spec.memory_limit_bytes // MI for name, spec in world.resizes if name == "web-0"] == [128, 256, 180]
 
 
+def test_of_two_changes_the_one_that_does_not_help_goes_back_alone():
+    world = World(cpu=(50, 1000), advised=128 * MI)
+    world.field, world.need_bytes, world.also_advised = "memory-limit", 100 * MI, {"cpu-request": 400}
+    known = world.stall
+    world.stall = lambda spec: known(spec) | {"cpu-request": 0.4}
+    assert world.fix().outcome == "partial"
+    assert {(each.cpu_request_millicores, each.memory_limit_bytes) for each in world.specs()} == {(50, 128 * MI)}
+
+
 @pytest.mark.parametrize("becomes", ["cpu-limit", "cpu-request"], ids=["stays", "turns-into-waiting"])
 def test_a_stall_that_does_not_fall_is_rolled_back(becomes):
     world = World()

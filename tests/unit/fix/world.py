@@ -19,6 +19,7 @@ from cgwatch.remedy.resize import pod_after
 from tests.support.pods import container, pod
 
 MI = 1 << 20
+_REASONS = {"cpu-limit": "CPUThrottled", "cpu-request": "CPUContended", "memory-limit": "MemoryStalled"}
 
 
 class World:
@@ -29,7 +30,7 @@ class World:
         self.pods = {f"web-{n}": replace(first, name=f"web-{n}", uid=f"uid-{n}") for n in range(replicas)}
         self.need, self.need_bytes, self.field, self.advised = need, 0, "cpu-limit", advised
         self.resizes, self.said, self.answer = [], [], True
-        self.kills = {}
+        self.kills, self.also_advised = {}, {}
         self.outlook = lambda pod, edits: Outlook("landed")
         self.landing = lambda pod: Landing("landed", "")
         self.at_each_step = lambda: None
@@ -58,15 +59,11 @@ class World:
             return Reading(None)
         (app,), subject = found.containers, Subject(found.namespace, name, "app")
         stall, diagnoses = self.stall(app.spec), ()
-        if stall[self.field] > 0.1:
-            remedy = change.resized(
-                PodView(subject, found), ContainerView(subject, app, None), self.field, self.advised
-            )
-            reason = "CPUThrottled" if self.field == "cpu-limit" else "MemoryStalled"
-            advice = Advice("limit", "", remedy)
-            diagnoses = (
-                Diagnosis(resource="", subject=subject, message="", reason=reason, severity="warning", advice=advice),
-            )
+        for field, value in ({self.field: self.advised} | self.also_advised).items():
+            if stall[field] > 0.1:
+                remedy = change.resized(PodView(subject, found), ContainerView(subject, app, None), field, value)
+                found_out = {"reason": _REASONS[field], "severity": "warning", "advice": Advice("limit", "", remedy)}
+                diagnoses += (Diagnosis(resource="", subject=subject, message="", **found_out),)
         use = {
             "cpu": min(self.need, app.spec.cpu_limit_millicores),
             "memory": min(self.need_bytes, app.spec.memory_limit_bytes or 0),

@@ -1,0 +1,56 @@
+"""From recordings of real workloads to the goals of a fix."""
+
+import json
+
+import pytest
+
+from cgwatch.engine.step import Engine
+from cgwatch.fix.goals import goals_of
+from cgwatch.fix.reading import Tally
+from cgwatch.model.frame import Focus
+from cgwatch.model.question import Question
+from cgwatch.model.settings import Settings
+from cgwatch.remedy.bounds import Bounds
+from cgwatch.topics.catalog import CHECKS
+from tests.bench.zoo.keeper import frames_of
+from tests.unit.stall.test_zoo import RECORDINGS
+
+
+def read(group, name):
+    engine, tally = Engine(Settings(), CHECKS, Question(focus=Focus("zoo", name), diagnose="all")), None
+    for frame in frames_of(RECORDINGS / f"{group}-nobody.cgw", ()):
+        report, _ = engine.step(frame)
+        tally = tally or Tally(report.asked_pods[0].pod.uid, settle_s=2)
+        reading = tally.add(report)
+    return reading, *goals_of(reading.pod, reading, Bounds(), 1, None, None)
+
+
+def test_a_spinner_is_measured_as_its_own_clock_did_and_gets_a_limit_to_try():
+    reading, (goal,), others = read("light", "spinner")
+    truth = json.loads((RECORDINGS / "own-clocks.json").read_text())["spinner/app"]
+    assert reading.containers["app"].stall["cpu-limit"] == pytest.approx(truth, abs=0.05)
+    assert reading.containers["app"].use["cpu"] == pytest.approx(200, abs=10)
+    assert (goal.slot, goal.present, goal.first, goal.target_share, others) == (
+        ("app", "cpu-limit"),
+        200,
+        1000,
+        0.05,
+        [],
+    )
+
+
+def test_a_limit_for_spikes_is_not_narrowed():
+    assert [goal.narrows for goal in read("light", "spiky-server")[1]] == [False]
+
+
+@pytest.mark.parametrize(
+    ("group", "name", "words"),
+    [
+        ("numpy", "numpy-pool", "OMP_NUM_THREADS=1"),
+        ("excused", "starting", "is starting"),
+        ("noisy", "victim", "Move it"),
+    ],
+)
+def test_what_no_resize_cures_is_said_and_not_tried(group, name, words):
+    _, goals, (other,) = read(group, name)
+    assert (goals, words in other) == ([], True)
