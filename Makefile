@@ -14,8 +14,9 @@ help:
 demo: $(VENV)/.installed ## show the main job, with no cluster
 	$(BIN)/cgwatch demo
 
+JOBS ?= 6 # more than the CPUs, since the tests on cgroups mostly wait
 test: $(VENV)/.installed-dev ## unit tests, and as root those on this machine's cgroups
-	$(BIN)/pytest tests/unit tests/kernel -m 'not slow' $(PYTEST_FLAGS)
+	$(BIN)/pytest tests/kernel tests/unit -m 'not slow' --numprocesses $(JOBS) --dist loadgroup $(PYTEST_FLAGS)
 
 test-cluster: $(VENV)/.installed-dev ## tests on real Kubernetes; see docs/testing.md
 	$(BIN)/pytest tests/cluster -m 'not slow' $(PYTEST_FLAGS)

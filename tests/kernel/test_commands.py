@@ -54,6 +54,9 @@ def test_the_agent_reports_mutes_clears_and_replays(troubled, cgwatch, tmp_path)
         wait_for(lambda: agent.value("cgwatch_config_valid") == 0, "the refusal")
         troubled.cgroups.set_quota(troubled.path("drift"), 200)
         wait_for(lambda: agent.log("finding closed"), "the all-clear")
+        assert cgwatch("check", "--agent", agent.api_url).status == 2  # the refusal is a doubt
+        config.write_text("mute: [{selector: app=spin}]")
+        wait_for(lambda: agent.value("cgwatch_config_valid") == 1, "the mended file")
         assert cgwatch("check", "--agent", agent.api_url).status == 0
         assert [each["event"] for each in agent.log() if each.get("pod") == "drift"] == [
             "finding opened",
@@ -96,6 +99,7 @@ def test_a_workload_that_cannot_join_its_cgroup_is_an_error_and_does_not_run(nod
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.xdist_group("demo")
 def test_the_demo_finds_its_two_faults_and_leaves_nothing(node, cgwatch):
     result = cgwatch("demo", "-o", "json")
     document = json.loads(result.out)
@@ -105,6 +109,7 @@ def test_the_demo_finds_its_two_faults_and_leaves_nothing(node, cgwatch):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.xdist_group("demo")
 def test_an_interrupted_demo_leaves_nothing(node, number):
     with subprocess.Popen([*CGWATCH, "demo"], stderr=subprocess.PIPE, text=True) as demo:
         assert "Three workloads" in demo.stderr.readline()

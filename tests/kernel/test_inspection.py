@@ -254,7 +254,7 @@ def test_a_planted_secret_reaches_no_output(box, node, idle_class, tmp_path):
 
     def cgwatch(*arguments):
         done = subprocess.run([*CGWATCH, *map(str, arguments)], capture_output=True)
-        assert done.returncode in (0, 1), done.stderr
+        assert done.returncode in (0, 1) or b"no all-clear" in done.stderr, done.stderr
         return done.stdout + done.stderr
 
     inspection = msgspec.json.encode(box.inspect())

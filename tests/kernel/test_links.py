@@ -69,7 +69,8 @@ def test_routes(netns, read):
 def test_from_a_pods_network_the_nodes_links_are_unknown(netns, beside_the_kubelet):
     """This process stands in for the kubelet."""
     script = (
-        "import sys; from cgwatch.kernel.layout import find_layout; from cgwatch.model.settings import *;"
+        "import sys; from cgwatch.kernel.layout import find_layout; from cgwatch.model.settings import Settings;"
+        "from cgwatch.topics.node.settings import NodeSettings;"
         "from cgwatch.kernel.survey.network import NetworkReader;"
         f"print(NetworkReader(find_layout(Settings())).read(NodeSettings(('lo',)), {os.getpid()}).error)"
     )
