@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.guide_text import POD_SUFFIX, missing_line, steps_of
+from tests.support.guide_text import GUIDES, POD_SUFFIX, missing_line, steps_in
 
 from .lab.host import wait_for
 
@@ -15,7 +15,8 @@ class Guide:
     """
 
     def __init__(self, name, cluster, installed, release, namespace):
-        self.cluster, self.steps, self.namespace, self._release = cluster, steps_of(name), namespace, release
+        self.cluster, self.namespace, self._release = cluster, namespace, release
+        self.steps = steps_in(GUIDES / f"{name}.md")
         self.clone, programs = installed
         self.names = {"shop": namespace.name}
         self._environment = {

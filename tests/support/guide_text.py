@@ -15,9 +15,9 @@ class Step(NamedTuple):
     shown: list[str]
 
 
-def steps_of(name):
+def steps_in(page):
     """Each `$ command` in the guide's `console` blocks, with the lines that follow it."""
-    blocks = re.findall(r"(?ms)^ *```console\n(.*?)^ *```", (GUIDES / f"{name}.md").read_text())
+    blocks = re.findall(r"(?ms)^ *```console\n(.*?)^ *```", page.read_text())
     parts = (part for block in blocks for part in re.split(r"(?m)^\$ ", dedent(block).replace("\\\n", ""))[1:])
     return [Step(command, shown) for command, *shown in map(str.splitlines, parts)]
 

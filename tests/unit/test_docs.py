@@ -10,7 +10,7 @@ from cgwatch.model.finding import Reason
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.past import HistoryStatus
 from cgwatch.output.metrics import Health, Metrics
-from tests.support.guide_text import GUIDES, missing_line, steps_of
+from tests.support.guide_text import GUIDES, missing_line, steps_in
 from tests.support.reference import DOCS, TABLES, refreshed
 from tests.support.scenario import Scenario
 
@@ -57,7 +57,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("page", sorted(GUIDES.glob("*.md")), ids=lambda page: page.name)
 def test_each_guide_is_followed_by_a_test(page):
     tests = "".join(each.read_text() for each in (DOCS.parent / "tests/cluster").rglob("test_*.py"))
-    assert steps_of(page.stem)
+    assert steps_in(page)
     assert f'guide("{page.stem}"' in tests
 
 
@@ -65,3 +65,9 @@ def test_a_guide_may_differ_from_the_output_in_figures_but_not_in_words():
     output = "shop/web-7b668b7cf8-bxsm4/app: stalled 7%\n  of the last 19s, under 1Gi"
     assert missing_line(["shop/web-6b668b7cf7-gxsm4/app: stalled 80% of the last 1m30s ... 84Mi"], output) is None
     assert missing_line(["shop/web-6b668b7cf7-gxsm4/app:", "not stalled"], output) == "not stalled"
+
+
+def test_the_readmes_incident_is_real(cgwatch, monkeypatch):
+    monkeypatch.chdir(DOCS.parent)
+    ((command, shown),) = steps_in(PAGES[0])
+    assert missing_line(shown, cgwatch(*command.split()[1:]).out) is None
