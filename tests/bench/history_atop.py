@@ -16,7 +16,7 @@ from tests.support.real_node import RealNode
 from tests.support.waiting import wait_for
 
 ATOP = Path.home() / ".cache/cgwatch-bench-atop"
-POD_COUNT, SPAN_S = 10, 80
+POD_COUNT, SPAN_S = 20, 80
 
 
 def start_atop(node, path, stack):
@@ -61,7 +61,7 @@ def beside_atop():
             span_s = end_wall_s - start_wall_s
             millicores = {name: (cost.cpu_s() - before[name]) / span_s * 1000 for name, cost in costs.items()}
         environment = os.environ | {"LD_LIBRARY_PATH": str(ATOP)}
-        printed = subprocess.check_output([ATOP / "atop", "-r", raw, "-P", "CGR"], env=environment, text=True)
+        printed = subprocess.check_output([ATOP / "atop", "-r", raw, "-a", "-P", "CGR"], env=environment, text=True)
         lines = printed.splitlines()
         cgroup_count = sum(line.startswith("CGR") and " C " in line for line in lines) / lines.count("SEP")
         print(f"{4 * POD_COUNT} cgroups of pods, every container awake; atop saw {cgroup_count:.0f} cgroups")

@@ -2,7 +2,7 @@
 
 Each container has a level, a daily swing and noise of its own, in every counter. Each pod is replaced once a day.
 Twelve times a day one is throttled or OOM-killed. Frames come every 10 s as on a full node, and each second for a pod
-in trouble. To save time they come every 150 s in the calm hours whose frames the store drops anyway.
+in trouble. To save time they come only every 5 minutes in calm times before the last 3 hours.
 """
 
 import math
@@ -19,7 +19,7 @@ from tests.support.pods import container, container_id, pod
 DAY_S = 86400
 POD_COUNT = 110
 _INCIDENT_EVERY_S = 7200
-_FINE_FOR_S = 16 * 3600
+_FINE_FOR_S = 3 * 3600
 _CONTAINERS = {"app": (1000, 512 * MI), "proxy": (500, 128 * MI)}
 
 
@@ -37,9 +37,10 @@ class NoisyNode(KeptNode):
         while self.now_s < span_s:
             calm_until_s = min(span_s, self.now_s + self.random.uniform(0.5, 1.5) * _INCIDENT_EVERY_S)
             if calm_until_s < span_s - fine_for_s:
-                for step_s in (30, 80):  # a sudden long step would count as a gap
+                for step_s in (30, 80, 200):  # a sudden long step would count as a gap
                     self.advance(step_s)
-                self.advance(150, until_s=calm_until_s - 400)
+                self.advance(300, until_s=calm_until_s)
+                calm_until_s = self.now_s + 120
             self.advance(10, until_s=calm_until_s)
             if self.now_s < span_s - 600:
                 self._incident(self.random.randrange(POD_COUNT))
@@ -79,7 +80,7 @@ class NoisyNode(KeptNode):
                 self._kill(number)
         self.advance(10, until_s=self.now_s + self.random.uniform(30, 200))
         self.throttle([])
-        self.advance(10, until_s=self.now_s + 120)
+        self.advance(10, until_s=self.now_s + 70)
 
     def _kill(self, number):
         name, uid = self.name_of(number), self._pods[number]["metadata"]["uid"]
