@@ -46,6 +46,8 @@ class Keeper:
             if why := self._break_before(frame):
                 self._flush()
                 self._new_run = why
+            if self._report is None and frame.host is None and self._snapshot:  # it takes over from one that failed
+                self._marker.marks(self._snapshot(), report)
             marks = self._marker.marks(frame, report)
             if is_first := self._new_run is not None:
                 self._begin_run(report)

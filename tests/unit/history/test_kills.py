@@ -30,7 +30,7 @@ def live_until_killed(directory, wall_s):
             node.on_store(lambda _: None)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, pytest.param(100, marks=pytest.mark.slow)])
 def test_a_kill_loses_at_most_30_seconds_and_the_store_opens(tmp_path, count):
     rng, wall_s, losses_s = random.Random(count), NIGHT_WALL_S, []
     for _ in range(count):

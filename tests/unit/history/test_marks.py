@@ -1,0 +1,50 @@
+"""Which changes of a pod are events."""
+
+import pytest
+from msgspec.structs import replace
+
+from cgwatch.cluster.pod_json import convert_pod
+from cgwatch.history import keeper
+from cgwatch.history.marks import Marker
+from cgwatch.model.frame import Frame
+from cgwatch.model.pod import Termination
+from tests.support.kept import KeptNode
+from tests.support.pods import pod
+from tests.support.scenario import Scenario
+
+WEB = convert_pod(pod("web"))
+
+
+def ended(reason, exit_code, **fields):
+    (app,) = WEB.containers
+    return replace(WEB, containers=(replace(app, termination=Termination(reason, exit_code, app.id)),), **fields)
+
+
+@pytest.mark.parametrize(
+    ("after", "marks"),
+    [
+        (ended("Error", 1), [("exit", 0)]),
+        (ended("Completed", 0), [("exit", 0)]),
+        (ended("Completed", 0, restart_policy="Never"), []),
+        (ended("Error", 137, deleting=True), []),
+        (ended("OOMKilled", 137, restart_policy="Never"), [("oom-kill", 1)]),
+        (replace(WEB, status_reason="Evicted"), [("evicted", 0)]),
+        (replace(WEB, labels={"new": "label"}), []),
+    ],
+)
+def test_each_death_is_marked_once_and_no_wanted_end_is(after, marks):
+    marker, report = Marker(), Scenario().tick()
+    frames = (Frame(0.0, 0.0, pods=[each]) for each in (WEB, after, after))
+    assert [(each.kind, each.oom_kills) for frame in frames for each in marker.marks(frame, report)] == marks
+
+
+def test_a_defect_in_the_history_leaves_the_agent_running(monkeypatch):
+    with KeptNode() as node:
+        node.deploy("web")
+        with monkeypatch.context() as broken:
+            broken.setattr(keeper.Marker, "marks", lambda *_: 1 / 0)
+            node.live(20, throttled=["web"])
+        node.live(60, throttled=["web"])
+        past = node.past(kind="Deployment", name="web")
+    assert {event for event, _ in node.errors} == {"history failed"}
+    assert [each.finding.reason for each in past.findings] == ["CPUThrottled"]
