@@ -16,14 +16,16 @@ def work(cpu_s):
     end_s = time.process_time() + cpu_s
     while time.process_time() < end_s:
         sum(range(200))
+if os.path.isdir('/gate'):
+    open(f'/gate/{os.uname().nodename}', 'w')
 """
-LOOP = python(WORK + "while True:\n    work(0.015)\n    time.sleep(0.085)")
+LOOP = python(WORK + "while True:\n    work(0.012)\n    time.sleep(0.088)")
 # Requests arrive whether or not it keeps up, and are dropped after a second.
 SERVER = python(f"""{WORK}
 random.seed(1)
 due_s = time.monotonic()
 while True:
-    due_s = max(due_s + random.expovariate(40), time.monotonic() - 1)
+    due_s = max(due_s + random.expovariate(32), time.monotonic() - 1)
     time.sleep(max(0, due_s - time.monotonic()))
     work(0.005)
 """)
@@ -96,8 +98,8 @@ def assert_cured(before, after, below):
 def limited(cluster, default_agent, tmp_path_factory):
     """Two of the cures run in the background, since each takes minutes."""
     cases = [
-        Deployment("web", LOOP, limits={"cpu": "50m"}, container={"requests": {"cpu": "50m"}}),
-        Deployment("server", SERVER, limits={"cpu": "80m"}, container={"requests": {"cpu": "80m"}}),
+        Deployment("web", LOOP, limits={"cpu": "40m"}, container={"requests": {"cpu": "40m"}}),
+        Deployment("server", SERVER, limits={"cpu": "60m"}, container={"requests": {"cpu": "60m"}}),
         Deployment(
             "reader",
             READER,
@@ -112,7 +114,7 @@ def limited(cluster, default_agent, tmp_path_factory):
             bench = Bench(cluster, Operator(cluster, default_agent, namespace, tmp_path_factory.mktemp("bin")))
             namespace.kubectl("scale", "deployment/web", "--replicas=3")
             bench.operator.wait_ready("web", 3)
-            cluster.node.sh(f"touch {HOME}/gate/open; sleep 15")
+            cluster.node.sh(f"cd {HOME}/gate; touch open; until [ $(ls | wc -l) -ge 5 ]; do sleep 2; done")  # they run
             limit = bench.resize("limits")
             # The kubelet lowers no limit under the page cache, so the reader's is written by hand.
             by_hand = "echo {1} >memory.max".format
