@@ -129,9 +129,10 @@ class Run:
         for pod in self._measure_before(pods):
             try:
                 edits = change(pod)
-                why = self._obstacle(pod, edits) if edits else None
             except UserError as error:
-                edits, why = (), f"{error}."
+                self._left_out.append(f"{pod.name} is left out: {error}.")
+                continue
+            why = self._obstacle(pod, edits) if edits else None
             self._left_out += [f"{pod.name} is left out. {why}"] if why else []
             due += [(pod, edits)] if edits and not why else []
         self._try(due, must_land=False)

@@ -163,7 +163,7 @@ def test_undo_restores_every_pod_wherever_a_run_and_then_an_undo_was_cut_off(fai
         first = world.specs()
         cut_at(world, step)
         try:
-            world.fix(change)
+            assert world.fix(change).outcome == "done", "the loss went unnoticed"
             break
         except failure:
             cut_at(world, step % 9)
