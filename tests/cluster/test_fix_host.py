@@ -87,6 +87,7 @@ def host(control_plane, tmp_path_factory):
         yield Host(control_plane, tmp_path_factory.mktemp("host"), stack)
 
 
+@pytest.mark.slow
 def test_a_fix_that_loses_the_api_server_is_undone_from_elsewhere(host, tmp_path):
     pause = Pause(tmp_path / "shim", host.environment["PATH"], 2, "after")
     with Relay(host.plane, host.plane.kubeconfig) as relay:
