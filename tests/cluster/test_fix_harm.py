@@ -19,7 +19,7 @@ from .lab.host import wait_for
 pytestmark = pytest.mark.slow
 
 WEB = ("deployment/web", "--duration=5s")
-BUSY = ("sh", "-c", "while :; do i=0; while [ $i -lt 100 ]; do i=$((i+1)); done; usleep 300000; done")
+BUSY = ("sh", "-c", "while :; do i=0; while [ $i -lt 100 ]; do i=$((i+1)); done; usleep 500000; done")
 
 
 @pytest.fixture(scope="module")

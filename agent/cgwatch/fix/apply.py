@@ -58,6 +58,8 @@ class Run:
             for line in others:
                 self._cluster.say(line)
         edits = change(first) if change else changes.to_values(first, {each.slot: each.first for each in goals}, first)
+        if not edits:
+            return words.stopped(f"somebody else resized {first.name}", [])
         if early := self._agree(first, edits, goals):
             return early
         try:
@@ -198,13 +200,14 @@ class Run:
         )
         pairs = list(zip(pods, readings, strict=True))
         self._killed |= {pod.name for pod, each in pairs if harm.was_killed(self._before[pod.name], each)}
-        for pod, reading in pairs:
+        meddling = {pod.name: why for pod, each in pairs if (why := harm.interference(pod, each.pod))}
+        for pod, reading in (pair for pair in pairs if pair[0].name not in meddling):  # harm comes first
             before = self._before[pod.name]
-            if why := harm.interference(pod, reading.pod):
-                raise InterferenceError(why)
             if why := sudden(pod, reading) or harm.worsening(before, reading):
                 raise _HarmError(f"{pod.name}: {why}")
             self._cluster.say(f"{pod.name}: {words.stalls(before, reading)}.")
+        if meddling:
+            raise InterferenceError(" and ".join(meddling.values()))
         return readings
 
     def _roll_back(self, why: str) -> Result:

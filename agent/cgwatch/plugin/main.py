@@ -20,7 +20,7 @@ COMMANDS = {
     "fix": "resize a workload's pods in place, and prove that it helped",
     "check": "print the findings that the agents hold",
 }
-_PRINT_FIXES = ("check", "explain", "advise", "verify", "fix")
+_PRINT_FIXES = ("check", "explain", "advise", "verify")
 FLAGS_WITH_VALUE = ("-n", "--namespace", "-l", "--selector", "--context", "--kubeconfig", "--agent-namespace")
 
 

@@ -146,6 +146,14 @@ def test_it_stops_when_somebody_else_resizes_the_pod_and_undo_leaves_that_alone(
     assert world.limits() == [100, 777, 100]
 
 
+def test_harm_to_one_pod_is_taken_back_though_somebody_resized_another():
+    world = World()
+    theirs = replace(world.specs()[0], cpu_limit_millicores=777)
+    accidents = {"web-1": {"spec": theirs}, "web-2": {"ready": False}}
+    world.after_resize = lambda pod: world.set_container(pod.name, **accidents.get(pod.name, {}))
+    assert (world.fix(wish("cpu=400m")).outcome, world.limits()) == ("not-restored", [100, 777, 100])
+
+
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, UserError])
 @pytest.mark.parametrize("change", [None, wish("cpu=400m,requests.memory=48Mi")], ids=["cure", "set"])
 def test_undo_restores_every_pod_wherever_a_run_and_then_an_undo_was_cut_off(failure, change):

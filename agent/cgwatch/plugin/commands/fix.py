@@ -103,7 +103,7 @@ def run(args: argparse.Namespace, fleet: Fleet) -> int:
             patched = args.template and _patch_template(job, result, resizer, args, fleet)
             results.append((job.namespace, job.workload, result, patched))
             if args.output == "table":
-                print_result(result, patched)
+                print_result(result, patched, fleet.kubectl.cluster_flags())
             if result.outcome in _HALTS and not args.undo:
                 break
     if args.output == "json":
@@ -153,7 +153,8 @@ def _guarded(job: _Job, resizer: Resizer, args: argparse.Namespace, fleet: Fleet
         return _carry_out(job, resizer, args, fleet)
     except (KeyboardInterrupt, Exception):
         if resizer.has_written:
-            where = (_name(job), f"--namespace={job.namespace}", *fleet.kubectl.cluster_flags())
+            typed = [*filter(None, [args.what]), *([f"--selector={args.selector}"] if args.selector else [])]
+            where = (*(typed or [_name(job)]), f"--namespace={job.namespace}", *fleet.kubectl.cluster_flags())
             print_error(f"cut short. To restore the pods: {shell('kubectl', 'cgwatch', 'fix', '--undo', *where)}")
         raise
 
