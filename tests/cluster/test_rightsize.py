@@ -125,7 +125,7 @@ def test_each_deployment_gets_its_row(shop, source):
     assert advised(rows["idle"]) == [0.01, None, 16 * MIB, 32 * MIB]
     assert "throttled" in rows["throttled"]["reason"]
     assert rows["throttled"]["advised"]["cpu_request_cores"] > 0.08
-    assert rows["throttled"]["advised"]["cpu_limit_cores"] >= 0.8
+    assert rows["throttled"]["advised"]["cpu_limit_cores"] >= 0.6
     assert "leak" in rows["leaking"]["reason"]
     assert advised(rows["leaking"])[2:] == [None, None]
     assert (advised(rows["fine"]), rows["fine"]["reason"]) == (NOTHING, "well sized")

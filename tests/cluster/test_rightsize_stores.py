@@ -37,6 +37,7 @@ EXPECTED = {
     "throttled-plain": (CURE, "throttled about 40%"),
     "scraped-twice": (CURE, "throttled about 40%"),
     "crashing": (CURE, "throttled 40%"),
+    "cadvisor-gaps": (NOTHING, "well sized"),
     "cured": (NOTHING, "no harmful stall at its present values"),
     "killed": ([None, None, None, 576 * MIB], "OOM-killed 2 times"),
     "leak": (NOTHING, "leak of 67Mi a day"),

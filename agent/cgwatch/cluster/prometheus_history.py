@@ -110,7 +110,7 @@ class _Reader:
         interval_s, self._from_agents = self._probe(until_s)
         self.grid = Grid.over(since_s, until_s, interval_s)
         self._interval_s = interval_s
-        self._measures = promql.measures(self.grid, interval_s, self._from_agents)
+        self._measures = promql.measures(self.grid, interval_s)
         self._kills = promql.kills(self.grid, interval_s)
 
     def read(self, progress: Progress) -> None:
@@ -178,6 +178,7 @@ class _Reader:
         if not (measures["observed_s"] or kills):
             return _Answers(age, {}, {}, {}, {})
         measures |= {name: by_container(template) for name, template in self._measures.items() if name not in measures}
+        _use_our_periods(measures)
         if not self._state.exists:
             return _Answers(
                 age, {}, resources_by_container((), ask(promql.enforced_limits(self.grid))), measures, kills
@@ -245,6 +246,15 @@ class _Reader:
         """All of the pod's, where the series does not say which one exports it."""
         workload = self._workloads.of_pod(namespace, pod)
         return [each for name, each in workload.containers.items() if container in ("", name)] if workload else []
+
+
+def _use_our_periods(measures: dict[str, dict[ContainerKey, float]]) -> None:
+    """Our stall is set against these counts, so they must cover the same time. cAdvisor's may have other gaps."""
+    periods, held = measures["cpu_throttled_periods_s"], measures["cpu_throttled_s"]
+    for key, ours_s in measures.pop(promql.OUR_PERIODS).items():
+        if (held_s := held.pop(key, None)) and periods.get(key):
+            held[key] = held_s / periods[key] * ours_s
+        periods[key] = ours_s
 
 
 def _kills(

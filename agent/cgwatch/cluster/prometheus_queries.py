@@ -8,6 +8,7 @@ import math
 from cgwatch.sizing.history import BUSY_QUANTILE, JVM_IMAGES, Grid
 
 BY_CONTAINER = "by (namespace, pod, container)"
+OUR_PERIODS = "our throttled periods"
 _CONTAINERS = '{$,container!="",container!="POD"}'
 _CFS_PERIOD_S = 0.1
 _OOM_KILLED = '{$,reason="OOMKilled"}'
@@ -21,16 +22,16 @@ def use_series(from_agents: bool) -> tuple[str, str]:
     return f"{prefix}_cpu_usage_seconds_total{_CONTAINERS}", f"{prefix}_memory_working_set_bytes{_CONTAINERS}"
 
 
-def measures(grid: Grid, interval_s: float, from_agents: bool) -> dict[str, str]:
-    """By the field of `Window` that each fills."""
-    cpu, memory = use_series(from_agents)
+def measures(grid: Grid, interval_s: float) -> dict[str, str]:
+    """By the field of `Window` that each fills, but for OUR_PERIODS. Our series of use fill the gaps in cAdvisor's."""
+    cpu, memory = zip(use_series(from_agents=False), use_series(from_agents=True), strict=True)
     window, steps = f"[{grid.window_s}s]", f"[{grid.window_s}s:{grid.step_s}s]"
     two_samples_s = math.ceil(2.2 * interval_s)
     recent = f"[{max(grid.step_s, two_samples_s)}s]"
     rate = "rate" if grid.step_s >= two_samples_s else "irate"
 
-    def gauge(function: str, selector: str, over: str = window) -> str:
-        return f"max {BY_CONTAINER} ({function}_over_time({selector}{over}))"
+    def gauge(function: str, *selectors: str, over: str = window) -> str:
+        return f"max {BY_CONTAINER} ({' or '.join(f'{function}_over_time({each}{over})' for each in selectors)})"
 
     def counted(*names: str) -> str:
         """The first of these counters that exists. cAdvisor starts a new series at each restart."""
@@ -40,16 +41,17 @@ def measures(grid: Grid, interval_s: float, from_agents: bool) -> dict[str, str]
     def sampled(*names: str) -> str:
         return " or ".join(gauge("max", name + _CONTAINERS) for name in names)
 
-    # Ours first: it is divided into our stall, and two counters of one scrape err alike.
-    periods = counted("cgwatch_container_cpu_throttled_periods_total", "container_cpu_cfs_throttled_periods_total")
+    # `interval_s` may not be ours, and our last two samples may be too close to give a rate.
+    cores = f"max {BY_CONTAINER} ({rate}({cpu[0]}{recent})) or max {BY_CONTAINER} (rate({cpu[1]}{recent}))"
     return {
-        "observed_s": f"count_over_time(({gauge('last', memory, recent)}){steps}) * {grid.step_s}",
-        "cpu_busy_cores": f"quantile_over_time({BUSY_QUANTILE}, (max {BY_CONTAINER} ({rate}({cpu}{recent}))){steps})",
+        "observed_s": f"count_over_time(({gauge('last', *memory, over=recent)}){steps}) * {grid.step_s}",
+        "cpu_busy_cores": f"quantile_over_time({BUSY_QUANTILE}, ({cores}){steps})",
         "cpu_stalled_s": counted("cgwatch_container_cpu_stalled_seconds_total"),
-        "cpu_throttled_periods_s": f"({periods}) * {_CFS_PERIOD_S}",
+        OUR_PERIODS: f"{counted('cgwatch_container_cpu_throttled_periods_total')} * {_CFS_PERIOD_S}",
+        "cpu_throttled_periods_s": f"{counted('container_cpu_cfs_throttled_periods_total')} * {_CFS_PERIOD_S}",
         "cpu_throttled_s": counted("container_cpu_cfs_throttled_seconds_total"),
-        "memory_peak_bytes": gauge("max", memory),
-        "memory_floor_bytes": gauge("min", memory),
+        "memory_peak_bytes": gauge("max", *memory),
+        "memory_floor_bytes": gauge("min", *memory),
         "memory_high_water_bytes": sampled("container_memory_max_usage_bytes", "cgwatch_container_memory_peak_bytes"),
         "memory_cache_bytes": sampled("container_memory_cache", "cgwatch_container_memory_file_bytes"),
         "memory_stalled_s": counted(

@@ -74,7 +74,8 @@ class Row(Struct, frozen=True):
 class _Judgement(NamedTuple):
     use: Use
     verdicts: dict[str, Verdict]  # by resource
-    judged: bool = True
+    judged: bool
+    was_stalled: bool
 
 
 def advise(history: History, policy: Policy) -> list[Row]:
@@ -112,7 +113,7 @@ def _rows(workload: WorkloadHistory, grid: Grid, policy: Policy) -> Iterator[Row
             freed=_freed(before, after, workload.replica_count),
             judged=judgement.judged,
             harmed=any(each.harmed for each in judgement.verdicts.values()),
-            reason="; ".join(reasons) or _all_clear(judgement.use, before, policy),
+            reason="; ".join(reasons) or _all_clear(judgement, before),
             action=Action(EDIT_TEMPLATE, target, tuple(edits)) if edits and not injected else None,
         )
 
@@ -156,7 +157,7 @@ def _judge(workload: WorkloadHistory, container: Container, grid: Grid, policy: 
             verdicts[resource] = sizing.verdict(
                 guaranteed=qos_class(workload.pod) == "Guaranteed" and not workload.pod.spec
             )
-    return _Judgement(use, verdicts, judged=not lack)
+    return _Judgement(use, verdicts, not lack, cpu.was_stalled())
 
 
 def _lack_of_history(observed_s: dict[int, float], workload: Workload, grid: Grid, policy: Policy) -> str:
@@ -196,10 +197,11 @@ def _edits(pod: Pod, name: str, resource: str, verdict: Verdict) -> list[Edit]:
     return edits
 
 
-def _all_clear(use: Use, current: Resources, policy: Policy) -> str:
+def _all_clear(judgement: _Judgement, current: Resources) -> str:
+    use = judgement.use
     if use.oom_kills:
         return "not killed at its present values"
-    if (use.cpu_stall_share or 0) > policy.stall_target_share:
+    if judgement.was_stalled:
         return "no harmful stall at its present values"
     unseen = ["throttling"] * (use.cpu_stall_share is None and current.cpu_limit_millicores is not None)
     unseen += ["kills"] * (use.oom_kills is None)

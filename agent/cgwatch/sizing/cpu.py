@@ -21,6 +21,7 @@ _LIMIT_MARGIN = 1.1
 _LEAST_LIMIT_FACTOR = 1.25
 _MOST_LIMIT_FACTOR = 4  # beyond this, and beyond the next, a forecast from so low a limit is a guess
 _TRUSTED_CORES = 2.0
+_LEAST_STEADY_WINDOW_S = 600  # the worst of shorter ones is mostly the noise of their few samples
 _NEAR_LIMIT_SHARE = 0.8
 
 
@@ -49,21 +50,23 @@ def stall_of(window: Window, grid: Grid) -> Stall | None:
     stalled = share_of(window.cpu_stalled_s, window, grid)
     periods = share_of(window.cpu_throttled_periods_s, window, grid)
     limit_cores = ((window.resources and window.resources.cpu_limit_millicores) or 0) / 1000
-    if periods is None and stalled is not None and limit_cores:
-        # No period can be throttled without using up its quota.
-        periods = min(1.0, (window.cpu_busy_cores or 0.0) / limit_cores)
-    if not periods or not window.observed_s:
-        return None if stalled is None and periods is None else Stall(by_contention=stalled or 0.0)
-    estimated = stalled is None and not (window.cpu_throttled_s and limit_cores)
-    if stalled is not None:
-        # Some of the stall may be waiting for a CPU. The quota held it for no longer than it held all its CPUs.
-        held = min(min(stalled, share_of(window.cpu_throttled_s, window, grid) or stalled) / periods, 0.999)
-    elif window.cpu_throttled_s and window.cpu_throttled_periods_s and limit_cores:
+    if not window.observed_s or (stalled is None and periods is None):
+        return None
+    if periods is None:  # no period can be throttled without using up its quota
+        periods = min(1.0, (window.cpu_busy_cores or 0.0) / limit_cores) if limit_cores else 0.0
+    if not periods:
+        return Stall(by_contention=stalled or 0.0)
+    estimated = False
+    if window.cpu_throttled_s and window.cpu_throttled_periods_s and limit_cores:
+        # First choice: the stall may hold some waiting for a CPU, and a little of that would multiply the result.
         held_cores = window.cpu_throttled_s / window.cpu_throttled_periods_s
         held = held_cores / (limit_cores + held_cores)
+    elif stalled is not None and stalled < periods:
+        held = stalled / periods
     else:  # the fewest whole threads that would run into the limit
-        held = min(0.999, 1 - limit_cores / (math.floor(limit_cores) + 1))
-    by_quota = periods * held
+        held, estimated = 1 - limit_cores / (math.floor(limit_cores) + 1), stalled is None
+    held = min(held, 0.999)
+    by_quota = periods * held if stalled is None else min(stalled, periods * held)
     return Stall(by_quota, max(0.0, (stalled or 0.0) - by_quota), periods, limit_cores / (1 - held), estimated)
 
 
@@ -87,11 +90,15 @@ class CpuSizing:
     def harm(self) -> str:
         """What it suffers at its present values; empty if nothing."""
         if throttled := self._throttled_now():
-            worst = max(throttled, key=_total)
+            worst = max(throttled, key=lambda each: each.by_quota)
             return f"throttled {'about ' if worst.estimated else ''}{percent(worst.by_quota)} of the time"
         if contended := self._contended_now():
             return f"waits for a CPU {percent(max(each.by_contention for each in contended))} of the time"
         return ""
+
+    def was_stalled(self) -> bool:
+        """At any values."""
+        return bool(self._throttled or self._contended)
 
     def only_waits(self) -> bool:
         """It is stalled, and not by its own limit."""
@@ -154,7 +161,7 @@ class CpuSizing:
         return Verdict(reason="CPU kept: a Guaranteed pod's limit needs room for bursts" if is_spare else "")
 
     def _why_not_lower(self, busiest_cores: float) -> str:
-        if self._throttled or self._contended:
+        if self.was_stalled():
             return "it was stalled in this span"
         if self._limit and not self._stalls and 1000 * busiest_cores > _NEAR_LIMIT_SHARE * self._limit:
             return "it runs near its limit, and throttling is unknown"
@@ -164,7 +171,8 @@ class CpuSizing:
         """The limit at which the worst window would have met the target, and whether that was cut short as a guess."""
         assert self._limit
         target = self._policy.stall_target_share
-        cores = max((each.burst_cores * (1 - target / each.periods) for each in self._throttled_now()), default=0.0)
+        needs = [each.burst_cores * (1 - target / each.periods) for each in self._throttled_now()] or [0.0]
+        cores = max(needs) if self._grid.window_s >= _LEAST_STEADY_WINDOW_S else median(needs)
         trusted = self._trusted_cores(self._limit)
         millicores = max(1000 * min(cores, trusted) * _LIMIT_MARGIN, self._limit * _LEAST_LIMIT_FACTOR)
         return round_up_cpu_limit(millicores), cores > trusted

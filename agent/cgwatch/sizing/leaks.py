@@ -14,6 +14,7 @@ _RESTART_SHARE = 0.6  # a fall to this share of the point before ends a run
 _LEAST_POINTS = 6
 _LEAST_GROWING_POINTS = 4
 _LEAST_GROWTH_SHARE = 0.25
+_LEAST_UNFINISHED_SHARE = 0.05
 _LEAST_GROWTH_BYTES = 16 * MIB
 _LEAST_SHARE_OF_EACH_THIRD = 0.15
 _LEAST_SHARE_OF_FIRST_PACE = 0.6  # a cache that warms up grows ever more slowly
@@ -28,7 +29,8 @@ def leak_bytes_per_s(history: ContainerHistory, grid: Grid, limit_bytes: int | N
     slow: list[tuple[Run, Replica]] = []
     rates = []
     for replica in history.replicas.values():
-        slow += [(run, replica) for run in _runs(_floors(replica, grid))]
+        runs = _runs(_floors(replica, grid), _LEAST_GROWING_POINTS)  # a gap may have taken some
+        slow += [(run, replica) for run in runs if run[-1][0] - run[0][0] >= (_LEAST_POINTS - 1) * grid.window_s]
         for run in _runs(replica.trail):
             is_long = run[-1][0] - run[0][0] >= min(_LEAST_FATAL_RUN_S, grid.window_s)
             if limit_bytes and is_long and run[-1][1] >= _FATAL_SHARE_OF_LIMIT * limit_bytes:
@@ -47,7 +49,7 @@ def unfinished_growth_bytes(history: ContainerHistory, grid: Grid) -> float:
     for replica in history.replicas.values():
         for run in _runs(_floors(replica, grid), _LEAST_GROWING_POINTS):
             thirds = _thirds(run[1:])
-            is_large = sum(thirds) >= max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * run[1][1])
+            is_large = sum(thirds) >= max(_LEAST_GROWTH_BYTES / 2, _LEAST_UNFINISHED_SHARE * run[1][1])
             is_going_on = min(thirds) > 0 and thirds[-1] >= _LEAST_SHARE_OF_EACH_THIRD * sum(thirds)
             if is_large and is_going_on and run[-1][0] >= grid.end_wall_s(1):
                 growths.append(thirds[-1])
@@ -63,16 +65,17 @@ def _floors(replica: Replica, grid: Grid) -> Run:
 
 
 def _thirds(run: Run) -> list[float]:
-    """The growth in each third of its points. A third may end between two of them."""
-    marks = []
-    for third in range(4):
-        index, rest = divmod(third * (len(run) - 1), 3)
-        marks.append(run[index][1] + (rest and (run[index + 1][1] - run[index][1]) * rest / 3))
-    return [later - earlier for earlier, later in pairwise(marks)]
+    """The growth in each third of its time. A third may end between two points, or in a gap."""
+    marks = [run[0][1]]
+    for third in (1, 2):
+        wall_s = run[0][0] + (run[-1][0] - run[0][0]) * third / 3
+        (start_s, start), (end_s, end) = next(pair for pair in pairwise(run) if pair[1][0] > wall_s)
+        marks.append(start + (end - start) * (wall_s - start_s) / (end_s - start_s))
+    return [later - earlier for earlier, later in pairwise([*marks, run[-1][1]])]
 
 
 def _runs(points: Run, least_points: int = _LEAST_POINTS) -> Iterator[Run]:
-    """Those that are long enough to judge."""
+    """Those that have enough points to judge."""
     falls = [index + 1 for index, (one, next_) in enumerate(pairwise(points)) if next_[1] < _RESTART_SHARE * one[1]]
     for start, end in pairwise([0, *falls, len(points)]):
         if end - start >= least_points:
@@ -101,6 +104,7 @@ def _follows_load(run: Run, replica: Replica, grid: Grid) -> bool:
     cores, sizes = [], []
     for part in (run[:half], run[half:]):
         ages = (round((grid.until_wall_s - wall_s) / grid.window_s) for wall_s, _ in part)
-        cores.append(fmean(replica.windows[age].cpu_busy_cores or 0.0 for age in ages))
+        known = [each for age in ages if (each := replica.windows[age].cpu_busy_cores) is not None]
+        cores.append(fmean(known or [0.0]))
         sizes.append(max(1.0, fmean(size for _, size in part)))
-    return cores[0] > _IDLE_CORES and cores[1] / cores[0] - 1 >= (sizes[1] / sizes[0] - 1) / 2
+    return min(cores[0], cores[1] - cores[0]) > _IDLE_CORES and cores[1] / cores[0] - 1 >= (sizes[1] / sizes[0] - 1) / 2

@@ -82,8 +82,9 @@ class MemorySizing:
             advised_limit = worthwhile("memory", self._limit, limit, limit <= (self._limit or 0) * _LIMIT_CUT_SHARE)
             if self._limit is None and (self._harmed or kept_for):
                 advised_limit = None
+            is_unsettled = self._growth_bytes and self._has_few_days()
             request = min(request, advised_limit or self._limit or request)
-            advised = worthwhile("memory", self._request, request, may_lower=not (self._harmed or self._growth_bytes))
+            advised = worthwhile("memory", self._request, request, may_lower=not (self._harmed or is_unsettled))
             if advised_limit and not advised and advised_limit < (self._request or 0):
                 advised = request
         reasons = harm or self._reason(advised, advised_limit), kept_for if not harm else ""

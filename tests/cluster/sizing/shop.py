@@ -49,6 +49,10 @@ def _harm(apps):
     apps.pod("shop", "crashing", stall=0.4, restarts=(SPAN_S - ages_s) // (5 * HOUR_S), reason="Error", **held)
     apps.pod("shop", "cured", ("ReplicaSet", "cured-7c9b6d5d8f"), apps.ago(end_s=DAY_S), stall=0.4, **held)
     apps.pod("shop", "cured", times_s=apps.ago(DAY_S), resources=sized(("200m", "1100m")), cores=0.16, stall=0)
+    seldom = apps.times_s[ages_s % (6 * HOUR_S) < 1800]  # the agent saw it all, and a little waiting throughout
+    watched = apps.pod("shop", "cadvisor-gaps", times_s=seldom) | {"container": "app"}
+    apps.add("cgwatch_container_memory_working_set_bytes", apps.times_s, 220 * MIB, **watched)
+    apps.add("cgwatch_container_cpu_stalled_seconds_total", apps.times_s, 0.02 * (SPAN_S - ages_s), **watched)
     apps.pod("shop", "killed", restarts=(ages_s < DAY_S).astype(int) + (ages_s < 2 * DAY_S - 60))
     apps.pod("shop", "leak", memory_bytes=(100 + 200 * (1 - ages_s / SPAN_S)) * MIB)
     runs, run_s = divmod(SPAN_S - ages_s, 5 * HOUR_S)

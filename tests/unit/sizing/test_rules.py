@@ -300,3 +300,12 @@ def test_demand_is_not_guessed_from_a_stall_that_has_been_cured():
     held = {"cpu_throttled_periods_s": share(1), "cpu_stalled_s": share(0.8)}
     add_replica(history, "web-0", range(8, 28), resources=Resources(100, 200), **held)
     assert (row(history).advised, row(history).harmed) == (NO_ADVICE, False)
+
+
+def test_a_gap_does_not_hide_a_leak():
+    history = workload(LARGE, [0, 1, 3, 4, 5], memory_peak_bytes=lambda age: (80 - 9 * age) * MIB)
+    assert "leak" in row(history).reason
+
+
+def test_waiting_beside_a_few_throttled_periods_is_not_taken_for_a_large_burst():
+    assert row(throttled(USUAL, periods=0.03, stall=0.05)).advised.cpu_limit_cores == 1.5
