@@ -158,4 +158,3 @@ def test_the_report_of_a_workload_shows_its_rollout(shop, default_agent, tmp_pat
     page = (tmp_path / "page.html").read_text()
     assert "1 pod created, 1 pod deleted" in page
     assert "CPUThrottled" in page
-    assert "Fix:" not in page

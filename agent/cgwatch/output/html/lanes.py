@@ -38,7 +38,10 @@ def timeline_figure(history: Timeline, axis: Axis) -> Element:
         _lane("findings", "Findings", "", *_finding_bars(history, axis), *_gaps(history, axis)),
         *(_mark_lane(name, history, axis) for name in LANES),
         tag("div", tag("div"), tag("div", *ticks, class_="ticks"), class_="lane"),
-        tag("figcaption", "Each plot shows the worst container at each moment. Hatched is unknown. Times are UTC."),
+        tag(
+            "figcaption",
+            "Plots show the worst container at each moment. Hatched: not seen, or none ran. Times are UTC.",
+        ),
         id="timeline",
     )
 
