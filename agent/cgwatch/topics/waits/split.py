@@ -64,7 +64,7 @@ def _split(window: Window, memory: float, io: float, node: NodeView) -> Waits:
     device = max(traffic or (), key=lambda each: _time_on((traffic or {})[each], disks.get(each)), default=None)
     own = traffic[device] if traffic and device else None
     page_bytes = node.host.page_size_bytes or 4096
-    cache_part = _refault_part(window.file_refaults_per_s, page_bytes, traffic)
+    cache_part = _refault_part(window, page_bytes, traffic)
     if window.cache_growth_bytes_per_s >= (window.file_refaults_per_s or 0.0) * page_bytes / 2:
         cache_part = 0.0  # the cache is warming up again, and nothing is evicted for it
     swap_part = _swap_part(window.anon_refaults_per_s, page_bytes, traffic)
@@ -108,14 +108,14 @@ def _less_cpu_stall(memory: float, window: Window, container: ContainerView) -> 
     return min(memory - min(memory * held_part, cpu.stall_share), 1 - cpu.stall_share)
 
 
-def _refault_part(refaults_per_s: float | None, page_bytes: int, traffic: dict[str, Traffic] | None) -> float:
+def _refault_part(window: Window, page_bytes: int, traffic: dict[str, Traffic] | None) -> float:
     """The part of its disk operations that read back evicted pages; all of them where its traffic is unknown."""
-    if not refaults_per_s or refaults_per_s < _LEAST_REFAULTS_PER_S:
+    if (window.file_refaults_per_s or 0.0) < _LEAST_REFAULTS_PER_S:
         return 0.0
     total = Traffic(*map(sum, zip(*traffic.values(), strict=True))) if traffic else None
-    if total is None or not total.read_bytes_per_s or not total.reads_per_s:
+    if total is None or not total.reads_per_s or (share := window.reread_share(page_bytes)) is None:
         return 1.0  # also a network filesystem, which io.stat does not count
-    return min(1.0, refaults_per_s * page_bytes / total.read_bytes_per_s) * total.reads_per_s / total.operations_per_s
+    return share * total.reads_per_s / total.operations_per_s
 
 
 def _swap_part(refaults_per_s: float | None, page_bytes: int, traffic: dict[str, Traffic] | None) -> float:

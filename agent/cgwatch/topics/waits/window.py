@@ -78,7 +78,10 @@ class Window:
 
     @property
     def cache_growth_bytes_per_s(self) -> float:
-        return ((self.marks[-1].cache_bytes or 0) - (self.marks[0].cache_bytes or 0)) / self.span_s
+        """Over the later half: a cache that filled at the start may be thrashing by now."""
+        middle_s, last = self.start_s + self.span_s / 2, self.marks[-1]
+        first = next((mark for mark in reversed(self.marks) if mark.at_s <= middle_s), self.marks[0])
+        return ((last.cache_bytes or 0) - (first.cache_bytes or 0)) / max(last.at_s - first.at_s, self.span_s / 2)
 
     @property
     def peak_dirty_bytes(self) -> int:
@@ -106,6 +109,21 @@ class Window:
                 if (overlap_s := min(end_s, start_s + part_s) - max(before.at_s, start_s)) > 0:
                     waited_s[index] += step_s * overlap_s / (end_s - before.at_s)
         return [each / part_s for each in waited_s]
+
+    def reread_share(self, page_bytes: int) -> float | None:
+        """The share of its reads that fetched evicted cache. None if it did not both read and wait.
+
+        Each stretch counts by its wait: a moment of streaming moves more bytes than minutes of page faults.
+        """
+        start, waited_s, reread_s = self.marks[0], 0.0, 0.0
+        for mark in self.marks[1:]:
+            traffic = traffic_between(start.counters.io, mark.counters.io, 1.0) or {}
+            if read_bytes := sum(each.read_bytes_per_s for each in traffic.values()):
+                refaults = increase(start.counters.file_refaults, mark.counters.file_refaults) or 0
+                waited_s += (step_s := _waited_s(start, mark))
+                reread_s += step_s * min(1.0, refaults * page_bytes / read_bytes)
+                start = mark
+        return reread_s / waited_s if waited_s else None
 
     def has_paused(self, below_share: float) -> bool:
         """Whether, for about two seconds or more, it waited less than this share of the time."""
