@@ -98,8 +98,8 @@ def _print_resource(
         if explanation.alternative:
             console.print()
             _print_change(console, "Alternative", explanation.alternative, explanation.resource)
-    burst = explanation.burst
-    notes = [*([burst.message] if burst and burst.verdict != "on" and is_wanted else []), *explanation.notes, *caveats]
+    burst, own_notes = explanation.burst, explanation.notes if is_wanted or explanation.resource != "cpu" else []
+    notes = [*([burst.message] if burst and burst.verdict != "on" and is_wanted else []), *own_notes, *caveats]
     _print_grid(console, "Notes", [("-", note) for note in notes if note not in explanation.message])
 
 

@@ -19,7 +19,7 @@ _COUNTERS = ("oom_kills", "pids_refusals")
 
 def run_scene(lab, scene, directory):
     path = directory / f"{scene.name}.cgw"
-    if scene in first_run.SCENES:
+    if scene.with_programs:
         programs.install(lab.node)
     if scene.with_kubelet:
         with staged(lab, scene):

@@ -50,7 +50,7 @@ class BareStage:
         for name, finding in findings.items():
             case = self._cases[name]
             if case.cure == ADVISED:
-                (edit,) = (each for each in finding.fix.action.edits if not each.follows)
+                (edit,) = (each for each in finding.fix.action.edits if each.field == "limits.memory")
                 field = "pod_limits" if edit.container is None else "limits"
                 case = replace(case, **{field: getattr(case, field) | {edit.name: edit.value}})
                 script += self._limit(case)
@@ -107,17 +107,19 @@ class BareStage:
         return script
 
     def _start(self, case):
-        """Each pod has its own network, and each container its own mounts."""
+        """Each container has its own mounts."""
         network, directories = f"causes-{case.name}", self._directories(case)
-        script = f"[ -e /run/netns/{network} ] || {{ ip netns add {network}; ip -n {network} link set lo up; }}\n"
-        mounts = f"mount --bind {ON_THE_NODE} /programs"
+        script, mounts, enter = "", ":", ""
+        if self._scene.with_programs:
+            script = f"[ -e /run/netns/{network} ] || {{ ip netns add {network}; ip -n {network} link set lo up; }}\n"
+            mounts, enter = f"mount --bind {ON_THE_NODE} /programs", f"nsenter --net=/run/netns/{network}"
         mounts += f"; mount --bind {HOME}/{case.disk} /data" if case.disk else ""
         mounts += f"; mount -t tmpfs -o size={to_bytes(case.cache_volume)} none /cache" if case.cache_volume else ""
         environment = " ".join(f"{name}={value}" for name, value in ENVIRONMENT.items())
         for name, text in (("app", case.script), *[("load", case.load)] * bool(case.load)):
             inner = f"{mounts}; echo 0 >{directories[name]}/cgroup.procs; "
             inner += f"exec env TMPDIR={HOME} {environment} sh -c {shlex.quote(text)}"
-            script += f"setsid -f nsenter --net=/run/netns/{network} unshare --mount sh -c {shlex.quote(inner)}"
+            script += f"setsid -f {enter} unshare --mount sh -c {shlex.quote(inner)}"
             script += f" >{HOME}/{case.name}.{name}.log 2>&1\n"
         return script
 

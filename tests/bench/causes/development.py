@@ -73,7 +73,7 @@ file = os.open('/data/journal', os.O_WRONLY | os.O_CREAT)
 while True:
     os.pwrite(file, b'x' * 500, random.randrange(1 << 20))
     os.fdatasync(file)
-    time.sleep(0.02)
+    time.sleep(0.005)
 """)
 WRITE_IN_BURSTS = python("""
 while True:
@@ -283,10 +283,24 @@ NODE = [
     Case("grower", python(GROW.format(after_s=35, step_kib=16384, rest_s=0.1)), "OOMKilled/node"),
     Case("forker", f"sleep 5; {FULL}"),
 ]
+_ONE_OF_EACH = (
+    "mapped",
+    "high",
+    "swapper",
+    "capped-reads",
+    "exporter",
+    "victim",
+    "neighbour",
+    "database",
+    "own-cap",
+    "pod-cap",
+)
+CURES = KILLS + [case for case in MEMORY + SWAP + DISK + TASKS if case.name in _ONE_OF_EACH]
 SCENES = [
-    Scene("memory", MEMORY + SWAP, duration_s=35),
-    Scene("disk", DISK + TASKS, duration_s=45, warm_up_s=5, latency_ms=8),
-    Scene("kills", KILLS, duration_s=55, warm_up_s=None, cured_s=42),
+    Scene("memory", MEMORY),
+    Scene("disk", DISK, latency_ms=8),
+    Scene("tasks", TASKS + SWAP, duration_s=60),
+    Scene("cures", CURES, duration_s=80, warm_up_s=None, latency_ms=8, cured_s=42),
     Scene(
         "node",
         NODE,

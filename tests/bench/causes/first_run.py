@@ -157,7 +157,7 @@ LIMITS = [
     ),
 ]
 SCENES = [
-    Scene("servers-cpu", CPU, duration_s=40, warm_up_s=25),
-    Scene("servers-storage", STORAGE, duration_s=40, warm_up_s=25, latency_ms=8),
-    Scene("servers-limits", LIMITS, duration_s=95, warm_up_s=None),
+    Scene("servers-cpu", CPU, duration_s=40, warm_up_s=25, with_programs=True),
+    Scene("servers-storage", STORAGE, duration_s=40, warm_up_s=25, latency_ms=8, with_programs=True),
+    Scene("servers-limits", LIMITS, duration_s=95, warm_up_s=None, with_programs=True),
 ]

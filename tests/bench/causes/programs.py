@@ -10,6 +10,18 @@ from tests.cluster.lab.host import CACHE, digest, locked, run, stale
 ON_THE_NODE = "/opt/programs"
 PACKAGES = ("postgresql-17", "redis-server", "nginx", "haproxy", "tomcat10", "prometheus-pushgateway", "wrk")
 _UNUSED = ("libllvm", "libz3", "locales", "perl", "libperl")  # PostgreSQL's JIT compiler and Debian's wrappers
+_LEFT_OUT = (
+    "bitcode",
+    "doc",
+    "locale",
+    "man",
+    "extension",
+    "tsearch_data",
+    "maven-repo",
+    "perl*",
+    "base/4",
+    "*eclipse*",
+)
 _POSTGRES = "/usr/lib/postgresql/17/bin"
 ENVIRONMENT = {
     "PATH": f"/bin:/usr/bin:/programs{_POSTGRES}:/programs/usr/bin:/programs/usr/sbin",
@@ -28,14 +40,14 @@ pgbench -iq -s 5 -U postgres postgres
 
 def _archive():
     archive = CACHE / "programs.tar"
-    with stale("programs", digest(*PACKAGES, _MAKE_DATABASE)) as needed:
+    with stale("programs", digest(*PACKAGES, *_LEFT_OUT, _MAKE_DATABASE)) as needed:
         if needed:
             with locked("staged"), tempfile.TemporaryDirectory(dir=disk.ROOT / "tmp") as scratch:
                 _unpack(Path(scratch))
                 shutil.chown(scratch, "nobody")
                 script = f"cd /{Path(scratch).relative_to(disk.ROOT)}{_MAKE_DATABASE}"
                 run("chroot", "--userspec=65534:65534", disk.ROOT, "sh", "-ec", script)
-                run("tar", "-cf", archive, "--exclude=bitcode", "--exclude=doc", "--exclude=locale", "-C", scratch, ".")
+                run("tar", "-cf", archive, *(f"--exclude={each}" for each in _LEFT_OUT), "-C", scratch, ".")
     return archive
 
 

@@ -14,6 +14,8 @@ from cgwatch.topics.cpu.settings import CpuSettings
 from .stage import case_name
 
 NODE_CASE = "node"
+# The emulated node's CPUs are contended whatever runs there, and bare.py's cgroups are not laid out as its runtime's.
+_NOT_SCORED = ("CPUContended", "CgroupDriverMismatch")
 
 
 def label_of(finding):
@@ -31,8 +33,7 @@ class Outcome:
 
     @property
     def labels(self):
-        """The emulated node's CPUs are contended whatever runs there, so that finding is not scored."""
-        return {label_of(each) for each in self.warnings.values() if each.reason != "CPUContended"}
+        return {label_of(each) for each in self.warnings.values() if each.reason not in _NOT_SCORED}
 
     @property
     def false_labels(self):

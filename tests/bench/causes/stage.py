@@ -83,6 +83,7 @@ class Scene:
     latency_ms: int = 4
     setup: str = ""  # on the node, once the pods run
     with_kubelet: bool = False
+    with_programs: bool = False  # those of programs.py; each pod then has a network of its own
     expected: tuple[str, ...] = ()  # of the node itself
     cured_s: int = 20  # how long to record after the cures
 

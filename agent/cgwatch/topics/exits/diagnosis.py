@@ -128,8 +128,10 @@ def _exited(pod: Pod, spec: Container, ended: Termination, text: str) -> _Answer
 
 
 def _exit_text(spec: Container, ended: Termination, seen: Exit | None) -> str:
-    text = f"It exited {ended.exit_code}" + (f" ({_SIGNALS[ended.exit_code]})" if ended.exit_code in _SIGNALS else "")
-    text += f" {seen.in_a_row} times in a row, last" if seen and seen.in_a_row > 1 else ""
+    text = f"It exited with status {ended.exit_code}" + (
+        f" ({_SIGNALS[ended.exit_code]})" if ended.exit_code in _SIGNALS else ""
+    )
+    text += f", {seen.in_a_row} times in a row, last" if seen and seen.in_a_row > 1 else ""
     if ended.finished_wall_s:
         text += f" at {format_time(ended.finished_wall_s)}"
         text += (
