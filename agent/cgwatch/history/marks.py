@@ -1,8 +1,8 @@
 """Tells from frames and reports what happened to pods: their comings and goings, deaths and resizes."""
 
+import math
 from collections.abc import Iterator
-
-from msgspec.structs import replace
+from datetime import datetime
 
 from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Frame
@@ -23,42 +23,43 @@ class Marker:
 
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}  # by UID
-        self._has_started = False
-        self._kills: dict[int, int] = {}  # by cgroup, where there are any
-        self._killed_in: dict[Subject, str | None] = {}  # the ID of the container whose last kill has been marked
+        self._start_wall_s: float | None = None
+        self._kills: dict[Subject, tuple[object, int]] = {}  # the time of the last, and how many in a row
 
     def marks(self, frame: Frame, report: Report) -> list[Mark]:
-        marks = list(self._kernel_kills(frame, report))
+        marks = list(self._new_kills(report))
         for uid in frame.gone_pod_uids:
             if pod := self.pods.pop(uid, None):
                 marks.append(Mark(frame.wall_s, "deleted", subject_of(pod), "the pod was deleted"))
-                self._killed_in = {key: each for key, each in self._killed_in.items() if key.pod_uid != uid}
         for pod in frame.pods:
             before, self.pods[pod.uid] = self.pods.get(pod.uid), pod
             if before:
                 marks += self._changes(before, pod, frame.wall_s)
-            elif self._has_started and frame.wall_s - (pod.created_wall_s or frame.wall_s) < _NEW_FOR_S:
+            elif self._start_wall_s is not None and frame.wall_s - (pod.created_wall_s or frame.wall_s) < _NEW_FOR_S:
                 marks.append(Mark(frame.wall_s, "created", subject_of(pod), _created(pod)))
         marks += [
             Mark(frame.wall_s, "receipt", each.subject, f"resize {each.outcome}: {each.message}")
             for each in report.receipts
         ]
-        self._has_started = True
+        self._start_wall_s = min(frame.wall_s, self._start_wall_s or frame.wall_s)
         return marks
 
-    def _kernel_kills(self, frame: Frame, report: Report) -> Iterator[Mark]:
-        """A kill that spares the container's first process shows nowhere in its pod."""
-        for cgroup_id in frame.gone_cgroup_ids:
-            self._kills.pop(cgroup_id, None)
-        for cgroup_id, sample in frame.samples.items():
-            if not sample.oom_kills or (new := sample.oom_kills - self._kills.get(cgroup_id, 0)) <= 0:
+    def _new_kills(self, report: Report) -> Iterator[Mark]:
+        """From the findings: the runtime may call a kill a plain error, and a short run leaves no sample."""
+        known, self._kills = self._kills, {}
+        for finding in report.findings:
+            when, count = finding.evidence.get("last_kill"), finding.evidence.get("kills")
+            if finding.reason != "OOMKilled" or not (isinstance(when, str) and isinstance(count, int)):
                 continue
-            self._kills[cgroup_id] = sample.oom_kills
-            row = next((each for each in report.containers if each.sample == sample), None)
-            if row and self._has_started:
-                self._killed_in[row.subject] = row.spec.id if row.spec else None
-                what = "a process was" if new == 1 else f"{new} processes were"
-                yield Mark(frame.wall_s, "oom-kill", row.subject, f"{what} killed for lack of memory", new)
+            before = known.get(finding.subject, (None, 0))
+            self._kills[finding.subject] = when, count
+            if before == (when, count) or self._start_wall_s is None:
+                continue
+            # The time of one kill may be corrected by a few seconds, when the pod's status arrives.
+            new, wall_s = count - before[1], datetime.fromisoformat(when).timestamp()
+            if new and wall_s >= math.floor(self._start_wall_s):
+                what = "a process was" if new <= 1 else f"{new} processes were"
+                yield Mark(wall_s, "oom-kill", finding.subject, f"{what} killed for lack of memory", max(1, new))
 
     def _changes(self, before: Pod, pod: Pod, wall_s: float) -> Iterator[Mark]:
         if pod.status_reason == "Evicted" != before.status_reason:
@@ -77,10 +78,6 @@ class Marker:
         """An end that was asked for, or that is a job's success, is none."""
         if (end := container.termination) is None:
             return None
-        if end.reason == "OOMKilled":
-            is_marked = self._killed_in.get(subject, "") == end.container_id
-            mark = Mark(wall_s, "exit", subject, f"exited with code {end.exit_code} (OOMKilled)")
-            return mark if is_marked else replace(mark, kind="oom-kill", oom_kills=1)
         runs_once = pod.restart_policy != "Always" or container.role in ("init", "ephemeral")
         if pod.deleting or (end.exit_code == 0 and runs_once):
             return None

@@ -25,6 +25,8 @@ def is_active(pod: PodView, container: ContainerView, node: NodeView) -> bool:
     spec = container.spec
     if pod.pod is None or spec is None:
         return False
+    if pod.pod.deleting and not pod.pod.status_reason:  # its containers were told to stop
+        return False
     if spec.state != "running":
         return not (spec.role in ("init", "ephemeral") and spec.termination and spec.termination.exit_code == 0)
     ended_s = pod.time_s(spec.termination.finished_wall_s) if spec.termination else None
