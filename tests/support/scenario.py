@@ -112,8 +112,8 @@ class Scenario:
 class RestingScenario(Scenario):
     """A full node: every tenth frame is whole, and the others hold only the pods that the engine or the API names."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, **options):
+        super().__init__(**options)
         self._unread, self._keys = {}, {}
 
     def next_frame(self):

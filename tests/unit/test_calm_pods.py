@@ -4,6 +4,7 @@ import pytest
 
 from cgwatch.engine.step import Engine
 from cgwatch.model.frame import ReadClosely
+from cgwatch.model.question import Question
 from cgwatch.model.sample import DeviceIo, DeviceLimits
 from cgwatch.model.settings import Settings
 from cgwatch.sources.rest import Rest
@@ -99,6 +100,16 @@ def test_a_pod_is_read_each_second_around_its_warning_and_rests_again_later():
     assert all(read[111 : warned_s + 119])
     assert sum(read[300:400]) == 10
     assert not any(isinstance(want, ReadClosely) for want in node.wants)
+
+
+def test_between_two_reads_a_resting_pod_keeps_the_stall_of_the_last():
+    node = RestingScenario(question=Question(diagnose="all"))
+    run(node, LOADS["throttled"][0], 1, 300, 209)
+
+    (diagnoses,) = node.report.diagnoses.values()
+
+    assert node.frames[-1].only_pods == []
+    assert diagnoses[0].stall_share == pytest.approx(0.8, abs=0.01)
 
 
 @pytest.mark.parametrize("seed", range(3))

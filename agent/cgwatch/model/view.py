@@ -155,12 +155,13 @@ class NodeView:
         return self.pod_feed.is_current
 
     def at(self, pod: PodView, function: Callable[[PodView, "NodeView"], T]) -> T:
-        """Call `function` on the pod, with `previous_s` set to that pod's."""
-        of_node, self.previous_s = self.previous_s, pod.previous_s
+        """Call `function` on the pod, with `previous_s` and `now_s` set to the last two frames that read it."""
+        of_node = self.previous_s, self.now_s
+        self.previous_s, self.now_s = pod.previous_s, pod.read_s
         try:
             return function(pod, self)
         finally:
-            self.previous_s = of_node
+            self.previous_s, self.now_s = of_node
 
     def running(self) -> Iterator[tuple[PodView, ContainerView]]:
         """Every container that was matched to a cgroup."""
