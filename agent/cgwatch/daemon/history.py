@@ -12,7 +12,7 @@ from cgwatch.history.archive import Archive
 from cgwatch.history.chapters import latest_chapters, read_frames
 from cgwatch.history.keeper import Keeper
 from cgwatch.history.queries import Reading
-from cgwatch.history.recording import frame_line, header_line
+from cgwatch.history.recording import header_line
 from cgwatch.history.store import Store
 from cgwatch.model.doubt import AGENT_HUNG, Doubt
 from cgwatch.model.errors import OnError
@@ -114,7 +114,9 @@ class History:
 
 def _recording(frames: Iterator[Frame]) -> Iterator[bytes]:
     yield header_line()
-    yield from map(frame_line, frames)
+    for line in map(msgspec.json.encode, frames):
+        yield line  # apart from its end, since a full frame is too large to copy
+        yield b"\n"
 
 
 def _gzipped(lines: Iterator[bytes]) -> Iterator[bytes]:

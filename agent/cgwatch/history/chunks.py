@@ -27,7 +27,7 @@ _decode_samples = msgspec.msgpack.Decoder(list[tuple[int, Raw]]).decode
 
 class Chunk(Struct):
     fields: tuple[str, ...]
-    frames: list[bytes]  # each as in a recording, without its samples
+    frames: list[memoryview]  # each as in a recording, without its samples
     samples: dict[int, Raw]  # by cgroup: pairs of a frame's index and the values
 
 
@@ -57,7 +57,7 @@ class ChunkBuilder:
             cgroup_id, encoded = self._samples.popitem()
             samples[cgroup_id] = Raw(_encode(list(map(Raw, encoded))))
         frames, self._frames = self._frames, []
-        return Chunk(Sample.__struct_fields__, frames, samples)
+        return Chunk(Sample.__struct_fields__, [memoryview(each) for each in frames], samples)
 
 
 def pack(chunk: Chunk) -> bytes:
@@ -112,7 +112,7 @@ class Cutter:
         self._dropped_ids: set[int] = set()
 
     def cut(self, chunk: Chunk) -> Chunk:
-        frames = [msgspec.json.encode(self._cut_frame(_decode_frame(each))) for each in chunk.frames]
+        frames = [memoryview(msgspec.json.encode(self._cut_frame(_decode_frame(each)))) for each in chunk.frames]
         samples = {key: each for key, each in chunk.samples.items() if key not in self._dropped_ids}
         return Chunk(chunk.fields, frames, samples)
 

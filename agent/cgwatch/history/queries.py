@@ -30,8 +30,8 @@ from cgwatch.model.pod import Pod
 from cgwatch.model.report import Report
 from cgwatch.model.text import format_duration, format_time
 
-_PAGE = 200
-_USAGE_PAGE = 2000
+_PAGE = 50
+_USAGE_PAGE = 500
 _SLACK_S = 2.0
 _USAGE = ", ".join(f"{name} / {float(scale)}" if scale else name for name, scale, _ in USAGE_COLUMNS)
 _OWNED = "(:owners ISNULL OR owner IN (SELECT value FROM json_each(:owners)))"
