@@ -41,7 +41,7 @@ while True:
 """)
 _MEASURE = """
 read_us() {{ {{ cut -d' ' -f1 /proc/uptime; {counter}; }} | xargs; }}
-cd {cgroup}; {setup}; sleep 4; read_us; sleep 12; read_us
+cd {cgroup}; {setup}; sleep 3; read_us; sleep 10; read_us
 """
 THROTTLED = "awk '/^throttled_usec/ {print $2}' cpu.stat"
 WAITING = "sed -n 's/^some.*total=//p' cpu.pressure"
@@ -69,7 +69,7 @@ class Bench:
     def cure(self, app, counter, attribute, lower, fix=None):
         """The stall before, after, and at two thirds of the final value, which `lower` sets."""
         before = self.stall(app, counter)
-        status = fix() if fix else self.operator.fix(f"deployment/{app}", "--duration=12s")[0]
+        status = fix() if fix else self.operator.fix(f"deployment/{app}", "--duration=10s")[0]
         found = self.operator.pods(app)
         (value,) = {getattr(each.containers[0].spec, attribute) for each in found}
         after = self.stall(app, counter)
@@ -98,8 +98,8 @@ def assert_cured(before, after, below):
 def limited(cluster, default_agent, tmp_path_factory):
     """Two of the cures run in the background, since each takes minutes."""
     cases = [
-        Deployment("web", LOOP, limits={"cpu": "40m"}, container={"requests": {"cpu": "40m"}}),
-        Deployment("server", SERVER, limits={"cpu": "60m"}, container={"requests": {"cpu": "60m"}}),
+        Deployment("web", LOOP, limits={"cpu": "1"}, container={"requests": {"cpu": "40m"}}),
+        Deployment("server", SERVER, limits={"cpu": "1"}, container={"requests": {"cpu": "60m"}}),
         Deployment(
             "reader",
             READER,
@@ -116,6 +116,9 @@ def limited(cluster, default_agent, tmp_path_factory):
             bench.operator.wait_ready("web", 3)
             cluster.node.sh(f"cd {HOME}/gate; touch open; until [ $(ls | wc -l) -ge 5 ]; do sleep 2; done")  # they run
             limit = bench.resize("limits")
+            for app, millicores in (("web", 40), ("server", 60)):  # emulated, they take minutes to start under these
+                for pod in bench.operator.pods(app):
+                    limit(pod.name, millicores)
             # The kubelet lowers no limit under the page cache, so the reader's is written by hand.
             by_hand = "echo {1} >memory.max".format
             yield (

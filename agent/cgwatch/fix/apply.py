@@ -67,7 +67,7 @@ class Run:
         except InterferenceError as error:
             return words.stopped(str(error), list(self._old))
         except (_HarmError, UserError) as error:
-            return self._roll_back(str(error))
+            return self._roll_back(str(error).rstrip(".?"))
 
     def _agree(self, first: Pod, edits: Sequence[Edit], goals: list[Goal]) -> Result | None:
         """Show the change and ask. Returns the result if that ends the run."""
@@ -142,6 +142,8 @@ class Run:
     def _obstacle(self, pod: Pod, edits: Sequence[Edit]) -> str | None:
         if why := changes.obstacle(pod, edits):
             return why
+        if name := harm.unwatched(self._before[pod.name], pod_after(pod, edits)):
+            return f"The CPU stall of {name} could not be measured, so harm would go unseen."
         outlook = self._cluster.plan(pod, edits)
         if outlook.outcome == "restart" and not self._options.may_restart:
             return f"{outlook.why} Add --allow-restart to consent."

@@ -83,11 +83,13 @@ def _goal(
     replicas: int,
     target_share: float | None,
 ) -> Goal | str | None:
-    """A sentence if the namespace forbids any rise; None if the target is met already."""
+    """A sentence if it cannot be tried; None if the target is met already."""
     (slot, advised), field = wish, wish[0][1]
     present = values_of(pod).get(slot, 0)
     is_stall = diagnosis.reason in ("CPUThrottled", "CPUContended", "MemoryStalled")
     stall_share = reading.containers[name].stall.get(field) if is_stall else None
+    if is_stall and stall_share is None:
+        return f"The stall of {name} could not be measured, so a cure could not be proved."
     target = _default_target(field, stall_share or 0.0) if target_share is None else target_share
     if advised <= present or (stall_share is not None and stall_share <= target):
         return None

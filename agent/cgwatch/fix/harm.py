@@ -60,6 +60,14 @@ def worsening(before: Reading, after: Reading) -> str | None:
     return None
 
 
+def unwatched(before: Reading, pod_after: Pod) -> str | None:
+    """A container whose CPU would be lowered with no stall to compare. Some kernels show none for memory."""
+    lowered = _lowered(before, Reading(pod_after))
+    return next(
+        (name for name, field in lowered if field != "memory-limit" and stall_of(before, name, field) is None), None
+    )
+
+
 def _lowered(before: Reading, after: Reading) -> Iterator[tuple[str, Field]]:
     old, new = (values_of(each.pod) if each.pod else {} for each in (before, after))
     for (level, field), value in new.items():

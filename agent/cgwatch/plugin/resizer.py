@@ -28,6 +28,7 @@ from cgwatch.sources.look import Look
 
 _SETTLING_SHARE = 0.25  # of a measurement
 _FETCH_WITHIN_S = 30.0
+_SLOW_AGENT_S = 30.0
 _MOST_CONFLICTS = 8
 
 
@@ -120,9 +121,13 @@ class Resizer:
     def _measure(self, pod: Pod, is_over: Callable[[Pod, Reading], bool] | None) -> Reading:
         tally = Tally(pod.uid, _SETTLING_SHARE * self._args.duration)
         with self._look(pod, Question(focus=Focus(pod.namespace, pod.name), diagnose="all")) as look:
-            for report in look.reports(self._args.duration):
+            # An agent on a starved node sends few frames, and a stall takes two after the settling time.
+            for report in look.reports(self._args.duration + _SLOW_AGENT_S):
                 reading = tally.add(report)
-                if is_over and is_over(pod, reading):
+                is_whole = report.age_s >= self._args.duration - 0.1 and all(
+                    each.use for each in reading.containers.values()
+                )
+                if is_whole or (is_over and is_over(pod, reading)):
                     break
         if why := report.pod_feed.why_stale:
             raise UserError(f"the agent on {pod.node_name} has stale pod data: {why}")

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from cgwatch.engine.step import Engine
 from cgwatch.fix.goals import goals_of
@@ -37,6 +38,13 @@ def test_a_spinner_is_measured_as_its_own_clock_did_and_gets_a_limit_to_try():
         0.05,
         [],
     )
+
+
+def test_a_stall_that_was_not_measured_is_no_goal():
+    reading, _, _ = read("light", "spinner")
+    blind = replace(reading, containers={"app": replace(reading.containers["app"], stall={})})
+    goals, (other,) = goals_of(blind.pod, blind, Bounds(), 1, None, None)
+    assert (goals, "could not be measured" in other) == ([], True)
 
 
 def test_a_limit_for_spikes_is_not_narrowed():

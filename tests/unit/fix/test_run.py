@@ -114,6 +114,12 @@ def test_a_stall_that_can_no_longer_be_measured_is_no_success():
     assert "could not be measured" in world.fix(wish("cpu=400m")).message
 
 
+def test_cpu_is_not_lowered_where_its_stall_was_not_measured():
+    world = World(cpu=(50, 1000))
+    world.field, world.stall = "memory-limit", lambda _: {"memory-limit": 0.0}
+    assert (world.fix(wish("cpu=400m")).outcome, world.resizes) == ("refused", [])
+
+
 @pytest.mark.parametrize("why", ["killed", "in use"])
 def test_a_memory_limit_is_not_put_back_where_that_would_kill(why):
     world = World()
