@@ -4,23 +4,14 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from cgwatch.cli import target
 from cgwatch.cluster.kubectl import Kubectl, KubectlError
 from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod, Workload
 from cgwatch.plugin.agents import is_forbidden
 
-_SHORT_NAMES = {
-    "Pod": "po",
-    "Node": "no",
-    "Deployment": "deploy",
-    "StatefulSet": "sts",
-    "DaemonSet": "ds",
-    "Job": "job",
-    "CronJob": "cj",
-}
 _PAST_HINT = "; for pods that have ended, use `check` or `explain` with --since 1h"
-_KINDS = {word: kind for kind, short in _SHORT_NAMES.items() for word in (short, kind.lower(), kind.lower() + "s")}
 
 
 class Query(Struct, frozen=True):
@@ -78,14 +69,7 @@ def select(kubectl: Kubectl, query: Query) -> Selection:
 
 def parse_target(query: Query) -> tuple[str | None, str, str | None]:
     """Kind, name and namespace."""
-    namespace = None if query.all_namespaces else query.namespace
-    if query.target is None:
-        return None, "", namespace
-    prefix, _, name = query.target.rpartition("/")
-    if not name or "/" in prefix or set(name) & set(",=! "):
-        raise UserError(f"{query.target!r} is not a target such as web-7d9f-x2, deployment/web or node/node-a")
-    kind = _KINDS.get(prefix.lower().partition(".")[0] or "pod")
-    return (kind, name, namespace) if kind else ("Pod", name, prefix)  # NAMESPACE/POD, as findings name it
+    return target.parse_target(query.target, None if query.all_namespaces else query.namespace)
 
 
 def _select_on_node(kubectl: Kubectl, node: str, namespace: str | None, selector: str | None) -> Selection:
@@ -119,7 +103,7 @@ def _list_pods(kubectl: Kubectl, namespace: str | None, selector: str | None, *f
 
 def _workload_hint(kubectl: Kubectl, namespace: str | None, name: str) -> str:
     workloads = (pod.workload for pod in _list_pods(kubectl, namespace, None) if pod.workload) if namespace else ()
-    kind = next((each.kind for each in workloads if each.name == name and each.kind in _SHORT_NAMES), "Pod")
+    kind = next((each.kind for each in workloads if each.name == name and each.kind in target.SHORT_NAMES), "Pod")
     return "" if kind == "Pod" else f"; did you mean {kind.lower()}/{name}?"
 
 
