@@ -16,10 +16,15 @@ def explain(cgwatch, node, *args):
     return json.loads(cgwatch("explain", "web", "-o", "json", *node.args, *args).out)["containers"][0]
 
 
+def explain_closely(cgwatch, node, duration):
+    """A fast capture that had to wait for a CPU is not used, so this may take several looks."""
+    return wait_for(lambda: (found := explain(cgwatch, node, "--duration", duration))["sampled"] and found, "a capture")
+
+
 def test_the_limit_that_it_prints_cures_a_spinner(cgwatch, node):
     node.add(pod("web", container(cpu=(100, 100))))
     node.start("web", SPIN)
-    before = explain(cgwatch, node, "--duration", "3s")
+    before = explain_closely(cgwatch, node, "3s")
     assert (before["cause"], before["burst"]["verdict"]) == ("limit-too-low", "cannot-help")
     assert before["what_if"]["demand_hidden"]
     assert before["sampled"]["throttled_share"] > 0.5
@@ -27,7 +32,7 @@ def test_the_limit_that_it_prints_cures_a_spinner(cgwatch, node):
     advised = before["what_if"]["advised_limit_millicores"]
     assert 300 <= advised <= 1500
     node.add(pod("web", container(cpu=(100, advised))))
-    assert explain(cgwatch, node, "--duration", "2s")["sampled"]["throttled_share"] < before["stall_share"] / 2
+    assert explain_closely(cgwatch, node, "2s")["sampled"]["throttled_share"] < before["stall_share"] / 2
 
 
 def test_spikes_are_sized_and_burst_is_advised(cgwatch, node, tmp_path):
@@ -35,7 +40,7 @@ def test_spikes_are_sized_and_burst_is_advised(cgwatch, node, tmp_path):
     node.add(pod("web", container(cpu=(100, 100))))
     node.start("web", commands.python("pulses", 17, 500), env=os.environ | {"ZOO_LEDGER": str(ledger.path)})
     wait_for(lambda: ledger.throughput(time.monotonic() - 2, time.monotonic()) >= 1.5, "the start-up to end")
-    result = explain(cgwatch, node, "--duration", "6s")
+    result = explain_closely(cgwatch, node, "6s")
     assert result["cause"] == "spikes"
     assert 0.010 < result["sampled"]["median_spike_cpu_s"] < 0.025
     assert result["burst"]["verdict"] in ("cures", "helps")
