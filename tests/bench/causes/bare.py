@@ -112,14 +112,15 @@ class BareStage:
         script, mounts, enter = "", ":", ""
         if self._scene.with_programs:
             script = f"[ -e /run/netns/{network} ] || {{ ip netns add {network}; ip -n {network} link set lo up; }}\n"
-            mounts, enter = f"mount --bind {ON_THE_NODE} /programs", f"nsenter --net=/run/netns/{network}"
+            mounts = f"mount --bind {ON_THE_NODE} /programs; mount -t tmpfs none /dev/shm"
+            enter = f"nsenter --net=/run/netns/{network}"
         mounts += f"; mount --bind {HOME}/{case.disk} /data" if case.disk else ""
         mounts += f"; mount -t tmpfs -o size={to_bytes(case.cache_volume)} none /cache" if case.cache_volume else ""
         environment = " ".join(f"{name}={value}" for name, value in ENVIRONMENT.items())
         for name, text in (("app", case.script), *[("load", case.load)] * bool(case.load)):
             inner = f"{mounts}; echo 0 >{directories[name]}/cgroup.procs; "
             inner += f"exec env TMPDIR={HOME} {environment} sh -c {shlex.quote(text)}"
-            script += f"setsid -f {enter} unshare --mount sh -c {shlex.quote(inner)}"
+            script += f"setsid -f {enter} unshare --ipc --mount sh -c {shlex.quote(inner)}"
             script += f" >{HOME}/{case.name}.{name}.log 2>&1\n"
         return script
 

@@ -159,5 +159,5 @@ LIMITS = [
 SCENES = [
     Scene("servers-cpu", CPU, duration_s=40, warm_up_s=25, with_programs=True),
     Scene("servers-storage", STORAGE, duration_s=40, warm_up_s=25, latency_ms=8, with_programs=True),
-    Scene("servers-limits", LIMITS, duration_s=95, warm_up_s=None, with_programs=True),
+    Scene("servers-limits", LIMITS, duration_s=88, warm_up_s=None, with_programs=True),
 ]
