@@ -163,6 +163,8 @@ def _busy_disk(case: Case, device: str, own: Traffic, disk: DiskLoad) -> Cause:
         return Cause(
             message=f"{message} It streams data as fast as the disk allows, which is no fault.", evidence=evidence
         )
+    elif case.waits.is_warming:
+        return Cause(message=f"{message} Its cache is filling again, so the wait will pass.", evidence=evidence)
     elif excuse_of(case.pod, case.container, case.node, 0.0) == BATCH:
         return Cause(message=f"{message} A job that is bound by its disk is no fault.", evidence=evidence)
     else:

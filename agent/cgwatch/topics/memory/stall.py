@@ -47,6 +47,13 @@ def _find_cause(case: Case) -> Cause:
         return _memory_high(case, level)
     forced = level or reclaiming_level(window, at_high=False)
     level = forced or _full_level(case.track)
+    swapped_in_bytes_per_s = (window.anon_refaults_per_s or 0.0) * _page_bytes(case)
+    if (
+        level is None
+        and waits.swap_share > waits.cache_share
+        and window.anon_growth_bytes_per_s >= swapped_in_bytes_per_s / 2
+    ):
+        return Cause(message="It is reading its memory back from swap and has room to keep it, so the wait will pass.")
     if level is None or level.cgroup.kind in ("qos", "kubepods"):
         return _node_short(case, level)
     if waits.swap_share > waits.cache_share:

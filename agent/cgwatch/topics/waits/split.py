@@ -43,6 +43,7 @@ class Waits:
     cache_share: float = 0.0  # the part of the memory share that went to reading evicted cache again
     swap_share: float = 0.0
     is_dirty: bool = False  # it mostly writes, and its dirty cache is large beside its limit
+    is_warming: bool = False  # most of its reads fill its cache again, as after a higher limit
     cap: IoCap | None = None  # the io.max that accounts for its wait
     device: str | None = None  # the one that it most likely waits for
     disk: DiskLoad | None = None
@@ -65,8 +66,9 @@ def _split(window: Window, memory: float, io: float, node: NodeView) -> Waits:
     own = traffic[device] if traffic and device else None
     page_bytes = node.host.page_size_bytes or 4096
     cache_part = _refault_part(window, page_bytes, traffic)
+    is_warming = False
     if window.cache_growth_bytes_per_s >= (window.file_refaults_per_s or 0.0) * page_bytes / 2:
-        cache_part = 0.0  # the cache is warming up again, and nothing is evicted for it
+        is_warming, cache_part = cache_part >= 0.5, 0.0  # nothing is evicted for what it reads back
     swap_part = _swap_part(window.anon_refaults_per_s, page_bytes, traffic)
     is_dirty, cap = _is_dirty(window, own), _binding_cap(window, io)
 
@@ -93,6 +95,7 @@ def _split(window: Window, memory: float, io: float, node: NodeView) -> Waits:
         cache_share=waited * paging[0] / sum(paging) if waited else 0.0,
         swap_share=waited * paging[1] / sum(paging) if waited else 0.0,
         is_dirty=is_dirty,
+        is_warming=is_warming,
         cap=cap,
         device=cap.device if cap else device,
         disk=disks.get(cap.device if cap else device or ""),

@@ -38,6 +38,7 @@ class Mark(NamedTuple):
     cache_bytes: int | None
     dirty_bytes: int | None
     waited_s: float = NEVER_S  # the end of its last noticeable wait before this mark
+    anon_bytes: int | None = None
 
 
 @dataclass(slots=True)
@@ -72,4 +73,6 @@ def mark_of(track: Track, at_s: float, counters: Counters, waited_s: float) -> M
         levels.append(LevelCounters(level.cgroup.id, own.memory_max_local_events, own.memory_high_local_events, io))
     dirty = sample.memory_dirty_bytes
     dirty_bytes = None if dirty is None else dirty + (sample.memory_writeback_bytes or 0)
-    return Mark(at_s, counters, tuple(levels), sample.memory_file_bytes, dirty_bytes, waited_s)
+    return Mark(
+        at_s, counters, tuple(levels), sample.memory_file_bytes, dirty_bytes, waited_s, sample.memory_anon_bytes
+    )

@@ -1,6 +1,6 @@
 """Rates over the last seconds: a container's waits, its paging and its disk traffic."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -78,10 +78,17 @@ class Window:
 
     @property
     def cache_growth_bytes_per_s(self) -> float:
+        return self._later_growth_per_s(lambda mark: mark.cache_bytes)
+
+    @property
+    def anon_growth_bytes_per_s(self) -> float:
+        return self._later_growth_per_s(lambda mark: mark.anon_bytes)
+
+    def _later_growth_per_s(self, amount: Callable[[Mark], int | None]) -> float:
         """Over the later half: a cache that filled at the start may be thrashing by now."""
         middle_s, last = self.start_s + self.span_s / 2, self.marks[-1]
         first = next((mark for mark in reversed(self.marks) if mark.at_s <= middle_s), self.marks[0])
-        return ((last.cache_bytes or 0) - (first.cache_bytes or 0)) / max(last.at_s - first.at_s, self.span_s / 2)
+        return ((amount(last) or 0) - (amount(first) or 0)) / max(last.at_s - first.at_s, self.span_s / 2)
 
     @property
     def peak_dirty_bytes(self) -> int:
