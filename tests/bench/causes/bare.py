@@ -19,6 +19,7 @@ from .stage import ADVISED, HOME, disks_of
 
 ROOT = "/sys/fs/cgroup/causes"
 KUBEPODS = f"{ROOT}/kubepods"
+_PAGING = ("cache-thrash", "swapping")
 _PODS_FILE = f"{HOME}/pods.json"
 _FUNCTIONS = """
 ALL="+cpuset +cpu +io +memory +pids"
@@ -45,7 +46,7 @@ class BareStage:
         self._run(script + "".join(map(self._start, self._cases.values())))
 
     def cure(self, findings):
-        """By the case's name. A container that was killed is started again."""
+        """By the case's name. One that was killed or paged out starts afresh, as after a rollout."""
         script = ""
         for name, finding in findings.items():
             case = self._cases[name]
@@ -58,7 +59,7 @@ class BareStage:
                 case = replace(case, **case.cure)
             else:
                 script += self._beside(case, case.cure.format(**finding.evidence))
-            if finding.reason == "OOMKilled" or isinstance(case.cure, dict):
+            if finding.reason == "OOMKilled" or finding.cause in _PAGING or isinstance(case.cure, dict):
                 script += self._beside(case, "end $POD") + self._start(case)
             self._cases[name] = case
         self._run(script)

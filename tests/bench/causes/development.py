@@ -300,6 +300,7 @@ SCENES = [
     Scene("memory", MEMORY),
     Scene("disk", DISK, latency_ms=8),
     Scene("tasks", TASKS + SWAP, duration_s=60),
+    Scene("paging", [MEMORY[0], *SWAP], duration_s=35, warm_up_s=20, latency_ms=8, cured_s=30),
     Scene("cures", CURES, duration_s=80, warm_up_s=None, latency_ms=8, cured_s=42),
     Scene(
         "node",

@@ -6,13 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.bench.causes import development
+from tests.bench.causes import development, first_run
 from tests.bench.causes.score import outcomes_of, reports_of
 
 RECORDINGS = Path(__file__).with_name("recordings")
-SCENES = {scene.name: scene for scene in development.SCENES if (RECORDINGS / f"{scene.name}.cgw").exists()}
-# Beside sixteen others on two emulated CPUs, it waited for its disk only 6% of the time.
-NOT_STAGED = [("cures", "database")]
+SCENES = {
+    scene.name: scene
+    for scene in (*development.SCENES, *first_run.SCENES)
+    if (RECORDINGS / f"{scene.name}.cgw").exists()
+}
+# These waited so long for the emulated CPUs that their wait for memory or disk stayed below a warning.
+NOT_STAGED = [("servers-storage", name) for name in ("accounts", "images", "orders")]
 CASES = [(name, case.name) for name in SCENES for case in SCENES[name].cases if (name, case.name) not in NOT_STAGED]
 
 
@@ -35,6 +39,19 @@ def test_each_case_gets_what_it_was_built_for_and_nothing_else(scene, case):
     assert outcome.samples, "it is not in the recording"
     assert outcome.false_labels == set()
     assert outcome.expected <= outcome.labels
+
+
+def test_after_its_cure_no_case_has_a_warning():
+    """`mapped` and `swapper` were resized in place, and are still reading back what they had lost."""
+    cured = outcomes_of(SCENES["cures"], RECORDINGS / "cures-cured.cgw")
+    assert min(cured[name].pressure_share for name in ("mapped", "swapper")) > 0.2
+    assert {
+        case.name: cured[case.name].labels for case in development.CURES if case.cure and cured[case.name].labels
+    } == {}
+
+
+def test_the_process_that_grew_is_named():
+    assert outcomes("servers-limits")["no-expiry"].finding.evidence["process"]["name"] == "redis-server"
 
 
 def test_a_busy_disk_names_the_device_and_the_neighbour():
