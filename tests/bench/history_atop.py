@@ -16,7 +16,7 @@ from tests.support.real_node import RealNode
 from tests.support.waiting import wait_for
 
 ATOP = Path.home() / ".cache/cgwatch-bench-atop"
-POD_COUNT, SPAN_S = 20, 80
+POD_COUNT, SPAN_S = 10, 65
 
 
 def start_atop(node, path, stack):
@@ -46,14 +46,14 @@ def beside_atop():
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         node = stack.enter_context(RealNode(directory))
-        start_load(node, "awake", populate(node, POD_COUNT, "awake"), ATOP / "work")
-        raw, flags = directory / "atop.raw", {"cgwatch, each second": ["--calm-interval=1s"], "cgwatch, defaults": []}
+        throttled = populate(node, POD_COUNT, "awake")
+        raw, store = directory / "atop.raw", directory / "history"
         with ExitStack() as running:
             costs = {"atop": start_atop(node, raw, running)}
-            for name, more in flags.items():
-                agent = running.enter_context(AgentProcess(*node.args, "--history-dir", directory / name, *more))
-                costs[name] = Cost(agent.pid, agent.url)
-            time.sleep(30)
+            agent = running.enter_context(AgentProcess(*node.args, "--history-dir", store, "--calm-interval=1s"))
+            costs["cgwatch"] = Cost(agent.pid, agent.url)
+            start_load(node, "awake", throttled, ATOP / "work")  # last, or it would starve their start
+            time.sleep(15)
             before = {name: cost.cpu_s() for name, cost in costs.items()}
             start_wall_s, raw_bytes = time.time(), raw.stat().st_size
             time.sleep(SPAN_S)
@@ -65,9 +65,8 @@ def beside_atop():
         lines = printed.splitlines()
         cgroup_count = sum(line.startswith("CGR") and " C " in line for line in lines) / lines.count("SEP")
         print(f"{4 * POD_COUNT} cgroups of pods, every container awake; atop saw {cgroup_count:.0f} cgroups")
-        print(lines[-2])
         rows = {"atop": (raw_bytes, cgroup_count * span_s, span_s)}
-        rows |= {name: stored(directory / name, start_wall_s, end_wall_s) for name in flags}
+        rows["cgwatch"] = stored(store, start_wall_s, end_wall_s)
     for name, (size_bytes, sample_count, covered_s) in rows.items():
         print(f"{name:22} {millicores[name]:6.1f} millicores {size_bytes / covered_s:7.0f} bytes/s", end=" ")
         print(f"{sample_count / covered_s:5.1f} samples/s {size_bytes / max(1, sample_count):6.1f} bytes a sample")

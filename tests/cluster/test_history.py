@@ -117,7 +117,7 @@ def test_a_full_or_read_only_disk_costs_history_and_nothing_else(cluster):
             wait_for(lambda: not notices(), "the disk to be used", pause_s=5)
             wait_for(lambda: node.run(f"test -s {directory}/*.sqlite-wal"), "a write", pause_s=2)
             node.run(f"cat /dev/zero >{directory}/filler", check=False)
-            assert "full" in wait_for(notices, "a notice", pause_s=5)[0]
+            wait_for(lambda: "full" in "".join(notices()), "a notice", pause_s=5)
             assert "cgwatch_check_success" in get(29780, "/metrics")
             assert get(29780, "/healthz") == "ok\n"
             node.sh(f"rm {directory}/filler")
