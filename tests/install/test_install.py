@@ -68,7 +68,7 @@ def test_a_laptop_needs_no_compiler(sources, install):
     use = install(sources["sdist"], CGWATCH_NO_NATIVE="1", CC="false")
     assert use("python", "-c", "import cgwatch._native", check=False).returncode == 1
     assert "explain" in use("kubectl-cgwatch", "--help").stdout
-    (recording,) = (REPO / "agent/cgwatch").rglob("*.cgw")
+    recording = REPO / "agent/cgwatch/demo/node.cgw"
     replay = use("cgwatch", "check", "--from", recording, check=False)
     assert replay.returncode == 1, replay.stderr
     assert "CPUThrottled" in replay.stdout
