@@ -11,7 +11,7 @@ from cgwatch.model.text import counted, format_bytes, format_cores, format_durat
 from cgwatch.model.view import NodeView
 from cgwatch.topics.base import Claim, NodeCheck, Outcome, Topic
 from cgwatch.topics.memory.settings import MemorySettings
-from cgwatch.topics.usage import unit_changes
+from cgwatch.topics.usage import readings_since, unit_changes
 
 _WINDOW_S = 30.0
 _LEAST_SPAN_S = 7.0
@@ -66,9 +66,18 @@ def _throttled(daemon: _Unit, level: _Unit) -> Iterator[tuple[float, Claim]]:
         yield share, Claim(_finding(daemon, level, "throttled", message, evidence), close_after_s=_CLOSE_AFTER_S)
 
 
+def _memory_limit_bytes(level: _Unit, node: NodeView) -> int | None:
+    """The latest in the window: somebody may have lifted it since the kill."""
+    for reading in reversed(readings_since(node, node.now_s - _WINDOW_S)):
+        sample = reading.units.get(level.path)
+        limits = (sample.memory_max_bytes, sample.memory_high_bytes) if sample else ()
+        if known := [each for each in limits if isinstance(each, int)]:
+            return min(known)
+    return None
+
+
 def _short_of_memory(daemon: _Unit, level: _Unit, node: NodeView) -> Iterator[tuple[float, Claim]]:
-    limits = (level.after.memory_max_bytes, level.after.memory_high_bytes)
-    if (limit_bytes := min((each for each in limits if isinstance(each, int)), default=None)) is None:
+    if (limit_bytes := _memory_limit_bytes(level, node)) is None:
         return
     where = f"the memory limit of {format_bytes(limit_bytes)} on {level.name}"
     evidence: dict[str, object] = {"limit_bytes": limit_bytes, "usage_bytes": level.after.memory_current_bytes}

@@ -249,7 +249,7 @@ ENDS = [
     Case(
         "evicted", "dd if=/dev/zero of=/scratch/x bs=1M count=9; exec sleep 9999", **volume("scratch", sizeLimit="1Mi")
     ),
-    Case("killed", "sleep 45; sh -c 'kill -9 $$'; exit $?"),
+    Case("killed", "sleep 45; sh -c 'kill -9 $$$$'; exit $?"),  # Kubernetes makes $ of $$
     Case(
         "probed",
         "touch /tmp/busy; while :; do :; done",
