@@ -73,6 +73,12 @@ def test_explain_answers_for_a_container_that_ended(replay, pod, cause, words):
     assert words in out
 
 
+def test_a_cache_that_fills_after_a_restart_is_no_warning():
+    cured = outcomes_of(SCENES["paging"], RECORDINGS / "paging-cured.cgw")
+    assert cured["mapped"].pressure_share > 0.2
+    assert cured["mapped"].labels == cured["swapper"].labels == set()
+
+
 def test_the_process_that_grew_is_named():
     assert outcomes("servers-limits")["no-expiry"].finding.evidence["process"]["name"] == "redis-server"
 
