@@ -10,11 +10,7 @@ from tests.bench.causes import development, first_run
 from tests.bench.causes.score import outcomes_of, reports_of
 
 RECORDINGS = Path(__file__).with_name("recordings")
-SCENES = {
-    scene.name: scene
-    for scene in (*development.SCENES, *first_run.SCENES)
-    if (RECORDINGS / f"{scene.name}.cgw").exists()
-}
+SCENES = {scene.name: scene for scene in (*development.SCENES, *first_run.SCENES)}
 # These waited so long for the emulated CPUs that their wait for memory or disk stayed below a warning.
 NOT_STAGED = [("servers-storage", name) for name in ("accounts", "images", "orders")]
 # The runtime's exec probe runs beside the program, and the two are taken for workers.
@@ -54,8 +50,9 @@ def test_after_its_cure_no_case_has_a_warning():
     } == {}
 
 
-def test_a_kill_and_throttling_under_a_capped_slice_are_findings_about_the_node():
-    node = outcomes("daemons")["node"]
+@pytest.mark.parametrize("scene", SCENES)
+def test_the_node_itself_gets_what_the_scene_was_built_for(scene):
+    node = outcomes(scene)["node"]
     assert node.labels == node.expected
 
 
