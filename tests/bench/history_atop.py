@@ -16,7 +16,7 @@ from tests.support.real_node import RealNode
 from tests.support.waiting import wait_for
 
 ATOP = Path.home() / ".cache/cgwatch-bench-atop"
-POD_COUNT, SPAN_S = 10, 65
+POD_COUNT, SPAN_S = 10, 65  # on so small a node the agent reads every cgroup each second
 
 
 def start_atop(node, path, stack):
@@ -50,7 +50,7 @@ def beside_atop():
         raw, store = directory / "atop.raw", directory / "history"
         with ExitStack() as running:
             costs = {"atop": start_atop(node, raw, running)}
-            agent = running.enter_context(AgentProcess(*node.args, "--history-dir", store, "--calm-interval=1s"))
+            agent = running.enter_context(AgentProcess(*node.args, "--history-dir", store))
             costs["cgwatch"] = Cost(agent.pid, agent.url)
             start_load(node, "awake", throttled, ATOP / "work")  # last, or it would starve their start
             time.sleep(15)
