@@ -98,6 +98,13 @@ class Fleet:
             self.plane.spawn(*self._agent_command, "run", *node.args, f"--node-name={name}", *flags)
         )
 
+    def restart_agent(self, name):
+        agent = self.agents[name]
+        agent.kill()
+        agent.command.append(f"--api-listen=127.0.0.1:{_api_port(agent)}")
+        agent.start()
+        wait_for(lambda: self("check", f"node/{name}").returncode != 2, "the agent")
+
     def command(self, *arguments):
         return [self.directory / "kubectl-cgwatch", *arguments]
 
@@ -230,6 +237,7 @@ def test_a_live_table_outlasts_an_agent(fleet):
             process.terminate()
             os.close(ours)
             os.close(theirs)
+    fleet.restart_agent("a")
 
 
 @pytest.mark.usefixtures("stalled")
