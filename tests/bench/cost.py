@@ -8,6 +8,7 @@ lab      `awake` on cgroup v2, in the lab's guest, on a smaller node and with a 
 """
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -35,6 +36,7 @@ LAB_POD_COUNT = 20
 WARM_UP_S = 170  # a pod is read each second until its warning is two minutes old
 SPAN_S = 60
 PREAD, WORK = cadvisor.CACHE / "pread.so", cadvisor.CACHE / "work"
+RELEASED = cadvisor.CACHE.with_name("cgwatch-bench-release")
 
 
 def standard_node(stack, pod_count, load, with_api=True):
@@ -57,11 +59,16 @@ def with_history(stack, args, **options):
     return AgentProcess(*args, "--history-dir", stack.enter_context(tempfile.TemporaryDirectory()), **options)
 
 
-def released(stack, args):
+def released(args):
+    return AgentProcess(*args, start=partial(subprocess.Popen, env=os.environ | {"PYTHONPATH": str(RELEASED)}))
+
+
+def fetch_release():
     from tests.support.release import install_release
 
-    installed = install_release(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-    return AgentProcess(*args, start=partial(subprocess.Popen, env=os.environ | {"PYTHONPATH": str(installed)}))
+    with tempfile.TemporaryDirectory() as directory:
+        installed = install_release(Path(directory), "lightkube", "lightkube-models")
+        shutil.copytree(installed, RELEASED, dirs_exist_ok=True)
 
 
 def measured(agents, others, pod_count, span_s=SPAN_S, warm_up_s=WARM_UP_S):
@@ -93,7 +100,7 @@ def peers(load, pod_count=POD_COUNT, in_lab=False):
         theirs = start_cadvisor(cadvisor.fetch(), node, stack)
         agents = {"cgwatch": with_history(stack, args)}
         if not in_lab:
-            agents |= {"no history": AgentProcess(*args), "last release": released(stack, args)}
+            agents |= {"hour in memory": AgentProcess(*args), "last release": released(args)}
         costs = measured(agents, [theirs], pod_count)
         theirs.files_per_s = cadvisor.files_opened_per_s(node.root.iterdir() if node.layout.v1 else [node.root])
     print(f"{load}: {LOADS[load]}. cgroup v{node.layout.version}, Linux {os.uname().release}, {pod_count} pods")
@@ -122,7 +129,7 @@ def memory():
         start()
         agents = {
             "cgwatch": with_history(stack, args, command=patched(hurry)),
-            "no history": AgentProcess(*args, command=patched(hurry)),
+            "hour in memory": AgentProcess(*args, command=patched(hurry)),
         }
         print_costs(measured(agents, [], POD_COUNT, span_s=15, warm_up_s=90))
 
@@ -162,6 +169,7 @@ def main(names):
     if not PARTS.keys() >= set(names):
         return __doc__
     cadvisor.fetch()
+    fetch_release()
     here = Path(__file__).parent
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", here / "pread.c", "-o", PREAD], check=True)
     subprocess.run(["cc", "-O2", "-static", here / "work.c", "-o", WORK], check=True)
