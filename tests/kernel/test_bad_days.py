@@ -1,6 +1,7 @@
 """Whatever happens, the real process stays up, raises no false alarm, and recovers by itself."""
 
 import gzip
+import json
 import os
 import resource
 import signal
@@ -157,7 +158,7 @@ def test_health_fails_while_sampling_hangs_and_sigterm_still_works(healthy, tmp_
             assert (result.status, "taken no sample" in result.out + result.err) == (2, True), command
 
 
-def test_on_a_full_node_calm_pods_rest_and_trouble_is_still_found(node, cgwatch):
+def test_on_a_full_node_calm_pods_rest_and_trouble_is_still_found(node, cgwatch, tmp_path):
     for number in range(100):
         node.add(pod(f"app-{number}", container(cpu=(20, 20))), publish=False)
     node.publish()
@@ -170,5 +171,7 @@ def test_on_a_full_node_calm_pods_rest_and_trouble_is_still_found(node, cgwatch)
         wait_for(lambda: agent.alarms() >= expected, "both findings", 120, 0.5)
         assert (agent.alarms(), agent.errors()) == (expected, [])
         assert cgwatch("check", "--agent", agent.api_url).status == 1
-        history = gzip.decompress(get(f"{agent.api_url}/api/v1/history")[1])
-    assert b"only_pods" not in history  # the last release replays it too
+        assert cgwatch("record", tmp_path / "past.cgw", "--agent", agent.api_url, "--since", "1h").status == 0
+    frames = map(json.loads, gzip.decompress((tmp_path / "past.cgw").read_bytes()).splitlines())
+    read_alone = {uid for frame in frames for uid in frame.get("only_pods", ())}
+    assert read_alone == {node.pods[name]["metadata"]["uid"] for _, name in expected}
