@@ -139,6 +139,8 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
         ('{"interval": "1s",\n"interval": "2s"}', "file:2: the key 'interval' is given twice"),
         ("interval: 1s\n---\ninterval: 2s\n", "holds 2 documents"),
         ("memory:\n\toom-expiry: 1s\n", "file:2: "),
+        ("cpu:\n\twindow: 1s\n", "at '\\t'"),
+        ("```yaml\ninterval: 1s\n```\n", "at '`'"),
         ("- interval\n", "must hold `key: value` lines"),
         (b"# caf\xe9\n", "file:1: not UTF-8 text"),
         ("a: " + "[" * 500, "nested more than 100 levels"),

@@ -94,7 +94,7 @@ def read_text(path: str) -> str:
 def parse_yaml(text: str, path: str) -> list[Any]:
     """The documents that are not empty. One JSON value is YAML too."""
     _refuse_many_values(text, path, ("\n", "- ", ",", "[", "{"), MAX_YAML_VALUES, "; JSON may hold ten times as many")
-    with _parse_errors(path):
+    with _parse_errors(path, text):
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
 
 
@@ -104,7 +104,7 @@ def parse_json(text: str, path: str) -> list[Any]:
     text = _TRAILING_COMMA.sub("", _HASH_COMMENT.sub("", text)).rstrip()
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     documents, position = [], 0
-    with _parse_errors(path):
+    with _parse_errors(path, text):
         while (blanks := _BLANKS.match(text, position)) and blanks.end() < len(text):
             document, position = decoder.raw_decode(text, blanks.end())
             documents.append(document)
@@ -118,7 +118,7 @@ def _refuse_many_values(text: str, path: str, marks: tuple[str, ...], limit: int
 
 
 @contextmanager
-def _parse_errors(path: str) -> Iterator[None]:
+def _parse_errors(path: str, text: str) -> Iterator[None]:
     try:
         yield
     except json.JSONDecodeError as error:
@@ -127,7 +127,11 @@ def _parse_errors(path: str) -> Iterator[None]:
         raise UserError(f"{path}:{error.lineno}: {problem}") from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{path}:{line}: {', '.join(filter(None, (error.context, error.problem)))}") from error
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        if isinstance(error, yaml.scanner.ScannerError) and error.problem_mark:  # libyaml does not say which character
+            found = "".join(text.split("\n")[line - 1 : line])[error.problem_mark.column :][:1]
+            problem += f", at {found!r}" if found else ""
+        raise UserError(f"{path}:{line}: {problem}") from error
     except RecursionError as error:
         raise UserError(f"{path}: nested more than {MAX_DEPTH} levels deep") from error
     except (yaml.YAMLError, ValueError) as error:
