@@ -86,12 +86,14 @@ class Ledger:
         """The keys of the pods with a finding on its way in, then of those with a new warning."""
         since_s, pending, alarmed = self._node.now_s - _URGENT_FOR_S, [], []
         for (_, key), entries in self._entries.items():
-            for each in entries.values() if key else ():
+            if not key:
+                continue
+            for each in entries.values():
                 if not each.is_open:
                     pending.append(key)
                 elif each.alarmed_s is not None and each.alarmed_s > since_s:
                     alarmed.append(key)
-        return [key for key in (*pending, *alarmed) if key]
+        return pending + alarmed
 
     def forget(self, job: Job) -> None:
         """The pod is gone, and its findings close with it."""

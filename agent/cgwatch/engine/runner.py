@@ -141,7 +141,7 @@ class Runner:
             claims, undecided, waits_s = [], [Undecided(check.reasons, skips[0].why)], [_RETRY_FAILED_S]
         if waits_s and min(waits_s) <= _SOON_S:
             self.revisited_soon.add(job)
-        elif self.revisited_soon:
+        else:
             self.revisited_soon.discard(job)
         if self._ledger.settle(job, pod, claims, undecided, wants) or pod is None:
             waits_s.append(0.0)

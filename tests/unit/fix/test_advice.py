@@ -110,12 +110,17 @@ def test_an_oom_loop_or_a_failed_job_is_not_told_to_resize_in_place(state):
     assert found.fix.action.kind == "edit-template"
 
 
-def test_a_throttled_container_that_is_also_killed_gets_one_command():
+def killed_and_throttled():
     scenario = started(limited(container(cpu=(100, 200), memory=(50 * MI, 100 * MI))))
     kill(scenario, at_container=1)
     for _ in range(40):
         saturate(scenario)
         scenario.tick()
+    return scenario
+
+
+def test_a_throttled_container_that_is_also_killed_gets_one_command():
+    scenario = killed_and_throttled()
     assert sorted(scenario.reasons()) == ["CPUThrottled", "OOMKilled"]
     (command,) = {each.fix.command for each in scenario.report.findings}
     assert "--limits=cpu=1,memory=150Mi" in command
@@ -201,11 +206,7 @@ def test_a_pod_differs_from_its_template_only_in_what_that_sets():
 
 
 def advised_rows():
-    scenario = started(limited(container(cpu=(100, 200), memory=(50 * MI, 100 * MI))))
-    kill(scenario, at_container=1)
-    for _ in range(40):
-        saturate(scenario)
-        scenario.tick()
+    scenario = killed_and_throttled()
     report = scenario.engine.ask(Question(diagnose="all"))
     return (
         advice_rows(report.diagnoses.values()),
