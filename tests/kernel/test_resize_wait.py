@@ -1,6 +1,7 @@
 """`cgwatch verify` on this machine's real cgroups, live and replayed. The test plays the kubelet."""
 
 import json
+import re
 import subprocess
 
 from tests.support.real_node import CGWATCH
@@ -48,4 +49,6 @@ def test_a_resize_that_did_not_land_fails_live_and_in_a_recording(node, cgwatch,
             recorder.terminate()
     assert live.status == 1
     assert "The CPU limit is 900m in the pod's status, but the container cgroup still caps it at 500m." in live.out
-    assert cgwatch("verify", "web", "--from", recording).out == live.out
+    replayed = cgwatch("verify", "web", "--from", recording)
+    began = re.compile(r" since \S+")  # each process dates the finding from its own first look
+    assert began.sub("", replayed.out) == began.sub("", live.out)
