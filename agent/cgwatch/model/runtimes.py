@@ -14,6 +14,8 @@ _WORKER_FLAGS = {
     "celery": "--concurrency",
     "uwsgi": "--processes",
 }
+_RUNTIME_INIT = "runc:["  # runc's own process, until it has become the command
+_EXEC_AFTER_S = 10.0
 # Before 25 a JVM finds no cgroup unless /proc/cgroups lists cpuset and memory (JDK-8346874). These are the last updates
 # known to lack the fix; vendors have taken it into later ones at different times.
 _JDKS_THAT_NEED_V1_CONTROLLERS = {"8": (8, 0, 482), "11": (11, 0, 30), "17": (17, 0, 17), "21": (21, 0, 9)}
@@ -39,9 +41,25 @@ def main_process(inspection: Inspection) -> Process | None:
 
 
 def busy_processes(inspection: Inspection) -> list[Process]:
-    """Those that did a real share of the container's work."""
-    least_cores = least_busy_cores([process.cpu_cores or 0.0 for process in inspection.processes])
-    return [process for process in inspection.processes if (process.cpu_cores or 0.0) >= least_cores]
+    """Those that did a real share of the container's work. An exec beside the program is no worker of it."""
+    started = [process for process in inspection.processes if not process.name.startswith(_RUNTIME_INIT)]
+    least_cores = least_busy_cores([process.cpu_cores or 0.0 for process in started])
+    busy = [process for process in started if (process.cpu_cores or 0.0) >= least_cores]
+    if len(busy) < 2 or inspection.process_count > len(inspection.processes):  # a parent may have been left out
+        return busy
+    by_pid = {process.pid: process for process in inspection.processes}
+    entered_s = [_first_ancestor(process, by_pid).started_wall_s for process in busy]
+    latest_s = min(entered_s) + _EXEC_AFTER_S
+    return [process for process, at_s in zip(busy, entered_s, strict=True) if at_s < latest_s]
+
+
+def _first_ancestor(process: Process, by_pid: dict[int, Process]) -> Process:
+    """The process that the runtime started, and from which this one descends."""
+    for _ in by_pid:  # a pid that was reused during the inspection can make a loop
+        if (parent := by_pid.get(process.parent_pid or 0)) is None:
+            break
+        process = parent
+    return process
 
 
 def workers(inspection: Inspection) -> list[Process]:

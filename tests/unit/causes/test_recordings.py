@@ -13,11 +13,7 @@ RECORDINGS = Path(__file__).with_name("recordings")
 SCENES = {scene.name: scene for scene in (*development.SCENES, *first_run.SCENES)}
 # These waited so long for the emulated CPUs that their wait for memory or disk stayed below a warning.
 NOT_STAGED = [("servers-storage", name) for name in ("accounts", "images", "orders")]
-# The runtime's exec probe runs beside the program, and the two are taken for workers.
-WRONG = [("ends", "probed")]
-CASES = [
-    (name, case.name) for name in SCENES for case in SCENES[name].cases if (name, case.name) not in NOT_STAGED + WRONG
-]
+CASES = [(name, case.name) for name in SCENES for case in SCENES[name].cases if (name, case.name) not in NOT_STAGED]
 
 
 @functools.cache
