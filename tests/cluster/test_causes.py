@@ -9,6 +9,7 @@ from tests.bench.causes.development import GROW, MAPPED_READS, file_of, memory
 from tests.bench.causes.stage import Case, Scene, open_gate, python, staged
 
 from .lab.chart import ALERTS, DASHBOARD
+from .lab.host import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -47,8 +48,11 @@ def test_the_dashboard_shows_where_the_time_went(monitor):
         chosen = {"node": ".+", "namespace": "shop", "pod": pod, "__rate_interval": "30s"}
         return [monitor.query(Template(each["expr"]).substitute(chosen)) for each in panels[title]["targets"]]
 
-    _, by_memory, by_disk = (float(series["value"][1]) for (series,) in shown("Where the time went", "search"))
-    assert by_memory > 0.1 > by_disk
+    def is_lost_to_memory():
+        _, by_memory, by_disk = (float(series["value"][1]) for (series,) in shown("Where the time went", "search"))
+        return by_memory > 0.1 > by_disk
+
+    wait_for(is_lost_to_memory, "its first reading of the file, a wait for the disk, to leave the window", 60)
     assert "cache-thrash" in [each["metric"].get("cause") for each in shown("Findings and their causes", "search")[0]]
     assert float(shown("OOM kills", "worker")[0][0]["value"][1]) >= 1
     stalled = {each["metric"]["pod"] for each in shown("Worst stalls", "")[0] if float(each["value"][1]) > 0.1}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cgwatch.cli.answer import Scope, exit_status, print_doubts, reasons_of, unmeasured
+from cgwatch.cli.answer import Scope, exit_status, is_alarm, print_doubts, reasons_of, unmeasured
 from cgwatch.cli.inputs import FOR_PLOTS, add_inputs, add_pod, find_pod, focus_of, open_look
 from cgwatch.cli.options import add_output, duration
 from cgwatch.cli.span import add_span
@@ -112,11 +112,12 @@ def look_at_pod(args: argparse.Namespace) -> Explained:
 def _measured(document: Document, report: Report, timeline: Timeline) -> Document:
     """Without an explanation there is only a finding that closed or is mere info, or usage without its frames."""
     explanations = [each for container in report.explanations for each in container.resources]
+    if any(map(is_alarm, explanations)):  # a death has no stall to measure
+        return document
     stalls = [point.stall for series in timeline.series.values() for point in series.points]
     shares = [each.stall_share for each in explanations] or stalls or [None]
-    return unmeasured(
-        document, shares, explanations[0].message if explanations else "none of its containers is running"
-    )
+    why = next((each.message for each in explanations if each.resource != "exits"), "none of its containers is running")
+    return unmeasured(document, shares, why)
 
 
 def _watch(look: Look, focus: Focus, timeline: Timeline) -> None:

@@ -76,11 +76,12 @@ def _changed_stalls(before: Reading, after: Reading) -> Iterator[Stall]:
 
 
 def stalls(before: Reading, after: Reading) -> str:
-    """`throttled 80% to 1.2%, waiting for a CPU 0% to 3.0%`."""
+    """`throttled 80% to 1.2%, waiting for a CPU 0% to 3.0%`. A stall that stayed at zero is left out."""
+    changed = list(_changed_stalls(before, after))
     parts = [
         f"{f'{each.container} ' * (len(before.containers) > 1)}{_STALLS[each.value]}"
         f" {format_share(each.before_share)} to {format_share(each.after_share)}"
-        for each in _changed_stalls(before, after)
+        for each in [each for each in changed if each.before_share != 0 or each.after_share != 0] or changed[:1]
     ]
     return ", ".join(parts) or "no harm seen"
 

@@ -1,4 +1,4 @@
-"""Judges cgwatch on the zoo, and prints the table of docs/throttling.md. Needs root, java, gunicorn and numpy."""
+"""Judges cgwatch on the zoo, and prints the table of docs/performance.md. Needs root, java, gunicorn and numpy."""
 
 import argparse
 import json

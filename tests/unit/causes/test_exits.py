@@ -84,3 +84,19 @@ def test_status_137_without_an_oom_kill(scenario, explained, was_stalled, cause)
     spin(scenario, 30 * was_stalled)
     scenario.add(web(state=BACKING_OFF, lastState=ended(scenario, 137)))
     assert explained()["cause"] == cause
+
+
+@pytest.mark.parametrize(
+    ("phase", "exit_code", "status", "doubt"),
+    [("Failed", 3, 1, ""), ("Succeeded", 0, 2, "cgwatch: no all-clear: node-a: none of its containers is running\n")],
+)
+def test_an_exit_is_not_repeated_as_a_doubt(cgwatch, tmp_path, phase, exit_code, status, doubt):
+    scenario = Scenario()
+    scenario.add(pod("other", container()))
+    scenario.tick(1)
+    declared = web(state=ended(scenario, exit_code))
+    declared["status"]["phase"] = phase
+    scenario.add(declared)
+    scenario.tick(40)
+    result = cgwatch("explain", "web", "--from", scenario.save(tmp_path / "node.cgw"))
+    assert (result.status, result.err) == (status, doubt)
