@@ -21,10 +21,12 @@ test: $(VENV)/.installed-dev ## unit tests, and as root those on this machine's 
 test-cluster: $(VENV)/.installed-dev ## tests on real Kubernetes; see docs/testing.md
 	$(BIN)/pytest tests/cluster -m 'not slow' $(PYTEST_FLAGS)
 
-NODES ?= $(shell $(BIN)/python -m tests.cluster.lab nodes)
+NODES ?= $(shell $(BIN)/python -m tests.cluster.lab nodes) arm64
 test-matrix: $(VENV)/.installed-dev ## the checks that differ by node, on each node of the lab; NODES=name picks one
 	status=0; for node in $(NODES); do \
-		LAB_NODE=$$node $(BIN)/pytest tests/cluster/test_matrix.py tests/cluster/test_resize_faults.py $(PYTEST_FLAGS) || status=1; \
+		if [ $$node = arm64 ]; then $(BIN)/pytest tests/cluster/test_arm64.py $(PYTEST_FLAGS); \
+		else LAB_NODE=$$node $(BIN)/pytest tests/cluster/test_matrix.py tests/cluster/test_resize_faults.py $(PYTEST_FLAGS); \
+		fi || status=1; \
 	done; exit $$status
 
 test-outside: $(VENV)/.installed-dev ## the installed package, and the report in a browser
