@@ -1,20 +1,25 @@
-"""`kubectl cgwatch fix` beside a neighbour that wants every CPU. It has the node to itself."""
+"""`kubectl cgwatch fix` beside a spinner on each CPU. It has the node to itself."""
 
 import pytest
 
+from tests.bench.causes.stage import python
+
 from .fixing.operator import Operator
 from .lab import pods
-from .test_fix_cures import LOOP, WAITING, Bench, assert_cured
+from .test_fix_cures import WAITING, WORK, Bench, assert_cured
 
 pytestmark = pytest.mark.slow
+
+# A busier thread also waits for the emulated kubelet and containerd, against which no request helps.
+LOOP = python(WORK + "while True:\n    work(0.033)\n    time.sleep(0.3)")
 
 
 def test_a_request_is_raised_to_about_the_smallest_that_cures(cluster, default_agent, namespace, tmp_path):
     operator = Operator(cluster, default_agent, namespace, tmp_path)
     namespace.apply(pods.deployment("api", pods.container(command=("sh", "-c", LOOP), requests={"cpu": "10m"})))
     operator.wait_ready("api", 1)
-    spinners = ("sh", "-c", "for n in 1 2 3; do (while :; do :; done) & done; wait")
-    namespace.start(pods.pod("hog", pods.container(command=spinners, requests={"cpu": "400m"})))
+    spinner = pods.container(command=pods.SPIN, requests={"cpu": "400m"})
+    namespace.start(pods.pod("hog-0", spinner), pods.pod("hog-1", spinner))
     bench = Bench(cluster, operator)
 
     assert_cured(*bench.cure("api", WAITING, "cpu_request_millicores", bench.resize("requests")))

@@ -66,10 +66,10 @@ class Bench:
         (start_s, first_us), (end_s, last_us) = (map(float, line.split()) for line in lines)
         return (last_us - first_us) / 1e6 / (end_s - start_s)
 
-    def cure(self, app, counter, attribute, lower, fix=None):
+    def cure(self, app, counter, attribute, lower, fix=None, options=()):
         """The stall before, after, and at two thirds of the final value, which `lower` sets."""
         before = self.stall(app, counter)
-        status = fix() if fix else self.operator.fix(f"deployment/{app}", "--duration=10s")[0]
+        status = fix() if fix else self.operator.fix(f"deployment/{app}", "--duration=10s", *options)[0]
         found = self.operator.pods(app)
         (value,) = {getattr(each.containers[0].spec, attribute) for each in found}
         after = self.stall(app, counter)
@@ -121,13 +121,10 @@ def limited(cluster, default_agent, tmp_path_factory):
                     limit(pod.name, millicores)
             # The kubelet lowers no limit under the page cache, so the reader's is written by hand.
             by_hand = "echo {1} >memory.max".format
-            yield (
-                bench,
-                {
-                    "server": pool.submit(bench.cure, "server", THROTTLED, "cpu_limit_millicores", limit),
-                    "reader": pool.submit(bench.cure, "reader", READING, "memory_limit_bytes", by_hand),
-                },
-            )
+            # The server's random arrivals need far more for the default 5% than for the fifth that is judged here.
+            server = ("server", THROTTLED, "cpu_limit_millicores", limit, None, ["--target=15%"])
+            reader = ("reader", READING, "memory_limit_bytes", by_hand)
+            yield bench, {each[0]: pool.submit(bench.cure, *each) for each in (server, reader)}
             pool.shutdown()
         finally:
             namespace.kubectl("delete", "deployments", "--all")

@@ -93,9 +93,8 @@ def _goal(
     target = _default_target(field, stall_share or 0.0) if target_share is None else target_share
     if advised <= present or (stall_share is not None and stall_share <= target):
         return None
-    most = advised if stall_share is None or field == "cpu-request" else _MOST_OF_FIRST * advised
-    if field == "cpu-limit" and reading.cpu_count:
-        most = max(advised, min(most, 1000 * reading.cpu_count))
+    limit_millicores = values_of(pod).get((slot[0], "cpu-limit"))
+    most = advised if stall_share is None else highest_to_try(field, advised, limit_millicores, reading.cpu_count)
     most, why = most_allowed(pod, slot, most, bounds, replicas)
     if most <= present:
         return f"{name} needs a {name_of(field)} of {show_amount(field, advised)}, but {why}."
@@ -109,6 +108,16 @@ def _goal(
         target_share=target,
         narrows=diagnosis.cause != "spikes" or target_share is not None,  # a short trial may see no spike
     )
+
+
+def highest_to_try(field: Field, advised: int, limit_millicores: int | None, cpu_count: int | None) -> int:
+    """For when the advised value misses the target. A request stays within one core, which any program can use."""
+    most = _MOST_OF_FIRST * advised
+    if field == "cpu-limit" and cpu_count:
+        most = min(most, 1000 * cpu_count)
+    elif field == "cpu-request":
+        most = min(most, 1000, limit_millicores or most)
+    return max(advised, most)
 
 
 def _default_target(field: Field, stall_share: float) -> float:

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from cgwatch.engine.step import Engine
-from cgwatch.fix.goals import goals_of
+from cgwatch.fix.goals import goals_of, highest_to_try
 from cgwatch.fix.reading import Tally
 from cgwatch.model.frame import Focus
 from cgwatch.model.question import Question
@@ -62,3 +62,10 @@ def test_a_limit_for_spikes_is_not_narrowed():
 def test_what_no_resize_cures_is_said_and_not_tried(group, name, words):
     _, goals, (other,) = read(group, name)
     assert (goals, words in other) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("advised", "limit", "highest"), [(300, None, 600), (750, None, 1000), (300, 400, 400), (1500, None, 1500)]
+)
+def test_a_request_may_rise_past_the_advice_but_not_past_one_core_or_the_limit(advised, limit, highest):
+    assert highest_to_try("cpu-request", advised, limit, 4) == highest
