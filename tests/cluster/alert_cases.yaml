@@ -128,6 +128,8 @@ tests:
       - {series: 'cgwatch_pod_data_stale{node="cut-off"}', values: 1x15}
       - {series: 'cgwatch_check_success{node="failing", check="cpu"}', values: 0x15}
       - {series: 'cgwatch_config_valid{node="misconfigured"}', values: 0x15}
+      - {series: 'cgwatch_history_ok{node="disk-full"}', values: 0x15}
+      - {series: 'cgwatch_history_ok{node="well"}', values: 1x15}
       - {series: 'cgwatch_pod_data_stale{node="well"}', values: 0x15}
       - {series: 'cgwatch_check_success{node="well", check="cpu"}', values: 1x15}
       - {series: 'cgwatch_config_valid{node="well"}', values: 1x15}
@@ -136,6 +138,7 @@ tests:
         eval_time: 15m
         exp_samples:
           - {labels: '{alertname="CgwatchAgentImpaired", severity="warning", node="cut-off"}', value: 1}
+          - {labels: '{alertname="CgwatchAgentImpaired", severity="warning", node="disk-full"}', value: 1}
           - {labels: '{alertname="CgwatchAgentImpaired", severity="warning", node="failing"}', value: 1}
           - {labels: '{alertname="CgwatchAgentImpaired", severity="warning", node="misconfigured"}', value: 1}
 

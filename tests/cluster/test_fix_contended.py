@@ -10,7 +10,7 @@ from .test_fix_cures import WAITING, WORK, Bench, assert_cured
 
 pytestmark = pytest.mark.slow
 
-# A busier thread also waits for the emulated kubelet and containerd, against which no request helps.
+# One that runs more often waits more for the emulated kubelet and containerd, against which no request helps.
 LOOP = python(WORK + "while True:\n    work(0.033)\n    time.sleep(0.3)")
 
 

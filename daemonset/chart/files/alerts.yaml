@@ -141,11 +141,12 @@ groups:
           runbook_url: docs/findings.md#cgwatchagentdown
       - alert: CgwatchAgentImpaired
         expr: >-
-          max without (instance, check) (cgwatch_pod_data_stale == 1 or cgwatch_check_success == 0 or cgwatch_config_valid == 0)
+          max without (instance, check) (cgwatch_pod_data_stale == 1 or cgwatch_check_success == 0 or cgwatch_config_valid == 0
+          or cgwatch_history_ok == 0)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The agent on {{ $labels.node }} has stale pods, a failing check or a refused configuration"
+          summary: "The agent on {{ $labels.node }} has stale pods, a failing check, a refused configuration or no history"
           description: kubectl cgwatch check node/{{ $labels.node }}
           runbook_url: docs/findings.md#cgwatchagentimpaired
       # An agent that never started is no scrape target. This needs kube-state-metrics.
