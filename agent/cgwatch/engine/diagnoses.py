@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cgwatch.engine.failure import failure
 from cgwatch.model.diagnosis import Diagnosis, worst_first
 from cgwatch.model.doubt import Skipped
-from cgwatch.model.explanation import ContainerExplanation
+from cgwatch.model.explanation import ContainerExplanation, Explanation
 from cgwatch.model.finding import Subject
 from cgwatch.model.question import Question
 from cgwatch.model.view import ContainerView, NodeView, PodView
@@ -64,9 +64,10 @@ class Diagnoses:
                 followed.running = False
         for pod in self._node.pods.values():
             for container in pod.containers:
-                for topic in self._topics if focus.holds(container.subject) else ():
-                    for diagnosis in self._diagnose(topic, pod, container):
-                        self._follow(topic, pod, container, diagnosis)
+                topics = self._topics if focus.holds(container.subject) else ()
+                found = {topic: each for topic in topics for each in self._diagnose(topic, pod, container)}
+                for topic in found:
+                    self._follow(topic, pod, container, found)
 
     @property
     def is_waiting(self) -> bool:
@@ -83,7 +84,9 @@ class Diagnoses:
             moments = worst_first(each.worst if question.past else each.latest for each, _ in pairs.values())
             ordered = (pairs[moment.resource] for moment in moments)
             resources = tuple(examiner.explain(each, self._node, question, alone) for each, examiner in ordered)
-            explained.append(ContainerExplanation(subject, resources))
+            lead = next((each for each in resources if each.stall_share), resources[0])
+            beside = pairs[lead.resource][0].beside_worst if question.past else moments
+            explained.append(ContainerExplanation(subject, resources, _lost_to(lead, beside)))
         return tuple(sorted(explained, key=lambda each: each.urgency))
 
     def _latest(
@@ -113,13 +116,19 @@ class Diagnoses:
         finding = node.open.get((diagnosis.reason, diagnosis.resource, container.subject))
         return [replace(diagnosis, wall_s=node.wall_s, finding=finding)]
 
-    def _follow(self, topic: Topic, pod: PodView, container: ContainerView, diagnosis: Diagnosis) -> None:
-        by_topic = self._followed.setdefault(container.subject, {})
+    def _follow(self, topic: Topic, pod: PodView, container: ContainerView, found: dict[Topic, Diagnosis]) -> None:
+        by_topic, diagnosis = self._followed.setdefault(container.subject, {}), found[topic]
         if topic not in by_topic:
             by_topic[topic] = Followed(pod, container, diagnosis, diagnosis), topic.examiner()
         followed, examiner = by_topic[topic]
         followed.pod, followed.container, followed.latest = pod, container, diagnosis
         followed.running = container.track is not None
-        if diagnosis.replaces(followed.worst):
-            followed.worst = diagnosis
+        if diagnosis is followed.worst or diagnosis.replaces(followed.worst):
+            followed.worst, followed.beside_worst = diagnosis, list(found.values())
         examiner.observe(followed, self._node)
+
+
+def _lost_to(lead: Explanation, beside: Sequence[Diagnosis]) -> dict[str, float]:
+    """The lead's parts and those of the same frame. Each resource's own worst moment would add up to over 100%."""
+    parts = {part: round(share, 4) for each in beside for part, share in each.lost_to.items()} | lead.lost_to
+    return dict(sorted(parts.items(), key=lambda part: -part[1]))

@@ -114,12 +114,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
 class ContainerExplanation(Struct, frozen=True):
     subject: Subject
     resources: tuple[Explanation, ...]  # worst first
-
-    @property
-    def lost_to(self) -> dict[str, float]:
-        """Where its time went, the largest part first."""
-        parts = (part for each in self.resources for part in each.lost_to.items())
-        return dict(sorted(parts, key=lambda part: -part[1]))
+    lost_to: dict[str, float]  # where its time went at one moment, the largest part first
 
     @property
     def urgency(self) -> tuple[int, float]:

@@ -1,6 +1,6 @@
 """What a topic is made of, and what its checks may say."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -79,6 +79,7 @@ class Followed:
     container: ContainerView
     latest: Diagnosis
     worst: Diagnosis
+    beside_worst: Sequence[Diagnosis] = ()  # of all its resources, in the frame of the worst
     running: bool = True
 
 
