@@ -11,9 +11,7 @@ from tests.bench.causes.score import outcomes_of, reports_of
 
 RECORDINGS = Path(__file__).with_name("recordings")
 SCENES = {scene.name: scene for scene in (*development.SCENES, *first_run.SCENES)}
-# These waited so long for the emulated CPUs that their wait for memory or disk stayed below a warning.
-NOT_STAGED = [("servers-storage", name) for name in ("accounts", "images", "orders")]
-CASES = [(name, case.name) for name in SCENES for case in SCENES[name].cases if (name, case.name) not in NOT_STAGED]
+CASES = [(name, case.name) for name in SCENES for case in SCENES[name].cases]
 
 
 @functools.cache
@@ -95,6 +93,19 @@ def test_a_busy_disk_names_the_device_and_the_neighbour():
 def test_the_limit_that_binds_is_named_with_its_value(scene, case, level, key, value):
     evidence = outcomes(scene)[case].finding.evidence
     assert (evidence["level"], evidence[key]) == (level, value)
+
+
+def test_a_cache_that_has_filled_is_not_blamed_on_the_node(replay):
+    out = replay("paging-cured", "explain", "mapped", "-o", "json").out
+    assert "has room to keep it" in out
+    assert "node-short" not in out
+
+
+def test_lost_time_is_split_at_one_moment(replay):
+    """Its wait was put down to the disk at first and to memory later."""
+    (told,) = json.loads(replay("paging-cured", "explain", "mapped", "-o", "json").out)["containers"]
+    assert told["stall_share"] + told["other_resources"][0]["stall_share"] > 1
+    assert 0.7 < sum(told["lost_to"].values()) <= 1
 
 
 def test_no_wait_counts_twice():

@@ -58,6 +58,18 @@ def test_thrashing_is_one_memory_stall_whichever_file_shows_it(memory_share, ste
     assert stalled_s["io"] <= 0.6 * step_s
 
 
+@pytest.mark.parametrize(
+    ("memory_share", "queued_share", "is_warning"), [(0.07, 0, False), (0.07, 0.6, True), (0.03, 0.9, False)]
+)
+def test_a_queue_for_the_cpu_lowers_the_threshold_by_half_at_most(memory_share, queued_share, is_warning):
+    scenario = node(memory_anon_bytes=14 * MI, memory_current_bytes=20 * MI, io=reads(835 * 4096 * 1000))
+    rates = {"io_pressure_full_us": memory_share * 1e6, "cpu_pressure_full_us": queued_share * 1e6, "cpu_usage_us": 5e4}
+    findings = run(scenario, 90, 1, 835 * 4096, file_refaults=835, memory_max_local_events=200, **rates)
+    assert ("MemoryStalled" in findings) == is_warning
+    if is_warning:
+        assert "queued for a CPU 60% of the time" in findings["MemoryStalled"].message
+
+
 def test_a_stall_closes_once_it_has_ended():
     assert thrashing(0.6, 0.6).tick(70).findings == ()
 

@@ -40,6 +40,14 @@ def is_active(_pod: PodView, container: ContainerView, node: NodeView) -> bool:
     )
 
 
+def queued_share(pod: PodView, container: ContainerView, node: NodeView) -> float | None:
+    """The share of its window that it waited for a CPU, apart from throttling. None if that is unknown."""
+    track, window = container.track, window_of(container, node)
+    if track is None or window is None:
+        return None
+    return contention.waiting_share(Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf))
+
+
 def diagnose_for_report(pod: PodView, container: ContainerView, node: NodeView) -> CpuDiagnosis:
     diagnosis, meter = diagnose(pod, container, node, for_report=True), CpuMeter.of(container)
     latest = None if meter.stalled_s is None else meter.window(node.previous_s, node.now_s)

@@ -54,6 +54,8 @@ def _find_cause(case: Case) -> Cause:
         and window.anon_growth_bytes_per_s >= swapped_in_bytes_per_s / 2
     ):
         return Cause(message="It is reading its memory back from swap and has room to keep it, so the wait will pass.")
+    if level is None and window.has_kept_rereads(_page_bytes(case)):
+        return Cause(message="It read back what had been evicted and has room to keep it, so the wait will pass.")
     if level is None or level.cgroup.kind in ("qos", "kubepods"):
         return _node_short(case, level)
     if waits.swap_share > waits.cache_share:

@@ -9,6 +9,7 @@ from cgwatch.model.frame import Reread
 from cgwatch.model.text import format_duration, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.base import Claim, Outcome, Revisit
+from cgwatch.topics.cpu.diagnosis import queued_share
 from cgwatch.topics.excuses import excuse_of
 from cgwatch.topics.findings import finding_of
 from cgwatch.topics.waits.split import Waits
@@ -20,6 +21,7 @@ _SHORTEST_LOOK_S = 6.5
 _CLOSING_FACTOR = 0.6
 _CLOSING_CRITICAL_FACTOR = 0.8
 _PART_FACTOR = 1 / 3  # of the threshold, in each part of the window
+_LEAST_THRESHOLD_FACTOR = 0.5  # however long it queues for a CPU
 _CLOSE_AFTER_S = 15.0
 _UNTOLD = "cause_unknown"
 _LEAST_OF_NOTE = 0.05
@@ -96,6 +98,8 @@ def judged(resource: Resource, case: Case, share: float, latest_share: float, ca
     severity, excuse_given = _grade(resource, case, share, cause, excuse) if cause else (None, None)
     sentences = [f"Waited for {resource.noun} {format_share(share)} of the last {format_duration(window.span_s)}."]
     sentences += [cause.message] if cause else []
+    if severity and cause and share < (cause.warning_share or 0.0) and (queued := _queued_share(case)) >= 0.1:
+        sentences += [f"That understates it, since it also queued for a CPU {format_share(queued)} of the time."]
     sentences += [f"Only info, since {excuse_given}."] if excuse_given else []
     fault = cause if cause and cause.warning_share is not None else None
     return Diagnosis(
@@ -130,14 +134,22 @@ def _grade(
     """The severity, and why it is no higher. An open finding stays down to a lower share than opens it."""
     present = case.node.open.get((resource.reason, resource.name, case.container.subject))
     rank = rank_of(present.severity if present else None)
-    if cause.warning_share is None or share < cause.warning_share * (_CLOSING_FACTOR if present else 1):
+    if (warning_share := cause.warning_share) is None:
+        return None, None
+    if share < warning_share:  # while it queues for a CPU it asks for nothing else, so the rest of its time counts
+        warning_share *= max(_LEAST_THRESHOLD_FACTOR, 1 - _queued_share(case))
+    if share < warning_share * (_CLOSING_FACTOR if present else 1):
         return None, None
     if excuse := excuse or cause.excuse:
         return "info", excuse
-    if rank < rank_of("warning") and not _has_lasted(case, cause.warning_share):
+    if rank < rank_of("warning") and not _has_lasted(case, warning_share):
         return "info", _NOT_LASTED
     factor = _CLOSING_CRITICAL_FACTOR if rank == rank_of("critical") else 1
     return "critical" if cause.critical_share and share >= cause.critical_share * factor else "warning", None
+
+
+def _queued_share(case: Case) -> float:
+    return queued_share(case.pod, case.container, case.node) or 0.0
 
 
 def _has_lasted(case: Case, warning_share: float) -> bool:

@@ -84,6 +84,12 @@ class Window:
     def anon_growth_bytes_per_s(self) -> float:
         return self._later_growth_per_s(lambda mark: mark.anon_bytes)
 
+    def has_kept_rereads(self, page_bytes: int) -> bool:
+        """Whether, over the whole window, it grew by at least half of the cache and swap that it read back."""
+        first, last = ((mark.cache_bytes or 0) + (mark.anon_bytes or 0) for mark in (self.marks[0], self.marks[-1]))
+        pages = ((self.file_refaults_per_s or 0.0) + (self.anon_refaults_per_s or 0.0)) * self.span_s
+        return 0 < pages * page_bytes / 2 <= last - first
+
     def _later_growth_per_s(self, amount: Callable[[Mark], int | None]) -> float:
         """Over the later half: a cache that filled at the start may be thrashing by now."""
         middle_s, last = self.start_s + self.span_s / 2, self.marks[-1]
