@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tests.cluster.lab.lab import Lab
 
-from . import development, first_run, programs
+from . import development, first_run, programs, second_run
 from .bare import staged_bare
 from .score import NODE_CASE, outcomes_of
 from .stage import HOME, open_gate, record, staged
 
-SCENES = {scene.name: scene for scene in (*development.SCENES, *first_run.SCENES)}
+SCENES = {scene.name: scene for scene in (*development.SCENES, *first_run.SCENES, *second_run.SCENES)}
 _SETTLING_S = 8
 _COUNTERS = ("oom_kills", "pids_refusals")
 
