@@ -44,7 +44,8 @@ def resize_advice(
     """Advice to set a field to `value` millicores or bytes, or to as much of it as the node has room for.
 
     With no container it is the pod-level value. The advice has no value while another resize of that resource is
-    unfinished, or if there is no room at all. It has a stopgap only if `in_place` and if that would land.
+    unfinished, or if there is no room at all. It has a stopgap only if `in_place` and if that would land. A memory
+    request that is not `in_place` is never cut to the node's room.
     """
     level = container or view
     if (pod := view.pod) is None or value < (
@@ -88,6 +89,9 @@ def _advice(
             text = "Its last resize is unfinished. Change nothing more until that has landed or is taken back."
             return Advice(kind, "see that the resize lands", Remedy(Fix(text)))
         fitting, shortage = _within_room(pod, spec, node, field, value)
+        if field == "memory-request" and not in_place and fitting != value:
+            # It helps only by where the scheduler puts the pod, so the part that fits here would change nothing.
+            fitting, shortage = value, "This node has no room for that, so the new pod needs another node that has."
         if fitting is None:
             return Advice("move", "move it to a node with room", Remedy(Fix(str(shortage))))
         value, remarks = fitting, [*filter(None, [shortage]), *remarks]
