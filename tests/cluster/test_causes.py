@@ -54,7 +54,8 @@ def test_the_dashboard_shows_where_the_time_went(monitor):
 
     wait_for(is_lost_to_memory, "its first reading of the file, a wait for the disk, to leave the window", 60)
     assert "cache-thrash" in [each["metric"].get("cause") for each in shown("Findings and their causes", "search")[0]]
-    assert float(shown("OOM kills", "worker")[0][0]["value"][1]) >= 1
+    assert "OOMKilled" in [each["metric"]["reason"] for each in shown("Findings and their causes", "worker")[0]]
+    wait_for(lambda: any(float(each["value"][1]) for each in shown("OOM kills", "worker")[0]), "it to run again", 120)
     stalled = {each["metric"]["pod"] for each in shown("Worst stalls", "")[0] if float(each["value"][1]) > 0.1}
     assert "search" in stalled
 
