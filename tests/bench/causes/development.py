@@ -311,7 +311,7 @@ SCENES = [
         expected=("PidsExhausted/node-limit",),
     ),
     Scene("deaths", DEATHS, duration_s=100, warm_up_s=None, with_kubelet=True),
-    Scene("ends", ENDS, duration_s=80, warm_up_s=None, with_kubelet=True),
+    Scene("ends", ENDS, duration_s=190, warm_up_s=None, with_kubelet=True),
     Scene(
         "daemons",
         [],
