@@ -112,6 +112,10 @@ class Lab(Cluster):
         self.node.sh("rm -f /var/lib/kubelet/cpu_manager_state")
         if reboot:
             self._reboot()
+        if MACHINE.cgroup_version == 1:
+            # runc freezes a container for each resize. The kernel patches its own code for the first frozen cgroup
+            # and again after the last, which hangs QEMU 7.2 once in some hundred times. So one stays frozen.
+            self.node.sh("cd /sys/fs/cgroup/freezer && mkdir -p lab && echo FROZEN >lab/freezer.state")
         self.node.sh("systemctl start containerd")
         oci.load(self.node, pods.BUSYBOX, pods.busybox_image)
         # Only a Ready that the new kubelet wrote counts.
