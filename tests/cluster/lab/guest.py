@@ -54,9 +54,11 @@ def _make(directory):
 
 
 def _replace_crun(root):
-    """It finds its libraries beside itself."""
+    """The path of its libraries is written into it, so it is installed for where the guest has it."""
     prefix = CACHE / f"crun-{MACHINE.crun}"
-    run("micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge", f"crun={MACHINE.crun}")
+    shutil.rmtree(prefix, ignore_errors=True)
+    options = ("-yq", "--prefix", prefix, "--relocate-prefix", "/opt/crun", "--channel", "conda-forge")
+    run("micromamba", "create", *options, f"crun={MACHINE.crun}")
     shutil.copytree(prefix, root / "opt/crun", symlinks=True)
     (root / "usr/bin/crun").unlink()
     (root / "usr/bin/crun").symlink_to("/opt/crun/bin/crun")
