@@ -123,6 +123,7 @@ while True:
     pairs[-1][0].send(bytes(120000))
     time.sleep(0.06)
 """)
+SWAP_FILE = "dd if=/dev/zero of=swap bs=1M count=96 status=none; chmod 600 swap; mkswap -q swap"
 THRASH = "MemoryStalled/cache-thrash"
 LEAK = python(GROW.format(after_s=0, step_kib=512, rest_s=0.5))
 FILL_CACHE = "for n in $(seq 99); do dd if=/dev/zero of=/cache/$$-$n bs=1M count=2; sleep 1; done; sleep 999"
@@ -214,7 +215,7 @@ SWAP = [
         "MemoryStalled/swapping",
         memory(28),
         "dg",
-        "dd if=/dev/zero of=swap bs=1M count=96 status=none; chmod 600 swap; mkswap -q swap",
+        SWAP_FILE,
         f"swapon {HOME}/dg/swap",
         may_swap=True,
         cure=ADVISED,

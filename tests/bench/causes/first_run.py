@@ -2,6 +2,7 @@
 
 from .development import THRASH, memory
 from .servers import (
+    ACCEPT_GZIP,
     PUSHGATEWAY,
     database,
     forever,
@@ -24,7 +25,6 @@ def postgres_case(name, expected, limits, load, disk=FAST_DISK, **more):
 
 _PAGES = "root /programs/usr/share/tomcat10/etc;"
 _GZIP = "gzip on; gzip_comp_level 9; gzip_types *;"
-_ACCEPT_GZIP = 'wrk.headers["Accept-Encoding"] = "gzip"'
 _SIGN_EACH_REQUEST = " http-request set-var(txn.key) rand,sha2(512),hex,sha2(512),hex,sha2(512),hex\n" * 200
 _RANDOM_ACCOUNT = "\\set id random(1, 500000)\nSELECT abalance FROM pgbench_accounts WHERE aid = :id;"
 _RANDOM_IMAGE = 'function request() return wrk.format("GET", "/" .. math.random(10, 89)) end'
@@ -47,7 +47,7 @@ CPU = [
         nginx(_PAGES + _GZIP, workers=8),
         "CPUThrottled/too-many-workers",
         {"cpu": "200m"},
-        load=wrk("/web.xml", 24, lua=_ACCEPT_GZIP),
+        load=wrk("/web.xml", 24, lua=ACCEPT_GZIP),
     ),
     Case(
         "signer",

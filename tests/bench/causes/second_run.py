@@ -1,8 +1,9 @@
 """Twenty more cases from real programs, written after the rules were mended for first_run.py and frozen again."""
 
-from .development import THRASH, memory
+from .development import SWAP_FILE, THRASH, memory
 from .first_run import postgres_case
 from .servers import (
+    ACCEPT_GZIP,
     PUSHGATEWAY,
     database,
     forever,
@@ -36,12 +37,10 @@ _RATE_LIMITER = "eval 'for i = 1, 20000 do redis.sha1hex(i) end' 0"
 _READ_ANY_KEY = """eval "return #redis.call('get', redis.call('randomkey'))" 0"""
 _HASH_EACH_REQUEST = " http-request set-var(txn.tag) url,sha1,hex,sha1,hex,sha1,hex\n" * 300
 _EXPORT = "head -c 300K /dev/urandom | base64 >export.txt"
-_ACCEPT_GZIP = 'wrk.headers["Accept-Encoding"] = "gzip"'
 _SESSION_STATE = "SELECT length(set_config('app.k' || md5(random()::text), repeat('x', 150000), false));"
 _SUM = "SELECT sum(abalance) FROM pgbench_accounts"
 _SERIAL = "-c max_parallel_workers_per_gather=0"
 _COPY_VOLUME = "for n in 1 2 3 4 5 6; do dd if=/dev/dc of=/dev/null bs=1M iflag=direct & done; "
-_SWAP_FILE = "dd if=/dev/zero of=swap bs=1M count=96 status=none; chmod 600 swap; mkswap -q swap"
 
 CPU = [
     Case("rate-limiter", redis(), "CPUThrottled/limit-too-low", {"cpu": "120m"}, load=redis_cli(_RATE_LIMITER, 0.01)),
@@ -59,7 +58,7 @@ CPU = [
         {"cpu": "200m"},
         FAST_DISK,
         _EXPORT,
-        load=wrk("/export.txt", 1, 1500, _ACCEPT_GZIP),
+        load=wrk("/export.txt", 1, 1500, ACCEPT_GZIP),
     ),
     Case(
         "edge",
@@ -84,7 +83,7 @@ MEMORY = [
         "MemoryStalled/swapping",
         memory(24),
         "da",
-        _SWAP_FILE,
+        SWAP_FILE,
         f"swapon {HOME}/da/swap",
         may_swap=True,
         load=redis_cli("debug populate 4000 user 10000") + redis_cli(_READ_ANY_KEY, 0.02),

@@ -4,6 +4,7 @@ import shlex
 
 from .programs import ON_THE_NODE
 
+ACCEPT_GZIP = 'wrk.headers["Accept-Encoding"] = "gzip"'
 _NGINX_TEMP_PATHS = "".join(f"{each}_temp_path /tmp; " for each in ("proxy", "fastcgi", "uwsgi", "scgi"))
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from cgwatch.model.quantity import to_bytes
-from tests.bench.causes import development, first_run, second_run
+from tests.bench.causes import development
+from tests.bench.causes.__main__ import SCENES
 from tests.bench.causes.score import outcomes_of, reports_of
 
 RECORDINGS = Path(__file__).with_name("recordings")
-SCENES = {scene.name: scene for scene in (*development.SCENES, *first_run.SCENES, *second_run.SCENES)}
 MISSED = ("second-disk", "ledger")  # its I/O pressure was 8%, which is below a warning
 CASES = [(name, case.name) for name in SCENES for case in SCENES[name].cases]
 
