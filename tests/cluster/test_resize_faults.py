@@ -181,7 +181,7 @@ def changed_by_hand(watch):
     if V1:
         overwrite(f"{cgroup}/cpu.cfs_quota_us", "-1", "LimitDrift", "container")
     else:
-        overwrite(f"{cgroup}/cpu.max", "30000 100000" if MACHINE.crun else "max 100000", "LimitDrift", "container")
+        overwrite(f"{cgroup}/cpu.max", "30000 100000" if MACHINE.crun_suite else "max 100000", "LimitDrift", "container")
     assert foretold(watch, "by-hand", "memory=300Mi") == (0, "landed", [])
     watch.namespace.resize("by-hand", limits={"memory": "300Mi"})
     watch.wait_outcomes("by-hand", "landed")

@@ -41,11 +41,9 @@ def _make(directory):
         run("cp", "--archive", "--reflink=auto", disk.ROOT, root)
     shutil.copy(tool("kubelet", MACHINE), root / "usr/local/bin/kubelet")
     if MACHINE.containerd_suite:
-        shutil.copytree(
-            debian.unpacked(MACHINE.containerd_suite, "containerd") / "usr/bin", root / "usr/bin", dirs_exist_ok=True
-        )
-    if MACHINE.crun:
-        _replace_crun(root)
+        _lay_over(root, MACHINE.containerd_suite, "containerd")
+    if MACHINE.crun_suite:  # conda-forge's crun is built without the systemd driver
+        _lay_over(root, MACHINE.crun_suite, "crun", "libblake3-0", "libjson-c5")
     if MACHINE.kernel_suite:
         _replace_kernel(root, debian.unpacked(MACHINE.kernel_suite, "linux-image-cloud-amd64"))
     run("mke2fs", "-q", "-t", "ext4", "-d", root, directory / "disk.img", "12G")
@@ -53,15 +51,9 @@ def _make(directory):
     shutil.rmtree(root)
 
 
-def _replace_crun(root):
-    """The path of its libraries is written into it, so it is installed for where the guest has it."""
-    prefix = CACHE / f"crun-{MACHINE.crun}"
-    shutil.rmtree(prefix, ignore_errors=True)
-    options = ("-yq", "--prefix", prefix, "--relocate-prefix", "/opt/crun", "--channel", "conda-forge")
-    run("micromamba", "create", *options, f"crun={MACHINE.crun}")
-    shutil.copytree(prefix, root / "opt/crun", symlinks=True)
-    (root / "usr/bin/crun").unlink()
-    (root / "usr/bin/crun").symlink_to("/opt/crun/bin/crun")
+def _lay_over(root, suite, *packages):
+    for package in packages:
+        run("cp", "--archive", "--remove-destination", debian.unpacked(suite, package) / "usr", root)
 
 
 def _replace_kernel(root, package):

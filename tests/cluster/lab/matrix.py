@@ -14,7 +14,7 @@ class Machine:
     containerd_suite: str | None = None
     prometheus_suite: str | None = None  # None for conda-forge's
     helm: str | None = None  # None for the newest
-    crun: str | None = None  # from conda-forge
+    crun_suite: str | None = None  # the node then starts containers with crun
     cgroup_version: int = 2
     cpus: int = 2
 
@@ -38,7 +38,7 @@ MACHINES = {
         Machine("default"),
         Machine("1.32-v1", "1.32.3", kernel_suite="bookworm", cgroup_version=1),
         Machine("1.33", "1.33.4", containerd_suite="forky", prometheus_suite="forky", helm="3"),
-        Machine("1.34-crun", kernel_suite="trixie-backports", containerd_suite="forky", crun="1.27"),
+        Machine("1.34-crun", kernel_suite="trixie-backports", containerd_suite="forky", crun_suite="forky"),
         Machine("16-cpus", cpus=16),
     )
 }

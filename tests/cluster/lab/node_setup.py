@@ -18,7 +18,7 @@ OCI_RUNTIMES = {
 class NodeSetup:
     kubelet_driver: str = "systemd"
     runtime_driver: str = "systemd"
-    oci_runtime: str = "crun" if MACHINE.crun else "runc"
+    oci_runtime: str = "crun" if MACHINE.crun_suite else "runc"
     kubelet_config: dict = field(default_factory=dict)
 
     def kubelet_yaml(self):
