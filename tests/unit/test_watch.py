@@ -167,6 +167,23 @@ def test_a_silent_watch_is_given_up_and_followed_by_one_list_a_minute(server):
     assert server.lists == 2
 
 
+def test_a_server_that_has_nothing_to_say_is_not_listed_again_and_again(server, monkeypatch):
+    def quiet(handler):
+        handler.answer()
+        ended.wait(int(dict(parse_qsl(urlsplit(handler.path).query))["timeoutSeconds"]))
+
+    monkeypatch.setattr(watch, "_RELIST_GAP_S", 0)
+    monkeypatch.setattr(watch, "_QUIET_WATCH_SHARES", (0.1, 0.2))
+    server.on_watch, ended = quiet, threading.Event()
+    feed = feeds.Feed(server.api, "/api/v1/pods", {}, bytes, len, server.on_error)
+    feed.watch = watch.Watch(server.api, "/api/v1/pods", {}, bytes, feed, silence_s=3, relist_within_s=0.05)
+    with closing(feed):
+        feed.watch.start()
+        wait_for(lambda: server.watches >= 6, "some watches")
+    ended.set()
+    assert server.lists == 2  # the first silence may have been a lost connection
+
+
 def test_agents_that_lose_their_connections_together_list_at_different_times(server, monkeypatch):
     waits_s = []
     monkeypatch.setattr(watch, "_timer", lambda wait_s, _: waits_s.append(wait_s))

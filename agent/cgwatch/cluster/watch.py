@@ -1,5 +1,6 @@
 """List, then watch, for ever."""
 
+import math
 import random
 import threading
 import time
@@ -16,7 +17,9 @@ T = TypeVar("T")
 
 _PAGE_SIZE = 100
 _WATCH_S = (300, 600)  # the server ends each watch after a random time in this range, so agents do not move in step
-_SILENCE_S = 90.0  # a quiet collection may get no bookmarks either; connecting again is cheap
+_SILENCE_S = 90.0  # a busy server sends a bookmark each minute
+_QUIET_WATCH_SHARES = (0.75, 0.9)  # of that silence
+_QUIET_LASTS_S = 3600.0
 _BACKOFF_S = (0.5, 30.0)
 _LIST_TIMEOUT_S = 65.0  # past the server's own limit for a request, its time in the fair queues included
 _PROVEN_AFTER_S = 2.0
@@ -88,6 +91,9 @@ class Watch(Generic[T]):
 
     A watch that resumes from a version which the server never had, as after a restore of etcd, is accepted and stays
     silent. So every failure is followed by a new list: at once after an outage, else within `relist_within_s`.
+
+    Silence is a failure too, but where nothing changes the server sends no bookmarks. So after a silence we ask for
+    watches that the server ends sooner than we would give up on them, which shows that it is there and costs no list.
     """
 
     def __init__(
@@ -114,6 +120,7 @@ class Watch(Generic[T]):
         self._version = ""
         self._backoff = Backoff(*_BACKOFF_S)
         self._failing_since_s: float | None = None
+        self._quiet_until_s = 0.0
         self._stopped = threading.Event()
         self._lock = threading.Lock()  # guards the rest
         self._stream: Stream | None = None
@@ -180,12 +187,14 @@ class Watch(Generic[T]):
         return self._backoff.failed(error)
 
     def _follow(self) -> None:
+        quiet_watch_s = [share * self._silence_s for share in _QUIET_WATCH_SHARES]
+        watch_s = random.uniform(*(quiet_watch_s if time.monotonic() < self._quiet_until_s else _WATCH_S))
         params: dict[str, str | int] = {
             **self._params,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": random.randint(*_WATCH_S),
+            "timeoutSeconds": math.ceil(watch_s),
         }
         with self._api.stream(self._path, params, self._silence_s) as stream:
             with self._lock:
@@ -193,10 +202,14 @@ class Watch(Generic[T]):
                     return
                 self._stream = stream
             opened_s, proof = time.monotonic(), _timer(_PROVEN_AFTER_S, lambda: self._prove(stream))
+            heard_s = opened_s
             try:
                 for line in stream.lines:
+                    heard_s = time.monotonic()
                     self._handle(line)
             finally:
+                if time.monotonic() - heard_s >= quiet_watch_s[0]:
+                    self._quiet_until_s = time.monotonic() + _QUIET_LASTS_S
                 proof.cancel()
                 with self._lock:
                     self._stream = None
