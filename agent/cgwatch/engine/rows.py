@@ -19,13 +19,18 @@ class Rows:
         self._totals = [topic.totals for topic in topics if topic.totals]
         self._containers: dict[str, list[Row]] = {}  # these two are by the pod's key
         self._pods: dict[str, Row] = {}
+        self.containers: tuple[Row, ...] = ()  # the same object for as long as no pod is touched
+        self.pods: tuple[Row, ...] = ()
 
     def update(self, node: NodeView, touched: Touched) -> None:
+        if not (touched.ended or touched.activity):
+            return
         for key, _ in touched.ended:
             self._containers.pop(key, None)
             self._pods.pop(key, None)
         for key in sorted(touched.activity & node.pods.keys()):
             self._update_pod(key, node.pods[key], rebuild=key in touched.limits)
+        self.containers, self.pods = tuple(chain.from_iterable(self._containers.values())), tuple(self._pods.values())
 
     def _update_pod(self, key: str, pod: PodView, rebuild: bool) -> None:
         """Without `rebuild`, the members and the limits are taken to be as they were."""
@@ -53,12 +58,6 @@ class Rows:
         if before.sample is sample and before.totals == totals:
             return before
         return replace(before, sample=sample, totals=totals)
-
-    def containers(self) -> tuple[Row, ...]:
-        return tuple(chain.from_iterable(self._containers.values()))
-
-    def pods(self) -> tuple[Row, ...]:
-        return tuple(self._pods.values())
 
 
 def _with_inner(outer: Sample, inner: Sample) -> Sample:

@@ -37,12 +37,16 @@ class UsageMeter:
     def __init__(self) -> None:
         self._tallies: dict[str, _Tally] = {}  # by cgroup
         self._kills: Counter[Subject] = Counter()
+        self._rows: tuple[Row, ...] = ()  # of the latest report
 
     def add(self, report: Report, marks: Iterable[Mark], is_whole: bool) -> None:
         """`is_whole`: every pod was read. This runs in each tick, so it does the least that it can."""
         now_s, tallies = report.monotonic_s, self._tallies
         for mark in marks:
             self._kills[mark.subject] += mark.oom_kills
+        if report.containers is self._rows and not is_whole:
+            return
+        self._rows = report.containers
         for row in report.containers:
             if (tally := tallies.get(row.cgroup)) is None:
                 tallies[row.cgroup] = _begun(row, now_s)

@@ -54,6 +54,14 @@ class Tree(NamedTuple):
 
 
 def find_tree(node: NodeView) -> Tree:
+    """The checks of one frame share it, so none may change it."""
+    if (key := "kubelet's tree") not in node.memo:
+        node.memo[key] = _find_tree(node)
+    tree: Tree = node.memo[key]
+    return tree
+
+
+def _find_tree(node: NodeView) -> Tree:
     trees: dict[Track, Tree] = {}
     strays: list[Track] = []
     for track in node.tracks.values():

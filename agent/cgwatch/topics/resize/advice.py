@@ -1,7 +1,7 @@
 """Advice to resize that can be applied: it fits the node, waits for the last change, and passes `verify --plan`."""
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
@@ -167,9 +167,12 @@ def _is_crashing(view: PodView, container: Container, node: NodeView) -> bool:
 
 def with_one_change_each(report: Report, node: NodeView) -> Report:
     """The report, in which all the findings that would resize one container give the same command."""
+    counts = Counter(each.subject for each in report.findings)
+    if len(counts) == len(report.findings):  # as in nearly every frame
+        return report
     groups: dict[Subject, list[Finding]] = defaultdict(list)
     for each in report.findings:
-        if each.fix and is_resize_of(each.fix, each.subject):
+        if counts[each.subject] > 1 and each.fix and is_resize_of(each.fix, each.subject):
             groups[each.subject].append(each)
     shared = {subject: group for subject, group in groups.items() if len(group) > 1}
     if not shared:
