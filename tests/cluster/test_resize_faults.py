@@ -155,11 +155,17 @@ def infeasible_then_evicted(watch):
 
 def burst_above_the_new_quota(watch):
     pod, node = start(watch, manifest("burst")), watch.cluster.node
-    node.write(f"{node.cgroup(pod, 'app')}/{'cpu.cfs_burst_us' if V1 else 'cpu.max.burst'}", "50000")
+    cgroup, file = node.cgroup(pod, "app"), "cpu.cfs_burst_us" if V1 else "cpu.max.burst"
+    node.write(f"{cgroup}/{file}", "50000")
+    if MACHINE.crun_suite:  # the scope's burst stops nothing
+        assert foretold(watch, "burst", "cpu=400m") == (0, "landed", [])
+        watch.namespace.resize("burst", limits={"cpu": "400m"})
+        watch.wait_outcomes("burst", "landed")
+        node.write(f"{cgroup}/container/{file}", "40000")
     assert foretold(watch, "burst", "cpu=200m") == (1, "blocked", ["cpu-burst"])
     watch.namespace.resize("burst", limits={"cpu": "200m"})
     finding = watch.wait_finding("burst", "ResizeBlocked")
-    assert (finding["cause"], finding["evidence"]["burst_us"]) == ("cpu-burst", 50000)
+    assert (finding["cause"], finding["evidence"]["burst_us"]) == ("cpu-burst", 40000 if MACHINE.crun_suite else 50000)
     node.sh(finding["fix"]["command"])
     nudge(watch, "burst")
     watch.wait_clear("burst")
@@ -181,7 +187,9 @@ def changed_by_hand(watch):
     if V1:
         overwrite(f"{cgroup}/cpu.cfs_quota_us", "-1", "LimitDrift", "container")
     else:
-        overwrite(f"{cgroup}/cpu.max", "30000 100000" if MACHINE.crun_suite else "max 100000", "LimitDrift", "container")
+        overwrite(
+            f"{cgroup}/cpu.max", "30000 100000" if MACHINE.crun_suite else "max 100000", "LimitDrift", "container"
+        )
     assert foretold(watch, "by-hand", "memory=300Mi") == (0, "landed", [])
     watch.namespace.resize("by-hand", limits={"memory": "300Mi"})
     watch.wait_outcomes("by-hand", "landed")

@@ -1,6 +1,7 @@
 """`cgwatch verify` on copies of real nodes, and the predictions that need another Kubernetes than the lab's."""
 
 import json
+import shutil
 
 import pytest
 
@@ -101,6 +102,20 @@ def test_plans(verify, pod, plan, status, outcome, cause):
     document = json.loads(result.out)
     assert (result.status, document["outcome"]) == (status, outcome)
     assert [each["cause"] for each in document["predictions"]][:1] == ([cause] if cause else [])
+
+
+@pytest.mark.parametrize(
+    ("level", "outcome"), [("*.scope/cpu.max.burst", "landed"), ("*.scope/container/cpu.max.burst", "blocked")]
+)
+def test_under_crun_only_the_burst_of_its_child_blocks(cgwatch, capture, tmp_path, level, outcome):
+    node = shutil.copytree(capture("healthy-systemd-crun"), tmp_path / "node", symlinks=True)
+    for file in node.rglob(level):
+        file.write_text("15000\n")
+    inputs = ("--root", node / "root", "--pods", node / "pods.json")
+    result = cgwatch(
+        "verify", *inputs, "mixed", "-c", "app", "--plan", "requests.cpu=50m,limits.cpu=100m", "-o", "json"
+    )
+    assert json.loads(result.out)["outcome"] == outcome
 
 
 def test_an_odd_limit_on_cgroup_v1_gets_advice(verify):

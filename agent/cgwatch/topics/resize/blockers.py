@@ -107,24 +107,23 @@ def _usage(comparison: Comparison, track: Track, limit_bytes: int, freed_bytes: 
 
 def _burst(comparison: Comparison, track: Track, millicores: int, node: NodeView) -> Blocker | None:
     file = "cpu.max.burst" if node.host.cgroup_version == 2 else "cpu.cfs_burst_us"
-    for level in (track.inner, track):
-        if level is None or not level.sample.cpu_burst_us or not level.sample.cpu_period_us:
-            continue
-        burst_us, wanted_us = level.sample.cpu_burst_us, quota_us(millicores, level.sample.cpu_period_us)
-        if burst_us <= wanted_us:
-            continue
-        message = (
-            f"The CPU limit cannot go down to {show_amount('cpu-limit', millicores)}: the {comparison.level} cgroup's"
-            f" {file} is {burst_us}, and the kernel refuses a quota ({wanted_us}) below the burst."
-        )
-        evidence: dict[str, object] = {
-            "file": file,
-            "level": comparison.level,
-            "cgroup": level.cgroup.path,
-            "burst_us": burst_us,
-            "quota_us": wanted_us,
-        }
-        command = f"echo {wanted_us} > {shell(path_on_node(level, file, node))}"
-        fix = Fix("Lower the burst on the node, and in whatever sets it. The kubelet then retries by itself.", command)
-        return Blocker(comparison.container, "cpu", "cpu-burst", message, evidence, fix)
-    return None
+    level = track.inner or track  # under crun, systemd writes the scope's quota and ignores a refusal
+    if not level.sample.cpu_burst_us or not level.sample.cpu_period_us:
+        return None
+    burst_us, wanted_us = level.sample.cpu_burst_us, quota_us(millicores, level.sample.cpu_period_us)
+    if burst_us <= wanted_us:
+        return None
+    message = (
+        f"The CPU limit cannot go down to {show_amount('cpu-limit', millicores)}: the {comparison.level} cgroup's"
+        f" {file} is {burst_us}, and the kernel refuses a quota ({wanted_us}) below the burst."
+    )
+    evidence: dict[str, object] = {
+        "file": file,
+        "level": comparison.level,
+        "cgroup": level.cgroup.path,
+        "burst_us": burst_us,
+        "quota_us": wanted_us,
+    }
+    command = f"echo {wanted_us} > {shell(path_on_node(level, file, node))}"
+    fix = Fix("Lower the burst on the node, and in whatever sets it. The kubelet then retries by itself.", command)
+    return Blocker(comparison.container, "cpu", "cpu-burst", message, evidence, fix)
