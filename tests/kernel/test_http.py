@@ -4,12 +4,13 @@ import http.client
 import socket
 import ssl
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from cgwatch.daemon.streams import MAX_CAPTURES, MAX_CLIENTS
 from cgwatch.server.http import MAX_CONNECTIONS
+from cgwatch.sources.agent import AgentSource
 from tests.support.agent import AgentProcess, get
 from tests.support.pods import container, pod
 from tests.support.waiting import wait_for
@@ -64,6 +65,15 @@ def test_streams_and_captures_are_bounded(agent, query, most):
         assert [stream(stack) for _ in range(most + 2)] == [200] * most + [429] * 2
     with ExitStack() as stack:
         wait_for(lambda: stream(stack) == 200, "a free place")
+
+
+def test_clients_that_have_just_left_do_not_turn_a_command_away(node):
+    node.add(pod("web", container(cpu=(100, 200))))
+    with AgentProcess(*node.args) as agent:
+        for each in [AgentSource(agent.api_url) for _ in range(MAX_CLIENTS)]:
+            each.close()
+        with closing(AgentSource(agent.api_url)) as source:
+            assert source.next_frame(()).pods
 
 
 def test_tls(node, tmp_path):

@@ -3,6 +3,7 @@
 import http.client
 import io
 import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import cast
@@ -16,6 +17,7 @@ from cgwatch.model.frame import Focus, Frame, Want
 
 START_HEADER = "Cgwatch-Start"
 SILENCE_S = 75.0  # more than the longest interval
+_BUSY_PAUSES_S = (1.0, 2.0, 3.0)  # a client that has left holds its place until the agent's next frames fail to send
 
 
 class UnknownRouteError(UserError):
@@ -62,10 +64,15 @@ def request(address: str, route: str, query: Mapping[str, object], timeout_s: fl
         url = urlsplit(address if "://" in address else f"http://{address}")
         if url.scheme != "http" or not url.port:
             raise UserError(f"{address!r} is not an agent's address, such as http://127.0.0.1:19781")
-        connection = http.client.HTTPConnection(url.hostname or "127.0.0.1", url.port, timeout=timeout_s)
         given = {key: value for key, value in query.items() if value is not None}
-        connection.request("GET", f"/api/v1/{route}?{urlencode(given)}")
-        response = connection.getresponse()
+        for pause_s in (*_BUSY_PAUSES_S, None):
+            connection = http.client.HTTPConnection(url.hostname or "127.0.0.1", url.port, timeout=timeout_s)
+            connection.request("GET", f"/api/v1/{route}?{urlencode(given)}")
+            response = connection.getresponse()
+            if response.status != 429 or pause_s is None:
+                break
+            response.close()
+            time.sleep(pause_s)
         if response.status != 200:
             cause = response.read(500).decode(errors="replace").strip()
             response.close()
