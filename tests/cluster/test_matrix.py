@@ -10,9 +10,11 @@ import pytest
 from cgwatch.model.quantity import to_bytes
 
 from .lab import pods
-from .lab.host import wait_for
+from .lab.chart import impatient_alerts
+from .lab.host import run, wait_for
 from .lab.matrix import MACHINE
 from .lab.node_setup import NodeSetup
+from .lab.tools import tool
 from .resizing import watcher
 from .test_resize_random import draw_patch, planned, shaped
 
@@ -81,6 +83,26 @@ def within_this_version(patch, pod, rng):
         if MACHINE.minor == 33 and "memory" in limits and to_bytes(limits["memory"]) < present[entry["name"]]:
             limits["memory"] = str(present[entry["name"]] + rng.randrange(1, 1 << 20))
     return patch
+
+
+def test_the_chart_alerts_on_a_stalled_pod_and_on_no_other(cluster, agent, namespace, prometheus, tmp_path):
+    release = agent({"config": {"cpu": {"startup": "0s"}}})
+    limits = {"cpu": "200m", "memory": "64Mi"}
+    namespace.start(
+        pods.pod("spinner", pods.container(command=pods.SPIN, limits=limits)),
+        pods.pod("calm", pods.container(limits=limits)),
+    )
+    monitor = prometheus(netns=cluster.netns, jobs=[release.scrape_job()], rule_files=[impatient_alerts(tmp_path)])
+    print(
+        "Helm", cluster.helm("version", "--short").strip(), run(tool("prometheus"), "--version").stdout.split("\n")[0]
+    )
+
+    monitor.wait_for('ALERTS{alertname="CgwatchCPUStalled", alertstate="firing", pod="spinner"}', timeout_s=400)
+    for series, value in (("cpu_limit_cores", 0.2), ("memory_limit_bytes", 64 << 20)):
+        assert monitor.value(f'cgwatch_container_{series}{{namespace="{namespace}", pod="calm"}}') == value
+    assert monitor.query('ALERTS{pod="calm"} or cgwatch_finding{pod=""} > 1') == []
+    release.uninstall()
+    wait_for(lambda: not release.leftovers(), "the release to be gone")
 
 
 @pytest.mark.reconfigures

@@ -8,7 +8,7 @@ import pytest
 from tests.support.laptop import install_programs
 
 from .lab import pods
-from .lab.chart import ALERTS
+from .lab.chart import impatient_alerts
 from .lab.host import wait_for
 
 # It does more once it stalls less, so a limit that fits only what it got would not end the alert.
@@ -37,9 +37,7 @@ def test_a_stalled_deployment_is_found_explained_mended_and_handed_over(
         assert result.returncode == status, result.stdout + result.stderr
         return result.stdout
 
-    rules = tmp_path / "alerts.yaml"
-    rules.write_text(re.sub(r"for: \d+m", "for: 2s", ALERTS.read_text()))
-    monitor = prometheus(netns=cluster.netns, jobs=[release.scrape_job()], rule_files=[rules])
+    monitor = prometheus(netns=cluster.netns, jobs=[release.scrape_job()], rule_files=[impatient_alerts(tmp_path)])
     firing = (
         f'ALERTS{{alertname="CgwatchCPUStalled", alertstate="firing", namespace="{namespace}", reason="CPUThrottled"}}'
     )

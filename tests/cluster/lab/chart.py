@@ -1,6 +1,7 @@
 """The project's Helm chart."""
 
 import json
+import re
 
 import yaml
 
@@ -22,3 +23,10 @@ def render(
         stdin=json.dumps(values or {}),
     )
     return [resource for resource in yaml.safe_load_all(manifest.stdout) if resource]
+
+
+def impatient_alerts(directory):
+    """A file of the chart's rules, which fire after seconds instead of minutes."""
+    rules = directory / "alerts.yaml"
+    rules.write_text(re.sub(r"for: \d+m", "for: 2s", ALERTS.read_text()))
+    return rules
