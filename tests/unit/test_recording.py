@@ -1,14 +1,12 @@
 import io
-from pathlib import Path
-
-import pytest
 
 from cgwatch.engine.step import Engine
-from cgwatch.history.recording import Recorder, read_frames
+from cgwatch.history.recording import FORMAT_VERSION, Recorder, read_frames
 from cgwatch.model.settings import Settings
 from cgwatch.topics.catalog import CHECKS
 from tests.support.pods import container, pod
 from tests.support.scenario import Scenario
+from tests.unit.history.night import FORMATS
 
 
 def replay(frames):
@@ -78,9 +76,19 @@ def test_record_does_not_overwrite(cgwatch, tmp_path):
     assert len(decoded((tmp_path / "a").read_bytes())) == 3
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parents[1].glob("fixtures/formats/*.cgw")), ids=lambda p: p.stem)
-def test_every_released_format_still_opens(cgwatch, path):
-    result = cgwatch("check", "--from", path)
+def test_format_1_still_opens(cgwatch):
+    result = cgwatch("check", "--from", FORMATS / "version-1.cgw")
     assert (result.status, result.err) == (1, "")
     assert "CPUThrottled shop/checkout" in result.out
     assert "ResizeNotLanded shop/search" in result.out
+
+
+def test_format_2_still_opens_on_both_sides_of_its_gap(cgwatch):
+    result = cgwatch("check", "--from", FORMATS / "version-2.cgw", "--since", "3h")
+    for words in ("CPUThrottled default/web-1", "OOMKilled default/cart-1", "for 5m: the agent took no samples"):
+        assert words in result.out
+    assert "over the 1h35m up to 2026-12-27T04:35:00Z" in result.out
+
+
+def test_each_format_has_a_sample():
+    assert {path.stem for path in FORMATS.glob("*.cgw")} == {f"version-{each + 1}" for each in range(FORMAT_VERSION)}
