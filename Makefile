@@ -21,11 +21,12 @@ test: $(VENV)/.installed-dev ## unit tests, and as root those on this machine's 
 test-cluster: $(VENV)/.installed-dev ## tests on real Kubernetes; see docs/testing.md
 	$(BIN)/pytest tests/cluster -m 'not slow' $(PYTEST_FLAGS)
 
+BY_NODE := $(addprefix tests/cluster/,test_matrix.py test_many_cpus.py test_resize_faults.py)
 NODES ?= $(shell $(BIN)/python -m tests.cluster.lab nodes) arm64
 test-matrix: $(VENV)/.installed-dev ## the checks that differ by node, on each node of the lab; NODES=name picks one
 	status=0; for node in $(NODES); do \
 		if [ $$node = arm64 ]; then $(BIN)/pytest tests/cluster/test_arm64.py $(PYTEST_FLAGS); \
-		else LAB_NODE=$$node $(BIN)/pytest tests/cluster/test_matrix.py tests/cluster/test_resize_faults.py $(PYTEST_FLAGS); \
+		else LAB_NODE=$$node $(BIN)/pytest $(BY_NODE) $(PYTEST_FLAGS); \
 		fi || status=1; \
 	done; exit $$status
 

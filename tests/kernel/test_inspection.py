@@ -117,6 +117,17 @@ def test_threads_that_only_exist_are_not_busy(box):
     assert found.processes[0].thread_count == 34
 
 
+@pytest.mark.parametrize(("work", "takes_turns"), [("pass", True), ("hashlib.sha256(bytes(1 << 20))", False)])
+def test_threads_that_wait_for_the_gil_sleep_far_more_often_than_a_pool(box, work, takes_turns):
+    script = THREADS.replace("hashlib.sha256(bytes(1 << 20))", work).format(idle=0, busy=8)
+    box.start(*python(script), says_ready=True)
+    box.limit(300)
+
+    found = box.until("a busy pool", lambda each: (each.processes[0].busy_threads or 0) > 4, user=NOBODY, span_s=1.0)
+
+    assert (found.processes[0].run_between_sleeps_s < 0.002) == takes_turns
+
+
 def test_thousands_of_threads_are_cut_short(box):
     box.start(*python(THREADS.format(idle=MAX_THREADS + 100, busy=0)), says_ready=True)
     inspection = box.inspect()

@@ -35,6 +35,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     privileged: bool = False  # whether all its flags and variables were read, so that one which is absent is unset
     resident_bytes: int | None = None
     lacks_v1_controllers: bool = False  # a JVM's: /proc/cgroups omits one that older JVMs need to find their cgroup
+    run_between_sleeps_s: float | None = None  # a Python's: the median of its busy threads, each since it started
 
 
 class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):

@@ -16,7 +16,7 @@ MEMORY = (None, 64 << 20)
 
 
 def large_node(limit, cpu_count=384):
-    scenario = node_with(pod("web", container(cpu=(100, limit * 1000))))
+    scenario = node_with(pod("web", container(cpu=(100, int(limit * 1000)))))
     scenario.set("web", cpuset=f"0-{cpu_count - 1}")
     return scenario
 
@@ -29,6 +29,19 @@ def test_a_native_pool_sized_to_a_large_node():
     assert (found.cause, found.severity, found.advice.summary) == ("too-many-threads", "critical", "OMP_NUM_THREADS=8")
     assert "in the first 4 ms" in found.message
     assert found.fix.command == "kubectl -n default set env deployment/web -c app OMP_NUM_THREADS=8"
+
+
+@pytest.mark.parametrize(
+    ("run_between_sleeps_s", "cause", "advice", "stall"),
+    [(0.0003, "limit-too-low", "limit 1", 0.5), (0.04, "too-many-threads", "OMP_NUM_THREADS=1", 0.92)],
+)
+def test_threads_that_wait_for_the_gil_on_many_cpus_are_no_pool(run_between_sleeps_s, cause, advice, stall):
+    scenario = large_node(0.5, 16)
+    threads = {"busy_threads": 16, "run_between_sleeps_s": run_between_sleeps_s, "pools": ("openmp",)}
+    inspected(scenario, {"cpu_cores": 0.5, "privileged": True, **threads})
+    spin(scenario, 10, limit=0.5, cpus=8)
+    found = diagnosis(scenario)
+    assert (found.cause, found.advice.summary, found.stall_share) == (cause, advice, pytest.approx(stall, abs=0.02))
 
 
 def test_workers_sized_to_a_large_node():

@@ -1,5 +1,6 @@
 """Turns what is known of processes into the model's Process, which is safe to show."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,7 +29,7 @@ def describe_all(proc: Path, measured: Iterable[tuple[ProcessTimes, Usage | None
             process, commands[reading.pid] = described
             if process.runtime == "jvm" and _lacks_v1_controllers(proc):
                 process = replace(process, lacks_v1_controllers=True)
-            processes.append(_with_usage(directory, process, usage) if usage else process)
+            processes.append(_with_usage(directory, process, reading, usage) if usage else process)
     return _with_roles(processes, commands)
 
 
@@ -68,10 +69,12 @@ def _lacks_v1_controllers(proc: Path) -> bool:
     return bool(rows) and not rows.keys() >= {"cpuset", "memory"}
 
 
-def _with_usage(directory: Path, process: Process, usage: Usage) -> Process:
+def _with_usage(directory: Path, process: Process, reading: ProcessTimes, usage: Usage) -> Process:
     least_cores = least_busy_cores(list(usage.thread_cores.values()))
     busy = [thread_id for thread_id, cores in usage.thread_cores.items() if cores >= least_cores]
     kinds = Counter(thread_kind(procfs.read_name(f"{directory}/task/{thread_id}/comm") or "") for thread_id in busy)
+    if process.runtime == "python" and len(busy) > 1:
+        process = replace(process, run_between_sleeps_s=_run_between_sleeps_s(directory, reading, busy))
     return replace(
         process,
         cpu_cores=round(usage.cpu_cores, 4),
@@ -79,6 +82,16 @@ def _with_usage(directory: Path, process: Process, usage: Usage) -> Process:
         busy_thread_kinds=dict(kinds),
         run_delay_cores=None if usage.run_delay_cores is None else round(usage.run_delay_cores, 4),
     )
+
+
+def _run_between_sleeps_s(directory: Path, reading: ProcessTimes, thread_ids: list[int]) -> float | None:
+    """The CPU time that a typical one of these threads uses before it sleeps; None if that cannot be read."""
+    runs_s = []
+    for thread_id in thread_ids:
+        sleeps = procfs.read_status(directory / "task" / str(thread_id)).get("voluntary_ctxt_switches", "")
+        if sleeps.isdecimal():
+            runs_s.append(reading.threads[thread_id].run_s / (1 + int(sleeps)))
+    return round(statistics.median(runs_s), 6) if runs_s else None
 
 
 def _with_roles(processes: list[Process], commands: dict[int, int]) -> list[Process]:

@@ -11,6 +11,8 @@ from cgwatch.topics.cpu.case import Attribution, Case, Cause, round_up_millicore
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 
 ONE_CORE = (0.85, 1.15)
+_SWITCH_INTERVAL_S = 0.005  # CPython's default
+_WAKING_ALLOWANCE = 3  # waking costs CPU time too, and a waiter that finds no free CPU wakes less often
 _USUAL_USE_S = 5.0
 _LEAST_OF_USUAL_USE = 0.5
 _THREADS_OVER_WORKERS = 1.5
@@ -124,6 +126,18 @@ def lone_interpreter(container: ContainerView) -> Process | None:
     return None
 
 
+def takes_turns_at_gil(container: ContainerView) -> bool:
+    """Whether its busy threads are one interpreter's, and wait for each other.
+
+    Each waiter wakes once a switch interval to ask for the GIL, so n threads sleep n times for each interval of work.
+    They wake in a stall too, each on a CPU of its own, and the throttled time then looks like that of a pool.
+    """
+    interpreter, threads = lone_interpreter(container), busy_thread_count(container)
+    if interpreter is None or interpreter.run_between_sleeps_s is None or threads is None:
+        return False
+    return interpreter.run_between_sleeps_s <= _WAKING_ALLOWANCE * _SWITCH_INTERVAL_S / threads
+
+
 def python_remark(case: Case) -> str:
     if case.limit_cores < 1 and lone_interpreter(case.container):
         return " One Python interpreter can use a whole core and, with the GIL, no more."
@@ -141,8 +155,10 @@ def is_flat_at_one_core(case: Case, parts: int) -> bool:
 
 def is_serial(case: Case) -> bool:
     """Whether it does one thing at a time, though threads that wake and wait are throttled on other CPUs."""
-    if (case.window.parallelism or 1.0) > _SERIAL_CPUS or case.window.use_cores > 1:
+    if case.window.use_cores > 1:
         return False
+    if (case.window.parallelism or 1.0) > _SERIAL_CPUS:
+        return takes_turns_at_gil(case.container)
     return busy_thread_count(case.container) == 1 or lone_interpreter(case.container) is not None
 
 

@@ -10,11 +10,13 @@ from cgwatch.remedy import change
 from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
 from cgwatch.topics.cpu.contention import is_node_full
 from cgwatch.topics.cpu.pools import (
+    ONE_CORE,
     always_runnable_cpus,
     busy_process_count,
     busy_thread_count,
     oversized_pool,
     python_remark,
+    takes_turns_at_gil,
 )
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 from cgwatch.topics.resize.advice import resize_advice
@@ -48,7 +50,9 @@ def judge_throttling(case: Case) -> Attribution:
     saturated = stretch.use_cores >= _saturated_share(case) * limit_cores
     # Threads that only wake up during a stall are throttled too, on CPUs of their own, but they are no demand.
     cpus = min(stretch.parallelism or 1.0, busy_thread_count(case.container) or math.inf)
-    if saturated and _is_crowded(case):
+    if stretch.use_cores <= ONE_CORE[1] and takes_turns_at_gil(case.container):
+        cpus = 1.0
+    elif saturated and _is_crowded(case):
         cpus = max(cpus, always_runnable_cpus(case))
     fitting = math.ceil(limit_cores - _ROUNDING_CORES) or 1
     # Threads that take turns at a lock overlap a little; processes have no such excuse.
