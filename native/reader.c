@@ -76,6 +76,13 @@ static int open_file(struct visit *visit, const struct cgw_file *file)
     return *directory == CLOSED ? CLOSED : openat(*directory, file->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
+/* A place is held back for each cgroup's memory use, which is read at every glance. */
+static bool has_room_to_keep(const struct cgw_reader *reader, const struct cgw_file *file)
+{
+    int held_back = file->pace & PACE_PEEK ? 0 : reader->slot_count;
+    return reader->totals.kept_descriptors + held_back < reader->options.max_kept_descriptors;
+}
+
 static ssize_t read_text(struct visit *visit, int index, bool keep)
 {
     struct cgw_reader *reader = visit->reader;
@@ -90,7 +97,7 @@ static ssize_t read_text(struct visit *visit, int index, bool keep)
     if (descriptor == CLOSED)
         return -1;
     ssize_t length = pread(descriptor, reader->text, sizeof reader->text, 0);
-    if (length >= 0 && keep && reader->totals.kept_descriptors < reader->options.max_kept_descriptors) {
+    if (length >= 0 && keep && has_room_to_keep(reader, &reader->files[index])) {
         *kept = descriptor;
         reader->totals.kept_descriptors++;
     } else {

@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -125,6 +126,18 @@ def test_discovery_follows_the_tree(node, layout, monkeypatch, with_inotify):
         assert len(refreshed()) == len(before) + 4
         node.delete("new")
         assert refreshed() == before
+
+
+def test_with_few_descriptors_those_read_at_every_glance_are_kept(node, layout):
+    paths = {layout.directory(path).stat().st_ino: path for path in (node.path("web"), node.path("web", "sandbox"))}
+    with closing(Reader(layout, max_kept_descriptors=3)) as reader:
+        reader.follow(paths)
+        reader.sweep()
+        reader.glance(deep=True)
+        opened = [each.resolve() for each in Path("/proc/self/fd").iterdir()]
+        memory_use = [each for each in opened if each.name in ("memory.current", "memory.usage_in_bytes")]
+        assert {each.parent.name for each in memory_use} == {Path(path).name for path in paths.values()}
+        assert reader.totals.kept_descriptors == 3
 
 
 def test_a_glance_names_only_what_cannot_wait_and_changes_no_sample(node, layout):

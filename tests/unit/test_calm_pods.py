@@ -1,5 +1,7 @@
 """On a full node calm pods are read every ten seconds, and the answers are those of reading every second."""
 
+from itertools import pairwise
+
 import pytest
 
 from cgwatch.engine.step import Engine
@@ -41,8 +43,10 @@ def test_the_fuller_the_node_the_longer_the_rest(cgroup_count, every, jitter_s):
     assert whole == list(range(whole[0], 40, every))
 
 
-def test_limits_are_never_left_unread_for_more_than_four_seconds():
-    assert "ssss" not in "".join("s" if depth == "glance" else "d" for depth in depths(330))
+@pytest.mark.parametrize(("pod_count", "longest_s"), [(110, 4), (250, 4), (400, 6), (1100, 10)])
+def test_limits_are_read_less_often_only_past_250_pods(pod_count, longest_s):
+    read_s = [tick for tick, depth in enumerate(depths(3 * pod_count)) if depth != "glance"]
+    assert max(after - before for before, after in pairwise(read_s)) == longest_s
 
 
 @pytest.mark.parametrize("settings", [{"longest_s": 1.0}, {"interval_s": 15.0}])

@@ -8,6 +8,7 @@ Depth = Literal["whole", "deep glance", "glance"]
 _CGROUPS_PER_S = 35  # what we are willing to read
 _PERIODS_S = (1.0, 2.0, 5.0, 10.0)  # they divide the usual scrape intervals, so that rates come out even
 _DEEP_EVERY_S = 4.0
+_DEEP_CGROUPS_PER_S = 200  # a larger node gets fewer deep glances: its files cannot all be kept open, and so cost more
 _FIRST_LOOK_S = 10.0  # an agent that has just started must soon be able to say how the node is
 
 
@@ -29,7 +30,7 @@ class Rest:
         if must_be_whole or is_due or now_s - self._started_s < _FIRST_LOOK_S:
             self._whole_s = self._deep_s = now_s
             return "whole"
-        if next_tick_s > self._deep_s + _DEEP_EVERY_S:
+        if next_tick_s > self._deep_s + max(_DEEP_EVERY_S, cgroup_count / _DEEP_CGROUPS_PER_S):
             self._deep_s = now_s
             return "deep glance"
         return "glance"
