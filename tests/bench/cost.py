@@ -174,7 +174,10 @@ def main(names):
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", here / "pread.c", "-o", PREAD], check=True)
     subprocess.run(["cc", "-O2", "-static", here / "work.c", "-o", WORK], check=True)
     for name in names or PARTS:
-        # Each part gets a network of its own with nothing but loopback.
+        if name == "lab":  # it has a network of its own, and first fetches what the guest needs
+            lab()
+            continue
+        # Each other part gets one with nothing but loopback.
         script = f'ip link set lo up && exec "$0" -c "from tests.bench.cost import PARTS; PARTS[\'{name}\']()"'
         subprocess.run(["unshare", "--net", "sh", "-c", script, sys.executable], check=True)
     return 0

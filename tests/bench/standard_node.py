@@ -168,9 +168,14 @@ def measure(agents, others, span_s, warm_up_s):
 
 
 def kernel_mib():
-    """The machine's kernel memory that cannot be reclaimed. Its fall when a process ends is that process's."""
+    """The machine's kernel objects in use, page tables and stacks. Their fall when a process ends is that process's.
+
+    /proc/meminfo counts whole slabs, free places and all, and so can be out by half for a few thousand open files.
+    """
     kib = {line.split(":")[0]: int(line.split()[1]) for line in Path("/proc/meminfo").read_text().splitlines()}
-    return (kib["SUnreclaim"] + kib["PageTables"] + kib["KernelStack"]) / 1024
+    caches = (line.split() for line in Path("/proc/slabinfo").read_text().splitlines()[2:])
+    object_bytes = sum(int(count) * int(size_bytes) for _, count, _, size_bytes, *_ in caches)
+    return object_bytes / MI + (kib["PageTables"] + kib["KernelStack"]) / 1024
 
 
 def start_cadvisor(binary, node, stack):
