@@ -90,7 +90,8 @@ def test_the_agent_is_frozen(healthy, frozen_s):
 def test_the_agent_is_throttled_itself(healthy):
     healthy.make("agent")
     with AgentProcess(*healthy.args, *FAST, start=partial(healthy.cgroups.start, "agent")) as agent:
-        healthy.cgroups.set_quota("agent", 20)
+        start_up_cpu_s = agent.value("process_cpu_seconds_total")  # so that an emulator is starved no worse
+        healthy.cgroups.set_quota("agent", max(20, round(30 * start_up_cpu_s)))
         hog = healthy.cgroups.start("agent", SPIN)
         agent.wait_sweeps(10)
         assert_sampling(agent)

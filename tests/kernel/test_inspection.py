@@ -102,7 +102,7 @@ THREADS = """
 import hashlib, threading, time
 def work():
     while True: hashlib.sha256(bytes(1 << 20))
-threading.stack_size(1 << 16)
+threading.stack_size(1 << 17)  # the least that arm64 takes
 for target in [threading.Event().wait] * {idle} + [work] * {busy}: threading.Thread(target=target).start()
 print()
 """

@@ -12,6 +12,7 @@ from tests.support.kubelet import levels
 
 SPIN = ["/bin/sh", "-c", "while :; do :; done"]
 CGWATCH = [sys.executable, "-m", "cgwatch"]
+_KUBELET_CONTROLLERS = "+cpuset +io +memory +pids"  # beside cpu
 
 
 class RealNode:
@@ -88,6 +89,10 @@ class RealNode:
         self.cgroups.make(path)
         if self._memory:
             (self._memory / path).mkdir(parents=True, exist_ok=True)
+        elif self.layout.version == 2:
+            ours = (self.layout.directory(str(each)) for each in Path(path).parents[::-1])
+            for parent in (self.layout.main.parent, *ours):
+                (parent / "cgroup.subtree_control").write_text(_KUBELET_CONTROLLERS)
 
     def remove(self, path):
         try:
@@ -100,9 +105,4 @@ class RealNode:
         if self._memory:
             (self._memory / path / "memory.limit_in_bytes").write_text(str(size_bytes or -1))
         elif self.layout.version == 2:
-            for parent in (
-                self.layout.main.parent,
-                *(self.layout.directory(str(each)) for each in Path(path).parents[::-1]),
-            ):
-                (parent / "cgroup.subtree_control").write_text("+memory")
             self.cgroups.write(path, "memory.max", size_bytes or "max")
