@@ -12,7 +12,7 @@ from tests.support.waiting import wait_for
 NAME = "[red]\"'<b>\x1b[2J\udcff$(x)"
 CROWD = r"""
 import ctypes, threading, time
-threading.stack_size(64 << 10)
+threading.stack_size(128 << 10)
 for _ in range(2000):
     threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
 ctypes.CDLL(None).prctl(15, b'[red]\n"\x1b[2J\xff')
@@ -38,7 +38,8 @@ def test_thousands_of_children_and_threads(node, cgwatch, tmp_path, monkeypatch)
     stray = f"kubepods-burstable-pod{uid.replace('-', '_')}.slice:cri-containerd:{container_id(uid, 'app')}"
     for name in (NAME, "kubepods", "container", *map(str, range(2000))):
         (own / name).mkdir()
-    node.make(f"{node.path('web')}/{stray}")
+    for top in node.cgroups.tops:  # with no controller of its own, or v2 would let no process into its parent
+        (top / node.path("web") / stray).mkdir()
     node.cgroups.start(f"{node.path('web')}/{stray}", ["sleep", "600"])
     with node.start("web", [sys.executable, "-IS", "-c", CROWD], stdout=-1).stdout as ready:
         ready.readline()

@@ -15,11 +15,12 @@ HOME = CACHE / "arm64"
 _PACKAGES = (
     *("linux-image-cloud-arm64", "base-files", "dash", "coreutils", "util-linux", "mount", "procps", "kmod"),
     *("iproute2", "openssl", "grep", "sed", "libc-bin", "nginx", "python3", "python3-dev", "gcc", "libc6-dev"),
+    *("default-jdk-headless", "nodejs", "prometheus"),  # the runtimes that inspection must recognise
 )
 _FOR_TESTS = ("setuptools", "pytest", "pytest-xdist", "hypothesis", "gunicorn", "numpy")
 _SITE = f"usr/local/lib/python{tree.PYTHON_VERSION}/dist-packages"
 _INIT = """#!/bin/sh
-export PATH=/usr/local/bin:/usr/bin:/usr/sbin HOME=/root LANG=C.UTF-8
+export PATH=/usr/local/bin:/usr/bin:/usr/sbin:/usr/lib/jvm/default-java/bin HOME=/root LANG=C.UTF-8
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t devtmpfs dev /dev; mkdir /dev/pts /dev/shm; mount -t devpts devpts /dev/pts
 echo +cpu +cpuset +memory +io +pids >/sys/fs/cgroup/cgroup.subtree_control
