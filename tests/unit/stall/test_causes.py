@@ -44,6 +44,15 @@ def test_threads_that_wait_for_the_gil_on_many_cpus_are_no_pool(run_between_slee
     assert (found.cause, found.advice.summary, found.stall_share) == (cause, advice, pytest.approx(stall, abs=0.02))
 
 
+def test_threads_that_wait_for_the_gil_are_graded_by_the_stall_that_is_reported():
+    scenario = large_node(0.7, 16)
+    inspected(scenario, {"cpu_cores": 0.7, "busy_threads": 16, "run_between_sleeps_s": 0.0003})
+    spin(scenario, 10, limit=0.7, cpus=8)
+    found = diagnosis(scenario)
+    assert found.window.throttled_share > 0.8
+    assert (found.stall_share, found.severity) == (pytest.approx(0.3, abs=0.02), "warning")
+
+
 def test_workers_sized_to_a_large_node():
     scenario = large_node(1, 64)
     worker = {"cpu_cores": 1 / 129, "role": "worker", "parent_pid": 10, "server": "gunicorn"}

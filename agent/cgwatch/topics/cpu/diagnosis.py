@@ -72,13 +72,13 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
     stall_share = _stall_share(case, waiting_share)
     if waiting_share is not None:  # so that the parts add up
         waiting_share = max(waiting_share, stall_share - window.throttled_share)
-    attribution, severity, excuse = _judge(case, waiting_share or 0.0)
+    throttled_share = min(stall_share, window.throttled_share)
+    attribution, severity, excuse = _judge(case, throttled_share, waiting_share or 0.0)
     evidence = _evidence(case, stall_share, waiting_share)
     message = _headline(case, attribution, stall_share)
     if attribution:
         evidence |= attribution.evidence
         message = f"{message} {attribution.message}".lstrip()
-    throttled_share = min(stall_share, window.throttled_share)
     if excuse:
         message += f" Only info, since {excuse}."
     return CpuDiagnosis(
@@ -145,10 +145,10 @@ def _has_room_beyond_one_core(case: Case) -> bool:
     return case.cpu_count != 1 and pools.ONE_CORE[1] < case.limit_cores < math.inf
 
 
-def _judge(case: Case, waiting_share: float) -> _Judgement:
+def _judge(case: Case, throttled_share: float, waiting_share: float) -> _Judgement:
     """The worse of throttling and contention."""
     window = case.window
-    throttled = grade(case, "CPUThrottled", window.throttled_share)
+    throttled = grade(case, "CPUThrottled", throttled_share)
     # One that gets all that its limit allows would get no more for waiting less.
     is_capped = window.throttled_share >= _HARMLESS_SHARE and (
         window.use_cores >= _NEARLY_ALL * case.limit_cores
