@@ -20,7 +20,6 @@ from tests.support.waiting import wait_for
 
 SCRAPE_EVERY_S = 15
 MI = 1 << 20
-_LONG_PERIOD_US = 500_000
 
 
 LOADS = {
@@ -47,8 +46,9 @@ def populate(node, pod_count, load, api_node=None):
         declared = pod(name, app, proxy)
         node.add(api_node.create(_as_deployed(declared)) if api_node else declared, publish=False)
     for each in throttled if limit < 10 else ():  # under the kernel's floor at the usual period
-        v1 = ("cpu.cfs_period_us", _LONG_PERIOD_US)
-        node.cgroups.write(node.path(*each), *(v1 if node.layout.v1 else ("cpu.max", f"1000 {_LONG_PERIOD_US}")))
+        period_us = 1_000_000 // limit  # so that the least quota, 1 ms, comes to the declared limit
+        v1 = ("cpu.cfs_period_us", period_us)
+        node.cgroups.write(node.path(*each), *(v1 if node.layout.v1 else ("cpu.max", f"1000 {period_us}")))
     node.publish()
     return throttled
 
