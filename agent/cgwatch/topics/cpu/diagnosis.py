@@ -74,7 +74,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
         waiting_share = max(waiting_share, stall_share - window.throttled_share)
     throttled_share = min(stall_share, window.throttled_share)
     attribution, severity, excuse = _judge(case, throttled_share, waiting_share or 0.0)
-    evidence = _evidence(case, stall_share, waiting_share)
+    evidence = _evidence(case, stall_share, throttled_share, waiting_share)
     message = _headline(case, attribution, stall_share)
     if attribution:
         evidence |= attribution.evidence
@@ -204,7 +204,7 @@ def _headline(case: Case, attribution: Attribution | None, stall_share: float) -
     return text
 
 
-def _evidence(case: Case, stall_share: float, waiting_share: float | None) -> dict[str, object]:
+def _evidence(case: Case, stall_share: float, throttled_share: float, waiting_share: float | None) -> dict[str, object]:
     window = case.window
 
     def rounded(value: float | None) -> float | None:
@@ -213,7 +213,7 @@ def _evidence(case: Case, stall_share: float, waiting_share: float | None) -> di
     return {
         "window_s": round(window.span_s, 1),
         "stall_share": rounded(stall_share),
-        "throttled_share": rounded(min(stall_share, window.throttled_share)),
+        "throttled_share": rounded(throttled_share),
         "waiting_share": rounded(waiting_share),
         "throttled_periods_ratio": rounded(window.throttled_ratio),
         "use_cores": rounded(window.use_cores),
