@@ -23,6 +23,7 @@ from tests.bench.standard_node import (
     LOADS,
     kernel_mib,
     measure,
+    paused,
     populate,
     start_cadvisor,
     start_load,
@@ -77,18 +78,22 @@ def measured(agents, others, pod_count, span_s=SPAN_S, warm_up_s=WARM_UP_S):
         running = [all_running.enter_context(ExitStack()) for _ in agents]
         processes = [stack.enter_context(agent) for stack, agent in zip(running, agents.values(), strict=True)]
         costs = measure(processes, others, span_s, warm_up_s)
-        for stack, agent, cost in zip(running, processes, costs, strict=True):
+        for agent, cost in zip(processes, costs, strict=True):
             assert agent.value("cgwatch_containers") == 2 * pod_count
-            cost.alarm_count, before_mib = len(agent.alarms()), kernel_mib()
-            stack.close()
-            time.sleep(2)  # the kernel frees some of it after a grace period
-            cost.kernel_mib = before_mib - kernel_mib()
+            cost.alarm_count, cost.descriptors = len(agent.alarms()), agent.descriptor_count()
+        for number, (stack, cost) in enumerate(zip(running, costs, strict=True)):
+            with paused(*others, *costs[number + 1 :]):
+                with paused(cost):
+                    before_mib = kernel_mib()
+                stack.close()
+                cost.kernel_mib = before_mib - kernel_mib()
     return dict(zip(agents, costs, strict=True))
 
 
 def print_costs(costs):
     print(f"{'':14}", *(f"{name:>14}" for name in costs))
-    for field in ("millicores", "resident_mib", "peak_mib", "kernel_mib", "scrape_ms", "files_per_s", "alarm_count"):
+    memory = ("resident_mib", "peak_mib", "kernel_mib", "descriptors")
+    for field in ("millicores", *memory, "scrape_ms", "files_per_s", "alarm_count"):
         print(f"{field:14}", *(f"{getattr(cost, field):14.1f}" for cost in costs.values()))
 
 
@@ -122,8 +127,9 @@ def alone(load, pod_counts=(POD_COUNT,)):
 
 
 def memory():
-    """The agent's clocks run sixty times as fast, so that in a minute it has an hour behind it."""
-    hurry = "from tests.bench.hurry import hurry\nhurry(60)"
+    """The agents live through an hour in a minute, and are measured once they are back at their usual pace."""
+    hurried_s = 65
+    hurry = f"from tests.bench.hurry import hurry\nhurry(60, {hurried_s})"
     with ExitStack() as stack:
         _, start, args = standard_node(stack, POD_COUNT, "awake")
         start()
@@ -131,7 +137,7 @@ def memory():
             "cgwatch": with_history(stack, args, command=patched(hurry)),
             "hour in memory": AgentProcess(*args, command=patched(hurry)),
         }
-        print_costs(measured(agents, [], POD_COUNT, span_s=15, warm_up_s=90))
+        print_costs(measured(agents, [], POD_COUNT, span_s=30, warm_up_s=hurried_s + WARM_UP_S))
 
 
 def start():

@@ -2,10 +2,11 @@
 
 import ctypes
 import os
+import signal
 import statistics
 import time
 import urllib.request
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +30,7 @@ LOADS = {
     "throttled": "every container is throttled",
 }
 _CONTAINERS = ("app", "proxy")
+_FREED_WITHIN_S = 3  # the kernel frees many objects only after a grace period
 _THROTTLED_MILLICORES = 220  # all throttled containers together, as far as the kernel's least quota allows
 
 
@@ -123,6 +125,7 @@ class Cost:
     peak_mib: float = 0.0
     files_per_s: float = 0.0
     kernel_mib: float = 0.0
+    descriptors: int = 0
     alarm_count: int = 0
     scrapes_s: list = field(default_factory=list)
 
@@ -167,11 +170,24 @@ def measure(agents, others, span_s, warm_up_s):
     return ours
 
 
+@contextmanager
+def paused(*costs):
+    """Stops their processes meanwhile. Each file that a running one closes counts in `kernel_mib` until it is freed."""
+    for cost in costs:
+        os.kill(cost.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for cost in costs:
+            os.kill(cost.pid, signal.SIGCONT)
+
+
 def kernel_mib():
     """The machine's kernel objects in use, page tables and stacks. Their fall when a process ends is that process's.
 
     /proc/meminfo counts whole slabs, free places and all, and so can be out by half for a few thousand open files.
     """
+    time.sleep(_FREED_WITHIN_S)
     kib = {line.split(":")[0]: int(line.split()[1]) for line in Path("/proc/meminfo").read_text().splitlines()}
     caches = (line.split() for line in Path("/proc/slabinfo").read_text().splitlines()[2:])
     object_bytes = sum(int(count) * int(size_bytes) for _, count, _, size_bytes, *_ in caches)
