@@ -1,6 +1,7 @@
 """What every section of the settings is made of."""
 
 import re
+from functools import cache
 from typing import ClassVar, Self
 
 from msgspec import Meta, Struct
@@ -43,7 +44,12 @@ class TopicSection(Section, frozen=True):
     @classmethod
     def of(cls, settings: Section) -> Self:
         """This section of all the settings; its defaults if they were made without it."""
-        return getattr(settings, cls.key, None) or cls()
+        return getattr(settings, cls.key, None) or cls._defaults()
+
+    @classmethod
+    @cache
+    def _defaults(cls) -> Self:
+        return cls()
 
 
 def doc(description: str) -> Meta:
