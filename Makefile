@@ -45,7 +45,8 @@ lint: $(VENV)/.installed-dev ## style, types, layers and C warnings
 
 BENCH ?= $(basename $(notdir $(shell grep -l __main__ tests/bench/*.py))) zoo
 bench: $(VENV)/.installed-dev ## the benchmarks, as root; BENCH=name picks one
-	for name in $(BENCH); do $(BIN)/python -m tests.bench.$$name || exit; done
+	for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m tests.bench.$$name || failed="$$failed $$name"; done; \
+		[ -z "$$failed" ] || { echo "failed:$$failed"; exit 1; }
 
 manifest: ## render daemonset/cgwatch.yaml from the chart
 	$(HELM) template cgwatch daemonset/chart --namespace cgwatch >daemonset/cgwatch.yaml

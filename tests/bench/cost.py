@@ -4,6 +4,7 @@ awake, idle, contended, throttled    110 pods under that load (see standard_node
 memory   the awake node, with an hour of history
 scale    250 and 1,100 awake pods
 start    cgwatch --help
+small    `awake` on a node of the lab's size, which tells what in `lab` is due to size alone
 lab      `awake` on cgroup v2, in the lab's guest, on a smaller node and with a pods file
 """
 
@@ -97,14 +98,14 @@ def print_costs(costs):
         print(f"{field:14}", *(f"{getattr(cost, field):14.1f}" for cost in costs.values()))
 
 
-def peers(load, pod_count=POD_COUNT, in_lab=False):
+def peers(load, pod_count=POD_COUNT, as_in_lab=False):
     with ExitStack() as stack:
-        node, start, args = standard_node(stack, pod_count, load, with_api=not in_lab)
+        node, start, args = standard_node(stack, pod_count, load, with_api=not as_in_lab)
         file_count, sweep_s, pread_s = sweep_against_pread(node, PREAD)
         start()
         theirs = start_cadvisor(cadvisor.fetch(), node, stack)
         agents = {"cgwatch": with_history(stack, args)}
-        if not in_lab:
+        if not as_in_lab:
             agents |= {"hour in memory": AgentProcess(*args), "last release": released(args)}
         costs = measured(agents, [theirs], pod_count)
         theirs.files_per_s = cadvisor.files_opened_per_s(node.root.iterdir() if node.layout.v1 else [node.root])
@@ -167,6 +168,7 @@ PARTS = {
     "memory": memory,
     "scale": partial(alone, "awake", (250, 1100)),
     "start": start,
+    "small": partial(peers, "awake", LAB_POD_COUNT, as_in_lab=True),
     "lab": lab,
 }
 
