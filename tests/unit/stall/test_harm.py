@@ -173,6 +173,20 @@ def test_an_inspection_lasts_until_the_container_outgrows_it(cpus, asks_again):
     assert (Inspect(scenario.cgroup_id("web")) in wants) == asks_again
 
 
+@pytest.mark.parametrize(("pod_count", "every_s"), [(1, 60), (100, 100)])
+def test_on_a_node_full_of_stalls_inspections_take_turns(pod_count, every_s):
+    names = [f"web-{number}" for number in range(pod_count)]
+    scenario, asked_s = node_with(*(pod(name, APP) for name in names)), []
+    for second in range(230):
+        for name in names:
+            saturate(scenario, name, cpus=4)
+        scenario.tick()
+        if Inspect(scenario.cgroup_id(names[0])) in scenario.wants:
+            asked_s.append(second)
+            inspected(scenario, {"cpu_cores": 0.2}, name=names[0])
+    assert every_s <= asked_s[-1] - asked_s[-2] <= every_s + 11  # a settled finding is judged every 10 s
+
+
 def test_only_suspects_are_inspected():
     scenario = node_with()
     for _ in range(10):

@@ -23,6 +23,7 @@ _CLOSE_AFTER_S = {"info": 45.0, "warning": 15.0, "critical": 15.0}
 _REINSPECT_UNDECIDED_S = 20.0
 _REINSPECT_S = 60.0
 _REINSPECT_SETTLED_S = 300.0
+_REINSPECTIONS_PER_S = 1.0
 
 
 def check_stalls(pod: PodView, node: NodeView) -> Iterator[Outcome]:
@@ -56,7 +57,7 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
     diagnosis = diagnose(pod, container, node)
     inspected_s = -math.inf if container.inspected_s is None else container.inspected_s
     at_work = window.waiting_share is None or CpuMeter.of(container).last_busy_s >= node.now_s - EVERY_S
-    if suspect and at_work and node.now_s - inspected_s >= _inspection_lasts_s(diagnosis, container):
+    if suspect and at_work and node.now_s - inspected_s >= _inspection_lasts_s(diagnosis, container, node):
         yield Inspect(track.cgroup.id)
     if diagnosis.reason is None or diagnosis.severity is None or _is_fading(case, diagnosis):
         return
@@ -77,12 +78,14 @@ def _is_fading(case: Case, diagnosis: CpuDiagnosis) -> bool:
     return stretch is not None and stretch.end_s < case.window.start_s + case.window.span_s / 3
 
 
-def _inspection_lasts_s(diagnosis: CpuDiagnosis, container: ContainerView) -> float:
+def _inspection_lasts_s(diagnosis: CpuDiagnosis, container: ContainerView, node: NodeView) -> float:
+    # Trouble all over a node must not multiply our cost, so there each container waits for its turn.
+    turn_s = min(_REINSPECT_SETTLED_S, len(node.open) / _REINSPECTIONS_PER_S)
     if diagnosis.needs_inspection and container.inspection and container.inspection.processes:
-        return _REINSPECT_UNDECIDED_S
+        return max(_REINSPECT_UNDECIDED_S, turn_s)
     if diagnosis.reason == "CPUContended":  # it is judged by its run delay
         return _REINSPECT_S
     # More CPUs in use than threads were seen at work: a pool may have started since.
     cpus = (diagnosis.window and diagnosis.window.parallelism) or 1.0
     is_outgrown = diagnosis.severity != "info" and cpus >= (busy_thread_count(container) or 1) + 0.5
-    return _REINSPECT_S if is_outgrown else _REINSPECT_SETTLED_S
+    return max(_REINSPECT_S, turn_s) if is_outgrown else _REINSPECT_SETTLED_S
