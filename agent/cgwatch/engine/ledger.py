@@ -75,6 +75,10 @@ class Ledger:
             del self._entries[job]
         return bool(entries)
 
+    def has_entries(self, job: Job) -> bool:
+        """Whether it has anything open or pending."""
+        return job in self._entries
+
     def is_settled(self, job: Job) -> bool:
         """Whether it has findings, and none of them is new or on its way in or out."""
         entries, since_s = self._entries.get(job, {}).values(), self._node.now_s - _SETTLED_AFTER_S

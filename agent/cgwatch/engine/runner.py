@@ -29,6 +29,7 @@ class Runner:
         self._skips: dict[Job, tuple[Skipped, ...]] = {}
         self._skipped: tuple[Skipped, ...] | None = ()
         self._topic_names = {check: topic.name for topic in topics for check in (*topic.checks, *topic.gate_checks)}
+        self._ranks = {check: rank for rank, check in enumerate(checks)}
         self.names = tuple(check.name for check in checks)
         self.reasons = frozenset(reason for check in checks for reason in check.reasons)
 
@@ -64,7 +65,7 @@ class Runner:
         if node.whole_s != node.now_s:
             due = [job for job in due if (pod := node.pods.get(job[1] or "")) and pod.read_s == node.now_s]
         # A fixed order, so that a replay reports changes in the order of the live run.
-        for job in sorted(due, key=lambda job: (job[1] or "", self.names.index(job[0].name))):
+        for job in sorted(due, key=lambda job: (job[1] or "", self._ranks[job[0]])):
             del self._due_s[job]
             if failed_meters and (failed := failed_meters.get((self._topic_names.get(job[0], ""), job[1]))):
                 pod = self._node.pods.get(job[1] or "")
@@ -126,7 +127,12 @@ class Runner:
         pod = None if key is None else node.pods[key]
         claims, undecided, waits_s = [], [], []
         try:
-            for outcome in _outcomes(check, pod, node):
+            outcomes = _outcomes(check, pod, node)
+            if pod and not (outcomes or job in self._skips or self._ledger.has_entries(job)):  # as on any healthy pod
+                self.revisited_soon.discard(job)
+                self._rested_s[job] = node.now_s + check.every_s
+                return
+            for outcome in outcomes:
                 if isinstance(outcome, Claim):
                     claims.append(outcome)
                 elif isinstance(outcome, Undecided):
@@ -166,4 +172,4 @@ def _outcomes(check: Check, pod: PodView | None, node: NodeView) -> Iterable[Out
     if isinstance(check, NodeCheck):
         return check.run(node)
     assert pod is not None
-    return node.at(pod, lambda *arguments: list(check.run(*arguments)))
+    return node.at(pod, lambda pod, node: list(check.run(pod, node)))

@@ -28,9 +28,10 @@ def busy_thread_count(container: ContainerView) -> int | None:
         return None
     # Processes too short-lived to be seen, such as a build's, leave most of the use unaccounted for.
     seen_cores = sum(each.cpu_cores or 0.0 for each in inspection.processes)
-    end_s = max(at_s, CpuMeter.of(container).last_busy_s)
-    latest = CpuMeter.of(container).window(end_s - _USUAL_USE_S, end_s)
-    if latest is None or seen_cores < _LEAST_OF_USUAL_USE * latest.use_cores:
+    meter = CpuMeter.of(container)
+    end_s = max(at_s, meter.last_busy_s)
+    usual_cores = meter.use_cores(end_s - _USUAL_USE_S, end_s)
+    if usual_cores is None or seen_cores < _LEAST_OF_USUAL_USE * usual_cores:
         return None
     return sum(each.busy_threads or 0 for each in runtimes.busy_processes(inspection)) or None
 

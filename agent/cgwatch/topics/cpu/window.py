@@ -151,7 +151,7 @@ class CpuMeter(State):
         rows = self.rows
         if not rows:
             return Step()
-        after = bisect_right(rows[::_WIDTH], at_s) * _WIDTH
+        after = len(rows) if at_s >= rows[-_WIDTH] else bisect_right(rows[::_WIDTH], at_s) * _WIDTH
         if after == 0:
             return rows[1:_WIDTH]
         before = after - _WIDTH

@@ -25,7 +25,7 @@ def near_limit(pod: PodView, node: NodeView) -> Iterator[Outcome]:
     if node.is_copy:
         yield Undecided(("MemoryNearLimit",), "growth and pressure need two samples; a copied directory has one")
         return
-    if not MemoryTrend.of(pod).points and not any(key[0] == "MemoryNearLimit" for key in node.open):
+    if not MemoryTrend.of(pod).points and not _is_any_open(node):
         return
     for container in pod.containers:
         if container.track is not None:
@@ -34,6 +34,13 @@ def near_limit(pod: PodView, node: NodeView) -> Iterator[Outcome]:
                 yield Inspect(container.track.cgroup.id)
     if pod.track is not None and pod.caps_memory:
         yield from _judge(pod.track, pod.subject, pod, None, node)
+
+
+def _is_any_open(node: NodeView) -> bool:
+    """Worked out once a frame: every pod asks, and on a troubled node each has findings to look through."""
+    if (key := "any near its memory limit") not in node.memo:
+        node.memo[key] = any(reason == "MemoryNearLimit" for reason, _, _ in node.open)
+    return bool(node.memo[key])
 
 
 def _is_inspection_due(container: ContainerView, points: list[MemoryPoint] | None, node: NodeView) -> bool:
