@@ -1,8 +1,9 @@
 """What the agent costs, beside cAdvisor, the last release and bare reads. As root: python -m tests.bench.cost [PART...]
 
-awake, idle, contended, throttled    110 pods under that load (see standard_node.LOADS), with a real pod watch
+awake, idle            110 pods under that load (see standard_node.LOADS), with a real pod watch, beside cAdvisor
+contended, throttled   the same, beside the awake node
 memory   the awake node, with an hour of history
-scale    250 and 1,100 awake pods
+scale    250 and 1,100 awake pods, each beside 110
 start    cgwatch --help
 small    `awake` on a node of the lab's size, which tells what in `lab` is due to size alone
 lab      `awake` on cgroup v2, in the lab's guest, on a smaller node and with a pods file
@@ -37,6 +38,7 @@ POD_COUNT = 110
 LAB_POD_COUNT = 20
 WARM_UP_S = 170  # a pod is read each second until its warning is two minutes old
 SPAN_S = 60
+INSPECTED_EVERY_S = 240  # about how often each of 220 throttled containers is; a shorter span gets all or none
 PREAD, WORK = cadvisor.CACHE / "pread.so", cadvisor.CACHE / "work"
 RELEASED = cadvisor.CACHE.with_name("cgwatch-bench-release")
 
@@ -73,13 +75,13 @@ def fetch_release():
         shutil.copytree(installed, RELEASED, dirs_exist_ok=True)
 
 
-def measured(agents, others, pod_count, span_s=SPAN_S, warm_up_s=WARM_UP_S):
-    """Runs the agents side by side, and returns the Cost of each by its name."""
+def measured(agents, others, pod_counts, span_s=SPAN_S, warm_up_s=WARM_UP_S):
+    """Runs the agents side by side, and returns the Cost of each by its name. `pod_counts` has each one's."""
     with ExitStack() as all_running:
         running = [all_running.enter_context(ExitStack()) for _ in agents]
         processes = [stack.enter_context(agent) for stack, agent in zip(running, agents.values(), strict=True)]
         costs = measure(processes, others, span_s, warm_up_s)
-        for agent, cost in zip(processes, costs, strict=True):
+        for agent, cost, pod_count in zip(processes, costs, pod_counts, strict=True):
             assert agent.value("cgwatch_containers") == 2 * pod_count
             cost.alarm_count, cost.descriptors = len(agent.alarms()), agent.descriptor_count()
         for number, (stack, cost) in enumerate(zip(running, costs, strict=True)):
@@ -107,7 +109,7 @@ def peers(load, pod_count=POD_COUNT, as_in_lab=False):
         agents = {"cgwatch": with_history(stack, args)}
         if not as_in_lab:
             agents |= {"hour in memory": AgentProcess(*args), "last release": released(args)}
-        costs = measured(agents, [theirs], pod_count)
+        costs = measured(agents, [theirs], [pod_count] * len(agents))
         theirs.files_per_s = cadvisor.files_opened_per_s(node.root.iterdir() if node.layout.v1 else [node.root])
     print(f"{load}: {LOADS[load]}. cgroup v{node.layout.version}, Linux {os.uname().release}, {pod_count} pods")
     print_costs(costs | {"cAdvisor": theirs})
@@ -117,14 +119,24 @@ def peers(load, pod_count=POD_COUNT, as_in_lab=False):
     print(f"two sweeps of an idle node, {file_count} reads: {sweep_s / pread_s:.2f}x a bare pread loop")
 
 
-def alone(load, pod_counts=(POD_COUNT,)):
-    for pod_count in pod_counts:
-        with ExitStack() as stack:
-            _, start, args = standard_node(stack, pod_count, load)
+def beside_standard(load, pod_count=POD_COUNT, span_s=SPAN_S):
+    """Another node and the standard one at once, an agent on each: a machine's speed drifts by a third in minutes."""
+    nodes = {"standard": (POD_COUNT, "awake"), f"{pod_count} {load}": (pod_count, load)}
+    with ExitStack() as stack:
+        made = {name: standard_node(stack, *each) for name, each in nodes.items()}
+        for _, start, _ in made.values():
             start()
-            costs = measured({"cgwatch": with_history(stack, args)}, [], pod_count)
-        print(f"{load}: {LOADS[load]}. {pod_count} pods")
-        print_costs(costs)
+        agents = {name: with_history(stack, args) for name, (_, _, args) in made.items()}
+        costs = measured(agents, [], [POD_COUNT, pod_count], span_s)
+    print(f"{load}: {LOADS[load]}. {pod_count} pods")
+    print_costs(costs)
+    standard, other = costs.values()
+    print(f"{other.millicores / standard.millicores:.2f}x the standard node's CPU")
+
+
+def scale():
+    for pod_count in (250, 1100):
+        beside_standard("awake", pod_count)
 
 
 def memory():
@@ -138,7 +150,7 @@ def memory():
             "cgwatch": with_history(stack, args, command=patched(hurry)),
             "hour in memory": AgentProcess(*args, command=patched(hurry)),
         }
-        print_costs(measured(agents, [], POD_COUNT, span_s=30, warm_up_s=hurried_s + WARM_UP_S))
+        print_costs(measured(agents, [], [POD_COUNT] * 2, span_s=30, warm_up_s=hurried_s + WARM_UP_S))
 
 
 def start():
@@ -163,10 +175,10 @@ def lab():
 PARTS = {
     "awake": partial(peers, "awake"),
     "idle": partial(peers, "idle"),
-    "contended": partial(alone, "contended"),
-    "throttled": partial(alone, "throttled"),
+    "contended": partial(beside_standard, "contended"),
+    "throttled": partial(beside_standard, "throttled", span_s=INSPECTED_EVERY_S),
     "memory": memory,
-    "scale": partial(alone, "awake", (250, 1100)),
+    "scale": scale,
     "start": start,
     "small": partial(peers, "awake", LAB_POD_COUNT, as_in_lab=True),
     "lab": lab,

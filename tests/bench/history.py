@@ -123,19 +123,23 @@ def cost():
             "in memory": AgentProcess(*args),
             "on disk": AgentProcess(*args, "--history-dir", directory),
         }
-        print_costs(measured(agents, [], POD_COUNT, span_s=300))
+        print_costs(measured(agents, [], [POD_COUNT] * 3, span_s=300))
         with AgentProcess(*args, "--history-dir", directory) as agent:
             record = ("record", AWAKE, "--force", "--since=6m", "--until=1m", "--agent", agent.api_url)
             subprocess.run([*CGWATCH, *record], check=True)
             assert get(f"{agent.url}/healthz")[0] == 200
 
 
-def replay():
-    start_s, engine = time.process_time(), Engine(Settings(), CHECKS)
-    source = RecordingSource(str(AWAKE))
-    reports = [engine.step(frame)[0].monotonic_s for frame in iter(lambda: source.next_frame(()), None)]
-    used_s, span_s = time.process_time() - start_s, reports[-1] - reports[0]
-    print(f"{len(reports)} frames of {span_s:.0f} s replay in {used_s:.2f} s of CPU: {span_s / used_s:.0f}x")
+def replay(rounds=21):
+    def speed():
+        start_s, engine = time.process_time(), Engine(Settings(), CHECKS)
+        source = RecordingSource(str(AWAKE))
+        times_s = [engine.step(frame)[0].monotonic_s for frame in iter(lambda: source.next_frame(()), None)]
+        return (times_s[-1] - times_s[0]) / (time.process_time() - start_s)
+
+    speeds = [speed() for _ in range(rounds)]
+    print(f"a replay is {statistics.median(speeds):.0f}x real time, by CPU time;", end=" ")
+    print(f"{min(speeds):.0f}x to {max(speeds):.0f}x in {rounds} rounds, the first {speeds[0]:.0f}x")
 
 
 def crowded():
