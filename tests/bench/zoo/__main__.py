@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cgwatch.model.text import format_cores, format_share
 from tests.support.real_node import RealNode
 
-from .cases import CASES, GROUPS, MINOR, QUIET
+from .cases import ANY, CASES, GROUPS, MINOR, QUIET
 from .keeper import AS_USER, Outcome, ahead_of_the_pods, frames_of, judge, record, running
 from .steal import CALM_SHARE, MOST_ATTEMPTS, stolen_share
 
@@ -93,7 +93,7 @@ def _collect(cases, stem, results):
     is_calm = all(_is_calm(frames_of(f"{stem}-{name}.cgw")) for name in AS_USER)
     for view, (name, without) in VIEWS.items():
         outcomes = judge(frames_of(f"{stem}-{name}.cgw", without), cases)
-        for case in cases:
+        for case in (each for each in cases if each.answer != ANY):
             runs = [
                 Run(outcomes[case.name, each], truths[name][f"{case.name}/{each}"], is_calm) for each in case.containers
             ]
@@ -102,6 +102,8 @@ def _collect(cases, stem, results):
             results[view, case.name].append(run)
             if not run.outcome.is_right:
                 print(f"wrong: {stem} {case.name}, {view}: {run.outcome.verdict}, {run.outcome.severity}")
+            elif is_calm and case.has_clock and not (without or run.is_close):
+                print(f"out by {100 * run.error:+.1f} points: {stem} {case.name}, {view}")
     return is_calm
 
 
@@ -129,8 +131,8 @@ def _print_workloads(results, names):
             {QUIET: "no finding", MINOR: "at most `info`"}.get(case.answer, f"`{case.answer}`"),
             f"{sum(run.outcome.is_right for run in runs)}/{len(runs)}",
             format_share(statistics.mean(run.outcome.diagnosis.stall_share for run in runs)),
-            format_share(statistics.mean(run.truth for run in runs)),
-            _worst_error(runs),
+            format_share(statistics.mean(run.truth for run in runs)) if case.has_clock else "",
+            _worst_error(runs) if case.has_clock else "",
             format_share(statistics.mean(run.outcome.diagnosis.window.throttled_ratio or 0 for run in runs)),
         )
         print(f"| {' | '.join(cells)} |")
@@ -143,13 +145,14 @@ def _print_views(results, names):
     for view, (_, without) in VIEWS.items():
         runs = [run for name in names for run in results[view, name]]
         healthy = [run for name in names if CASES[name].answer in (QUIET, MINOR) for run in results[view, name]]
-        calm = [run for run in runs if run.is_calm]
+        timed = [run for name in names if CASES[name].has_clock for run in results[view, name]]
+        calm = [run for run in timed if run.is_calm]
         right = [run.outcome for run in runs if run.outcome.is_right]
         alarms = sum(run.outcome.was_alarmed for run in healthy)
         slowest_s = max((outcome.right_after_s for outcome in right), default=0)
         print(
             f"| {view} | {len(right)}/{len(runs)} | {alarms}/{len(healthy)} | {slowest_s:.0f} s "
-            f"| {_close(runs)} | {_close(calm)} |"
+            f"| {_close(timed)} | {_close(calm)} |"
         )
         passed &= bool(without) or (len(right) >= 0.95 * len(runs) and not alarms and all(run.is_close for run in calm))
     return 0 if passed else 1

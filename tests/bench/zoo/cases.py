@@ -29,6 +29,7 @@ class Case:
     shared_by: int = 0  # so many containers without limits of their own, under a pod-level limit
     pod_options: dict = field(default_factory=dict)
     just_started: bool = False
+    has_clock: bool = True  # every one of its busy threads marks when it ran
 
     @property
     def containers(self):
@@ -90,7 +91,7 @@ GROUPS = {
     "gunicorn": [Case("gunicorn-4", "gunicorn, 4 workers, saturated", "too-many-workers", commands.gunicorn, 500,
                       env={"WEB_CONCURRENCY": "4"}, load={"cpu_ms": 20, "connections": 8})],
     "numpy": [Case("numpy-pool", "numpy, OpenBLAS sized to the node", "too-many-threads",
-                   commands.python("matrices"), 500)],
+                   commands.python("matrices"), 500, has_clock=False)],
     "jvm": [Case("jvm", "a JVM told of 8 processors", "too-many-threads", commands.java(), 500,
                  env={"JAVA_TOOL_OPTIONS": "-XX:ActiveProcessorCount=8"})],
     "noisy": [

@@ -43,7 +43,7 @@ def matrices(size=250):
     matrix = numpy.random.default_rng(0).random((int(size), int(size)))
     while True:
         matrix @ matrix
-        LEDGER.mark_unseen()  # this thread works or spins all through a product, so its time is the pool's
+        LEDGER.mark_unseen()  # this thread's time alone: a pool's others also run while it waits
         LEDGER.count()
 
 
