@@ -130,6 +130,36 @@ def test_an_idle_pod_is_not_checked_and_keeps_its_row():
     assert after["web"].sample.cpu_usage_us == 1000
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("state", "change", "wakes"),
+    [
+        ({}, {"cpu_usage_us": 1000, "nr_periods": 10, "cpu_pressure_full_us": 5}, False),
+        ({}, {"cpu_usage_us": 1000, "memory_current_bytes": 4096}, True),
+        ({"pids_current": 1, "pids_max": 100}, {"cpu_usage_us": 1000}, False),
+        ({"pids_current": 50, "pids_max": 100}, {"cpu_usage_us": 1000}, True),
+        ({"memory_anon_bytes": 70 << 20, "memory_max_bytes": 100 << 20}, {"cpu_usage_us": 1000}, True),
+        ({"io_pressure_full_us": 900_000}, {"cpu_usage_us": 1000}, True),
+    ],
+)
+def test_the_use_of_cpu_alone_wakes_other_topics_only_for_a_pod_that_they_follow(state, change, wakes, restarts):
+    runs = []
+    checks = [PodCheck("noted", (), lambda view, _node: runs.append(view) or (), wakes_on="non_cpu")]
+    scenario = Scenario(checks)
+    scenario.add(web())
+    scenario.set("web", io_pressure_full_us=0, memory_pressure_full_us=0)
+    scenario.tick()
+    scenario.set("web", **state)
+    scenario.tick(5)
+    if restarts:
+        snapshot, scenario.engine = scenario.engine.snapshot(), Engine(Settings(), checks)
+        scenario.engine.step(snapshot)
+    runs.clear()
+    scenario.set("web", **change)
+    scenario.tick(5)
+    assert len(runs) == wakes
+
+
 def test_a_check_that_raises_stops_no_other():
     scenario = drifted()
     scenario.tick(10)

@@ -15,9 +15,13 @@ class Meters:
         self._topics = topics
         self._node = node
         self.unsettled: dict[str, set[str]] = {topic.name: set() for topic in topics}
+        self.followed: dict[str, set[str]] = {topic.name: set() for topic in topics}
         self.failures: dict[tuple[str, str | None], Skipped] = {}  # by topic, and the pod's key or None for the node
 
     def advance(self, frame: Frame, touched: Touched) -> None:
+        """Also adds the active pods that a topic follows to `touched.non_cpu`."""
+        for keys in self.followed.values():
+            touched.non_cpu |= keys & touched.activity
         if self.failures:  # that of a pod's end stands for one report
             kept = (None, *self._node.pods)
             self.failures = {job: each for job, each in self.failures.items() if job[1] in kept}
@@ -40,7 +44,7 @@ class Meters:
     def _advance_pods(self, topic: Topic, touched: Touched) -> None:
         if (advance := topic.advance_pod) is None:
             return
-        node, failures = self._node, self.failures
+        node, failures, followed = self._node, self.failures, self.followed[topic.name]
         due = (getattr(touched, topic.advances_on) | self.unsettled[topic.name]) & node.pods.keys()
         unsettled = self.unsettled[topic.name] = set()
         for key in sorted(due):  # in a fixed order, so that a replay gives receipts in the order of the live run
@@ -48,6 +52,8 @@ class Meters:
                 pod = node.pods[key]
                 if pod.read_s != node.now_s or node.at(pod, advance):
                     unsettled.add(key)
+                if topic.follows:
+                    (followed.add if topic.follows(pod, node) else followed.discard)(key)
                 if failures:
                     failures.pop((topic.name, key), None)
             except Exception as error:
@@ -56,6 +62,7 @@ class Meters:
 
     def _end_pod(self, topic: Topic, key: str, pod: PodView) -> None:
         self.failures.pop((topic.name, key), None)
+        self.followed[topic.name].discard(key)
         if topic.end_pod:
             try:
                 topic.end_pod(pod, self._node)

@@ -10,7 +10,7 @@ from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Answer, Capture, Frame, PodFetched
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.process import Inspection
-from cgwatch.model.sample import Sample
+from cgwatch.model.sample import Sample, all_but_cpu_counters
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 
 _LOAD_WINDOW_S = 60.0
@@ -24,6 +24,7 @@ class Touched:
     pod: set[str] = field(default_factory=set)  # the Pod changed, a cgroup came or went, or a want was answered
     limits: set[str] = field(default_factory=set)
     kills: set[str] = field(default_factory=set)
+    non_cpu: set[str] = field(default_factory=set)
     activity: set[str] = field(default_factory=set)
     ended: list[tuple[str, PodView]] = field(default_factory=list)
 
@@ -58,7 +59,8 @@ class Mirror:
             self._take_answer(answer, touched)
         touched.limits |= touched.pod
         touched.kills |= touched.limits
-        touched.activity |= touched.kills
+        touched.non_cpu |= touched.kills
+        touched.activity |= touched.non_cpu
         return touched
 
     def snapshot(self) -> Frame:
@@ -139,11 +141,14 @@ class Mirror:
     def _take_sample(self, track: Track, sample: Sample, touched: Touched) -> None:
         before, track.sample, track.sampled_s = track.sample, sample, self._node.now_s
         key = _key_of(track.cgroup)
+        if all_but_cpu_counters(before) == all_but_cpu_counters(sample):
+            if key:
+                touched.activity.add(key)
         # The limits of an empty cgroup are not judged, so its first process is as much news as a new limit.
-        if before.limits != sample.limits or before.populated != sample.populated:
+        elif before.limits != sample.limits or before.populated != sample.populated:
             touched.limits.update([key] if key and track.cgroup.kind != "unit" else self._keys_below(track))
         elif key:
-            (touched.activity if before.oom_kills == sample.oom_kills else touched.kills).add(key)
+            (touched.non_cpu if before.oom_kills == sample.oom_kills else touched.kills).add(key)
 
     def _keys_below(self, ancestor: Track) -> list[str]:
         if ancestor.first_seen_s == self._node.now_s:

@@ -79,6 +79,7 @@ class Engine:
         frame.checkpoint = checkpoint = save_view(self.node)
         checkpoint.settings = changed_settings(self._topics, self.node.settings)
         checkpoint.unsettled = {name: sorted(keys) for name, keys in self._meters.unsettled.items() if keys}
+        checkpoint.followed = {name: sorted(keys) for name, keys in self._meters.followed.items() if keys}
         checkpoint.jobs, checkpoint.closed = self._runner.save(), self._ledger.save_closed()
         checkpoint.spacing_s = self._spacing_s
         return frame
@@ -128,6 +129,7 @@ class Engine:
             why = f"the agent has findings of checks that this cgwatch lacks ({', '.join(sorted(unknown))}): upgrade it"
             self._checkpoint_doubts = (Doubt(NOT_JUDGED, why),)
         self._meters.unsettled |= {name: set(keys) for name, keys in checkpoint.unsettled.items()}
+        self._meters.followed |= {name: set(keys) for name, keys in checkpoint.followed.items()}
         self._spacing_s = checkpoint.spacing_s
         return True
 
@@ -157,7 +159,7 @@ class Engine:
             self._runner.forget(key)
         if self._wake_all:
             everything = set(self.node.pods)
-            touched = Touched(everything, everything, everything, everything)
+            touched = Touched(everything, everything, everything, everything, everything)
         self._runner.wake(touched, node_too=self._wake_all or frame.survey is not None)
         self._wake_all = False
 

@@ -44,6 +44,7 @@ class Checkpoint(Struct, omit_defaults=True):
     states: SavedStates = {}
     pods: dict[str, SavedPod] = {}
     unsettled: dict[str, list[str]] = {}  # by topic, the pods whose meter asked to be called on the next tick
+    followed: dict[str, list[str]] = {}  # by topic, the pods that any activity wakes it for
     jobs: list[SavedJob] = []
     closed: list[tuple[float, Raw]] = []
     spacing_s: float = 0.0  # how far apart frames came

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from operator import attrgetter
 from typing import Final, Literal
 
 from msgspec import Struct
@@ -137,6 +138,13 @@ class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
         """How many CPUs it may run on."""
         return len(self.cpus or ()) or node_cpu_count
 
+
+_CPU_COUNTERS = (
+    *("cpu_usage_us", "cpu_user_us", "cpu_system_us", "cpu_pressure_some_us", "cpu_pressure_full_us"),
+    *("nr_periods", "nr_throttled", "throttled_us", "throttled_local_us", "nr_bursts", "burst_used_us"),
+)
+all_but_cpu_counters = attrgetter(*(name for name in Sample.__struct_fields__ if name not in _CPU_COUNTERS))
+"""A sample's other values, as a tuple. The CPU's counters move in every tick of a container that is awake."""
 
 _MAX_CPUS = 1 << 16
 

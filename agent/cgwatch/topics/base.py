@@ -17,8 +17,9 @@ from cgwatch.model.view import ContainerView, NodeView, PodView, State
 
 CONFIRM_AFTER_S = 5.0
 
-WakesOn = Literal["limits", "kills", "activity"]
-"""A change of the pod, of Sample.limits or of Sample.populated; of the OOM kills too; or of any value."""
+WakesOn = Literal["limits", "kills", "non_cpu", "activity"]
+"""A change of the pod, of Sample.limits or of Sample.populated; of the OOM kills too; of any value but the CPU's
+counters; or of any value. For a pod that some topic follows, "non_cpu" is the same as "activity"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +134,8 @@ class Topic:
     advance_pod: Callable[[PodView, NodeView], bool | None] | None = None
     """The meter. It runs in each frame with a change of the kind `advances_on`, and in the next if it returns True."""
     advances_on: WakesOn = "activity"
+    follows: Callable[[PodView, NodeView], bool] | None = None
+    """Asked after the meter: whether it holds anything of the pod whose verdict time or the CPU's use could change."""
     end_pod: Callable[[PodView, NodeView], None] | None = None
     totals: Callable[[PodView, ContainerView], dict[str, float]] | None = None
     """Counters for the container's row, made by the meter. Stalled time is named RESOURCE_stalled_s."""

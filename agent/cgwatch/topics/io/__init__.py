@@ -12,7 +12,7 @@ TOPIC = Topic(
     name="io",
     settings=IoSettings,
     totals=io_totals,
-    checks=(PodCheck("io-stall", (IO.reason,), partial(check_waits, IO), "activity", EVERY_S, settled_every_s=10.0),),
+    checks=(PodCheck("io-stall", (IO.reason,), partial(check_waits, IO), "non_cpu", EVERY_S, settled_every_s=10.0),),
     diagnose=diagnose,
     is_active=lambda _pod, container, node: has_waited(container, node),
     series=SERIES,

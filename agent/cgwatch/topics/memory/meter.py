@@ -18,6 +18,7 @@ from cgwatch.topics.memory.state import (
     held_bytes,
     key_of,
 )
+from cgwatch.topics.waits.judge import has_waited
 from cgwatch.topics.waits.meter import advance_waits
 from cgwatch.topics.waits.trail import Trail
 
@@ -48,6 +49,11 @@ def advance_memory(pod: PodView, node: NodeView) -> None:
     if killed and pod.track is not None:
         OomLog.of(pod).unclaimed_s = None
         OomLog.of(pod).pod_events = (pod.track.sample.oom_local_events or 0, pod.track.sample.oom_events or 0)
+
+
+def follows_memory(pod: PodView, node: NodeView) -> bool:
+    """Whether it holds half of a limit, or has lately waited for memory or a disk."""
+    return bool(MemoryTrend.of(pod).points) or any(has_waited(container, node) for container in pod.containers)
 
 
 def memory_totals(pod: PodView, container: ContainerView) -> dict[str, float]:

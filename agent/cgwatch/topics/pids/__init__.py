@@ -3,14 +3,16 @@
 from cgwatch.model.series import Family, of_sample
 from cgwatch.topics.base import NodeCheck, PodCheck, Topic
 from cgwatch.topics.pids.checks import check_node, check_pod, diagnose, is_active
-from cgwatch.topics.pids.meter import Tasks, advance_tasks
+from cgwatch.topics.pids.meter import Tasks, advance_tasks, follows_tasks
 
 TOPIC = Topic(
     name="pids",
     states=(Tasks,),
     advance_pod=advance_tasks,
+    advances_on="non_cpu",
+    follows=follows_tasks,
     checks=(
-        PodCheck("pids", ("PidsExhausted",), check_pod, wakes_on="activity", every_s=4),
+        PodCheck("pids", ("PidsExhausted",), check_pod, wakes_on="non_cpu", every_s=4),
         NodeCheck("node-pids", ("PidsExhausted",), check_node),
     ),
     diagnose=diagnose,

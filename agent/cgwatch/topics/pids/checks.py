@@ -12,7 +12,7 @@ from cgwatch.topics.base import Claim, Outcome
 from cgwatch.topics.findings import finding_of
 from cgwatch.topics.growth import HORIZON_S, steady_growth_per_s
 from cgwatch.topics.levels import level_of, owner_of
-from cgwatch.topics.pids.meter import GROWTH_WINDOW_S, REFUSAL_WINDOW_S, Tasks, levels_in
+from cgwatch.topics.pids.meter import GROWTH_WINDOW_S, REFUSAL_WINDOW_S, Tasks, follows_tasks, levels_in
 from cgwatch.topics.usage import latest_usage
 
 _NODE_KEY: FindingKey = ("PidsExhausted", "pids", NODE)
@@ -35,8 +35,7 @@ class _Limit(NamedTuple):
 
 
 def is_active(pod: PodView, _container: ContainerView, node: NodeView) -> bool:
-    tasks = Tasks.of(pod)
-    return bool(tasks.counts or tasks.recent_refusals) or _NODE_KEY in node.open
+    return follows_tasks(pod, node) or _NODE_KEY in node.open
 
 
 def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:

@@ -40,6 +40,11 @@ def advance_tasks(pod: PodView, node: NodeView) -> None:
         _forget_all_but({track.cgroup.id for track in tracks}, tasks)
 
 
+def follows_tasks(pod: PodView, _node: NodeView) -> bool:
+    tasks = Tasks.of(pod)
+    return bool(tasks.counts or tasks.recent_refusals)
+
+
 def _note_refusals(tasks: Tasks, track: Track, total: int, node: NodeView) -> None:
     key = track.cgroup.id
     count = total - tasks.refusals.get(key, 0)
