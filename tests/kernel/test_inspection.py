@@ -89,7 +89,7 @@ def test_cpu_and_run_delay_add_up_for_a_throttled_spinner(box):
     box.start("sleep", "600")
 
     def adds_up(inspection):
-        busy = runtimes.busy_processes(inspection)
+        busy = inspection.busy_processes
         return [each.pid for each in busy] == [spinner.pid] and 0.8 < busy[0].cpu_cores + busy[0].run_delay_cores < 1.2
 
     busiest = box.until("a spinner that runs or waits all the time", adds_up, user=NOBODY, span_s=1.0).processes[0]

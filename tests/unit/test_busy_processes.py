@@ -3,7 +3,6 @@
 import pytest
 
 from cgwatch.model.process import Inspection, Process
-from cgwatch.model.runtimes import busy_processes
 
 
 def process(pid, parent_pid, started_s, cores, name="app"):
@@ -26,4 +25,4 @@ MAIN, IDLE_MAIN = process(10, 1, 0, 0.2), process(10, 1, 0, 0.0)
 )
 def test_an_exec_is_no_worker(processes, left_out, busy):
     inspection = Inspection(1, 1.0, tuple(processes), process_count=len(processes) + left_out)
-    assert [each.pid for each in busy_processes(inspection)] == busy
+    assert [each.pid for each in inspection.busy_processes] == busy

@@ -1,6 +1,7 @@
 """What runs in a container. Of environments and command lines, only sizing settings get this far."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -9,6 +10,8 @@ Runtime = Literal["python", "jvm", "go", "node", "dotnet", "nginx"]
 Role = Literal["master", "worker"]
 ThreadKind = Literal["gc", "compiler", "pool", "other"]
 
+_RUNTIME_INIT = "runc:["  # runc's own process, until it has become the command
+_EXEC_AFTER_S = 10.0
 _IDLE_CORES = 0.001
 _BULK_SHARE = 0.9
 _LEAST_SHARE_OF_BUSIEST = 0.02
@@ -38,7 +41,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     run_between_sleeps_s: float | None = None  # a Python's: the median of its busy threads, each since it started
 
 
-class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):
+class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection", dict=True):
     """The answer to an Inspect."""
 
     cgroup_id: int
@@ -47,6 +50,28 @@ class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection"):
     privileged: bool = False  # whether exe, maps and environ were readable
     truncated: bool = False  # there were more cgroups, processes or threads than are looked at
     process_count: int = 0  # those that were left out too
+
+    @cached_property
+    def busy_processes(self) -> list[Process]:
+        """Those that did a real share of the container's work. An exec beside the program is no worker of it."""
+        started = [process for process in self.processes if not process.name.startswith(_RUNTIME_INIT)]
+        least_cores = least_busy_cores([process.cpu_cores or 0.0 for process in started])
+        busy = [process for process in started if (process.cpu_cores or 0.0) >= least_cores]
+        if len(busy) < 2 or self.process_count > len(self.processes):  # a parent may have been left out
+            return busy
+        by_pid = {process.pid: process for process in self.processes}
+        entered_s = [_first_ancestor(process, by_pid).started_wall_s for process in busy]
+        latest_s = min(entered_s) + _EXEC_AFTER_S
+        return [process for process, at_s in zip(busy, entered_s, strict=True) if at_s < latest_s]
+
+
+def _first_ancestor(process: Process, by_pid: dict[int, Process]) -> Process:
+    """The process that the runtime started, and from which this one descends."""
+    for _ in by_pid:  # a pid that was reused during the inspection can make a loop
+        if (parent := by_pid.get(process.parent_pid or 0)) is None:
+            break
+        process = parent
+    return process
 
 
 def least_busy_cores(cores: Sequence[float]) -> float:

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from cgwatch.model.process import Inspection, Process, least_busy_cores
+from cgwatch.model.process import Inspection, Process
 
 NAMES = {"python": "CPython", "jvm": "JVM", "go": "Go", "node": "Node.js", "dotnet": ".NET", "nginx": "nginx"}
 POOL_NAMES = {"openblas": "OpenBLAS", "openmp": "OpenMP", "mkl": "MKL"}
@@ -14,8 +14,6 @@ _WORKER_FLAGS = {
     "celery": "--concurrency",
     "uwsgi": "--processes",
 }
-_RUNTIME_INIT = "runc:["  # runc's own process, until it has become the command
-_EXEC_AFTER_S = 10.0
 # Before 25 a JVM finds no cgroup unless /proc/cgroups lists cpuset and memory (JDK-8346874). These are the last updates
 # known to lack the fix; vendors have taken it into later ones at different times.
 _JDKS_THAT_NEED_V1_CONTROLLERS = {"8": (8, 0, 482), "11": (11, 0, 30), "17": (17, 0, 17), "21": (21, 0, 9)}
@@ -36,30 +34,8 @@ class Knob:
 
 def main_process(inspection: Inspection) -> Process | None:
     """The busiest process of a known runtime, unless others do the work; then the busiest of all."""
-    candidates = busy_processes(inspection) or inspection.processes
+    candidates = inspection.busy_processes or inspection.processes
     return max(candidates, key=lambda each: (each.runtime is not None, each.cpu_cores or 0.0), default=None)
-
-
-def busy_processes(inspection: Inspection) -> list[Process]:
-    """Those that did a real share of the container's work. An exec beside the program is no worker of it."""
-    started = [process for process in inspection.processes if not process.name.startswith(_RUNTIME_INIT)]
-    least_cores = least_busy_cores([process.cpu_cores or 0.0 for process in started])
-    busy = [process for process in started if (process.cpu_cores or 0.0) >= least_cores]
-    if len(busy) < 2 or inspection.process_count > len(inspection.processes):  # a parent may have been left out
-        return busy
-    by_pid = {process.pid: process for process in inspection.processes}
-    entered_s = [_first_ancestor(process, by_pid).started_wall_s for process in busy]
-    latest_s = min(entered_s) + _EXEC_AFTER_S
-    return [process for process, at_s in zip(busy, entered_s, strict=True) if at_s < latest_s]
-
-
-def _first_ancestor(process: Process, by_pid: dict[int, Process]) -> Process:
-    """The process that the runtime started, and from which this one descends."""
-    for _ in by_pid:  # a pid that was reused during the inspection can make a loop
-        if (parent := by_pid.get(process.parent_pid or 0)) is None:
-            break
-        process = parent
-    return process
 
 
 def workers(inspection: Inspection) -> list[Process]:

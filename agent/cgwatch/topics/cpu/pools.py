@@ -33,11 +33,11 @@ def busy_thread_count(container: ContainerView) -> int | None:
     usual_cores = meter.use_cores(end_s - _USUAL_USE_S, end_s)
     if usual_cores is None or seen_cores < _LEAST_OF_USUAL_USE * usual_cores:
         return None
-    return sum(each.busy_threads or 0 for each in runtimes.busy_processes(inspection)) or None
+    return sum(each.busy_threads or 0 for each in inspection.busy_processes) or None
 
 
 def busy_process_count(container: ContainerView) -> int:
-    return len(runtimes.busy_processes(container.inspection)) if container.inspection else 0
+    return len(container.inspection.busy_processes) if container.inspection else 0
 
 
 def oversized_pool(case: Case, cpus: float, fitting: int) -> Attribution:
@@ -57,7 +57,7 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Attribution:
             advise=lambda: _pool_advice(case, None, "workers or threads", fitting, cpus),
             needs_inspection=True,
         )
-    busy = runtimes.busy_processes(inspection)
+    busy = inspection.busy_processes
     main = runtimes.main_process(inspection) or busy[0]
     cause: Cause
     if len(busy) > fitting and cpus < _THREADS_OVER_WORKERS * len(busy):
@@ -121,7 +121,7 @@ def lone_interpreter(container: ContainerView) -> Process | None:
     """The one Python process with a GIL that does the container's work, if that is what runs there."""
     if container.inspection is None:
         return None
-    busy = runtimes.busy_processes(container.inspection)
+    busy = container.inspection.busy_processes
     if len(busy) == 1 and _has_gil(busy[0]):
         return busy[0]
     return None
@@ -197,7 +197,7 @@ def gil_bound(case: Case, interpreter: Process) -> Attribution:
 def describe_processes(container: ContainerView) -> dict[str, object]:
     """Evidence."""
     inspection = container.inspection
-    if inspection is None or not (busy := runtimes.busy_processes(inspection)):
+    if inspection is None or not (busy := inspection.busy_processes):
         return {}
     main = runtimes.main_process(inspection)
     return {
