@@ -19,8 +19,8 @@ class Meters:
         self.failures: dict[tuple[str, str | None], Skipped] = {}  # by topic, and the pod's key or None for the node
 
     def advance(self, frame: Frame, touched: Touched) -> None:
-        """Also adds the active pods that a topic follows to `touched.non_cpu`."""
-        for keys in self.followed.values():
+        """Also adds the active pods that a topic follows, or has not settled, to `touched.non_cpu`."""
+        for keys in (*self.followed.values(), *self.unsettled.values()):
             touched.non_cpu |= keys & touched.activity
         if self.failures:  # that of a pod's end stands for one report
             kept = (None, *self._node.pods)

@@ -17,6 +17,7 @@ _OWN_QUOTA_COUNTERS = ("nr_periods", "nr_throttled", "throttled_us", "nr_bursts"
 class Rows:
     def __init__(self, topics: Sequence[Topic]) -> None:
         self._totals = [topic.totals for topic in topics if topic.totals]
+        self._cpu_totals = [topic.totals for topic in topics if topic.totals and topic.advances_on == "activity"]
         self._containers: dict[str, list[Row]] = {}  # these two are by the pod's key
         self._pods: dict[str, Row] = {}
         self.containers: tuple[Row, ...] = ()  # the same object for as long as no pod is touched
@@ -29,15 +30,15 @@ class Rows:
             self._containers.pop(key, None)
             self._pods.pop(key, None)
         for key in sorted(touched.activity & node.pods.keys()):
-            self._update_pod(key, node.pods[key], rebuild=key in touched.limits)
+            self._update_pod(key, node.pods[key], rebuild=key in touched.limits, is_cpu_only=key not in touched.non_cpu)
         self.containers, self.pods = tuple(chain.from_iterable(self._containers.values())), tuple(self._pods.values())
 
-    def _update_pod(self, key: str, pod: PodView, rebuild: bool) -> None:
+    def _update_pod(self, key: str, pod: PodView, rebuild: bool, is_cpu_only: bool) -> None:
         """Without `rebuild`, the members and the limits are taken to be as they were."""
         running = [(each, each.track) for each in pod.containers if each.track]
         before = None if rebuild else self._containers.get(key)
         self._containers[key] = [
-            self._container_row(container, track, pod, before[index] if before else None)
+            self._container_row(container, track, pod, before[index] if before else None, is_cpu_only)
             for index, (container, track) in enumerate(running)
         ]
         if (own := pod.track) is None:
@@ -47,10 +48,12 @@ class Rows:
         else:
             self._pods[key] = replace(self._pods[key], sample=own.sample)
 
-    def _container_row(self, container: ContainerView, track: Track, pod: PodView, before: Row | None) -> Row:
+    def _container_row(
+        self, container: ContainerView, track: Track, pod: PodView, before: Row | None, is_cpu_only: bool
+    ) -> Row:
         sample = _with_inner(track.sample, track.inner.sample) if track.inner else track.sample
-        totals: dict[str, float] = {}
-        for totals_of in self._totals:
+        totals, sources = (before.totals.copy(), self._cpu_totals) if before and is_cpu_only else ({}, self._totals)
+        for totals_of in sources:
             totals |= totals_of(pod, container)
         if before is None:
             limits = track.cpu_limit_cores, track.memory_limit_bytes

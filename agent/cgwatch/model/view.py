@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.finding import Finding, FindingKey, Subject
@@ -18,6 +19,7 @@ from cgwatch.model.survey import Survey
 
 _LARGEST_PAGE_BYTES = 65536  # the kernel rounds limits down to whole pages
 
+P = ParamSpec("P")
 T = TypeVar("T")
 States = dict[type["State"], Any]
 
@@ -146,7 +148,7 @@ class NodeView:
     tracks: dict[int, Track] = field(default_factory=dict)
     pods: dict[str, PodView] = field(default_factory=dict)  # by the UID in the cgroup's name, or by a unit's path
     open: dict[FindingKey, Finding] = field(default_factory=dict)  # lets a check close lower than it opens
-    memo: dict[Hashable, Any] = field(default_factory=dict)  # results that many pods share; each frame empties it
+    memo: dict[Hashable, Any] = field(default_factory=dict)  # of once_a_frame; each frame empties it
     receipts: list[Receipt] = field(default_factory=list)  # meters add to it, and each report takes them
 
     @property
@@ -166,3 +168,19 @@ class NodeView:
     def running(self) -> Iterator[tuple[PodView, ContainerView]]:
         """Every container that was matched to a cgroup."""
         return ((pod, each) for pod in self.pods.values() for each in pod.containers if each.track is not None)
+
+
+def once_a_frame(function: Callable[Concatenate[NodeView, P], T]) -> Callable[Concatenate[NodeView, P], T]:
+    """Caches a function of the node until the next frame. Its callers share the result, so none may change it.
+
+    On a troubled node every container asks the same of the whole node, which would otherwise take quadratic time.
+    """
+
+    @wraps(function)
+    def cached(node: NodeView, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if (key := (function, args, *kwargs.items())) not in node.memo:
+            node.memo[key] = function(node, *args, **kwargs)
+        result: T = node.memo[key]
+        return result
+
+    return cached

@@ -12,7 +12,7 @@ from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy, Subject
 from cgwatch.model.sample import increase
 from cgwatch.model.text import format_cores, format_share
-from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.model.view import ContainerView, NodeView, PodView, once_a_frame
 from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
 from cgwatch.topics.cpu.pools import busy_thread_count, lone_interpreter
 from cgwatch.topics.cpu.window import CpuMeter
@@ -39,13 +39,11 @@ class _Greedy(NamedTuple):
     millicores: int  # a limit for it
 
 
+@once_a_frame
 def node_shares(node: NodeView, start_s: float) -> tuple[float, float] | None:
     """The busy and the stolen share of the node's CPUs since then."""
-    if (key := ("node shares", start_s)) not in node.memo:
-        first = next((load for at_s, load in node.loads if at_s >= start_s - 0.5), None)
-        node.memo[key] = None if first is None else node.loads[-1][1].shares_since(first)
-    shares: tuple[float, float] | None = node.memo[key]
-    return shares
+    first = next((load for at_s, load in node.loads if at_s >= start_s - 0.5), None)
+    return None if first is None else node.loads[-1][1].shares_since(first)
 
 
 def is_node_full(node: NodeView, start_s: float) -> bool:
@@ -128,20 +126,17 @@ def _neighbours(case: Case) -> tuple[list[tuple[float, Subject]], float]:
     return busiest, total_cores - own_cores
 
 
+@once_a_frame
 def _users(node: NodeView, start_s: float, cpus: frozenset[int] | None) -> _Users:
-    """Worked out once a frame: on a contended node every container asks, and nearly all for the same window."""
-    if (key := ("CPU users", start_s, cpus)) not in node.memo:
-        users = []
-        for pod, each in node.running():
-            if each.track is None or (each.track.sampled_s or -math.inf) < start_s:
-                continue
-            if cpus and (theirs := each.track.sample.cpus) and theirs is not cpus and cpus.isdisjoint(theirs):
-                continue
-            if (cores := CpuMeter.of(each).use_cores(start_s, pod.read_s)) is not None:
-                users.append((cores, each.subject, each.track.cgroup.path))
-        node.memo[key] = sorted(users, key=itemgetter(0), reverse=True), sum(cores for cores, _, _ in users)
-    found: _Users = node.memo[key]
-    return found
+    users = []
+    for pod, each in node.running():
+        if each.track is None or (each.track.sampled_s or -math.inf) < start_s:
+            continue
+        if cpus and (theirs := each.track.sample.cpus) and theirs is not cpus and cpus.isdisjoint(theirs):
+            continue
+        if (cores := CpuMeter.of(each).use_cores(start_s, pod.read_s)) is not None:
+            users.append((cores, each.subject, each.track.cgroup.path))
+    return sorted(users, key=itemgetter(0), reverse=True), sum(cores for cores, _, _ in users)
 
 
 def _busiest_units(case: Case) -> list[tuple[float, str]]:
@@ -215,8 +210,6 @@ def _greedy_neighbour(case: Case, neighbours: list[tuple[float, Subject]]) -> _G
     return None
 
 
+@once_a_frame
 def _running_by_subject(node: NodeView) -> dict[Subject, tuple[PodView, ContainerView]]:
-    if (key := "running by subject") not in node.memo:
-        node.memo[key] = {container.subject: (pod, container) for pod, container in node.running()}
-    found: dict[Subject, tuple[PodView, ContainerView]] = node.memo[key]
-    return found
+    return {container.subject: (pod, container) for pod, container in node.running()}

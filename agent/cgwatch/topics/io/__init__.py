@@ -11,6 +11,7 @@ from cgwatch.topics.waits.judge import EVERY_S, check_waits, has_waited
 TOPIC = Topic(
     name="io",
     settings=IoSettings,
+    advances_on="non_cpu",  # by the meter of memory
     totals=io_totals,
     checks=(PodCheck("io-stall", (IO.reason,), partial(check_waits, IO), "non_cpu", EVERY_S, settled_every_s=10.0),),
     diagnose=diagnose,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cgwatch.model.finding import Finding, FindingKey, Subject, Undecided
 from cgwatch.model.frame import Inspect, Reread
 from cgwatch.model.text import format_bytes, format_duration
-from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track, once_a_frame
 from cgwatch.topics.base import Claim, Outcome
 from cgwatch.topics.growth import HORIZON_S, steady_growth_per_s
 from cgwatch.topics.memory.advice import raise_limit
@@ -36,11 +36,9 @@ def near_limit(pod: PodView, node: NodeView) -> Iterator[Outcome]:
         yield from _judge(pod.track, pod.subject, pod, None, node)
 
 
+@once_a_frame
 def _is_any_open(node: NodeView) -> bool:
-    """Worked out once a frame: every pod asks, and on a troubled node each has findings to look through."""
-    if (key := "any near its memory limit") not in node.memo:
-        node.memo[key] = any(reason == "MemoryNearLimit" for reason, _, _ in node.open)
-    return bool(node.memo[key])
+    return any(reason == "MemoryNearLimit" for reason, _, _ in node.open)
 
 
 def _is_inspection_due(container: ContainerView, points: list[MemoryPoint] | None, node: NodeView) -> bool:

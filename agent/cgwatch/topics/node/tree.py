@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cgwatch.model.finding import Finding
 from cgwatch.model.platforms import UNTRUSTED_ANNOTATION
 from cgwatch.model.pod import Pod
-from cgwatch.model.view import NodeView, Track
+from cgwatch.model.view import NodeView, Track, once_a_frame
 from cgwatch.topics.base import CONFIRM_AFTER_S, Claim
 
 _FIRST_SURVEYS_S = 20.0
@@ -53,15 +53,8 @@ class Tree(NamedTuple):
     strays: list[Track]
 
 
+@once_a_frame
 def find_tree(node: NodeView) -> Tree:
-    """The checks of one frame share it, so none may change it."""
-    if (key := "kubelet's tree") not in node.memo:
-        node.memo[key] = _find_tree(node)
-    tree: Tree = node.memo[key]
-    return tree
-
-
-def _find_tree(node: NodeView) -> Tree:
     trees: dict[Track, Tree] = {}
     strays: list[Track] = []
     for track in node.tracks.values():

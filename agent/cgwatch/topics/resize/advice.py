@@ -11,7 +11,7 @@ from cgwatch.model.finding import Finding, Fix, Remedy, Subject
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.report import Report
 from cgwatch.model.verification import name_of, show_amount
-from cgwatch.model.view import ContainerView, NodeView, PodView, State
+from cgwatch.model.view import ContainerView, NodeView, PodView, State, once_a_frame
 from cgwatch.remedy import change
 from cgwatch.remedy.merge import is_resize_of, joined
 from cgwatch.remedy.resize import largest_that_fits, request_and_limit, valid_resize
@@ -62,13 +62,11 @@ def resize_advice(
     return memo[field][1]
 
 
+@once_a_frame
 def _pods_version(node: NodeView) -> int:
     """A figure that changes whenever the room on the node may have."""
-    if (key := "pods' versions") not in node.memo:
-        pods = (each.pod for each in node.pods.values() if each.pod)
-        node.memo[key] = hash(tuple((each.uid, each.resource_version, each.generation, each.phase) for each in pods))
-    figure: int = node.memo[key]
-    return figure
+    pods = (each.pod for each in node.pods.values() if each.pod)
+    return hash(tuple((each.uid, each.resource_version, each.generation, each.phase) for each in pods))
 
 
 def _advice(

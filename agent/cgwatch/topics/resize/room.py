@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cgwatch.model.expected import Field, amount, declared, pod_total, shares_of_linear_weight, spec_total
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import Limit
-from cgwatch.model.view import NodeView
+from cgwatch.model.view import NodeView, once_a_frame
 
 REQUESTS: tuple[Field, ...] = ("cpu-request", "memory-request")
 _KUBELET_SUM = re.compile(r"(cpu|memory), requested: (\d{1,19})(?:, used: (\d{1,19}))?, capacity: (\d{1,19})")
@@ -40,12 +40,16 @@ def room_for(pod: Pod, field: Field, node: NodeView) -> Room | None:
     if allocatable is None:
         return None
     views = node.pods.values()
-    if (key := ("requests by pod", field)) not in node.memo:  # on a contended node every container asks
-        pods = (view.pod for view in views if view.pod and not view.pod.finished)
-        node.memo[key] = {each.uid: allocated_total(each, field) for each in pods}
-    used = sum(node.memo[key].values()) - node.memo[key].get(pod.uid, 0)
+    requests = _requests_by_uid(node, field)
+    used = sum(requests.values()) - requests.get(pod.uid, 0)
     unlisted = node.pod_feed.state == "file" and any(view.pod is None and view.container_tracks for view in views)
     return Room(field, _number(spec_total(pod, field)), used, allocatable, estimated or unlisted)
+
+
+@once_a_frame
+def _requests_by_uid(node: NodeView, field: Field) -> dict[str, int]:
+    pods = (view.pod for view in node.pods.values() if view.pod and not view.pod.finished)
+    return {each.uid: allocated_total(each, field) for each in pods}
 
 
 def allocated_total(pod: Pod, field: Field) -> int:
