@@ -2,10 +2,11 @@
 
 import math
 from functools import lru_cache
-from operator import attrgetter
+from operator import itemgetter
 from typing import Final, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 UNLIMITED: Final = "max"
 Limit = int | Literal["max"] | None
@@ -143,8 +144,14 @@ _CPU_COUNTERS = (
     *("cpu_usage_us", "cpu_user_us", "cpu_system_us", "cpu_pressure_some_us", "cpu_pressure_full_us"),
     *("nr_periods", "nr_throttled", "throttled_us", "throttled_local_us", "nr_bursts", "burst_used_us"),
 )
-all_but_cpu_counters = attrgetter(*(name for name in Sample.__struct_fields__ if name not in _CPU_COUNTERS))
-"""A sample's other values, as a tuple. The CPU's counters move in every tick of a container that is awake."""
+_pick_others = itemgetter(*(at for at, name in enumerate(Sample.__struct_fields__) if name not in _CPU_COUNTERS))
+
+
+def all_but_cpu_counters(sample: Sample) -> tuple[object, ...]:
+    """Its other values. The CPU's counters move in every tick of a container that is awake."""
+    others: tuple[object, ...] = _pick_others(astuple(sample))
+    return others
+
 
 _MAX_CPUS = 1 << 16
 

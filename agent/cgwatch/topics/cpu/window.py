@@ -126,6 +126,11 @@ class CpuMeter(State):
             return None
         return max(0.0, self._sums_at(end_s, 1)[0] - self._sums_at(start_s, 1)[0]) / (end_s - start_s)
 
+    @property
+    def kept_use_s(self) -> float:
+        """The CPU time in all that is kept, which no window exceeds."""
+        return float(self.rows[1 - _WIDTH] - self.rows[1]) if self.rows else 0.0
+
     def _known_from_s(self, start_s: float) -> float:
         """Infinite if nothing is known."""
         if self.valid_from_s is None:

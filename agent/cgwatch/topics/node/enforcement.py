@@ -155,6 +155,8 @@ def _use_above_quota(node: NodeView, container: ContainerView) -> float | None:
     if limit_cores is None or limit_cores == math.inf or sample.nr_throttled is None:
         return None
     meter, start_s = CpuMeter.of(container), node.now_s - _OVERRUN_WINDOW_S
+    if meter.kept_use_s <= limit_cores * _OVERRUN_RATIO * _MIN_OVERRUN_SPAN_S:
+        return None
     if (meter.use_cores(start_s, node.now_s) or 0.0) <= limit_cores * _OVERRUN_RATIO:
         return None
     window = meter.window(start_s, node.now_s)
