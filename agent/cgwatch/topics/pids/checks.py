@@ -134,16 +134,16 @@ def _diagnosis(
 
 
 def check_pod(pod: PodView, node: NodeView) -> Iterator[Outcome]:
-    tasks = Tasks.of(pod)
+    is_followed = follows_tasks(pod, node)
     for container in pod.containers:
         key: FindingKey = ("PidsExhausted", "pids", container.subject)
-        if (track := container.track) is None or not (tasks.counts or tasks.recent_refusals or key in node.open):
+        if (track := container.track) is None or not (is_followed or key in node.open):
             continue
         if key in node.open and None in (track.sample.pids_current, track.sample.pids_max):
             yield Undecided(("PidsExhausted",), "task counts cannot be read", frozenset([key]))
         elif (limits := _limits(track)) and (found := _exhausted(pod, container, track, limits, node)):
             yield Claim(finding_of(found), close_after_s=_CLOSE_AFTER_S)
-    for level in levels_in(pod) if tasks.counts else ():
+    for level in levels_in(pod) if Tasks.of(pod).counts else ():
         most = level.sample.pids_max
         if isinstance(most, int) and (level.sample.pids_current or 0) >= _NEAR_SHARE * most:
             yield Reread(level.cgroup.id)  # this near, the usual pace is too slow
