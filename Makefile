@@ -22,7 +22,7 @@ test-cluster: $(VENV)/.installed-dev ## tests on real Kubernetes; see docs/testi
 	$(BIN)/pytest tests/cluster -m 'not slow' $(PYTEST_FLAGS)
 
 BY_NODE := $(addprefix tests/cluster/,test_matrix.py test_many_cpus.py test_resize_faults.py)
-NODES ?= $(shell $(BIN)/python -m tests.cluster.lab nodes) arm64
+NODES ?= $(shell $(BIN)/python -m tools.lab nodes) arm64
 test-matrix: $(VENV)/.installed-dev ## the checks that differ by node, on each node of the lab; NODES=name picks one
 	status=0; for node in $(NODES); do \
 		if [ $$node = arm64 ]; then $(BIN)/pytest tests/cluster/test_arm64.py $(PYTEST_FLAGS); \
@@ -43,9 +43,9 @@ lint: $(VENV)/.installed-dev ## style, types, layers and C warnings
 	$(BIN)/lint-imports
 	for source in native/*.c; do $(CC) -O2 -Wall -Wextra -Werror -c $$source -o /dev/null || exit; done
 
-BENCH ?= $(basename $(notdir $(shell grep -l __main__ tests/bench/*.py))) zoo
+BENCH ?= $(basename $(notdir $(shell grep -l __main__ tools/bench/*.py))) zoo
 bench: $(VENV)/.installed-dev ## the benchmarks, as root; BENCH=name picks one
-	for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m tests.bench.$$name || failed="$$failed $$name"; done; \
+	for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m tools.bench.$$name || failed="$$failed $$name"; done; \
 		[ -z "$$failed" ] || { echo "failed:$$failed"; exit 1; }
 
 manifest: ## render daemonset/cgwatch.yaml from the chart

@@ -14,9 +14,9 @@ from cgwatch.cli.main import main
 from cgwatch.cli.report import NodePage, write_page
 from cgwatch.history.timeline import Timeline
 from cgwatch.model.frame import PodFeed
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
-from tests.unit.stall.loads import count, saturate
+from tools.support.loads import count, saturate
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 MI = 1 << 20
 RECORDINGS = Path(__file__).parent.parent / "fixtures/recordings"

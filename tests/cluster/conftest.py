@@ -7,15 +7,15 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.clone import fresh_clone
+from tools.lab.agent import Agent
+from tools.lab.cluster import Cluster
+from tools.lab.control_plane import standalone
+from tools.lab.host import run
+from tools.lab.kube import unique
+from tools.lab.lab import Lab
+from tools.lab.prometheus import Prometheus
 
 from .guide import Guide
-from .lab.agent import Agent
-from .lab.cluster import Cluster
-from .lab.control_plane import standalone
-from .lab.host import run
-from .lab.kube import unique
-from .lab.lab import Lab
-from .lab.prometheus import Prometheus
 
 
 def pytest_configure(config):

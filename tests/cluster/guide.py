@@ -3,8 +3,7 @@
 import re
 
 from tests.support.guide_text import GUIDES, POD_SUFFIX, missing_line, steps_in
-
-from .lab.host import wait_for
+from tools.lab.host import wait_for
 
 
 class Guide:

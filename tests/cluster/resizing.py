@@ -7,12 +7,11 @@ from contextlib import contextmanager
 
 from cgwatch.engine.step import Engine
 from cgwatch.model.settings import Settings
-from cgwatch.remedy.wishes import parse_plan, propose
+from cgwatch.rules.wishes import parse_plan, propose
 from cgwatch.sources.agent import AgentSource
 from cgwatch.topics.resize import drift, waiting
 from cgwatch.topics.resize.plan import predict
-
-from .lab.host import wait_for
+from tools.lab.host import wait_for
 
 REASONS = (*drift.REASONS, *waiting.REASONS)
 

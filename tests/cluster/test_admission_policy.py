@@ -5,10 +5,10 @@ import ssl
 import httpx2
 import pytest
 
-from .lab import pods
-from .lab.chart import render
-from .lab.host import wait_for
-from .lab.kube import condition
+from tools.lab import pods
+from tools.lab.chart import render
+from tools.lab.host import wait_for
+from tools.lab.kube import condition
 
 READY = {"type": "Ready", "status": "True"}
 OURS = {"type": "CgroupDriverMismatch", "status": "True", "reason": "CgroupDriverMismatch"}

@@ -6,19 +6,19 @@ from collections import Counter
 
 import pytest
 
-from cgwatch.cluster.bounds import read_bounds
-from cgwatch.cluster.kubectl import Kubectl
-from cgwatch.cluster.pod_json import convert_pod
-from cgwatch.model.expected import qos_class
+from cgwatch.kube.bounds import read_bounds
+from cgwatch.kube.kubectl import Kubectl
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.host import HostLoad, NodeInfo
 from cgwatch.model.question import Question
-from cgwatch.remedy.bounds import most_allowed
-from cgwatch.remedy.render import fix_of
-from cgwatch.remedy.resize import Resize, container_named, pod_after, valid_resize
+from cgwatch.recommend.bounds import most_allowed
+from cgwatch.recommend.render import fix_of
+from cgwatch.rules.expected import qos_class
+from cgwatch.rules.resize import Resize, container_named, pod_after, valid_resize
 from cgwatch.topics.resize.plan import predict
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
-from tests.unit.stall.loads import count
+from tools.support.loads import count
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 from .test_change import bare, template_of, workload
 

@@ -7,9 +7,9 @@ from string import Template
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from .lab import pods
-from .lab.chart import DASHBOARD
-from .lab.host import wait_for
+from tools.lab import pods
+from tools.lab.chart import DASHBOARD
+from tools.lab.host import wait_for
 
 
 def guaranteed(cpu, memory="64Mi"):

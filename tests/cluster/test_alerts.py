@@ -8,10 +8,9 @@ import pytest
 import yaml
 
 from cgwatch.model.finding import Reason
-
-from .lab.chart import ALERTS, render
-from .lab.host import REPO, run
-from .lab.tools import require
+from tools.lab.chart import ALERTS, render
+from tools.lab.host import REPO, run
+from tools.lab.tools import require
 
 CASES = Path(__file__).with_name("alert_cases.yaml")
 RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]

@@ -8,14 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.agent import AgentProcess, get
-from tests.support.api_node import ApiNode
-from tests.support.pods import container, pod
-from tests.support.real_node import RealNode
-from tests.support.waiting import wait_for
-
-from .isolation.proxy import Proxy
-from .lab.kube import unique
+from tools.lab.isolation.proxy import Proxy
+from tools.lab.kube import unique
+from tools.support.agent import AgentProcess, get
+from tools.support.api_node import ApiNode
+from tools.support.pods import container, pod
+from tools.support.real_node import RealNode
+from tools.support.waiting import wait_for
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="making cgroups needs root")
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from .lab import arm64
+from tools.lab import arm64
 
 pytestmark = pytest.mark.slow
 

@@ -6,11 +6,10 @@ import sys
 import pytest
 
 from cgwatch.model.conditions import PROVEN, NodeFacts, parse_facts
-
-from .isolation.stage import Controller, grant
-from .lab import pods
-from .lab.host import wait_for
-from .lab.kube import condition, unique
+from tools.lab import pods
+from tools.lab.host import wait_for
+from tools.lab.isolation.stage import Controller, grant
+from tools.lab.kube import condition, unique
 
 pytestmark = [pytest.mark.reconfigures, pytest.mark.slow]
 

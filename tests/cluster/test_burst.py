@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from .lab import pods
-from .lab.host import wait_for
-from .lab.kube import condition
+from tools.lab import pods
+from tools.lab.host import wait_for
+from tools.lab.kube import condition
 
 ASK = {"cgwatch/cpu-burst": "100%"}
 

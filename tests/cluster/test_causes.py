@@ -5,11 +5,10 @@ from string import Template
 
 import pytest
 
-from tests.bench.causes.development import GROW, MAPPED_READS, file_of, memory
-from tests.bench.causes.stage import Case, Scene, open_gate, python, staged
-
-from .lab.chart import ALERTS, DASHBOARD
-from .lab.host import wait_for
+from tools.bench.causes.development import GROW, MAPPED_READS, file_of, memory
+from tools.bench.causes.stage import Case, Scene, open_gate, python, staged
+from tools.lab.chart import ALERTS, DASHBOARD
+from tools.lab.host import wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from cgwatch.cluster.pod_json import convert_pod
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.finding import Subject
 from cgwatch.model.view import ContainerView, PodView
-from cgwatch.remedy import change
+from cgwatch.recommend import change
 
 MI = 1 << 20
 EQUAL = {"limits": {"cpu": "200m", "memory": "64Mi"}}

@@ -13,12 +13,12 @@ from cgwatch.config.load import Config
 from cgwatch.controller.object_json import decode_daemon_set, decode_node
 from cgwatch.controller.placement import VIRTUAL_NODE_LABELS, selects
 from cgwatch.model.conditions import CONDITION_TYPES
-from tests.support import chart_settings, fleet
-
-from .lab.agent import CONFIGURATION_PATHS
-from .lab.chart import CHART, render
-from .lab.host import REPO, CommandError, run
-from .lab.tools import client
+from tools.generate import chart_settings
+from tools.lab.agent import CONFIGURATION_PATHS
+from tools.lab.chart import CHART, render
+from tools.lab.host import REPO, CommandError, run
+from tools.lab.tools import client
+from tools.support import fleet
 
 ON = {"enabled": True}
 EVERYTHING = {
@@ -202,7 +202,7 @@ def test_the_api_server_takes_every_object(control_plane):
 
 def test_the_schema_follows_the_settings():
     for path, text in chart_settings.generated().items():
-        assert path.read_text() == text, "run `python -m tests.support.chart_settings`"
+        assert path.read_text() == text, "run `python -m tools.generate.chart_settings`"
 
 
 def test_the_schema_takes_every_spelling_that_the_agent_does(tmp_path):

@@ -8,13 +8,12 @@ import pytest
 from cgwatch.kernel.layout import find_layout
 from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError
 from cgwatch.kernel.survey.containerd import read_containerd_config
-from cgwatch.model.platforms import parse_version
 from cgwatch.model.settings import Settings
+from cgwatch.rules.platforms import parse_version
 from tests.support.distributions import NEW, OLD, SHAPES, default, handler
 from tests.support.node_files import NodeFiles
-
-from .lab import debian, disk
-from .lab.host import run
+from tools.lab import debian, disk
+from tools.lab.host import run
 
 pytestmark = pytest.mark.slow  # what Debian's testing suite has changes without notice
 

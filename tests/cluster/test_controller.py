@@ -7,14 +7,13 @@ from itertools import pairwise
 
 import pytest
 
-from cgwatch.cluster.client import ApiError
+from cgwatch.kube.client import ApiError
 from cgwatch.model.conditions import TAINTING_TYPES
-from tests.support import fleet
-from tests.support.fleet import MISMATCH, MISSING, STARTING, UNHEALTHY
-
-from .isolation.proxy import Proxy
-from .isolation.rival import KEY, Rival
-from .isolation.stage import NODES, PatientApi, Stage, eventually, grant
+from tools.lab.isolation.proxy import Proxy
+from tools.lab.isolation.rival import KEY, Rival
+from tools.lab.isolation.stage import NODES, PatientApi, Stage, eventually, grant
+from tools.support import fleet
+from tools.support.fleet import MISMATCH, MISSING, STARTING, UNHEALTHY
 
 NAMESPACE = "cgwatch"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"

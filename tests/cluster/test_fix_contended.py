@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.bench.causes.stage import python
+from tools.bench.causes.stage import python
+from tools.lab import pods
 
 from .fixing.operator import Operator
-from .lab import pods
 from .test_fix_cures import WAITING, WORK, Bench, assert_cured
 
 pytestmark = pytest.mark.slow

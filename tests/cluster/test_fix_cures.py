@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.bench.causes.stage import HOME, Case, Scene, python, staged
+from tools.bench.causes.stage import HOME, Case, Scene, python, staged
+from tools.lab import pods
 
 from .fixing.operator import Operator
-from .lab import pods
 
 pytestmark = pytest.mark.slow
 

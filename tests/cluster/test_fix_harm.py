@@ -7,14 +7,14 @@ import signal
 
 import pytest
 
-from cgwatch.fix.cluster import Outlook
 from cgwatch.plugin.main import main
 from cgwatch.plugin.resizer import Resizer
+from cgwatch.resize.cluster import Outlook
+from tools.lab import pods
+from tools.lab.host import wait_for
 
 from .fixing.cuts import Pause, Relay
 from .fixing.operator import QUICK, Operator, finished
-from .lab import pods
-from .lab.host import wait_for
 
 pytestmark = pytest.mark.slow
 

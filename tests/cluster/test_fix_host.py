@@ -12,14 +12,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support import pods as made
 from tests.support.laptop import install_programs, write_program
-from tests.support.real_node import CGWATCH, RealNode
 from tests.support.resizes import done
+from tools.lab.host import wait_for
+from tools.lab.tools import client
+from tools.support import pods as made
+from tools.support.real_node import CGWATCH, RealNode
 
 from .fixing.cuts import Pause, Relay
-from .lab.host import wait_for
-from .lab.tools import client
 from .test_plugin_fleet import AGENT_LABELS, KUBECTL, Fleet, _api_port
 
 # It needs 250m, and under less it is busy all the time, like a program that needs a whole core.

@@ -5,10 +5,9 @@ import json
 import pytest
 
 from tests.support.laptop import install_programs
-
-from .lab import pods
-from .lab.host import wait_for
-from .lab.node_setup import NodeSetup
+from tools.lab import pods
+from tools.lab.host import wait_for
+from tools.lab.node_setup import NodeSetup
 
 pytestmark = pytest.mark.slow
 

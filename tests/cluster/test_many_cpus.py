@@ -5,11 +5,11 @@ import json
 import pytest
 
 from cgwatch.model.sample import parse_cpu_list
+from tools.lab import pods
+from tools.lab.host import wait_for
+from tools.lab.kube import unique
+from tools.lab.matrix import MACHINE
 
-from .lab import pods
-from .lab.host import wait_for
-from .lab.kube import unique
-from .lab.matrix import MACHINE
 from .resizing import watcher
 
 pytestmark = pytest.mark.slow

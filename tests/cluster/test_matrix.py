@@ -8,13 +8,13 @@ from collections import Counter
 import pytest
 
 from cgwatch.model.quantity import to_bytes
+from tools.lab import pods
+from tools.lab.chart import impatient_alerts
+from tools.lab.host import run, wait_for
+from tools.lab.matrix import MACHINE
+from tools.lab.node_setup import NodeSetup
+from tools.lab.tools import tool
 
-from .lab import pods
-from .lab.chart import impatient_alerts
-from .lab.host import run, wait_for
-from .lab.matrix import MACHINE
-from .lab.node_setup import NodeSetup
-from .lab.tools import tool
 from .resizing import watcher
 from .test_resize_random import draw_patch, planned, shaped
 

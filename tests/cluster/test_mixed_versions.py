@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.release import install_release
+from tools.lab.control_plane import standalone
+from tools.lab.host import wait_for
+from tools.support.release import install_release
 
-from .lab.control_plane import standalone
-from .lab.host import wait_for
 from .test_plugin_fleet import Fleet
 
 

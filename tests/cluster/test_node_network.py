@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from .lab.host import REPO, run, wait_for
+from tools.lab.host import REPO, run, wait_for
 
 
 @pytest.mark.slow

@@ -6,11 +6,10 @@ import time
 import pytest
 
 from cgwatch.model.quantity import to_bytes
-from tests.bench.causes.development import READ_IN_A_LOOP, file_of
-from tests.bench.causes.stage import Case, Scene, disks_of, open_gate
-
-from .lab import pods
-from .lab.host import wait_for
+from tools.bench.causes.development import READ_IN_A_LOOP, file_of
+from tools.bench.causes.stage import Case, Scene, disks_of, open_gate
+from tools.lab import pods
+from tools.lab.host import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.reconfigures]
 

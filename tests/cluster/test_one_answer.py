@@ -1,7 +1,8 @@
 """On the real node, every command of the plugin tells of a kill that the agent saw before the command began."""
 
-from .lab import pods
-from .lab.host import wait_for
+from tools.lab import pods
+from tools.lab.host import wait_for
+
 from .test_plugin import User
 
 # The kubelet has the kernel kill a container's processes together. Without that, one dies and the status says nothing.

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from tests.support.laptop import install_programs
-
-from .lab import pods
-from .lab.host import wait_for
+from tools.lab import pods
+from tools.lab.host import wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -16,12 +16,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import pods as made
 from tests.support.laptop import install_programs, write_program
-from tests.support.real_node import CGWATCH, SPIN, RealNode
-
-from .lab.host import wait_for
-from .lab.tools import client
+from tools.lab.host import wait_for
+from tools.lab.tools import client
+from tools.support import pods as made
+from tools.support.real_node import CGWATCH, SPIN, RealNode
 
 KUBECTL = """
 import os, sys, time

@@ -6,20 +6,19 @@ from contextlib import closing, contextmanager
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.cluster.client import Api, ApiError
-from cgwatch.cluster.events import BURST, REFILL_EVERY_S, REPEAT_EVERY_S, EventWriter
-from cgwatch.cluster.notes import Note, Target, node_target
-from cgwatch.cluster.publisher import Publisher
+from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.events import BURST, REFILL_EVERY_S, REPEAT_EVERY_S, EventWriter
+from cgwatch.kube.notes import Note, Target, node_target
+from cgwatch.kube.publisher import Publisher
 from cgwatch.model.conditions import PROVEN
 from cgwatch.model.settings import Settings
 from cgwatch.model.settings.publishing import ConditionSettings, EventSettings
 from tests.support import resizes
 from tests.support.node_reports import MISMATCH, report
-
-from .lab import pods
-from .lab.chart import render
-from .lab.host import wait_for
-from .lab.kube import unique
+from tools.lab import pods
+from tools.lab.chart import render
+from tools.lab.host import wait_for
+from tools.lab.kube import unique
 
 KIND = MISMATCH.reason
 LEAK = replace(MISMATCH, reason="CgroupLeak", severity="warning")

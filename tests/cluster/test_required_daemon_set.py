@@ -5,11 +5,10 @@ from functools import partial
 
 import pytest
 
-from tests.support.fleet import MISMATCH, MISSING, STARTING, taint
-
-from .isolation.stage import Stage, grant
-from .lab import host, pods
-from .lab.kube import condition, unique
+from tools.lab import host, pods
+from tools.lab.isolation.stage import Stage, grant
+from tools.lab.kube import condition, unique
+from tools.support.fleet import MISMATCH, MISSING, STARTING, taint
 
 pytestmark = pytest.mark.reconfigures
 

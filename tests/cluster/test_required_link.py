@@ -6,10 +6,9 @@ import sys
 import pytest
 
 from tests.support.netns import cabled_netns
-
-from .lab.control_plane import ControlPlane
-from .lab.host import wait_for
-from .lab.kube import condition
+from tools.lab.control_plane import ControlPlane
+from tools.lab.host import wait_for
+from tools.lab.kube import condition
 
 KIND = "RequiredLinkDown"
 

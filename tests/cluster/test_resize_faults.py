@@ -8,11 +8,11 @@ from datetime import datetime
 import pytest
 
 from cgwatch.model.quantity import to_bytes
+from tools.lab import pods
+from tools.lab.host import wait_for
+from tools.lab.kube import unique
+from tools.lab.matrix import MACHINE
 
-from .lab import pods
-from .lab.host import wait_for
-from .lab.kube import unique
-from .lab.matrix import MACHINE
 from .resizing import watcher
 
 pytestmark = pytest.mark.slow

@@ -4,8 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from .lab import pods
-from .lab.kube import unique
+from tools.lab import pods
+from tools.lab.kube import unique
+
 from .resizing import watcher
 
 pytestmark = [pytest.mark.slow, pytest.mark.reconfigures]

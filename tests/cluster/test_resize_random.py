@@ -8,10 +8,11 @@ from collections import Counter
 
 import pytest
 
-from .lab import pods
-from .lab.host import wait_for
-from .lab.kube import unique
-from .lab.node_setup import OCI_RUNTIMES, NodeSetup
+from tools.lab import pods
+from tools.lab.host import wait_for
+from tools.lab.kube import unique
+from tools.lab.node_setup import OCI_RUNTIMES, NodeSetup
+
 from .resizing import watcher
 
 SMALL = {"cpu": "10m", "memory": "8Mi"}

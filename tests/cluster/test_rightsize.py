@@ -8,10 +8,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.laptop import install_programs
-
-from .lab import pods
-from .lab.host import wait_for
-from .sizing.kube_state import kube_state_metrics
+from tools.lab import pods
+from tools.lab.host import wait_for
+from tools.lab.sizing.kube_state import kube_state_metrics
 
 pytestmark = pytest.mark.slow
 

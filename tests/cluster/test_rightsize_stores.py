@@ -8,15 +8,14 @@ import pytest
 import yaml
 
 from cgwatch.cli.main import main
-from cgwatch.cluster.prometheus import Prometheus
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import format_time
-
-from .lab.host import run
-from .lab.tools import client
-from .sizing.apps import DAY_S, HOUR_S, MIB, Apps, sized
-from .sizing.shop import shop
-from .sizing.store import Store
+from cgwatch.prometheus.client import Prometheus
+from tools.lab.host import run
+from tools.lab.sizing.apps import DAY_S, HOUR_S, MIB, Apps, sized
+from tools.lab.sizing.shop import shop
+from tools.lab.sizing.store import Store
+from tools.lab.tools import client
 
 UNTIL_S = int(time.time()) // DAY_S * DAY_S - HOUR_S
 IDLE = [0.01, None, 24 * MIB, 32 * MIB]

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from .lab import pods
-from .lab.host import wait_for
+from tools.lab import pods
+from tools.lab.host import wait_for
 
 API_PORT = 19787
 MIB = 1 << 20

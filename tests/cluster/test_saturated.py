@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from .lab import pods
-from .lab.chart import CHART
-from .lab.host import wait_for
+from tools.lab import pods
+from tools.lab.chart import CHART
+from tools.lab.host import wait_for
 
 pytestmark = pytest.mark.slow
 

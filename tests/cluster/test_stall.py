@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from .lab import pods
-from .lab.host import wait_for
+from tools.lab import pods
+from tools.lab.host import wait_for
 
 # Spikes of three times the quota. They are sized in CPU time, so a slow node makes no difference.
 SPIKES = """

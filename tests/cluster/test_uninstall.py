@@ -5,11 +5,10 @@ import json
 import pytest
 
 from cgwatch.model.conditions import CONDITION_TYPES
-
-from .lab import pods
-from .lab.agent import CONFIGURATION_PATHS
-from .lab.host import wait_for
-from .lab.kube import condition
+from tools.lab import pods
+from tools.lab.agent import CONFIGURATION_PATHS
+from tools.lab.host import wait_for
+from tools.lab.kube import condition
 
 TAINT = "example.com/faulty"
 UNREACHABLE = "node.kubernetes.io/unreachable"

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from tests.support.waiting import wait_for as wait_briefly
+from tools.lab import image, pods
+from tools.lab.agent import EMULATED_RESOURCES, Agent
+from tools.lab.chart import CHART
+from tools.lab.host import REPO, run, wait_for
+from tools.lab.kube import condition
+from tools.support.waiting import wait_for as wait_briefly
 
-from .lab import image, pods
-from .lab.agent import EMULATED_RESOURCES, Agent
-from .lab.chart import CHART
-from .lab.host import REPO, run, wait_for
-from .lab.kube import condition
 from .test_uninstall import FAULT, TAINT, marks, restored, set_condition  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.reconfigures]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from .lab import pods
-from .lab.host import wait_for
-from .lab.kube import unique
+from tools.lab import pods
+from tools.lab.host import wait_for
+from tools.lab.kube import unique
 
 CGWATCH = Path(sys.executable).with_name("cgwatch")
 MIB = 1 << 20

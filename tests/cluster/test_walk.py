@@ -6,10 +6,9 @@ import re
 import pytest
 
 from tests.support.laptop import install_programs
-
-from .lab import pods
-from .lab.chart import impatient_alerts
-from .lab.host import wait_for
+from tools.lab import pods
+from tools.lab.chart import impatient_alerts
+from tools.lab.host import wait_for
 
 # It does more once it stalls less, so a limit that fits only what it got would not end the alert.
 SERVER = pods.python("""

@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from cgwatch import __version__
-from tests.cluster.lab.host import CACHE, REPO, run, stale
-from tests.cluster.lab.tools import client, require
 from tests.support.clone import fresh_clone
+from tools.lab.host import CACHE, REPO, run, stale
+from tools.lab.tools import client, require
 
 
 @pytest.fixture(scope="module")

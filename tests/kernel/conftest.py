@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.real_node import RealNode
+from tools.support.real_node import RealNode
 
 
 @pytest.fixture

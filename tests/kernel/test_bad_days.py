@@ -10,11 +10,11 @@ from functools import partial
 
 import pytest
 
-from tests.support.agent import AgentProcess, get, patched
-from tests.support.churn import BATCH, CGROUPS_A_POD, churn_once, footprint
-from tests.support.pods import container, pod
-from tests.support.real_node import SPIN
-from tests.support.waiting import wait_for
+from tools.support.agent import AgentProcess, get, patched
+from tools.support.churn import BATCH, CGROUPS_A_POD, churn_once, footprint
+from tools.support.pods import container, pod
+from tools.support.real_node import SPIN
+from tools.support.waiting import wait_for
 
 FAST = ("--interval", "100ms")
 LIGHT = ["/bin/sh", "-c", "while :; do sleep 0.2; done"]

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.agent import patched
-from tests.support.burst_writer import ASK, Writer, burst_file, bursts
-from tests.support.pods import container, pod
-from tests.support.real_node import CGWATCH
-from tests.support.waiting import wait_for
+from tools.support.agent import patched
+from tools.support.burst_writer import ASK, Writer, burst_file, bursts
+from tools.support.pods import container, pod
+from tools.support.real_node import CGWATCH
+from tools.support.waiting import wait_for
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from tests.support.agent import AgentProcess, get
-from tests.support.pods import container, pod
-from tests.support.real_node import CGWATCH, SPIN
-from tests.support.waiting import wait_for
+from tools.support.agent import AgentProcess, get
+from tools.support.pods import container, pod
+from tools.support.real_node import CGWATCH, SPIN
+from tools.support.waiting import wait_for
 
 ALARMS = {("CPUThrottled", "spin"), ("LimitDrift", "drift")}
 

@@ -1,15 +1,15 @@
-"""`cgwatch explain` on real cgroups. The margins are wide; tests/bench/advice.py measures how close it comes."""
+"""`cgwatch explain` on real cgroups. The margins are wide; tools/bench/advice.py measures how close it comes."""
 
 import json
 import os
 import time
 
-from tests.bench.zoo import commands
-from tests.bench.zoo.ledger import Ledger
-from tests.support.agent import AgentProcess
-from tests.support.pods import container, pod
-from tests.support.real_node import SPIN
-from tests.support.waiting import wait_for
+from tools.bench.zoo import commands
+from tools.bench.zoo.ledger import Ledger
+from tools.support.agent import AgentProcess
+from tools.support.pods import container, pod
+from tools.support.real_node import SPIN
+from tools.support.waiting import wait_for
 
 
 def explain(cgwatch, node, *args):

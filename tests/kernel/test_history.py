@@ -10,10 +10,10 @@ import pytest
 from cgwatch.history.batch import STARTED
 from cgwatch.model.past import PastQuery
 from cgwatch.sources.past import get_past
-from tests.support.agent import AgentProcess
-from tests.support.pods import container, pod
-from tests.support.real_node import SPIN
-from tests.support.waiting import wait_for
+from tools.support.agent import AgentProcess
+from tools.support.pods import container, pod
+from tools.support.real_node import SPIN
+from tools.support.waiting import wait_for
 
 
 def test_a_finding_outlives_its_pod_and_the_agent(node, tmp_path, cgwatch):

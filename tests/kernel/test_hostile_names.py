@@ -4,10 +4,10 @@ import json
 import os
 import sys
 
-from tests.support.agent import AgentProcess, get
-from tests.support.pods import container, container_id, pod
-from tests.support.real_node import SPIN
-from tests.support.waiting import wait_for
+from tools.support.agent import AgentProcess, get
+from tools.support.pods import container, container_id, pod
+from tools.support.real_node import SPIN
+from tools.support.waiting import wait_for
 
 NAME = "[red]\"'<b>\x1b[2J\udcff$(x)"
 CROWD = r"""

@@ -11,9 +11,9 @@ import pytest
 from cgwatch.daemon.streams import MAX_CAPTURES, MAX_CLIENTS
 from cgwatch.server.http import MAX_CONNECTIONS
 from cgwatch.sources.agent import AgentSource
-from tests.support.agent import AgentProcess, get
-from tests.support.pods import container, pod
-from tests.support.waiting import wait_for
+from tools.support.agent import AgentProcess, get
+from tools.support.pods import container, pod
+from tools.support.waiting import wait_for
 
 
 @pytest.fixture

@@ -15,12 +15,12 @@ import pytest
 
 from cgwatch.kernel.processes import inspect_cgroups
 from cgwatch.kernel.processes.usage import MAX_THREADS
-from cgwatch.model import heaps, runtimes
 from cgwatch.model.process import Process
-from tests.support.agent import AgentProcess, get
-from tests.support.pods import container, pod
-from tests.support.real_node import CGWATCH, SPIN
-from tests.support.waiting import wait_for
+from cgwatch.rules import heaps, runtimes
+from tools.support.agent import AgentProcess, get
+from tools.support.pods import container, pod
+from tools.support.real_node import CGWATCH, SPIN
+from tools.support.waiting import wait_for
 
 MIB = 1 << 20
 NOBODY = 65534

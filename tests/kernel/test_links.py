@@ -10,10 +10,10 @@ from cgwatch.kernel.layout import find_layout
 from cgwatch.kernel.survey.network import NetworkReader
 from cgwatch.model.settings import Settings
 from cgwatch.topics.node.settings import NodeSettings
-from tests.cluster.lab.network import inside
 from tests.support.netns import cabled_netns
-from tests.support.real_node import CGWATCH
-from tests.support.waiting import wait_for
+from tools.lab.network import inside
+from tools.support.real_node import CGWATCH
+from tools.support.waiting import wait_for
 
 
 @pytest.fixture

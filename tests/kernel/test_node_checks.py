@@ -8,9 +8,9 @@ import pytest
 
 from cgwatch.model.settings.base import Duration
 from tests.support import npd
-from tests.support.pods import container, container_id, pod
-from tests.support.real_node import CGWATCH
-from tests.support.waiting import wait_for
+from tools.support.pods import container, container_id, pod
+from tools.support.real_node import CGWATCH
+from tools.support.waiting import wait_for
 
 
 def stray_name(web):

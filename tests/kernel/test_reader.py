@@ -12,9 +12,9 @@ from cgwatch.kernel.layout import find_layout
 from cgwatch.kernel.native import Inotify, Reader
 from cgwatch.model.sample import UNLIMITED
 from tests.support.oracle import read_sample
-from tests.support.pods import container, pod
-from tests.support.real_node import SPIN
-from tests.support.waiting import wait_for
+from tools.support.pods import container, pod
+from tools.support.real_node import SPIN
+from tools.support.waiting import wait_for
 
 KEPT = pytest.mark.parametrize("max_kept", [None, 0], ids=["descriptors kept", "no descriptor to spare"])
 

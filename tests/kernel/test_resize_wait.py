@@ -4,9 +4,9 @@ import json
 import re
 import subprocess
 
-from tests.support.real_node import CGWATCH
 from tests.support.resizes import MI, done, patched, seen, web
-from tests.support.waiting import wait_for
+from tools.support.real_node import CGWATCH
+from tools.support.waiting import wait_for
 
 SLEEP = ["sleep", "3600"]
 

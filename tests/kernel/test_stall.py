@@ -11,11 +11,11 @@ import termios
 
 import pytest
 
-from tests.bench.zoo.cases import CASES
-from tests.bench.zoo.keeper import running
-from tests.support.pods import container, pod
-from tests.support.real_node import CGWATCH, SPIN
-from tests.support.waiting import wait_for
+from tools.bench.zoo.cases import CASES
+from tools.bench.zoo.keeper import running
+from tools.support.pods import container, pod
+from tools.support.real_node import CGWATCH, SPIN
+from tools.support.waiting import wait_for
 
 
 def test_check_names_each_cause_and_spares_the_exporter(node, cgwatch):

@@ -2,7 +2,7 @@
 
 import shutil
 
-from tests.cluster.lab.host import REPO, run
+from tools.lab.host import REPO, run
 
 
 def fresh_clone(directory):

@@ -4,8 +4,8 @@ import copy
 
 from cgwatch.model.text import format_time
 from cgwatch.topics import resize
-from tests.support.pods import container, pod, resources
-from tests.support.scenario import Scenario
+from tools.support.pods import container, pod, resources
+from tools.support.scenario import Scenario
 
 MI = 1 << 20
 

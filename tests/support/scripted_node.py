@@ -4,14 +4,14 @@ import itertools
 
 from msgspec.structs import replace
 
-from cgwatch.cluster.pod_json import convert_pod
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.sample import UNLIMITED, Sample
 from cgwatch.model.survey import ContainerRuntime, DriverSetting, Kubelet, Survey
 from cgwatch.topics.node import CHECKS
-from tests.support import pods
-from tests.support.scenario import Scenario
+from tools.support import pods
+from tools.support.scenario import Scenario
 
 MEMORY_LIMIT = 64 << 20
 

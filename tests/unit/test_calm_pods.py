@@ -11,9 +11,9 @@ from cgwatch.model.sample import DeviceIo, DeviceLimits
 from cgwatch.model.settings import Settings
 from cgwatch.sources.rest import Rest
 from cgwatch.topics.catalog import CHECKS
-from tests.support.scenario import RestingScenario, Scenario
-from tests.unit.stall.loads import count, saturate
 from tests.unit.test_late_client import BadDay, answer, sent, web
+from tools.support.loads import count, saturate
+from tools.support.scenario import RestingScenario, Scenario
 
 
 def read_at_the_limit(node):

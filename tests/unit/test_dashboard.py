@@ -11,7 +11,7 @@ import pytest
 from grafana_foundation_sdk.models import dashboard as schema
 
 from cgwatch.topics.catalog import SERIES
-from tests.cluster.lab.chart import DASHBOARD
+from tools.lab.chart import DASHBOARD
 
 BOARD = json.loads(DASHBOARD.read_text())
 # The schema leaves the shape of these to plugins.

@@ -11,8 +11,8 @@ from cgwatch.model.frame import PodFeed
 from cgwatch.model.past import HistoryStatus
 from cgwatch.output.metrics import Health, Metrics
 from tests.support.guide_text import GUIDES, missing_line, steps_in
-from tests.support.reference import DOCS, TABLES, refreshed
-from tests.support.scenario import Scenario
+from tools.generate.reference import DOCS, TABLES, refreshed
+from tools.support.scenario import Scenario
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 
@@ -23,7 +23,7 @@ def headings(page):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_the_tables_made_from_the_code_are_current(name):
-    assert (DOCS / name).read_text() == refreshed(name), "run: python -m tests.support.reference"
+    assert (DOCS / name).read_text() == refreshed(name), "run: python -m tools.generate.reference"
 
 
 def test_each_reason_has_its_entry():

@@ -9,8 +9,8 @@ from cgwatch.model.question import Question
 from cgwatch.model.settings import MuteRule, Settings
 from cgwatch.topics.base import Claim, PodCheck
 from cgwatch.topics.catalog import CHECKS
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 
 def web(limit=200, **metadata):

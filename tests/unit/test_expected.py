@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cgwatch.model import expected
 from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.sample import UNLIMITED
+from cgwatch.rules import expected
 
 MILLICORES = st.integers(1, 300_000)
 

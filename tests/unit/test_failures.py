@@ -6,14 +6,14 @@ from contextlib import closing
 
 import pytest
 
-from cgwatch.cluster.backoff import Backoff
-from cgwatch.cluster.client import ApiError
+from cgwatch.kube.backoff import Backoff
+from cgwatch.kube.client import ApiError
 from cgwatch.model.errors import UserError
 from cgwatch.output.log import ErrorLog, open_log
 from cgwatch.server.http import Response, serve
 from cgwatch.sources.worker import Worker
-from tests.support.agent import get
-from tests.support.waiting import wait_for
+from tools.support.agent import get
+from tools.support.waiting import wait_for
 
 
 @pytest.fixture

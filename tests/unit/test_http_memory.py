@@ -5,8 +5,8 @@ import tracemalloc
 from contextlib import ExitStack, closing
 
 from cgwatch.server.http import MAX_CONNECTIONS, MAX_UNSENT_BYTES, Response, serve, shared
-from tests.support.agent import get
-from tests.support.waiting import wait_for
+from tools.support.agent import get
+from tools.support.waiting import wait_for
 
 BODY_BYTES = 3 << 20
 

@@ -17,7 +17,7 @@ from cgwatch.model.errors import UserError
 from cgwatch.model.settings import MuteRule
 from cgwatch.server.http import Response, serve
 from cgwatch.sources.pods import FilePods
-from tests.support.pods import container, pod
+from tools.support.pods import container, pod
 
 CONFIG = "# mine\ninterval: 2s\nmetrics: full  # for now\nmute:\n  - namespace: batch\n    reasons: CPUThrottled\n"
 PODS = [pod("web", container(cpu=(100, 200))), pod("db")]

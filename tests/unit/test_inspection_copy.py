@@ -13,7 +13,7 @@ from cgwatch.kernel.processes import MAX_DESCRIBED, elf, inspect_cgroups
 from cgwatch.kernel.processes.members import MAX_CGROUPS
 from cgwatch.kernel.processes.perfdata import parse_perfdata
 from cgwatch.kernel.processes.procfs import MAX_LIST_BYTES
-from cgwatch.model.runtimes import describe
+from cgwatch.rules.runtimes import describe
 
 BOOT_S = 1_700_000_000
 LIBJVM = "/opt/java/lib/server/libjvm.so"

@@ -14,8 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cgwatch.cluster import kubectl
-from cgwatch.cluster.client import Api, ApiError
+from cgwatch.kube import kubectl
+from cgwatch.kube.client import Api, ApiError
 from cgwatch.model.errors import UserError
 
 

@@ -16,11 +16,11 @@ from cgwatch.model.frame import PodFeed
 from cgwatch.model.settings import Settings
 from cgwatch.topics.catalog import CHECKS
 from cgwatch.topics.cpu.settings import CpuSettings
-from tests.support import golden
-from tests.support.pods import container, pod
 from tests.support.resizes import done, patched, seen
-from tests.support.scenario import Scenario
-from tests.unit.stall.loads import count, inspected, saturate, spin
+from tools.generate import golden
+from tools.support.loads import count, inspected, saturate, spin
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 MI = 1 << 20
 NAMES = ("a", "b", "c")

@@ -10,8 +10,8 @@ from cgwatch.config.load import Config
 from cgwatch.kernel.native import Inotify, Reader
 from cgwatch.model.frame import Capture, CaptureFast
 from cgwatch.sources.node import open_node
-from tests.support.agent import AgentProcess
-from tests.support.waiting import wait_for
+from tools.support.agent import AgentProcess
+from tools.support.waiting import wait_for
 
 
 @pytest.fixture

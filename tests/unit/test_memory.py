@@ -2,8 +2,8 @@ import pytest
 
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.text import format_time
-from tests.support.pods import container, container_id, pod, resources
-from tests.support.scenario import Scenario
+from tools.support.pods import container, container_id, pod, resources
+from tools.support.scenario import Scenario
 
 MI = 1 << 20
 LIMITED = {"memory": (None, 100 * MI)}

@@ -12,8 +12,8 @@ from cgwatch.output.metrics import Health, Metrics
 from cgwatch.sources.node import open_node
 from cgwatch.sources.session import Session
 from cgwatch.topics.catalog import CHECKS
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 OPENMETRICS = "application/openmetrics-text;version=1.0.0"
 MEMORY = {"memory_current_bytes": 3 << 20, "memory_inactive_file_bytes": 1 << 20}

@@ -18,11 +18,11 @@ from cgwatch.plugin.fanout import Answers
 from cgwatch.plugin.main import build_parsers
 from cgwatch.topics.resize import drift
 from tests.support import bandwidth as kernel
-from tests.support import fleet as made
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
 from tests.unit.explain.test_command import sampled
-from tests.unit.stall.loads import count, node_with, run, saturate, spin
+from tools.support import fleet as made
+from tools.support.loads import count, node_with, run, saturate, spin
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 MI = 1 << 20
 COMMANDS = (("check",), ("top",), ("advise",), ("explain", "web"), ("report", "-"))

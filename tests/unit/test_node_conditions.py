@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.cluster.node_conditions import Condition, ConditionPlanner, checked_types
-from cgwatch.cluster.notes import Narrator, Target
+from cgwatch.kube.node_conditions import Condition, ConditionPlanner, checked_types
+from cgwatch.kube.notes import Narrator, Target
 from cgwatch.model.conditions import HEARTBEAT_S, PROVEN, SUSPECTED, NodeFacts, parse_facts
 from cgwatch.model.doubt import Skipped
 from cgwatch.model.finding import Subject

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cgwatch.cluster.node_conditions import judge
 from cgwatch.config.schema import AllSettings
+from cgwatch.kube.node_conditions import judge
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host
 from cgwatch.model.process import Inspection, Process

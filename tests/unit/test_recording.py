@@ -4,9 +4,9 @@ from cgwatch.engine.step import Engine
 from cgwatch.history.recording import FORMAT_VERSION, Recorder, read_frames
 from cgwatch.model.settings import Settings
 from cgwatch.topics.catalog import CHECKS
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
 from tests.unit.history.night import FORMATS
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 
 def replay(frames):

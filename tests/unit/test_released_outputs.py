@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.support import golden
+from tools.generate import golden
 
 # Sentences for people. CGWATCH_COMPARE_PROSE=1 compares them too, to show that a refactoring changed nothing.
 _PROSE = () if os.environ.get("CGWATCH_COMPARE_PROSE") else ("message", "text", "why", "note", "notes")

@@ -10,8 +10,8 @@ from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host, NodeInfo
 from cgwatch.model.survey import KubeletPolicy, Survey
 from cgwatch.topics.resize.settings import ResizeSettings
-from tests.support.pods import container, pod, resources
 from tests.support.resizes import MI, done, patched, running, seen, web
+from tools.support.pods import container, pod, resources
 
 CONFIRMED = 8  # ticks
 

@@ -3,14 +3,14 @@
 import pytest
 
 from cgwatch.model.host import NodeInfo
-from cgwatch.model.platforms import parse_version
 from cgwatch.model.survey import KubeletPolicy, Survey
-from cgwatch.remedy.wishes import parse_plan, propose
+from cgwatch.rules.platforms import parse_version
+from cgwatch.rules.wishes import parse_plan, propose
 from cgwatch.topics.resize.landing import judge
 from cgwatch.topics.resize.layers import compare
 from cgwatch.topics.resize.plan import predict
-from tests.support.pods import container, pod, resources
 from tests.support.resizes import MI, done, patched, running, seen, web
+from tools.support.pods import container, pod, resources
 
 
 def found(node, ticks=20):

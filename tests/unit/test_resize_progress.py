@@ -5,8 +5,8 @@ import pytest
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import NodeInfo
 from cgwatch.model.text import format_time
-from tests.support.pods import container, pod
 from tests.support.resizes import MI, done, patched, running, seen, web
+from tools.support.pods import container, pod
 
 NO_ROOM = "Node didn't have enough resource: cpu, requested: 4000, used: 750, capacity: 4500"
 VPA = {"annotations": {"vpaObservedContainers": "app"}}

@@ -7,7 +7,7 @@ import pytest
 
 from cgwatch.model.host import NodeInfo
 from cgwatch.model.survey import KubeletPolicy, Survey
-from cgwatch.remedy.wishes import parse_plan, propose
+from cgwatch.rules.wishes import parse_plan, propose
 from cgwatch.topics.resize.plan import predict
 from tests.support.resizes import MI, running, web
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from cgwatch.model.frame import Inspect
 from cgwatch.model.process import Inspection, Process
 from cgwatch.topics.resize.runtime import CHECKS
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 MIB = 1 << 20
 NODE_MIB = 16384

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cgwatch.model import heaps, runtimes
 from cgwatch.model.process import Inspection, Process, least_busy_cores
+from cgwatch.rules import heaps, runtimes
 
 MIB = 1 << 20
 

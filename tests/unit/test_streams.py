@@ -1,7 +1,7 @@
 import asyncio
 
 from cgwatch.daemon.streams import Client, Streams
-from tests.support.scenario import Scenario
+from tools.support.scenario import Scenario
 
 
 class PromptClient(Client):

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from cgwatch.cli.verify_volume import follow
-from cgwatch.cluster.kubectl import failure
-from cgwatch.cluster.volumes import read_claim
+from cgwatch.kube.kubectl import failure
+from cgwatch.kube.volumes import read_claim
 from cgwatch.model.volume import ClaimTemplate, Filesystem, VolumeClaim
 from cgwatch.topics.volume import VolumeCheck, least_filesystem_bytes
 

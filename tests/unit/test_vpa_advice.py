@@ -2,7 +2,7 @@
 
 import pytest
 
-from cgwatch.remedy import change
+from cgwatch.recommend import change
 from tests.support.resizes import running, web
 
 

@@ -10,12 +10,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from cgwatch.cluster import client, watch
 from cgwatch.controller import feeds
+from cgwatch.kube import client, watch
 from cgwatch.model.text import format_time
 from cgwatch.sources import api_pods
-from tests.support.pods import container, pod
-from tests.support.waiting import wait_for
+from tools.support.pods import container, pod
+from tools.support.waiting import wait_for
 
 
 class Handler(BaseHTTPRequestHandler):

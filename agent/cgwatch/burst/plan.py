@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from cgwatch.model.burst import Amount, Request, read_request
 from cgwatch.model.cgroup import Cgroup
-from cgwatch.model.expected import quota_us
 from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.rules.expected import quota_us
 
 Access = Literal["free", "taken", "missing"]
 """A burst file reads 0 or our own value, holds someone else's, or is not there."""

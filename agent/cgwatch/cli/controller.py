@@ -13,9 +13,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cgwatch.cluster.client import Api
     from cgwatch.controller.endpoints import routes
     from cgwatch.controller.loop import Controller
+    from cgwatch.kube.client import Api
     from cgwatch.output.log import ErrorLog, open_log
     from cgwatch.server.http import serve
 

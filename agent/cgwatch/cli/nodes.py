@@ -9,12 +9,12 @@ from msgspec import structs
 
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
 from cgwatch.cli.options import add_output, add_settings, load_config
-from cgwatch.cluster.client import Api, ApiError
-from cgwatch.cluster.watch import list_all
 from cgwatch.controller.object_json import decode_node, decode_pod
 from cgwatch.controller.objects import DaemonPod
 from cgwatch.controller.overview import AGENT_SELECTOR, NodeRow, node_rows
 from cgwatch.controller.store import NODES
+from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.watch import list_all
 from cgwatch.model.text import counted
 from cgwatch.output.document import DOCUMENT_VERSION
 from cgwatch.output.terminal import open_console, print_json, table, text

@@ -8,8 +8,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from cgwatch.cli.options import duration
-from cgwatch.cluster.prometheus import Access
 from cgwatch.model.errors import UserError
+from cgwatch.prometheus.client import Access
 
 _MOST_SECRET_BYTES = 65536
 _FORMS = "http://prometheus.example:9090"

@@ -14,8 +14,6 @@ from cgwatch.cli.options import add_output, duration
 from cgwatch.cli.prometheus import access_of, add_prometheus
 from cgwatch.cli.span import Span, add_span, resolve_span
 from cgwatch.cli.target import parse_target
-from cgwatch.cluster.prometheus import Access, Prometheus
-from cgwatch.cluster.prometheus_history import Progress, read_history
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod
 from cgwatch.model.selector import parse_selector
@@ -24,6 +22,8 @@ from cgwatch.model.text import format_duration
 from cgwatch.output import rightsize as output
 from cgwatch.output.patches import patches_of, write_patches
 from cgwatch.output.terminal import open_console
+from cgwatch.prometheus.client import Access, Prometheus
+from cgwatch.prometheus.history import Progress, read_history
 from cgwatch.sizing.advice import Row, advise
 from cgwatch.sizing.from_agents import NodeHistory, grid_for_agents, history_of
 from cgwatch.sizing.history import DAY_S, History

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.options import add_settings, load_config
-from cgwatch.cluster.service_account import in_cluster
 from cgwatch.controller.store import namespace_of
 from cgwatch.controller.undo import Line, PersistentApi, Undo, is_installed
+from cgwatch.kube.service_account import in_cluster
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
 from cgwatch.model.settings.controller import check_namespace, check_taint_key

@@ -19,8 +19,8 @@ from cgwatch.model.verification import Landing, Verification
 from cgwatch.output import verify as output
 from cgwatch.output.terminal import print_json
 from cgwatch.output.verify import PodAnswer
-from cgwatch.remedy.gate import unexpected
-from cgwatch.remedy.wishes import parse_plan
+from cgwatch.recommend.gate import unexpected
+from cgwatch.rules.wishes import parse_plan
 from cgwatch.sources.look import Look
 from cgwatch.topics.catalog import checks_of
 

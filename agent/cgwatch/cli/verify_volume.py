@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from cgwatch.cli.answer import outcome_status
 from cgwatch.cli.options import load_config
-from cgwatch.cluster.kubectl import Kubectl
-from cgwatch.cluster.volumes import read_claim
+from cgwatch.kube.kubectl import Kubectl
+from cgwatch.kube.volumes import read_claim
 from cgwatch.model.errors import UserError
 from cgwatch.model.quantity import to_bytes
 from cgwatch.model.volume import Filesystem, VolumeClaim

@@ -9,7 +9,7 @@ from cgwatch.config.documents import parse_json, read_text
 from cgwatch.model.action import EDIT_TEMPLATE, Action, Edit
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Workload
-from cgwatch.remedy.resize import NAMED_FIELDS, amount_of
+from cgwatch.rules.resize import NAMED_FIELDS, amount_of
 
 _HINT = "it should hold what `rightsize -o json` prints"
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from cgwatch.cluster.backoff import Backoff
-from cgwatch.cluster.client import Api
-from cgwatch.cluster.events import MAX_WAITING, EventWriter
-from cgwatch.cluster.notes import Note, Target, node_target
 from cgwatch.controller.notices import Notice
 from cgwatch.controller.store import LEDGER_NAME
+from cgwatch.kube.backoff import Backoff
+from cgwatch.kube.client import Api
+from cgwatch.kube.events import MAX_WAITING, EventWriter
+from cgwatch.kube.notes import Note, Target, node_target
 from cgwatch.output.log import ErrorLog, Logger
 
 _COMPONENT = "cgwatch-controller"

@@ -15,12 +15,12 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from cgwatch.cluster.client import ApiError
 from cgwatch.controller.fleet import Fleet
 from cgwatch.controller.ledger import Ledger
 from cgwatch.controller.plan import Change, Plan, next_ledger
 from cgwatch.controller.rules import Now, judge_daemon_set
 from cgwatch.controller.store import Store, StoredLedger
+from cgwatch.kube.client import ApiError
 
 _BATCH = 25  # of each kind, between two looks at the cluster, the settings and the pause
 _RETRY_S = 10.0

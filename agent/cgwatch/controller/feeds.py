@@ -7,12 +7,12 @@ from typing import Generic, TypeVar
 
 from msgspec import Raw
 
-from cgwatch.cluster.client import Api, ApiError
-from cgwatch.cluster.watch import Watch
 from cgwatch.controller.fleet import News, PodKey
 from cgwatch.controller.object_json import decode_daemon_set, decode_node, decode_pod
 from cgwatch.controller.objects import DaemonPod, DaemonSet
 from cgwatch.controller.store import NODES, daemon_sets_path, pods_path
+from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.watch import Watch
 from cgwatch.model.errors import OnError
 from cgwatch.model.selector import format_selector
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from cgwatch.cluster.client import Api, ApiError
 from cgwatch.controller.store import find
+from cgwatch.kube.client import Api, ApiError
 
 LEASE_NAME = "cgwatch-controller"
 RENEWALS_PER_DURATION = 5

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 
-from cgwatch.cluster.client import Api, ApiError
 from cgwatch.config.load import Config
 from cgwatch.controller import notices
 from cgwatch.controller.announcer import Announcer
@@ -23,6 +22,7 @@ from cgwatch.controller.notices import Problem, Topics
 from cgwatch.controller.plan import Change, Plan, make_plan
 from cgwatch.controller.rules import Now
 from cgwatch.controller.store import Store, StoredLedger, namespace_of
+from cgwatch.kube.client import Api, ApiError
 from cgwatch.model.errors import UserError
 from cgwatch.output.log import ErrorLog, Logger
 

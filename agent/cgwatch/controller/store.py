@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from cgwatch.cluster.client import Api, ApiError
-from cgwatch.cluster.service_account import in_cluster
-from cgwatch.cluster.watch import list_all
 from cgwatch.controller.ledger import Ledger
 from cgwatch.controller.object_json import decode_daemon_set, decode_node, decode_pod
 from cgwatch.controller.objects import FENCE_ANNOTATION, DaemonPod, DaemonSet, Node, Taint
+from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.service_account import in_cluster
+from cgwatch.kube.watch import list_all
 from cgwatch.model.errors import UserError
 from cgwatch.model.selector import format_selector
 from cgwatch.model.settings.controller import ControllerSettings

@@ -8,14 +8,14 @@ from urllib.parse import quote
 
 from msgspec import Raw, Struct
 
-from cgwatch.cluster.backoff import Backoff
-from cgwatch.cluster.client import Api, ApiError
-from cgwatch.cluster.watch import list_all
 from cgwatch.controller.lease import LEASE_NAME, RENEWALS_PER_DURATION, Lease, leases_path
 from cgwatch.controller.ledger import Ledger
 from cgwatch.controller.object_json import decode_node
 from cgwatch.controller.objects import FENCE_ANNOTATION, Node
 from cgwatch.controller.store import LEDGER_NAME, NODES, Store, StoredLedger, find
+from cgwatch.kube.backoff import Backoff
+from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.watch import list_all
 from cgwatch.model.conditions import CONDITION_TYPES
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings.controller import ControllerSettings

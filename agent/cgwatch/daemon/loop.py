@@ -20,7 +20,7 @@ from cgwatch.sources.live import LiveSource
 from cgwatch.sources.session import Session
 
 if TYPE_CHECKING:
-    from cgwatch.cluster.publisher import Publisher
+    from cgwatch.kube.publisher import Publisher
 
 _TRIM_EVERY_S = 60.0
 _HUNG_AFTER_S = 15.0  # beyond the interval

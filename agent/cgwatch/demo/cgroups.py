@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from cgwatch.kernel.layout import Layout
-from cgwatch.model import expected
 from cgwatch.model.errors import UserError
+from cgwatch.rules import expected
 
 _REMOVAL_S = 10.0
 # The process is moved before it becomes the program, so that nothing it does or starts is counted elsewhere.

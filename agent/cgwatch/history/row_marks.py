@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from datetime import datetime
 
-from cgwatch.model.expected import FIELDS, amount
+from cgwatch.model.field import FIELDS
 from cgwatch.model.finding import Subject
 from cgwatch.model.past import Mark
 from cgwatch.model.report import Report, Row
 from cgwatch.model.sample import UNLIMITED
 from cgwatch.model.verification import name_of, show_amount
+from cgwatch.rules.expected import amount
 
 
 class RowMarks:

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from cgwatch.model.cgroup import Cgroup, CgroupKind, Driver
 from cgwatch.model.errors import UserError
-from cgwatch.model.platforms import RUNTIMES, SANDBOXES
 from cgwatch.model.text import printable
+from cgwatch.rules.platforms import RUNTIMES, SANDBOXES
 
 MAX_CGROUPS = 50_000
 MAX_DEPTH = 16

@@ -8,7 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from cgwatch.model.cgroup import Driver
-from cgwatch.model.platforms import RuntimeName
+
+RuntimeName = Literal["containerd", "crio", "docker"]
 
 CONTROLLERS = ("cpu", "memory", "cpuset", "pids")
 """Those that the kubelet needs."""

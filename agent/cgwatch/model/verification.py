@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cgwatch.model.expected import Field, resource_of
+from cgwatch.model.field import Field, resource_of
 from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED, Limit

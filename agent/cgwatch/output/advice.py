@@ -13,8 +13,8 @@ from cgwatch.model.text import format_share, printable
 from cgwatch.output.document import DOCUMENT_VERSION, Document
 from cgwatch.output.reach import reach_json, reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
-from cgwatch.remedy.merge import is_resize_of, joined
-from cgwatch.remedy.resize import amount_of
+from cgwatch.recommend.merge import is_resize_of, joined
+from cgwatch.rules.resize import amount_of
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

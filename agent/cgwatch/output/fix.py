@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
-from cgwatch.fix.result import Result
 from cgwatch.model.pod import Workload
 from cgwatch.model.text import shell
 from cgwatch.output.document import DOCUMENT_VERSION
 from cgwatch.output.terminal import open_console, print_json, text
+from cgwatch.resize.result import Result
 
 _HEADLINES = {
     "done": ("Done.", "green"),

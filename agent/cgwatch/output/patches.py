@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import printable
-from cgwatch.remedy.render import workload_patch
+from cgwatch.recommend.render import workload_patch
 from cgwatch.sizing.advice import Row
 
 _API_VERSIONS = {"CronJob": "batch/v1", "ReplicationController": "v1"}

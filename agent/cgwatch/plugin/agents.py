@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from cgwatch.cluster.kubectl import Kubectl, KubectlError
 from cgwatch.controller.overview import AGENT_SELECTOR
+from cgwatch.kube.kubectl import Kubectl, KubectlError
 from cgwatch.model.errors import UserError
 
 USUAL_NAMESPACE = "cgwatch"

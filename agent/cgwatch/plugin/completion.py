@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cgwatch.cli.completion import complete
 from cgwatch.cli.help import Parser
-from cgwatch.cluster.kubectl import Kubectl
+from cgwatch.kube.kubectl import Kubectl
 from cgwatch.model.errors import UserError
 from cgwatch.plugin.main import COMMANDS, FLAGS_WITH_VALUE, build_parsers, command_first
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from cgwatch.cli.options import add_settings, duration, load_config
-from cgwatch.cluster.kubectl import Kubectl
+from cgwatch.kube.kubectl import Kubectl
 from cgwatch.model.errors import UserError
 from cgwatch.output.document import DOCUMENT_VERSION, Document, decode_document
 from cgwatch.plugin.agents import USUAL_NAMESPACE, Agent, agents_on, list_agent_pods

@@ -9,11 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from cgwatch.cli.inputs import open_look
-from cgwatch.cluster.kubectl import KubectlError
-from cgwatch.cluster.pod_json import convert_pod
-from cgwatch.fix import harm, proof, record
-from cgwatch.fix.cluster import InterferenceError, Outlook
-from cgwatch.fix.reading import Reading, Tally
+from cgwatch.kube.kubectl import KubectlError
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.action import Edit
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
@@ -22,8 +19,11 @@ from cgwatch.model.question import Question
 from cgwatch.model.text import compact_json, format_duration, printable
 from cgwatch.model.verification import Landing
 from cgwatch.plugin.fleet import Fleet, through
-from cgwatch.remedy.render import pod_patch
-from cgwatch.remedy.resize import amount_of
+from cgwatch.recommend.render import pod_patch
+from cgwatch.resize import harm, proof, record
+from cgwatch.resize.cluster import InterferenceError, Outlook
+from cgwatch.resize.reading import Reading, Tally
+from cgwatch.rules.resize import amount_of
 from cgwatch.sources.look import Look
 
 _SETTLING_SHARE = 0.25  # of a measurement

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from cgwatch.cluster.kubectl import Kubectl, KubectlError
-from cgwatch.cluster.pod_json import convert_pod
+from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.pod import Pod, Workload
 from cgwatch.plugin.agents import is_forbidden
-from cgwatch.remedy.gate import Rollout
+from cgwatch.recommend.gate import Rollout
 
 KINDS_WITH_REPLICAS = ("Deployment", "StatefulSet", "DaemonSet")
 

@@ -5,8 +5,8 @@ from functools import cached_property
 from msgspec import Struct
 
 from cgwatch.cli import target
-from cgwatch.cluster.kubectl import Kubectl, KubectlError
-from cgwatch.cluster.pod_json import convert_pod
+from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod, Workload
 from cgwatch.plugin.agents import is_forbidden

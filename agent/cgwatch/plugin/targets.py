@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from cgwatch.cluster.kubectl import Kubectl
+from cgwatch.kube.kubectl import Kubectl
 from cgwatch.model.errors import UserError
 from cgwatch.plugin.selection import Query
 

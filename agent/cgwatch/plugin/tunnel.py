@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cgwatch.cluster.kubectl import Kubectl
+from cgwatch.kube.kubectl import Kubectl
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import format_duration
 from cgwatch.plugin.agents import Agent

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from cgwatch.model.action import EDIT_TEMPLATE, Action, Edit, Target
-from cgwatch.model.expected import FIELDS, Field, amount, qos_class, resource_of
+from cgwatch.model.field import FIELDS, Field, resource_of
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.model.text import format_duration
-from cgwatch.remedy.resize import edit_of, pod_after, request_and_limit, valid_resize
+from cgwatch.rules.expected import amount, qos_class
+from cgwatch.rules.resize import edit_of, pod_after, request_and_limit, valid_resize
 from cgwatch.sizing.amounts import Verdict
 from cgwatch.sizing.cpu import CpuSizing
 from cgwatch.sizing.history import DAY_S, ContainerHistory, Grid, History, WorkloadHistory

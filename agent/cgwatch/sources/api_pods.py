@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from cgwatch.cluster.backoff import Backoff
-from cgwatch.cluster.client import Api, ApiError
-from cgwatch.cluster.node_json import get_node_info
-from cgwatch.cluster.pod_json import decode_pod
-from cgwatch.cluster.watch import Watch
+from cgwatch.kube.backoff import Backoff
+from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.node_json import get_node_info
+from cgwatch.kube.pod_json import decode_pod
+from cgwatch.kube.watch import Watch
 from cgwatch.model.errors import OnError
 from cgwatch.model.frame import PodFeed, PodFetched
 from cgwatch.model.host import NodeInfo

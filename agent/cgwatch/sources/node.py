@@ -3,8 +3,8 @@
 import threading
 import time
 
-from cgwatch.cluster.service_account import in_cluster
 from cgwatch.kernel.layout import Layout, find_layout
+from cgwatch.kube.service_account import in_cluster
 from cgwatch.model.errors import OnError, UserError, error_text
 from cgwatch.model.settings import Settings
 from cgwatch.sources.copy import CopySource, PollingSampler
@@ -55,7 +55,7 @@ def open_node(
 def _open_api(
     settings: Settings, cgroup_uids: set[str], patient: bool, wake: threading.Event, on_error: OnError
 ) -> PodSupply:
-    from cgwatch.cluster.client import Api
+    from cgwatch.kube.client import Api
     from cgwatch.sources.api_pods import ApiPods
 
     if not settings.node_name:

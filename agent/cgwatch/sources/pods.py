@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.config.load import file_stamp
 from cgwatch.config.pods import read_pod_documents
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.frame import PodFeed, PodFetched
 from cgwatch.model.host import NodeInfo

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cgwatch.model.expected import DEFAULT_PERIOD_US
 from cgwatch.model.finding import NODE, Finding, Fix, Undecided
 from cgwatch.model.host import is_daemon_unit
 from cgwatch.model.sample import Sample, increase
 from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share
 from cgwatch.model.view import NodeView
+from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.base import Claim, NodeCheck, Outcome, Topic
 from cgwatch.topics.memory.settings import MemorySettings
-from cgwatch.topics.usage import readings_since, unit_changes
+from cgwatch.topics.shared.usage import readings_since, unit_changes
 
 _WINDOW_S = 30.0
 _LEAST_SPAN_S = 7.0

@@ -4,9 +4,9 @@ import json
 import subprocess
 import time
 
-from cgwatch.cluster.pod_json import convert_pod
-from tests.cluster.lab.host import wait_for
+from cgwatch.kube.pod_json import convert_pod
 from tests.support.laptop import install_programs
+from tools.lab.host import wait_for
 
 # A test cannot wait for the minute and a half in which a new container's stall is excused.
 QUICK = ("--cpu-startup=0s", "--cpu-window=10s", "--request-timeout=2m")

@@ -5,7 +5,7 @@ import pytest
 from cgwatch.model.conditions import CONDITION_TYPES
 from cgwatch.model.host import HostLoad, NodeUsage
 from cgwatch.model.sample import UNLIMITED, Sample
-from tests.support.scenario import Scenario
+from tools.support.scenario import Scenario
 
 CPU_CAP = {"cpu_quota_us": 50_000, "cpu_period_us": 100_000}
 MEMORY_CAP = {"memory_max_bytes": 512 << 20}

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from cgwatch.model.text import format_time
-from tests.support.pods import container, container_id, pod
-from tests.support.scenario import Scenario
-from tests.unit.stall.loads import spin
+from tools.support.loads import spin
+from tools.support.pods import container, container_id, pod
+from tools.support.scenario import Scenario
 
 UID = pod("web")["metadata"]["uid"]
 BACKING_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}

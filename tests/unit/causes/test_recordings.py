@@ -1,4 +1,4 @@
-"""Real workloads as the lab's node recorded them. `python -m tests.bench.causes --out DIR` records them again."""
+"""Real workloads as the lab's node recorded them. `python -m tools.bench.causes --out DIR` records them again."""
 
 import functools
 import json
@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from cgwatch.model.quantity import to_bytes
-from tests.bench.causes import development
-from tests.bench.causes.__main__ import SCENES
-from tests.bench.causes.score import outcomes_of, reports_of
+from tools.bench.causes import development
+from tools.bench.causes.__main__ import SCENES
+from tools.bench.causes.score import outcomes_of, reports_of
 
 RECORDINGS = Path(__file__).with_name("recordings")
 MISSED = ("second-disk", "ledger")  # its I/O pressure was 8%, which is below a warning

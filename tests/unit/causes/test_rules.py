@@ -3,8 +3,8 @@
 import pytest
 
 from cgwatch.model.sample import UNLIMITED, DeviceIo
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 MI = 1 << 20
 QUIET = {

@@ -5,8 +5,8 @@ import pytest
 from cgwatch.controller import notices
 from cgwatch.controller.ledger import Ledger
 from cgwatch.model.conditions import PROVEN, SUSPECTED
-from tests.support.fleet import MISMATCH, UNHEALTHY, condition
 from tests.unit.controller.world import EPOCH_S, World, settings_of
+from tools.support.fleet import MISMATCH, UNHEALTHY, condition
 
 
 def isolated(taints=()):

@@ -7,8 +7,8 @@ from cgwatch.controller.object_json import decode_pod
 from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.selector import format_selector, parse_selector
 from cgwatch.model.text import format_time
-from tests.support.fleet import MISMATCH, MISSING, STARTING, daemon_pod
 from tests.unit.controller.world import World
+from tools.support.fleet import MISMATCH, MISSING, STARTING, daemon_pod
 
 OURS_ONLY = [{"key": key, "operator": "Exists"} for key in ("cgwatch/daemonset-missing", "cgwatch/starting")]
 NO_AGENT = dict.fromkeys(TAINTING_TYPES)

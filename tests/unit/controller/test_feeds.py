@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from cgwatch.cluster.client import ApiError
 from cgwatch.controller import feeds
+from cgwatch.kube.client import ApiError
 
 
 def new_feed():

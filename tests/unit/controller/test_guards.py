@@ -14,8 +14,8 @@ from cgwatch.controller.plan import make_plan
 from cgwatch.controller.rules import Now
 from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.settings.controller import nodes_allowed
-from tests.support.fleet import MISMATCH, UNHEALTHY
 from tests.unit.controller.world import World
+from tools.support.fleet import MISMATCH, UNHEALTHY
 
 POOL = "karpenter.sh/nodepool"
 

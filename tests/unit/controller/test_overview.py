@@ -4,8 +4,8 @@ from cgwatch.cli.nodes import print_nodes
 from cgwatch.controller.object_json import decode_node, decode_pod
 from cgwatch.controller.overview import node_rows
 from cgwatch.model.conditions import TAINTING_TYPES, NodeFacts, with_facts
-from tests.support.fleet import MISMATCH, UNHEALTHY, condition, daemon_pod, node
 from tests.unit.controller.world import EPOCH_S
+from tools.support.fleet import MISMATCH, UNHEALTHY, condition, daemon_pod, node
 
 
 def fleet():

@@ -7,15 +7,15 @@ import random
 import msgspec
 import pytest
 
-from cgwatch.cluster.client import ApiError
 from cgwatch.controller.apply import Applier
 from cgwatch.controller.fleet import Fleet, News
 from cgwatch.controller.object_json import decode_node
 from cgwatch.controller.plan import make_plan
 from cgwatch.controller.rules import Now
 from cgwatch.controller.store import Store
-from tests.support.fleet import MISMATCH, node
+from cgwatch.kube.client import ApiError
 from tests.unit.controller.world import EPOCH_S, settings_of
+from tools.support.fleet import MISMATCH, node
 
 NAMES = ["a", "b", "c"]
 CAP = 1

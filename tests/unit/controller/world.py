@@ -13,7 +13,7 @@ from cgwatch.controller.rules import Now
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.settings.controller import ControllerSettings
 from cgwatch.model.text import format_time
-from tests.support import fleet as json
+from tools.support import fleet as json
 
 EPOCH_S = 1_800_000_000
 

@@ -10,13 +10,13 @@ from msgspec import structs
 
 from cgwatch.model.action import Action, Edit, Target
 from cgwatch.model.cgroup import Cgroup
-from cgwatch.model.expected import qos_class
 from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.model.view import ContainerView, PodView, Track
-from cgwatch.remedy import change
-from cgwatch.remedy.resize import pod_after, valid_resize
-from cgwatch.remedy.wishes import parse_plan, propose
+from cgwatch.recommend import change
+from cgwatch.rules.expected import qos_class
+from cgwatch.rules.resize import pod_after, valid_resize
+from cgwatch.rules.wishes import parse_plan, propose
 
 MI = 1 << 20
 BURSTABLE = Resources(100, 200, 64 * MI, 64 * MI)

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import bandwidth as kernel
-from tests.support.pods import container, pod, resources
-from tests.unit.stall.loads import count, inspected, node_with, run, saturate, spin
+from tools.support.loads import count, inspected, node_with, run, saturate, spin
+from tools.support.pods import container, pod, resources
 
 SPIKY = {"cpu_usage_us": 0.088, "nr_periods": 8, "nr_throttled": 2.5, "throttled_us": 0.11, "throttled_local_us": 0.11}
 

@@ -4,8 +4,8 @@ import pytest
 
 from cgwatch.history.timeline import Timeline
 from cgwatch.output.plot import ASCII, Column, draw
-from tests.support.pods import container, pod
-from tests.unit.stall.loads import count, node_with
+from tools.support.loads import count, node_with
+from tools.support.pods import container, pod
 
 
 def follow(scenario, history, ticks, **rates):

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.engine.step import Engine
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.finding import Finding
 from cgwatch.model.host import HostLoad, NodeInfo
 from cgwatch.model.question import Question
@@ -15,19 +15,19 @@ from cgwatch.model.settings import Settings
 from cgwatch.model.verification import Landing
 from cgwatch.output.advice import advice_rows, print_advice, with_fix
 from cgwatch.output.document import to_document
-from cgwatch.remedy import gate
-from cgwatch.remedy.bounds import Bounds, Range, bounded
-from cgwatch.remedy.resize import amount_of
-from cgwatch.remedy.wishes import parse_plan
+from cgwatch.recommend import gate
+from cgwatch.recommend.bounds import Bounds, Range, bounded
+from cgwatch.rules.resize import amount_of
+from cgwatch.rules.wishes import parse_plan
 from cgwatch.topics.catalog import CHECKS
 from cgwatch.topics.resize.advice import resize_advice, with_one_change_each
-from tests.bench.zoo.keeper import frames_of
-from tests.support.pods import container, pod
 from tests.support.resizes import MI, patched, running, seen, web
-from tests.support.scenario import Scenario
-from tests.unit.stall.loads import count, diagnosis, inspected, node_with, run, saturate
 from tests.unit.test_memory import after_kill, kill, started
 from tests.unit.test_memory import web as limited
+from tools.bench.zoo.keeper import frames_of
+from tools.support.loads import count, diagnosis, inspected, node_with, run, saturate
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 NOISY = Path(__file__).parents[2] / "fixtures/recordings/noisy.cgw"
 

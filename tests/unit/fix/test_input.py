@@ -5,13 +5,13 @@ import json
 import pytest
 
 from cgwatch.config.advice import read_advice
-from cgwatch.fix.changes import as_advised
 from cgwatch.model.action import Edit
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Workload
 from cgwatch.output.rightsize import print_rows_json
 from cgwatch.plugin.main import main
-from cgwatch.remedy.resize import pod_after
+from cgwatch.resize.changes import as_advised
+from cgwatch.rules.resize import pod_after
 from tests.unit.sizing.test_rules import GUARANTEED, LARGE, row, workload
 
 TARGET = {"namespace": "shop", "workload": {"kind": "Deployment", "name": "web"}}

@@ -6,15 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from cgwatch.engine.step import Engine
-from cgwatch.fix.goals import goals_of, highest_to_try
-from cgwatch.fix.reading import Tally
 from cgwatch.model.frame import Focus
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
-from cgwatch.remedy.bounds import Bounds
+from cgwatch.recommend.bounds import Bounds
+from cgwatch.resize.goals import goals_of, highest_to_try
+from cgwatch.resize.reading import Tally
 from cgwatch.topics.catalog import CHECKS
-from tests.bench.zoo.keeper import frames_of
 from tests.unit.stall.test_zoo import RECORDINGS
+from tools.bench.zoo.keeper import frames_of
 
 
 def read(group, name):

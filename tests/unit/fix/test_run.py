@@ -7,14 +7,14 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.fix import changes, record
-from cgwatch.fix.cluster import Outlook
-from cgwatch.fix.undo import undo
 from cgwatch.model.action import Edit
 from cgwatch.model.errors import UserError
 from cgwatch.model.verification import Landing
-from cgwatch.remedy.bounds import Allowance, Bounds, Range
-from cgwatch.remedy.wishes import parse_plan
+from cgwatch.recommend.bounds import Allowance, Bounds, Range
+from cgwatch.resize import changes, record
+from cgwatch.resize.cluster import Outlook
+from cgwatch.resize.undo import undo
+from cgwatch.rules.wishes import parse_plan
 from tests.unit.fix.world import MI, World
 
 

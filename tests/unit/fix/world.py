@@ -4,19 +4,19 @@ import math
 
 from msgspec.structs import replace
 
-from cgwatch.cluster.pod_json import convert_pod
-from cgwatch.fix import harm, record
-from cgwatch.fix.apply import Options, Run
-from cgwatch.fix.cluster import InterferenceError, Outlook
-from cgwatch.fix.reading import ContainerReading, Reading
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.diagnosis import Advice, Diagnosis
 from cgwatch.model.finding import Subject
 from cgwatch.model.verification import Landing
 from cgwatch.model.view import ContainerView, PodView
-from cgwatch.remedy import change
-from cgwatch.remedy.bounds import Bounds
-from cgwatch.remedy.resize import pod_after
-from tests.support.pods import container, pod
+from cgwatch.recommend import change
+from cgwatch.recommend.bounds import Bounds
+from cgwatch.resize import harm, record
+from cgwatch.resize.apply import Options, Run
+from cgwatch.resize.cluster import InterferenceError, Outlook
+from cgwatch.resize.reading import ContainerReading, Reading
+from cgwatch.rules.resize import pod_after
+from tools.support.pods import container, pod
 
 MI = 1 << 20
 _REASONS = {"cpu-limit": "CPUThrottled", "cpu-request": "CPUContended", "memory-limit": "MemoryStalled"}

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from tests.support.kept import KeptNode
 from tests.unit.history.night import first_boot, second_boot
+from tools.support.kept import KeptNode
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cgwatch.history.schema import FILE_NAME
 from cgwatch.model.text import format_time
-from tests.support.kept import MI, KeptNode
-from tests.support.pods import container_id
+from tools.support.kept import MI, KeptNode
+from tools.support.pods import container_id
 
 FORMATS = Path(__file__).parents[2] / "fixtures/formats"
 

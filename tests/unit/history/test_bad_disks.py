@@ -14,9 +14,9 @@ from cgwatch.history.batch import NOT_WRITTEN
 from cgwatch.history.disk import StoreFile
 from cgwatch.history.schema import FILE_NAME
 from cgwatch.model.errors import UserError
-from tests.support.agent import get
-from tests.support.kept import NIGHT_WALL_S, KeptNode
 from tests.unit.history.night import FORMATS
+from tools.support.agent import get
+from tools.support.kept import NIGHT_WALL_S, KeptNode
 
 NIGHT = lzma.decompress((FORMATS / f"{FILE_NAME}.xz").read_bytes())
 

@@ -8,8 +8,8 @@ from cgwatch.model.frame import Frame
 from cgwatch.model.sample import UNLIMITED, DeviceIo, Sample
 from cgwatch.model.settings import Settings
 from cgwatch.topics.catalog import CHECKS
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 
 def chunk_of(frames):

@@ -8,9 +8,9 @@ import lzma
 import pytest
 
 from cgwatch.history.recording import read_frames
-from tests.support.agent import get
-from tests.support.kept import NIGHT_WALL_S, KeptNode
 from tests.unit.history.night import FORMATS
+from tools.support.agent import get
+from tools.support.kept import NIGHT_WALL_S, KeptNode
 
 
 @pytest.fixture

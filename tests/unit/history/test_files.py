@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.real_node import CGWATCH
+from tools.support.real_node import CGWATCH
 
 RECORDING = Path(__file__).parents[2] / "fixtures/recordings/noisy.cgw"
 

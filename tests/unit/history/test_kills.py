@@ -16,7 +16,7 @@ import pytest
 from cgwatch.history.chapters import read_frames
 from cgwatch.history.schema import FILE_NAME
 from cgwatch.history.store import connect
-from tests.support.kept import NIGHT_WALL_S, KeptNode
+from tools.support.kept import NIGHT_WALL_S, KeptNode
 
 
 def live_until_killed(directory, wall_s):

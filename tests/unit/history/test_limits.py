@@ -11,7 +11,7 @@ from cgwatch.history.chapters import read_frames
 from cgwatch.history.expiry import expire_by_size, used_bytes
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.settings.base import Duration
-from tests.support.kept import NIGHT_WALL_S, KeptNode
+from tools.support.kept import NIGHT_WALL_S, KeptNode
 
 DAY_S = 86400
 

@@ -3,15 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.cluster.pod_json import convert_pod
 from cgwatch.history import keeper
 from cgwatch.history.marks import Marker
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.frame import Frame
 from cgwatch.model.pod import Termination
 from cgwatch.model.text import format_time
-from tests.support.kept import KeptNode
-from tests.support.pods import container_id, pod
-from tests.support.scenario import Scenario
+from tools.support.kept import KeptNode
+from tools.support.pods import container_id, pod
+from tools.support.scenario import Scenario
 
 WEB = convert_pod(pod("web"))
 

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cgwatch.cluster import prometheus
-from tests.support.ports import free_port
+from cgwatch.prometheus import client as prometheus
+from tools.support.ports import free_port
 
 EMPTY = {"status": "success", "data": {"resultType": "vector", "result": []}}
 

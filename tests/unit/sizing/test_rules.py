@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import astuple, replace
 
-from cgwatch.cluster.manifests import runtime_of
-from cgwatch.model.expected import qos_class
+from cgwatch.kube.manifests import runtime_of
 from cgwatch.model.pod import Container, Pod, Resources, Workload
-from cgwatch.remedy.resize import pod_after
+from cgwatch.rules.expected import qos_class
+from cgwatch.rules.resize import pod_after
 from cgwatch.sizing.advice import Values, advise
 from cgwatch.sizing.amounts import MIB, round_millicores, round_up_bytes
 from cgwatch.sizing.history import DAY_S, Grid, History, Runtime, Window, WorkloadHistory

@@ -8,9 +8,9 @@ from cgwatch.model.frame import Inspect
 from cgwatch.model.host import HostLoad
 from cgwatch.model.sample import Sample
 from cgwatch.topics.cpu import CHECKS
-from tests.support.pods import container, pod, resources
-from tests.support.scenario import Scenario
-from tests.unit.stall.loads import count, diagnosis, history, inspected, node_with, run, spin, was_alarmed
+from tools.support.loads import count, diagnosis, history, inspected, node_with, run, spin, was_alarmed
+from tools.support.pods import container, pod, resources
+from tools.support.scenario import Scenario
 
 MEMORY = (None, 64 << 20)
 

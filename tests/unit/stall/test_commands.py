@@ -10,8 +10,8 @@ from rich.console import Console
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.question import Question
 from cgwatch.output.top import Board, top_table
-from tests.support.pods import container, pod
-from tests.unit.stall.loads import count, inspected, node_with, saturate, spin
+from tools.support.loads import count, inspected, node_with, saturate, spin
+from tools.support.pods import container, pod
 
 
 def replica(name, **options):

@@ -8,9 +8,9 @@ from cgwatch.config.schema import AllSettings
 from cgwatch.model.frame import Inspect
 from cgwatch.topics.cpu import CHECKS
 from cgwatch.topics.cpu.settings import CpuSettings
-from tests.support.pods import container, pod
-from tests.support.scenario import Scenario
-from tests.unit.stall.loads import diagnosis, history, inspected, node_with, run, saturate, spin, was_alarmed
+from tools.support.loads import diagnosis, history, inspected, node_with, run, saturate, spin, was_alarmed
+from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 APP = container(cpu=(100, 200))
 

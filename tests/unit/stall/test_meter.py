@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.sample import Sample
 from cgwatch.topics.cpu.window import CpuMeter
-from tests.support.pods import container, pod, resources
-from tests.unit.stall.loads import count, diagnosis, node_with, run, saturate, spin, step, view
+from tools.support.loads import count, diagnosis, node_with, run, saturate, spin, step, view
+from tools.support.pods import container, pod, resources
 
 
 def near(value, within=0.011):

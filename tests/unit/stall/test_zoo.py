@@ -1,12 +1,12 @@
-"""Recordings of the zoo's real workloads. `python -m tests.bench.zoo --keep DIR` makes such files."""
+"""Recordings of the zoo's real workloads. `python -m tools.bench.zoo --keep DIR` makes such files."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from tests.bench.zoo.cases import GROUPS
-from tests.bench.zoo.keeper import frames_of, judge
+from tools.bench.zoo.cases import GROUPS
+from tools.bench.zoo.keeper import frames_of, judge
 
 RECORDINGS = Path(__file__).parent / "recordings"
 

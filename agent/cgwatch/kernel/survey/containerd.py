@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError, dig, parse_toml, table
-from cgwatch.model.platforms import CONTAINERD_LOADERS, NEWEST_CONTAINERD, ContainerdLoader, Version
 from cgwatch.model.survey import DriverSetting
+from cgwatch.rules.platforms import CONTAINERD_LOADERS, NEWEST_CONTAINERD, ContainerdLoader, Version
 
 _SHORT_TABLE = "cri"  # in a file of version 1
 _OLD_TABLE = "io.containerd.grpc.v1.cri"

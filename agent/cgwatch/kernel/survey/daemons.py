@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.proc_formats import USER_HZ
 from cgwatch.kernel.survey.files import read_text
-from cgwatch.model.platforms import DISTRIBUTIONS, RUNTIMES, distribution_of
+from cgwatch.rules.platforms import DISTRIBUTIONS, RUNTIMES, distribution_of
 
 KUBELET_NAMES = ("kubelet", *(name for each in DISTRIBUTIONS for name in each.processes))
 _NAMES = frozenset((*KUBELET_NAMES, *(traits.process for traits in RUNTIMES.values()), "koordlet"))

@@ -12,9 +12,9 @@ import yaml
 
 from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError
 from cgwatch.kernel.survey.daemons import Daemon
-from cgwatch.model.platforms import K3S, distribution_of
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.survey import DriverSetting, KubeletPolicy
+from cgwatch.rules.platforms import K3S, distribution_of
 
 _KUBEADM_FILE = "/var/lib/kubelet/config.yaml"
 _FLAGS_AND_DEFAULTS: dict[str, tuple[str, object]] = {

@@ -13,8 +13,8 @@ from cgwatch.kernel.survey.containerd import Handlers, read_containerd_config
 from cgwatch.kernel.survey.daemons import Daemon
 from cgwatch.kernel.survey.files import read_text
 from cgwatch.model.cgroup import Driver
-from cgwatch.model.platforms import RUNTIMES, Distribution, RuntimeName, distribution_of, parse_version
-from cgwatch.model.survey import DriverSetting
+from cgwatch.model.survey import DriverSetting, RuntimeName
+from cgwatch.rules.platforms import RUNTIMES, Distribution, distribution_of, parse_version
 
 _CONTAINERD_FILE = RUNTIMES["containerd"].config_file
 _CONTAINERD_SOCKET = "/run/containerd/containerd.sock"

@@ -8,14 +8,14 @@ from cgwatch.cli.advise import add_view_options, advise, look_at_node
 from cgwatch.cli.inputs import add_inputs
 from cgwatch.cli.main import EXIT_CLEAR
 from cgwatch.cli.span import asks_for_past
-from cgwatch.cluster.bounds import read_bounds
-from cgwatch.cluster.kubectl import KubectlError
-from cgwatch.cluster.pod_json import convert_pod
+from cgwatch.kube.bounds import read_bounds
+from cgwatch.kube.kubectl import KubectlError
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.output.advice import AdviceRow, resizes_itself, with_fix
 from cgwatch.plugin.agents import is_forbidden
 from cgwatch.plugin.fleet import Fleet, add_selection, through
 from cgwatch.plugin.past import fleet_past, past_nodes, past_query
-from cgwatch.remedy.bounds import Bounds, bounded
+from cgwatch.recommend.bounds import Bounds, bounded
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -10,13 +10,8 @@ from cgwatch.cli.answer import worst_status
 from cgwatch.cli.inputs import add_inputs
 from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
 from cgwatch.cli.options import add_output, duration
-from cgwatch.cluster.bounds import read_bounds
 from cgwatch.config.advice import read_advice
-from cgwatch.fix import changes
-from cgwatch.fix.apply import Options, Run
-from cgwatch.fix.changes import Change
-from cgwatch.fix.result import Result
-from cgwatch.fix.undo import undo
+from cgwatch.kube.bounds import read_bounds
 from cgwatch.model.errors import UserError
 from cgwatch.model.finding import rank_of
 from cgwatch.model.pod import Pod, Workload
@@ -26,9 +21,14 @@ from cgwatch.plugin.choice import named_pods
 from cgwatch.plugin.fleet import Fleet, add_selection
 from cgwatch.plugin.resizer import Resizer
 from cgwatch.plugin.rollout import list_pods
-from cgwatch.remedy.gate import is_running
-from cgwatch.remedy.render import workload_patch
-from cgwatch.remedy.wishes import parse_plan
+from cgwatch.recommend.gate import is_running
+from cgwatch.recommend.render import workload_patch
+from cgwatch.resize import changes
+from cgwatch.resize.apply import Options, Run
+from cgwatch.resize.changes import Change
+from cgwatch.resize.result import Result
+from cgwatch.resize.undo import undo
+from cgwatch.rules.wishes import parse_plan
 from cgwatch.stderr import print_error
 
 _WELL = ("done", "nothing-to-do", "dry-run")

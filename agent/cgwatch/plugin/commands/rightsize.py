@@ -9,12 +9,12 @@ from functools import partial
 from cgwatch.cli.prometheus import access_of, add_prometheus
 from cgwatch.cli.rightsize import add_sizing_options, choice_of, conclude, from_prometheus, span_of
 from cgwatch.cli.span import Span
-from cgwatch.cluster.manifests import add_manifests, list_objects
-from cgwatch.cluster.pod_json import convert_pod
-from cgwatch.cluster.prometheus import Access
+from cgwatch.kube.manifests import add_manifests, list_objects
+from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.errors import UserError
 from cgwatch.plugin.agents import agents_on
 from cgwatch.plugin.fleet import Fleet, add_selection
+from cgwatch.prometheus.client import Access
 from cgwatch.sizing.from_agents import NodeHistory, grid_for_agents, history_of
 from cgwatch.sizing.history import History
 from cgwatch.sizing.workloads import Choice, Workloads

@@ -18,7 +18,7 @@ from cgwatch.plugin.fleet import Fleet, add_selection, through
 from cgwatch.plugin.rollout import KINDS_WITH_REPLICAS, list_pods, read_rollout
 from cgwatch.plugin.selection import Query
 from cgwatch.plugin.targets import without_service
-from cgwatch.remedy import gate
+from cgwatch.recommend import gate
 from cgwatch.stderr import print_error
 
 _LIST_EVERY_S = 2.0

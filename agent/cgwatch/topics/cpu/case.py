@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from cgwatch.model.diagnosis import Advice, Diagnosis
-from cgwatch.model.expected import DEFAULT_PERIOD_US
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.cpu.window import CpuWindow
 
 CpuReason = Literal["CPUThrottled", "CPUContended", "GILBound"]

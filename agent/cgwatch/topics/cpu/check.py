@@ -13,7 +13,7 @@ from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect, window
 from cgwatch.topics.cpu.pools import busy_thread_count
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.window import CpuMeter
-from cgwatch.topics.findings import finding_of
+from cgwatch.topics.shared.findings import finding_of
 
 REASONS: tuple[Reason, ...] = ("CPUThrottled", "CPUContended", "GILBound")
 EVERY_S = 2.0

@@ -17,7 +17,7 @@ from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
 from cgwatch.topics.cpu.pools import busy_thread_count, lone_interpreter
 from cgwatch.topics.cpu.window import CpuMeter
 from cgwatch.topics.resize.advice import resize_advice
-from cgwatch.topics.usage import innermost_unit_changes
+from cgwatch.topics.shared.usage import innermost_unit_changes
 
 LEAST_WAITING_SHARE = 0.1
 _FULL_NODE_SHARE = 0.9

@@ -4,7 +4,7 @@ from cgwatch.model.finding import SEVERITY_RANK, Severity
 from cgwatch.topics.cpu.case import Case, CpuReason
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.window import CpuMeter
-from cgwatch.topics.excuses import excuse_of
+from cgwatch.topics.shared.excuses import excuse_of
 
 PARTS = 5
 SHORTEST_LOOK_S = 6.5

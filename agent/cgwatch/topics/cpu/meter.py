@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cgwatch.model.expected import DEFAULT_PERIOD_US
 from cgwatch.model.sample import Sample, increase
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.window import CpuMeter, Step
 

@@ -1,12 +1,12 @@
 """What a container's processes add to the counters: whose parallelism it is, and whether the GIL caps it."""
 
-from cgwatch.model import runtimes
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView
-from cgwatch.remedy import change
+from cgwatch.recommend import change
+from cgwatch.rules import runtimes
 from cgwatch.topics.cpu.case import Attribution, Case, Cause, round_up_millicores
 from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 

@@ -6,7 +6,7 @@ from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import PodView, Track
-from cgwatch.remedy import change
+from cgwatch.recommend import change
 from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
 from cgwatch.topics.cpu.contention import is_node_full
 from cgwatch.topics.cpu.pools import (

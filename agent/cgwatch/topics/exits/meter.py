@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from cgwatch.model.view import ContainerView, NodeView, PodView, State
 from cgwatch.topics.cpu.window import CpuMeter
-from cgwatch.topics.waits.split import waits_of
-from cgwatch.topics.waits.trail import Trail
-from cgwatch.topics.waits.window import window_span_s
+from cgwatch.topics.shared.waits.split import waits_of
+from cgwatch.topics.shared.waits.trail import Trail
+from cgwatch.topics.shared.waits.window import window_span_s
 
 _MEASURE_EVERY_S = 5.0
 _LEAST_STALL_SHARE = 0.25

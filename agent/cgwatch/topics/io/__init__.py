@@ -6,7 +6,7 @@ from cgwatch.topics.base import PodCheck, Topic
 from cgwatch.topics.io.diagnosis import IO, diagnose, io_totals
 from cgwatch.topics.io.series import SERIES
 from cgwatch.topics.io.settings import IoSettings
-from cgwatch.topics.waits.judge import EVERY_S, check_waits, has_waited
+from cgwatch.topics.shared.waits.judge import EVERY_S, check_waits, has_waited
 
 TOPIC = Topic(
     name="io",

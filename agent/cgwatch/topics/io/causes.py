@@ -8,16 +8,16 @@ from typing import NamedTuple
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import format_bytes, format_share
-from cgwatch.topics.excuses import BATCH, excuse_of
 from cgwatch.topics.io.settings import IoSettings
-from cgwatch.topics.levels import level_of, owner_of
 from cgwatch.topics.memory.advice import limit_holder, raise_limit
 from cgwatch.topics.memory.state import held_bytes
-from cgwatch.topics.usage import DiskLoad, innermost_unit_changes
-from cgwatch.topics.waits.judge import Case, Cause, untold
-from cgwatch.topics.waits.split import IoCap
-from cgwatch.topics.waits.trail import Trail
-from cgwatch.topics.waits.window import Traffic, traffic_between, window_of
+from cgwatch.topics.shared.excuses import BATCH, excuse_of
+from cgwatch.topics.shared.levels import level_of, owner_of
+from cgwatch.topics.shared.usage import DiskLoad, innermost_unit_changes
+from cgwatch.topics.shared.waits.judge import Case, Cause, untold
+from cgwatch.topics.shared.waits.split import IoCap
+from cgwatch.topics.shared.waits.trail import Trail
+from cgwatch.topics.shared.waits.window import Traffic, traffic_between, window_of
 
 _LEAST_SHARE = 0.03  # below this, a wait needs no cause
 _LEAST_UNEXPLAINED_SHARE = 0.1

@@ -3,9 +3,9 @@
 from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.io.causes import find_cause
-from cgwatch.topics.waits.judge import Case, Resource, judged, unmeasured
-from cgwatch.topics.waits.split import waits_of
-from cgwatch.topics.waits.trail import Trail
+from cgwatch.topics.shared.waits.judge import Case, Resource, judged, unmeasured
+from cgwatch.topics.shared.waits.split import waits_of
+from cgwatch.topics.shared.waits.trail import Trail
 
 
 def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:

@@ -13,8 +13,8 @@ from cgwatch.topics.memory.series import SERIES
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.memory.stall import MEMORY
 from cgwatch.topics.memory.state import MemoryTrend, OomLog
-from cgwatch.topics.waits.judge import EVERY_S, check_waits
-from cgwatch.topics.waits.trail import Trail
+from cgwatch.topics.shared.waits.judge import EVERY_S, check_waits
+from cgwatch.topics.shared.waits.trail import Trail
 
 CHECKS = (
     PodCheck("oom", ("OOMKilled",), check_kills, wakes_on="kills", every_s=1),

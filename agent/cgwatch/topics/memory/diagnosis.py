@@ -10,7 +10,7 @@ from cgwatch.model.text import format_bytes
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.memory.kills import diagnose_kill
 from cgwatch.topics.memory.stall import diagnose_stall
-from cgwatch.topics.waits.judge import has_waited
+from cgwatch.topics.shared.waits.judge import has_waited
 
 
 def is_active(_pod: PodView, container: ContainerView, node: NodeView) -> bool:

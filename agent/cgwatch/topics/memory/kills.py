@@ -9,10 +9,10 @@ from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import counted, format_bytes, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Claim, Outcome
-from cgwatch.topics.findings import finding_of
 from cgwatch.topics.memory.postmortem import peak_of, post_mortem, process_remark
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.memory.state import OomKill, OomLog, key_of
+from cgwatch.topics.shared.findings import finding_of
 
 _CRITICAL_KILLS = 3
 

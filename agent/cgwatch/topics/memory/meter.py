@@ -18,9 +18,9 @@ from cgwatch.topics.memory.state import (
     held_bytes,
     key_of,
 )
-from cgwatch.topics.waits.judge import has_waited
-from cgwatch.topics.waits.meter import advance_waits
-from cgwatch.topics.waits.trail import Trail
+from cgwatch.topics.shared.waits.judge import has_waited
+from cgwatch.topics.shared.waits.meter import advance_waits
+from cgwatch.topics.shared.waits.trail import Trail
 
 _STATUS_LAG_S = 15.0  # a runtime stamps an exit when it notices it
 _READ_LAG_S = 30.0

@@ -8,10 +8,10 @@ from cgwatch.model.frame import Inspect, Reread
 from cgwatch.model.text import format_bytes, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track, once_a_frame
 from cgwatch.topics.base import Claim, Outcome
-from cgwatch.topics.growth import HORIZON_S, steady_growth_per_s
 from cgwatch.topics.memory.advice import raise_limit
 from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend
 from cgwatch.topics.memory.state import held_bytes as held_bytes_of
+from cgwatch.topics.shared.growth import HORIZON_S, steady_growth_per_s
 
 _NEAR_SHARE = 0.8
 _PRESSURE_SHARE = 0.1

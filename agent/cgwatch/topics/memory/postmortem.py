@@ -8,11 +8,11 @@ from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import format_bytes, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.remedy import change
-from cgwatch.topics.growth import amount_at, steady_growth_per_s
+from cgwatch.recommend import change
 from cgwatch.topics.memory.advice import raise_limit, raise_request
 from cgwatch.topics.memory.history import Run, Usage
 from cgwatch.topics.memory.state import OomKill
+from cgwatch.topics.shared.growth import amount_at, steady_growth_per_s
 
 _START_UP_S = 30.0
 _UNREADY_START_UP_S = 300.0

@@ -8,14 +8,14 @@ from cgwatch.model.diagnosis import Advice, Diagnosis
 from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import format_bytes
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
-from cgwatch.topics.levels import level_of, owner_of
 from cgwatch.topics.memory.advice import limit_holder, raise_limit, raise_request
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.memory.state import held_bytes
-from cgwatch.topics.usage import latest_usage
-from cgwatch.topics.waits.judge import Case, Cause, Resource, judged, unmeasured, untold
-from cgwatch.topics.waits.split import reclaiming_level, waits_of
-from cgwatch.topics.waits.trail import Trail
+from cgwatch.topics.shared.levels import level_of, owner_of
+from cgwatch.topics.shared.usage import latest_usage
+from cgwatch.topics.shared.waits.judge import Case, Cause, Resource, judged, unmeasured, untold
+from cgwatch.topics.shared.waits.split import reclaiming_level, waits_of
+from cgwatch.topics.shared.waits.trail import Trail
 
 _LEAST_SHARE = 0.02  # below this, a wait needs no cause
 _HEADROOM = 1.25

@@ -1,8 +1,8 @@
 """What a node can do, for those who gate a new node image on it."""
 
-from cgwatch.model.runtimes import describe, sees_v2_limits
 from cgwatch.model.survey import Survey
 from cgwatch.model.view import NodeView
+from cgwatch.rules.runtimes import describe, sees_v2_limits
 
 
 def capabilities(node: NodeView) -> dict[str, object]:

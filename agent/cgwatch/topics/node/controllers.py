@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity, Undecided
-from cgwatch.model.platforms import sandbox_of
 from cgwatch.model.survey import CONTROLLERS, Survey
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
+from cgwatch.rules.platforms import sandbox_of
 from cgwatch.topics.base import NodeCheck, Outcome
 from cgwatch.topics.node.tree import Tree, examples, find_tree, has_own_handler, is_populated, lasting, pod_of
 

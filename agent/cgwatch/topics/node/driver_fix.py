@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import Fix
-from cgwatch.model.platforms import RUNTIMES, SANDBOXES, Sandbox, distribution_of
 from cgwatch.model.pod import Pod
 from cgwatch.model.survey import ContainerRuntime, DriverSetting
 from cgwatch.model.text import shell
+from cgwatch.rules.platforms import RUNTIMES, SANDBOXES, Sandbox, distribution_of
 
 _NAMED_PODS = 3
 

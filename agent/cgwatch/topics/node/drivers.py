@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import NODE, Finding
-from cgwatch.model.platforms import RUNTIMES, reported_runtime
 from cgwatch.model.survey import Survey
 from cgwatch.model.view import NodeView, Track
+from cgwatch.rules.platforms import RUNTIMES, reported_runtime
 from cgwatch.topics.node.tree import Tree, find_tree, has_own_handler, is_populated, pod_of
 
 

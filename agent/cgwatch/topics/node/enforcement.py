@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from cgwatch.model.expected import Field, amount
+from cgwatch.model.field import Field
 from cgwatch.model.finding import NODE, SEVERITY_RANK, Finding, Fix, Severity, Undecided
 from cgwatch.model.survey import Survey
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.rules.expected import amount
 from cgwatch.topics.base import Claim, NodeCheck, Outcome
 from cgwatch.topics.cpu.window import CpuMeter
 from cgwatch.topics.node.tree import Tree, find_tree, has_own_handler, is_empty, is_populated, lasting

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.finding import Finding, Fix, Severity, Undecided
-from cgwatch.model.platforms import RUNTIMES, RuntimeName, kubelet_has, parse_version, sandbox_of
 from cgwatch.model.pod import Pod
-from cgwatch.model.survey import ContainerRuntime, DriverSetting, Kubelet
+from cgwatch.model.survey import ContainerRuntime, DriverSetting, Kubelet, RuntimeName
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
+from cgwatch.rules.platforms import RUNTIMES, kubelet_has, parse_version, sandbox_of
 from cgwatch.topics.base import NodeCheck, Outcome
 from cgwatch.topics.node.driver_fix import kubelet_fix, pod_names, recreate_fix, runtime_fix, sandbox_fix
 from cgwatch.topics.node.drivers import (

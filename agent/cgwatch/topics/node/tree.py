@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cgwatch.model.finding import Finding
-from cgwatch.model.platforms import UNTRUSTED_ANNOTATION
 from cgwatch.model.pod import Pod
 from cgwatch.model.view import NodeView, Track, once_a_frame
+from cgwatch.rules.platforms import UNTRUSTED_ANNOTATION
 from cgwatch.topics.base import CONFIRM_AFTER_S, Claim
 
 _FIRST_SURVEYS_S = 20.0

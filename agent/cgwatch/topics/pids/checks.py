@@ -9,11 +9,11 @@ from cgwatch.model.frame import Reread
 from cgwatch.model.text import counted, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.base import Claim, Outcome
-from cgwatch.topics.findings import finding_of
-from cgwatch.topics.growth import HORIZON_S, steady_growth_per_s
-from cgwatch.topics.levels import level_of, owner_of
 from cgwatch.topics.pids.meter import GROWTH_WINDOW_S, REFUSAL_WINDOW_S, Tasks, follows_tasks, levels_in
-from cgwatch.topics.usage import latest_usage
+from cgwatch.topics.shared.findings import finding_of
+from cgwatch.topics.shared.growth import HORIZON_S, steady_growth_per_s
+from cgwatch.topics.shared.levels import level_of, owner_of
+from cgwatch.topics.shared.usage import latest_usage
 
 _NODE_KEY: FindingKey = ("PidsExhausted", "pids", NODE)
 _LEAKING_SHARE = 0.6  # of a limit, from which steady growth is a finding

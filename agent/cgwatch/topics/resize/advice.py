@@ -6,15 +6,16 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from cgwatch.model.diagnosis import Advice
-from cgwatch.model.expected import Field, amount, is_limit, resource_of, spec_total
+from cgwatch.model.field import Field, is_limit, resource_of
 from cgwatch.model.finding import Finding, Fix, Remedy, Subject
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.report import Report
 from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import ContainerView, NodeView, PodView, State, once_a_frame
-from cgwatch.remedy import change
-from cgwatch.remedy.merge import is_resize_of, joined
-from cgwatch.remedy.resize import largest_that_fits, request_and_limit, valid_resize
+from cgwatch.recommend import change
+from cgwatch.recommend.merge import is_resize_of, joined
+from cgwatch.rules.expected import amount, spec_total
+from cgwatch.rules.resize import largest_that_fits, request_and_limit, valid_resize
 from cgwatch.topics.resize.phase import phase_of
 from cgwatch.topics.resize.plan import predict
 from cgwatch.topics.resize.room import allocated_total, room_for

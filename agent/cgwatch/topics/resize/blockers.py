@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cgwatch.model.expected import quota_us
 from cgwatch.model.finding import Fix
 from cgwatch.model.text import format_bytes, shell
 from cgwatch.model.verification import show_amount
 from cgwatch.model.view import ContainerView, NodeView, Track
+from cgwatch.rules.expected import quota_us
 from cgwatch.topics.resize.layers import Comparison
 from cgwatch.topics.resize.words import path_on_node
 

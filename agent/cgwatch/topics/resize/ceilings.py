@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from cgwatch.model.expected import PAGE_SIZES_BYTES, Field
+from cgwatch.model.field import Field
 from cgwatch.model.pod import Pod
 from cgwatch.model.text import counted, format_bytes
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.rules.expected import PAGE_SIZES_BYTES
 from cgwatch.topics.resize import policy
 from cgwatch.topics.resize.state import ResizeHistory
 

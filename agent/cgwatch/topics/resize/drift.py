@@ -5,15 +5,15 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from cgwatch.model.expected import is_limit, resource_of
+from cgwatch.model.field import is_limit, resource_of
 from cgwatch.model.finding import Finding, FindingKey, Fix, Reason, Severity, Undecided
-from cgwatch.model.platforms import is_newer_kubernetes
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.remedy.change import recreate
+from cgwatch.recommend.change import recreate
+from cgwatch.rules.platforms import is_newer_kubernetes
 from cgwatch.topics.base import Claim, Outcome
 from cgwatch.topics.resize import policy
 from cgwatch.topics.resize.ceilings import Ceiling

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from cgwatch.model.expected import FIELDS, Field, amount, as_read_back, declared, is_limit, pod_total, spec_total
+from cgwatch.model.field import FIELDS, Field, is_limit
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.rules.expected import amount, as_read_back, declared, pod_total, spec_total
 from cgwatch.topics.resize import policy
 from cgwatch.topics.resize.ceilings import Ceiling, left_behind
 from cgwatch.topics.resize.phase import is_refused, phase_of

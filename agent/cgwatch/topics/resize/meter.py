@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from cgwatch.model.expected import FIELDS, Field, amount, is_limit
+from cgwatch.model.field import FIELDS, Field, is_limit
 from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.receipt import Outcome, Receipt
 from cgwatch.model.view import NodeView, PodView
+from cgwatch.rules.expected import amount
 from cgwatch.topics.mute import is_muted
 from cgwatch.topics.resize import policy, vpa
 from cgwatch.topics.resize.landing import judge

@@ -7,13 +7,14 @@ from typing import get_args
 from msgspec.structs import replace
 
 from cgwatch.model.action import RESIZE_POD
-from cgwatch.model.expected import Field, amount, qos_class, resource_of, spec_total
-from cgwatch.model.platforms import NEWEST_KUBERNETES, Version, is_newer_kubernetes, kubelet_has
+from cgwatch.model.field import Field, resource_of
 from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.verification import Plan, PlanOutcome, Prediction, name_of, show_amount
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.remedy.render import fix_of
-from cgwatch.remedy.resize import Resize
+from cgwatch.recommend.render import fix_of
+from cgwatch.rules.expected import amount, qos_class, spec_total
+from cgwatch.rules.platforms import NEWEST_KUBERNETES, Version, is_newer_kubernetes, kubelet_has
+from cgwatch.rules.resize import Resize
 from cgwatch.topics.resize import policy
 from cgwatch.topics.resize.blockers import find_blockers, rounding_advice
 from cgwatch.topics.resize.layers import Comparison, compare

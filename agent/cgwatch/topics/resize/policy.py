@@ -3,8 +3,13 @@
 import math
 import re
 
-from cgwatch.model.expected import spec_total
-from cgwatch.model.platforms import (
+from cgwatch.model.pod import Pod
+from cgwatch.model.sample import UNLIMITED
+from cgwatch.model.selector import matches, parse_selector
+from cgwatch.model.survey import KubeletPolicy
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.rules.expected import spec_total
+from cgwatch.rules.platforms import (
     CRIO_NO_QUOTA_ANNOTATION,
     CRIO_PINNED_ANNOTATIONS,
     CRIO_SHARED_CPUS_ANNOTATION,
@@ -16,11 +21,6 @@ from cgwatch.model.platforms import (
     runtime_traits,
     sandbox_of,
 )
-from cgwatch.model.pod import Pod
-from cgwatch.model.sample import UNLIMITED
-from cgwatch.model.selector import matches, parse_selector
-from cgwatch.model.survey import KubeletPolicy
-from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.resize.settings import ALL_NODES, ResizeSettings
 
 _NRI_PLUGIN = re.compile(r"(^|[/-])nri([/:-]|$)")  # as in ghcr.io/containers/nri-plugins/nri-resource-policy-balloons

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from cgwatch.model import expected
-from cgwatch.model.expected import Field
+from cgwatch.model.field import Field
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.text import format_bytes, format_cores
 from cgwatch.model.view import NodeView, Track
+from cgwatch.rules import expected
 from cgwatch.topics.resize.policy import kubelet_policy
 
 _SYSTEMD_DEFAULT_WEIGHTS = {1: 1024, 2: 100}

@@ -3,10 +3,11 @@
 import re
 from typing import NamedTuple
 
-from cgwatch.model.expected import Field, amount, declared, pod_total, shares_of_linear_weight, spec_total
+from cgwatch.model.field import Field
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import Limit
 from cgwatch.model.view import NodeView, once_a_frame
+from cgwatch.rules.expected import amount, declared, pod_total, shares_of_linear_weight, spec_total
 
 REQUESTS: tuple[Field, ...] = ("cpu-request", "memory-request")
 _KUBELET_SUM = re.compile(r"(cpu|memory), requested: (\d{1,19})(?:, used: (\d{1,19}))?, capacity: (\d{1,19})")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cgwatch.model.expected import Field
+from cgwatch.model.field import Field
 from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.receipt import Outcome
 from cgwatch.model.sample import Limit

@@ -4,14 +4,15 @@ import math
 
 from msgspec.structs import replace
 
-from cgwatch.model.expected import amount, is_limit
+from cgwatch.model.field import is_limit
 from cgwatch.model.pod import Pod
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.verification import KernelValue, Landing, Layers, Verification, show_amount
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.remedy.wishes import propose
+from cgwatch.rules.expected import amount
+from cgwatch.rules.wishes import propose
 from cgwatch.topics.resize.landing import judge
 from cgwatch.topics.resize.layers import Comparison, compare
 from cgwatch.topics.resize.plan import predict

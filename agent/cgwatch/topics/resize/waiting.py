@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cgwatch.model.action import RESIZE_POD, Action
-from cgwatch.model.expected import resource_of
+from cgwatch.model.field import resource_of
 from cgwatch.model.finding import Finding, Fix, Reason, Subject
 from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.remedy.render import fix_of
-from cgwatch.remedy.resize import edit_of, target_of
+from cgwatch.recommend.render import fix_of
+from cgwatch.rules.resize import edit_of, target_of
 from cgwatch.topics.base import Claim, Outcome, Revisit
 from cgwatch.topics.resize import vpa
 from cgwatch.topics.resize.blockers import find_blockers, rounding_advice

@@ -1,11 +1,12 @@
 """Pieces that the messages about resizes share."""
 
-from cgwatch.model.expected import FIELDS, Field, amount, resource_of
+from cgwatch.model.field import FIELDS, Field, resource_of
 from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Pod, Resources
 from cgwatch.model.text import counted, printable
 from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.rules.expected import amount
 
 _QUOTE_LENGTH = 400
 

@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
-from cgwatch.model import runtimes
 from cgwatch.model.burst import ANNOTATION
 from cgwatch.model.explanation import Bursting, Change, WhatIf
 from cgwatch.model.finding import Remedy
 from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.remedy import change
+from cgwatch.recommend import change
+from cgwatch.rules import runtimes
 from cgwatch.topics.cpu.case import CpuDiagnosis
 from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT
 from cgwatch.topics.resize.advice import resize_advice

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from cgwatch.model.expected import DEFAULT_PERIOD_US
 from cgwatch.model.frame import Capture, Trace
 from cgwatch.model.sample import increase
 from cgwatch.model.text import format_duration
 from cgwatch.model.view import PodView, Track
+from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.cpu.explain.bandwidth import Level
 from cgwatch.topics.cpu.explain.demand import infer_demand
 from cgwatch.topics.cpu.explain.replay import STEP_MILLICORES, Binding, Replay

@@ -2,11 +2,11 @@
 
 import math
 
-from cgwatch.model import runtimes
 from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.explanation import Bursting, Sampled, WhatIf
 from cgwatch.model.text import counted, format_cores, format_duration, format_share, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.rules import runtimes
 from cgwatch.topics.base import Followed
 from cgwatch.topics.cpu.explain.measurement import Measurement
 from cgwatch.topics.cpu.explain.what_if import HARMLESS_SHARE

@@ -2,12 +2,12 @@
 
 import math
 
-from cgwatch.model import heaps, runtimes
 from cgwatch.model.finding import Finding, Fix, Severity
-from cgwatch.model.heaps import MIB, HeapCap
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import format_bytes
 from cgwatch.model.view import NodeView
+from cgwatch.rules import heaps, runtimes
+from cgwatch.rules.heaps import MIB, HeapCap
 from cgwatch.topics.resize.runtime.landed import LandedResize, process_evidence
 
 _LEAST_CHANGE = 0.1  # a heap this close to the right size is not worth a restart

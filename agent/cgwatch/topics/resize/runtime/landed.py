@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cgwatch.model import runtimes
 from cgwatch.model.finding import Finding, Fix, Severity
 from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.process import Process
 from cgwatch.model.text import format_bytes, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
-from cgwatch.remedy import change
-from cgwatch.remedy.resize import Resource
+from cgwatch.recommend import change
+from cgwatch.rules import runtimes
+from cgwatch.rules.resize import Resource
 from cgwatch.topics.resize.state import ResizeHistory
 
 _STARTUP_S = 60.0

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from cgwatch.model import runtimes
 from cgwatch.model.finding import Finding, Fix
 from cgwatch.model.process import Inspection, Process
-from cgwatch.model.runtimes import Knob
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView
-from cgwatch.remedy import change
+from cgwatch.recommend import change
+from cgwatch.rules import runtimes
+from cgwatch.rules.runtimes import Knob
 from cgwatch.topics.resize.runtime.landed import LandedResize, process_evidence
 
 

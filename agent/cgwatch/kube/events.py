@@ -1,0 +1,119 @@
+"""Writes notes as Events: aggregated, rate-limited, and with no right but to create and patch.
+
+An Event's name is a digest of what it is about, so a writer that has restarted runs into what it wrote before.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.notes import Note
+from cgwatch.model.text import format_time, printable
+
+BURST = 25
+REFILL_EVERY_S = 10.0
+REPEAT_EVERY_S = 60.0
+MAX_WAITING = 256
+_MAX_MESSAGE = 1000
+
+
+class _Event(Struct):
+    count: int = 1
+
+
+@dataclass(slots=True)
+class _Waiting:
+    note: Note  # the latest
+    repeats: int  # those that are news for certain
+
+
+class _Bucket:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._full_at_s = float("-inf")
+
+    def take(self, now_s: float) -> bool:
+        full_at_s = max(self._full_at_s, now_s) + REFILL_EVERY_S
+        if full_at_s - now_s > self._size * REFILL_EVERY_S:
+            return False
+        self._full_at_s = full_at_s
+        return True
+
+
+class EventWriter:
+    """For one thread."""
+
+    def __init__(self, api: Api, component: str, host: str | None = None, burst: int = BURST) -> None:
+        self._api = api
+        self._component = component
+        self._host = host
+        self._waiting: dict[str, _Waiting] = {}
+        self._written_s: dict[str, float] = {}
+        self._buckets = {True: _Bucket(burst), False: _Bucket(burst)}  # a storm of pods must not drown out the node
+
+    def add(self, note: Note) -> None:
+        """No I/O. When too many wait, the oldest that is not about a node is dropped."""
+        waiting = self._waiting.setdefault(self._name(note), _Waiting(note, 0))
+        waiting.note = note
+        waiting.repeats += not note.maybe_told
+        if len(self._waiting) > MAX_WAITING:
+            del self._waiting[min(self._waiting, key=lambda name: self._waiting[name].note.target.kind == "Node")]
+
+    def flush(self, now_s: float, wall_s: float) -> None:
+        """Write what the rate limit allows. After an ApiError, call it again later."""
+        self._written_s = {name: at_s for name, at_s in self._written_s.items() if now_s - at_s < REPEAT_EVERY_S}
+        for name, waiting in list(self._waiting.items()):
+            if name in self._written_s or not self._buckets[waiting.note.target.kind == "Node"].take(now_s):
+                continue
+            try:
+                self._write(name, waiting, format_time(wall_s))
+            except ApiError as error:
+                if error.status in (400, 403, 404, 422):  # it would be refused again, and hold up the rest
+                    del self._waiting[name]
+                if error.status != 404 and "NamespaceTerminating" not in error.causes:  # else its namespace is gone
+                    raise
+            else:
+                del self._waiting[name]
+                self._written_s[name] = now_s
+
+    def _write(self, name: str, waiting: _Waiting, now: str) -> None:
+        note = waiting.note
+        path = f"/api/v1/namespaces/{note.target.namespace or 'default'}/events"
+        news = {"message": printable(note.message)[:_MAX_MESSAGE], "lastTimestamp": now}
+        try:
+            first = {"firstTimestamp": now, "count": max(1, waiting.repeats)}
+            self._api.request("POST", path, _Event, self._body(name, note) | news | first)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            if waiting.repeats:
+                # An empty patch is how to read an Event without the right to get it.
+                count = self._api.patch(f"{path}/{name}", {}, _Event, "merge").count
+                self._api.patch(f"{path}/{name}", news | {"count": count + waiting.repeats}, _Event, "merge")
+
+    def _body(self, name: str, note: Note) -> dict[str, object]:
+        target = note.target
+        return {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name},
+            "involvedObject": {
+                "apiVersion": target.api_version,
+                "kind": target.kind,
+                "namespace": target.namespace,
+                "name": target.name,
+                "uid": target.uid,
+                "fieldPath": target.field_path,
+            },
+            "type": note.kind,
+            "reason": note.reason,
+            "source": {"component": self._component, "host": self._host},
+            "reportingComponent": self._component,
+            "reportingInstance": self._host,
+        }
+
+    def _name(self, note: Note) -> str:
+        about = repr((self._component, self._host, *note.target, note.reason, note.identity))
+        return f"{note.target.name[:200].rstrip('.-')}.{hashlib.sha256(about.encode()).hexdigest()[:16]}"

@@ -1,0 +1,109 @@
+"""What a namespace's LimitRanges and ResourceQuotas allow."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from cgwatch.model.action import Edit
+from cgwatch.model.field import Field
+from cgwatch.model.finding import Fix
+from cgwatch.model.pod import Pod
+from cgwatch.model.verification import name_of, show_amount
+from cgwatch.recommend.render import fix_of
+from cgwatch.rules.expected import amount, spec_total
+from cgwatch.rules.resize import (
+    NAMED_FIELDS,
+    Slot,
+    amount_of,
+    container_named,
+    largest_that_fits,
+    request_and_limit,
+    valid_resize,
+    values_of,
+)
+
+
+class Range(Struct, frozen=True):
+    """One resource of one item of a LimitRange, in millicores or bytes."""
+
+    name: str
+    per_pod: bool  # else for each container
+    resource: str
+    least: int | None = None
+    most: int | None = None
+    most_ratio: float | None = None  # of the limit to the request
+
+
+class Allowance(Struct, frozen=True):
+    """What is left of one value of a ResourceQuota."""
+
+    name: str
+    field: Field
+    left: int
+
+
+class Bounds(Struct, frozen=True):
+    ranges: tuple[Range, ...] = ()
+    allowances: tuple[Allowance, ...] = ()
+
+
+def violation(before: Pod, after: Pod, bounds: Bounds, replicas: int) -> str | None:
+    """Why that many pods may not make this change, in words that follow "but"."""
+    for each in bounds.allowances:
+        growth = replicas * (_total(after, each.field) - _total(before, each.field))
+        if growth > max(0, each.left):
+            left = show_amount(each.field, max(0, each.left))
+            return f"ResourceQuota {each.name} has only {left} of {name_of(each.field)}s left"
+    return next((why for each in bounds.ranges for why in _outside(before, after, each)), None)
+
+
+def _total(pod: Pod, field: Field) -> int:
+    return total if isinstance(total := spec_total(pod, field), int) else 0
+
+
+def _outside(before: Pod, after: Pod, allowed: Range) -> Iterator[str]:
+    fields, says = request_and_limit(allowed.resource), f"LimitRange {allowed.name} allows"
+    if allowed.per_pod:
+        levels = [[_total(pod, field) or None for field in fields] for pod in (before, after)]
+        pairs = [(levels[0], levels[1])]
+    else:
+        specs = zip(before.containers, after.containers, strict=True)
+        pairs = [([amount(a.spec, f) for f in fields], [amount(b.spec, f) for f in fields]) for a, b in specs]
+    for old, new in pairs:
+        for field, value in zip(fields, new, strict=True) if old != new else ():
+            whose = f"{name_of(field)} for a {'pod' if allowed.per_pod else 'container'}"
+            if value and allowed.most is not None and value > allowed.most:
+                yield f"{says} at most {show_amount(field, allowed.most)} as the {whose}"
+            if value and allowed.least is not None and value < allowed.least:
+                yield f"{says} no less than {show_amount(field, allowed.least)} as the {whose}"
+        request, limit = new
+        if old != new and request and limit and allowed.most_ratio and limit > allowed.most_ratio * request:
+            yield f"{says} a {name_of(fields[1])} of at most {allowed.most_ratio:g} times the request"
+
+
+def most_allowed(pod: Pod, slot: Slot, wanted: int, bounds: Bounds, replicas: int) -> tuple[int, str | None]:
+    """As much of `wanted` as the namespace allows, at worst the present value; and why no more."""
+    container, field = container_named(pod, slot[0]), slot[1]
+
+    def why_not(value: int) -> str | None:
+        return violation(pod, valid_resize(pod, container, field, value).after, bounds, replicas)
+
+    return largest_that_fits(field, values_of(pod).get(slot, 0), wanted, lambda each: not why_not(each)), why_not(
+        wanted
+    )
+
+
+def bounded(fix: Fix, pod: Pod, bounds: Bounds, replicas: int) -> tuple[Fix, Edit | None]:
+    """A fix that raises one value, cut down to what the namespace allows; and its cure, if any is left."""
+    action = fix.action
+    assert action is not None
+    cure = next(each for each in action.edits if not each.follows)
+    slot, wanted = (cure.container, NAMED_FIELDS[cure.field]), amount_of(cure) or 0
+    value, why = most_allowed(pod, slot, wanted, bounds, replicas)
+    if why is None:
+        return fix, cure
+    needs = f"It needs a {name_of(slot[1])} of {cure.value}, but {why}."
+    if value <= values_of(pod).get(slot, 0):
+        return Fix(needs), None
+    less = valid_resize(pod, container_named(pod, slot[0]), slot[1], value).action(action.kind)
+    return fix_of(less).remarked(needs), next(each for each in less.edits if not each.follows)

@@ -1,0 +1,1 @@
+"""What Kubernetes, the kernel and language runtimes do, as pure functions."""

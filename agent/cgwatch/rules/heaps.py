@@ -1,0 +1,83 @@
+"""The heap cap that a language runtime has, or would choose under a memory limit."""
+
+import math
+from typing import Literal, NamedTuple
+
+from cgwatch.model.process import Process
+from cgwatch.rules.runtimes import sees_v2_limits
+
+MIB = 1 << 20
+_JVM_SMALL_HEAP_BYTES = 96 * MIB * 13 // 10
+JVM_COMPRESSED_HEAP_BYTES = 30 << 30
+_NODE_PERCENTAGE = "--max-old-space-size-percentage"  # it outranks the sizes
+_JVM_OTHER_RULES = frozenset(
+    {"-Xmx", "-Xmn", "-XX:MaxRAM", "-XX:MaxRAMFraction", "-XX:ErgoHeapSizeLimit", "-XX:AggressiveHeap", "OpenJ9"}
+)
+
+
+class HeapCap(NamedTuple):
+    size_bytes: int
+    basis: Literal["measured", "set", "derived"]  # derived: worked out from the limit that it started under
+    setting: str | None  # the one that fixes it whatever the limit, as people write it
+
+
+def heap_cap(process: Process, start_limit_bytes: float | None) -> HeapCap | None:
+    """The most that its heap may grow to; None if it has no cap, or the cap cannot be told."""
+    fixed = _fixed_heap(process)
+    if process.heap_cap_bytes:
+        return HeapCap(process.heap_cap_bytes, "measured", fixed.setting if fixed else None)
+    if fixed or start_limit_bytes is None:
+        return fixed
+    size_bytes = heap_for_limit(process, start_limit_bytes)
+    return None if size_bytes is None else HeapCap(size_bytes, "derived", None)
+
+
+def _fixed_heap(process: Process) -> HeapCap | None:
+    sizing = process.sizing
+    if value := sizing.get("-Xmx"):
+        return HeapCap(_scaled(value), "set", f"-Xmx{value}")
+    for flag in () if _NODE_PERCENTAGE in sizing else ("--max-old-space-size", "--max-heap-size"):
+        if (value := sizing.get(flag)) and int(value):
+            return HeapCap(int(value) * MIB, "set", f"{flag}={value}")
+    if value := sizing.get("GOMEMLIMIT"):
+        return HeapCap(_scaled(value.removesuffix("B").removesuffix("i")), "set", f"GOMEMLIMIT={value}")
+    if (value := sizing.get("DOTNET_GCHeapHardLimit")) and int(value, 16):
+        return HeapCap(int(value, 16), "set", f"DOTNET_GCHeapHardLimit={value}")
+    return None
+
+
+def _scaled(size: str) -> int:
+    power = "kmgt".find(size[-1].lower()) + 1
+    return int(size[:-1] if power else size) << (10 * power)
+
+
+def heap_for_limit(process: Process, limit_bytes: float) -> int | None:
+    """The heap cap that it would choose if it started under this memory limit.
+
+    None where that cannot be told, as when the environment is unreadable and might hold any flag.
+    """
+    if math.isinf(limit_bytes) or sees_v2_limits(process) is False:
+        return None
+    if process.runtime == "jvm":
+        return _jvm_heap(process, limit_bytes)
+    if percent := process.sizing.get(_NODE_PERCENTAGE):
+        return int(limit_bytes * float(percent) / 100)
+    if process.runtime == "node" and process.privileged and limit_bytes <= 4 << 30:
+        return int(max(limit_bytes / 2, 256 * MIB))  # above that, it depends on the version of V8
+    return None  # .NET's share may be set in a file of the application's
+
+
+def _jvm_heap(process: Process, limit_bytes: float) -> int | None:
+    sizing = process.sizing
+    percent = sizing.get("-XX:MaxRAMPercentage")
+    if not _JVM_OTHER_RULES.isdisjoint(sizing) or sizing.get("-XX:UseContainerSupport") == "0":
+        return None
+    if percent is None and (not process.privileged or limit_bytes / 4 > JVM_COMPRESSED_HEAP_BYTES):
+        return None
+    size_bytes = limit_bytes * float(sizing.get("-XX:MinRAMPercentage", 50)) / 100
+    if size_bytes >= _JVM_SMALL_HEAP_BYTES:
+        size_bytes = max(limit_bytes * float(percent or 25) / 100, _JVM_SMALL_HEAP_BYTES)
+    initial_bytes = limit_bytes * float(sizing.get("-XX:InitialRAMPercentage", 0)) / 100
+    if initial_bytes > size_bytes:
+        return None  # versions differ on which of the two gives way
+    return int(max(size_bytes, _scaled(sizing.get("-Xms", "0"))))
