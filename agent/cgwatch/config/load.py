@@ -100,6 +100,10 @@ class Config:
         types = {field.encode_name: field.type for field in msgspec.structs.fields(section)}
         for key in (key for key in mapping if key not in types):
             raise UserError(f"{place(key)}: unknown key {'.'.join((*path, str(key)))!r}{_nearest(key, tuple(types))}")
+        for key, value in mapping.items() if section.refuses_empty_keys else ():
+            if value in (None, []) or not str(value).strip():
+                name = ".".join((*path, key))
+                raise UserError(f"{place(key)}: {name} is empty; give it a value, or leave the key out to match all")
         given: dict[str, Any] = {each[len(path)]: {} for each in self._overrides if each[: len(path)] == path}
         given |= {key: value for key, value in mapping.items() if value is not None}
         return {

@@ -7,6 +7,8 @@ from typing import Literal
 
 import msgspec
 
+from cgwatch.kube import pod_limits
+from cgwatch.kube.pod_limits import MAX_TEXT_CHARACTERS, shortest_entries
 from cgwatch.model.pod import (
     Container,
     MemoryVolume,
@@ -18,7 +20,7 @@ from cgwatch.model.pod import (
     Termination,
     Workload,
 )
-from cgwatch.model.quantity import to_bytes, to_millicores
+from cgwatch.model.quantity import OutOfRangeError, to_bytes, to_millicores
 
 _KEPT_ANNOTATIONS = re.compile(
     r"cgwatch/.*|vpa(ObservedContainers|Updates|InPlaceUpdated)|(koordinator\.sh|alibabacloud\.com)/cpuBurst"
@@ -107,6 +109,10 @@ class _Owner(_Json):
     uid: str | None = None
     controller: bool = False
 
+    def __post_init__(self) -> None:
+        self.kind, self.name = self.kind[:MAX_TEXT_CHARACTERS], self.name[:MAX_TEXT_CHARACTERS]
+        self.uid = self.uid and self.uid[:MAX_TEXT_CHARACTERS]
+
 
 class _Metadata(_Json):
     name: str
@@ -167,7 +173,8 @@ def convert_pod(document: object) -> Pod:
 
 def _pod(raw: _Pod) -> Pod:
     meta, spec, status = raw.metadata, raw.spec, raw.status
-    annotations = meta.annotations or {}
+    labels = shortest_entries(meta.labels or {}, pod_limits.LABEL_BYTES)
+    annotations = {key: value for key, value in (meta.annotations or {}).items() if _KEPT_ANNOTATIONS.fullmatch(key)}
     workload, workload_uid = _workload(meta)
     return Pod(
         uid=meta.uid,
@@ -181,8 +188,9 @@ def _pod(raw: _Pod) -> Pod:
         observed_generation=status.observed_generation,
         workload=workload,
         workload_uid=workload_uid,
-        labels={sys.intern(key): value for key, value in (meta.labels or {}).items()},
-        annotations={key: value for key, value in annotations.items() if _KEPT_ANNOTATIONS.fullmatch(key)},
+        labels=labels,
+        has_all_labels=len(labels) == len(meta.labels or {}),
+        annotations=shortest_entries(annotations, pod_limits.ANNOTATION_BYTES),
         phase=status.phase,
         qos_class=status.qos_class,
         restart_policy=spec.restart_policy,
@@ -195,9 +203,9 @@ def _pod(raw: _Pod) -> Pod:
         status=_resources(status.resources),
         resize=_resize(status),
         has_claimed_resources=bool(status.node_allocatable_resource_claim_statuses),
-        memory_volumes=_memory_volumes(spec),
+        memory_volumes=_memory_volumes(spec)[: pod_limits.MAX_MEMORY_VOLUMES],
         status_reason=status.reason,
-        status_message=status.message,
+        status_message=status.message and status.message[:MAX_TEXT_CHARACTERS],
     )
 
 
@@ -236,6 +244,8 @@ def _is_schedule_stamp(suffix: str, created: datetime | None) -> bool:
 
 
 def _containers(spec: _Spec, status: _Status) -> tuple[Container, ...]:
+    if len([*spec.containers, *(spec.init_containers or ())]) > pod_limits.MAX_CONTAINERS:
+        raise OutOfRangeError(f"it has more than {pod_limits.MAX_CONTAINERS} containers")
     lists = (status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses)
     statuses = {each.name: each for statuses in lists for each in statuses or ()}
     return (
@@ -258,7 +268,7 @@ def _container(
     return Container(
         name=sys.intern(spec.name),
         role=role,
-        image=sys.intern(spec.image),
+        image=sys.intern(spec.image[:MAX_TEXT_CHARACTERS]),
         spec=_resources(spec.resources) or Resources(),
         allocated=_resources(_Resources(status.allocated_resources)),
         status=_resources(status.resources),
@@ -313,8 +323,8 @@ def _resize(status: _Status) -> tuple[ResizeCondition, ...]:
             state = "error" if condition.reason == "Error" else "in-progress"
         else:
             continue
-        since_wall_s = _wall_s(condition.last_transition_time)
-        found.append(ResizeCondition(state, condition.message, since_wall_s, condition.observed_generation))
+        since_wall_s, message = _wall_s(condition.last_transition_time), condition.message[:MAX_TEXT_CHARACTERS]
+        found.append(ResizeCondition(state, message, since_wall_s, condition.observed_generation))
     if not found and status.resize in _OLD_DIALECT:
         found.append(ResizeCondition(_OLD_DIALECT[status.resize]))
     return tuple(found)

@@ -69,19 +69,21 @@ def list_all(
     params: Mapping[str, str],
     decode: Callable[[msgspec.Raw], T],
     thin: Callable[[list[T]], list[T]] | None = None,
+    page_size: int = _PAGE_SIZE,
 ) -> tuple[list[T], str]:
     """A whole collection, read page by page, and its version. `thin` may drop items after each page."""
     items: list[T] = []
     token = ""
     while True:
         page = api.request(
-            "GET", path, _Page, params={**params, "limit": _PAGE_SIZE, "continue": token}, timeout_s=_LIST_TIMEOUT_S
+            "GET", path, _Page, params={**params, "limit": page_size, "continue": token}, timeout_s=_LIST_TIMEOUT_S
         )
         try:
             items += [decode(raw) for raw in page.items or ()]
         except ValueError as error:
             raise ApiError(f"the API server's list of {path} is unreadable: {error}") from error
         items = thin(items) if thin else items
+        page.items = None  # they point into the answer, which would stay in memory beside the next one
         if not (token := page.metadata.continue_):
             return items, page.metadata.resource_version
 
@@ -107,12 +109,14 @@ class Watch(Generic[T]):
         thin: Callable[[list[T]], list[T]] | None = None,
         silence_s: float = _SILENCE_S,
         relist_within_s: float = _RELIST_WITHIN_S,
+        page_size: int = _PAGE_SIZE,
     ) -> None:
         self._api = api
         self._path = path
         self._params = params
         self._decode = decode
         self._thin = thin
+        self._page_size = page_size
         self._listener = listener
         self._on_error = on_error
         self._silence_s = silence_s
@@ -135,7 +139,7 @@ class Watch(Generic[T]):
                 self._relist_timer.cancel()
                 self._relist_not_before_s = time.monotonic() + _RELIST_GAP_S
             self._relist_timer, self._is_relist_due, self._version = None, False, ""
-        items, self._version = list_all(self._api, self._path, self._params, self._decode, self._thin)
+        items, self._version = list_all(self._api, self._path, self._params, self._decode, self._thin, self._page_size)
         self._listener.listed(items)
         if self._failing_since_s is None:  # else lists that work between watches that fail would look like health
             self._listener.heard()

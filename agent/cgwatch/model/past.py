@@ -9,7 +9,7 @@ from cgwatch.model.finding import Finding, Severity, Subject
 from cgwatch.model.host import Host
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import Limit
-from cgwatch.model.selector import matches, parse_selector
+from cgwatch.model.selector import parse_selector
 
 STEPS_S: Final = (20, 300, 3600)
 """The steps at which usage is kept. The finest lasts for some hours, the others for as long as the history."""
@@ -30,9 +30,8 @@ class PastQuery(Struct, frozen=True, omit_defaults=True):
         job = pod.labels.get("job-name")  # that of a CronJob's pod
         names = {("Pod", pod.name), ("Job", job), pod.workload and (pod.workload.kind, pod.workload.name)}
         is_named = self.kind is None or (self.kind, self.name) in names
-        return (
-            is_named and self.namespace in (None, pod.namespace) and matches(parse_selector(self.selector), pod.labels)
-        )
+        may_match = pod.matches(parse_selector(self.selector)) is not False
+        return is_named and self.namespace in (None, pod.namespace) and may_match
 
 
 class Usage(Struct, frozen=True, gc=False, array_like=True):

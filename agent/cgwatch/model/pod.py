@@ -1,8 +1,11 @@
 """What the API server says of a pod, cut down to what cgwatch compares with the kernel."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+
+from cgwatch.model.selector import Requirement, matches
 
 
 class Resources(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -102,6 +105,14 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     memory_volumes: tuple[MemoryVolume, ...] = ()
     status_reason: str | None = None  # why the kubelet ended or refused it, such as Evicted
     status_message: str | None = None
+    has_all_labels: bool = True  # false if it has more than are kept
+
+    def matches(self, selector: Iterable[Requirement]) -> bool | None:
+        """Return whether the selector picks this pod, or None if that depends on a label that was not kept."""
+        judged = [(each, self.has_all_labels or each.key in self.labels) for each in selector]
+        if not matches((each for each, is_known in judged if is_known), self.labels):
+            return False
+        return all(is_known for _, is_known in judged) or None
 
     @property
     def cgroup_uid(self) -> str:

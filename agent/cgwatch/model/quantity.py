@@ -15,8 +15,8 @@ _WRITTEN_SUFFIXES = ("Ti", "Gi", "G", "Mi", "M", "Ki")
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,10})|([A-Za-z]{0,2}))")
 
 
-class QuantityRangeError(ValueError):
-    """A quantity that the API server accepts, but too large or too small to compute with."""
+class OutOfRangeError(ValueError):
+    """Something that the API server accepts, but that is too large or too small for us to work with."""
 
 
 @lru_cache(maxsize=512)
@@ -26,7 +26,7 @@ def parse_quantity(text: str) -> Fraction:
     if match is None or (match[2] is None and match[3] not in _SUFFIXES):
         raise ValueError(f"{text!r} is not a quantity such as 500m, 2, 129M or 1.5Gi")
     if abs(int(match[2] or 0)) > 99:
-        raise QuantityRangeError(f"the quantity {text!r} is out of range")
+        raise OutOfRangeError(f"the quantity {text!r} is out of range")
     scale = _SUFFIXES[match[3]] if match[2] is None else Fraction(10) ** int(match[2])
     return Fraction(match[1]) * scale
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from cgwatch.model.pod import Pod, Workload
-from cgwatch.model.selector import Requirement, format_selector, matches
+from cgwatch.model.selector import Requirement, format_selector
 from cgwatch.sizing.history import WorkloadHistory
 
 PodKey = tuple[str, str]
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
     selector: tuple[Requirement, ...] = ()
 
     def holds(self, pod: Pod) -> bool:
-        if self.namespace not in (None, pod.namespace) or not matches(self.selector, pod.labels):
+        if self.namespace not in (None, pod.namespace) or pod.matches(self.selector) is False:
             return False
         if self.kind in ("Pod", "Node"):
             return self.name == (pod.name if self.kind == "Pod" else pod.node_name)

@@ -20,6 +20,7 @@ from cgwatch.sources.pods import Identified, PodNews, PodSupply, left_out
 from cgwatch.sources.worker import Worker
 
 MAX_FINISHED_PODS = 50  # of each outcome
+_PODS_PER_PAGE = 20  # a page is held whole, and one pod can be over a megabyte
 _GRACE_S = 5.0  # a reconnection or a new list within this time is routine
 _FIRST_LIST_WAIT_S = 3.0
 _NODE_REFRESH_S = 1800.0
@@ -73,6 +74,7 @@ class ApiPods(PodSupply):
             self,
             on_error,
             self._thin,
+            page_size=_PODS_PER_PAGE,
         )
         self._fetcher: Worker[str] = Worker("fetch", self._fetch, on_error)
 

@@ -13,7 +13,7 @@ from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.frame import PodFeed, PodFetched
 from cgwatch.model.host import NodeInfo
 from cgwatch.model.pod import Pod
-from cgwatch.model.quantity import QuantityRangeError
+from cgwatch.model.quantity import OutOfRangeError
 
 
 class _Identity(msgspec.Struct):
@@ -103,7 +103,7 @@ def _read_pods(path: str, on_error: OnError) -> tuple[list[Pod], PodFeed]:
     for number, document in enumerate(read_pod_documents(path), start=1):
         try:
             pod = convert_pod(document)
-        except QuantityRangeError as error:
+        except OutOfRangeError as error:
             meta = msgspec.convert(document, Identified).metadata
             problem = left_out(f"{meta.namespace}/{meta.name}", error, on_error)
             continue

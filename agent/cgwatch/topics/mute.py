@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from cgwatch.model.finding import Reason
 from cgwatch.model.pod import Pod
-from cgwatch.model.selector import matches, parse_selector
+from cgwatch.model.selector import parse_selector
 from cgwatch.model.settings import MuteRule
 
 MUTE_ANNOTATION = "cgwatch/mute"
@@ -23,6 +23,4 @@ def _applies(rule: MuteRule, reason: Reason, pod: Pod | None) -> bool:
         return False
     if pod is None:
         return not (rule.namespace or rule.selector)
-    return fnmatchcase(pod.namespace, rule.namespace or "*") and matches(
-        parse_selector(rule.selector or ""), pod.labels
-    )
+    return fnmatchcase(pod.namespace, rule.namespace or "*") and bool(pod.matches(parse_selector(rule.selector or "")))

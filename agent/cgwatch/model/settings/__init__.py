@@ -1,6 +1,6 @@
 """Everything that can be configured."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from cgwatch.model.finding import Reason
 from cgwatch.model.selector import parse_selector
@@ -13,8 +13,10 @@ from cgwatch.model.settings.publishing import ConditionSettings, EventSettings
 MetricsLevel = Literal["findings", "standard", "full"]
 
 
-class MuteRule(Section, frozen=True):
+class MuteRule(Section, frozen=True, omit_defaults=True):
     """Mutes the findings that match every field given."""
+
+    refuses_empty_keys: ClassVar[bool] = True
 
     namespace: Annotated[str | None, doc("a namespace; `*` matches any run of characters")] = None
     selector: Annotated[str | None, doc("a label selector on the pod, as kubectl takes it")] = None

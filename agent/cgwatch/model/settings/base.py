@@ -35,6 +35,9 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True, rename=key_of):
     Raise ValueError in `__post_init__` to refuse a value.
     """
 
+    refuses_empty_keys: ClassVar[bool] = False
+    """Set where a key that is left out matches everything, so that a forgotten value must not pass for that."""
+
 
 class TopicSection(Section, frozen=True):
     """The settings of one topic, which stand under the topic's name."""
