@@ -1,1 +1,1 @@
-"""A change to a pod as data, and the text and command made from it."""
+"""The one recommender: needs, a policy and constraints give a value or a refusal; and the text and command for it."""
