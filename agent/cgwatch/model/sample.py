@@ -132,6 +132,11 @@ class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
         return max(0, self.memory_current_bytes - self.memory_inactive_file_bytes)
 
     @property
+    def held_bytes(self) -> int | None:
+        """What reclaim cannot drop without swap: anonymous and shared memory."""
+        return None if self.memory_anon_bytes is None else self.memory_anon_bytes + (self.memory_shmem_bytes or 0)
+
+    @property
     def cpus(self) -> frozenset[int] | None:
         return None if self.cpuset is None else parse_cpu_list(self.cpuset)
 

@@ -10,7 +10,7 @@ from cgwatch.model.text import counted, format_bytes, format_cores, format_durat
 from cgwatch.model.view import NodeView
 from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.base import Claim, NodeCheck, Outcome, Topic
-from cgwatch.topics.memory.settings import MemorySettings
+from cgwatch.topics.shared.settings import KillSettings
 from cgwatch.topics.shared.usage import readings_since, unit_changes
 
 _WINDOW_S = 30.0
@@ -88,7 +88,7 @@ def _short_of_memory(daemon: _Unit, level: _Unit, node: NodeView) -> Iterator[tu
         message = f"The kernel killed {counted(kills, 'process')} at {where}"
         message += f", in {daemon.name}." if is_its_own else f", which {daemon.name} runs under."
         finding = _finding(daemon, level, "oom-killed", message, evidence | {"kills": kills})
-        yield 2 + is_its_own, Claim(finding, close_after_s=MemorySettings.of(node.settings).oom_expiry_s)
+        yield 2 + is_its_own, Claim(finding, close_after_s=KillSettings.of(node.settings).oom_expiry_s)
         return
     # Reading evicted program text again may count as I/O pressure alone.
     pressures = ("memory_pressure_full_us", *(["io_pressure_full_us"] if daemon.rise("file_refaults") else []))

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.sample import Sample
-from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter
 from tools.support.loads import count, diagnosis, node_with, run, saturate, spin, step, view
 from tools.support.pods import container, pod, resources
 

@@ -7,7 +7,7 @@ from cgwatch.topics.cpu.explain.examiner import CpuExaminer
 from cgwatch.topics.cpu.meter import advance_cpu, cpu_totals
 from cgwatch.topics.cpu.series import SERIES
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter
 
 CHECKS: tuple[Check, ...] = (
     PodCheck("cpu-stall", REASONS, check_stalls, wakes_on="activity", every_s=EVERY_S, settled_every_s=10.0),

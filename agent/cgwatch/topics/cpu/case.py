@@ -9,7 +9,7 @@ from msgspec import Struct
 from cgwatch.model.diagnosis import Advice, Diagnosis
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.expected import DEFAULT_PERIOD_US
-from cgwatch.topics.cpu.window import CpuWindow
+from cgwatch.topics.shared.cpu_window import CpuWindow
 
 CpuReason = Literal["CPUThrottled", "CPUContended", "GILBound"]
 Cause = Literal["limit-too-low", "spikes", "too-many-workers", "too-many-threads", "pod-limit", "redundant-quota"]

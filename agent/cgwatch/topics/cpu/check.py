@@ -9,11 +9,11 @@ from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Claim, Outcome, Revisit
 from cgwatch.topics.cpu.case import Case, CpuDiagnosis
-from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect, window_of
-from cgwatch.topics.cpu.pools import busy_thread_count
+from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.findings import finding_of
+from cgwatch.topics.shared.queueing import busy_thread_count, cpu_window_of
 
 REASONS: tuple[Reason, ...] = ("CPUThrottled", "CPUContended", "GILBound")
 EVERY_S = 2.0
@@ -47,7 +47,7 @@ def _has_counters(sample: Sample) -> bool:
 
 
 def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> Iterator[Outcome]:
-    track, window = container.track, window_of(container, node)
+    track, window = container.track, cpu_window_of(container, node)
     if track is None or window is None:
         return
     case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)

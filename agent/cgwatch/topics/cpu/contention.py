@@ -14,18 +14,15 @@ from cgwatch.model.sample import increase
 from cgwatch.model.text import format_cores, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView, once_a_frame
 from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
-from cgwatch.topics.cpu.pools import busy_thread_count, lone_interpreter
-from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.cpu.pools import lone_interpreter
 from cgwatch.topics.resize.advice import resize_advice
+from cgwatch.topics.shared.cpu_window import CpuMeter
+from cgwatch.topics.shared.queueing import LEAST_WAITING_SHARE, busy_thread_count, node_shares
 from cgwatch.topics.shared.usage import innermost_unit_changes
 
-LEAST_WAITING_SHARE = 0.1
-_FULL_NODE_SHARE = 0.9
-_LEAST_USE_CORES = 0.02  # without pressure files, smaller containers are not worth an inspection
 _NEIGHBOUR_CORES = 0.1
 _NEIGHBOURS_NAMED = 3
 _OUTSIDE_SHARE = 0.2  # of the node, from which its own processes are named too
-_RUN_DELAY_LASTS_S = 90.0
 _ROUNDING_CORES = 0.01  # systemd rounds a quota up by as much as this
 _GREEDY_LEAST_CORES = 0.3
 
@@ -39,45 +36,9 @@ class _Greedy(NamedTuple):
     millicores: int  # a limit for it
 
 
-@once_a_frame
-def node_shares(node: NodeView, start_s: float) -> tuple[float, float] | None:
-    """The busy and the stolen share of the node's CPUs since then."""
-    first = next((load for at_s, load in node.loads if at_s >= start_s - 0.5), None)
-    return None if first is None else node.loads[-1][1].shares_since(first)
-
-
-def is_node_full(node: NodeView, start_s: float) -> bool:
-    return sum(node_shares(node, start_s) or ()) >= _FULL_NODE_SHARE
-
-
 def steal_share(case: Case) -> float:
     shares = node_shares(case.node, case.window.start_s)
     return shares[1] if shares else 0.0
-
-
-def may_be_waiting(case: Case) -> bool:
-    if case.window.waiting_share is not None:
-        return case.window.waiting_share >= LEAST_WAITING_SHARE / 2
-    if case.window.throttled_periods >= 1:  # its run delay would be mostly that
-        return False
-    return case.window.use_cores >= _LEAST_USE_CORES and is_node_full(case.node, case.window.start_s)
-
-
-def waiting_share(case: Case) -> float | None:
-    """Pressure is an average over CPUs, so it reads low for threads that move. Their own run delay does not."""
-    window, container = case.window, case.container
-    if not may_be_waiting(case) or container.inspection is None or container.inspected_s is None:
-        return window.waiting_share
-    thread_count = busy_thread_count(container)
-    delays = [each.run_delay_cores for each in container.inspection.processes if each.run_delay_cores is not None]
-    if not thread_count or not delays or case.node.now_s - container.inspected_s > _RUN_DELAY_LASTS_S:
-        return window.waiting_share
-    # Run delay also counts throttling, and waiting behind a sibling, during which the container does run.
-    by_delay = min(sum(delays) / thread_count, 1 - window.use_cores) - window.throttled_share
-    if window.waiting_share is None:
-        return max(0.0, by_delay)
-    # One second's look must not outweigh the window: pressure is at worst diluted by the number of CPUs.
-    return max(window.waiting_share, min(by_delay, window.waiting_share * (case.cpu_count or 1)))
 
 
 def judge_contention(case: Case, share: float) -> Attribution:

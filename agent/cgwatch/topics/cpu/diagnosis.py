@@ -13,7 +13,8 @@ from cgwatch.topics.cpu.case import Attribution, Case, CpuDiagnosis
 from cgwatch.topics.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising, reaches_warning
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.throttling import judge_throttling
-from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
+from cgwatch.topics.shared import queueing
+from cgwatch.topics.shared.cpu_window import CpuMeter
 
 _FEWEST_THROTTLED_PERIODS = 2.5
 _HARMLESS_SHARE = 0.05
@@ -24,28 +25,14 @@ _LABELS = {"CPUThrottled": "undecided", "CPUContended": "contended", "GILBound":
 _Judgement = tuple[Attribution | None, Severity | None, str | None]  # the last is the excuse for a low severity
 
 
-def window_of(container: ContainerView, node: NodeView) -> CpuWindow | None:
-    """What the container is judged by: the configured time, or three frames where those are far apart."""
-    span_s = max(CpuSettings.of(node.settings).window_s, 3 * CpuMeter.of(container).step_s)
-    return CpuMeter.of(container).window(node.now_s - span_s, node.now_s)
-
-
 def is_active(_pod: PodView, container: ContainerView, node: NodeView) -> bool:
     """Whether it was busy within the window. Without pressure files, any container on a full node may be waiting."""
     meter, since_s = CpuMeter.of(container), node.now_s - CpuSettings.of(node.settings).window_s
     if container.track is None or meter.sample is None:
         return False
     return meter.last_busy_s >= since_s or (
-        meter.sample.cpu_pressure_full_us is None and contention.is_node_full(node, since_s)
+        meter.sample.cpu_pressure_full_us is None and queueing.is_node_full(node, since_s)
     )
-
-
-def queued_share(pod: PodView, container: ContainerView, node: NodeView) -> float | None:
-    """The share of its window that it waited for a CPU, apart from throttling. None if that is unknown."""
-    track, window = container.track, window_of(container, node)
-    if track is None or window is None:
-        return None
-    return contention.waiting_share(Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf))
 
 
 def diagnose_for_report(pod: PodView, container: ContainerView, node: NodeView) -> CpuDiagnosis:
@@ -61,14 +48,14 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
     track = container.track
     if track is None:
         return CpuDiagnosis(subject=container.subject, message="It is not running, or its cgroup was not found.")
-    window = window_of(container, node)
+    window = queueing.cpu_window_of(container, node)
     if window is None or CpuMeter.of(container).stalled_s is None:
         return CpuDiagnosis(
             subject=container.subject, message=_why_unknown(container, node), limit=track.cpu_limit_cores
         )
 
     case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf, for_report)
-    waiting_share = contention.waiting_share(case)
+    waiting_share = queueing.waiting_share(container, window, node)
     stall_share = _stall_share(case, waiting_share)
     if waiting_share is not None:  # so that the parts add up
         waiting_share = max(waiting_share, stall_share - window.throttled_share)
@@ -104,7 +91,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
 
 def is_suspect(case: Case) -> bool:
     """Whether a look at its processes could make or explain a finding."""
-    if case.window.throttled_share >= MINOR_SHARE or contention.may_be_waiting(case):
+    if case.window.throttled_share >= MINOR_SHARE or queueing.may_be_waiting(case.window, case.node):
         return True
     return _has_room_beyond_one_core(case) and pools.is_flat_at_one_core(case, PARTS)
 
@@ -166,7 +153,7 @@ def _judge(case: Case, throttled_share: float, waiting_share: float) -> _Judgeme
 
 
 def _least_waiting_share(case: Case) -> float:
-    return min(contention.LEAST_WAITING_SHARE, CpuSettings.of(case.node.settings).contended_percent / 100)
+    return min(queueing.LEAST_WAITING_SHARE, CpuSettings.of(case.node.settings).contended_percent / 100)
 
 
 def _judge_limit(case: Case, throttled: tuple[Severity, str | None]) -> _Judgement:

@@ -3,7 +3,7 @@
 from cgwatch.model.finding import SEVERITY_RANK, Severity
 from cgwatch.topics.cpu.case import Case, CpuReason
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.excuses import excuse_of
 
 PARTS = 5

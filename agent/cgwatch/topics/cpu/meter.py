@@ -7,7 +7,7 @@ from cgwatch.model.sample import Sample, increase
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.cpu.window import CpuMeter, Step
+from cgwatch.topics.shared.cpu_window import CpuMeter, Step
 
 _SHORTEST_GAP_S = 15.0
 _BUSY_WAITING_SHARE = 0.05

@@ -8,32 +8,16 @@ from cgwatch.model.view import ContainerView
 from cgwatch.recommend import change
 from cgwatch.rules import runtimes
 from cgwatch.topics.cpu.case import Attribution, Case, Cause, round_up_millicores
-from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
+from cgwatch.topics.shared.cpu_window import CpuMeter, CpuWindow
+from cgwatch.topics.shared.queueing import busy_thread_count
 
 ONE_CORE = (0.85, 1.15)
 _SWITCH_INTERVAL_S = 0.005  # CPython's default
 _WAKING_ALLOWANCE = 3  # waking costs CPU time too, and a waiter that finds no free CPU wakes less often
-_USUAL_USE_S = 5.0
-_LEAST_OF_USUAL_USE = 0.5
 _THREADS_OVER_WORKERS = 1.5
 _SERIAL_CPUS = 1.4
 _POOL_ASLEEP_SHARE = 0.2
 _MOST_TELLING_THROTTLE = 0.8  # above it, too little time is left to tell a pool from threads that wait for the GIL
-
-
-def busy_thread_count(container: ContainerView) -> int | None:
-    """None unless an inspection saw the container at its usual work."""
-    inspection, at_s = container.inspection, container.inspected_s
-    if inspection is None or at_s is None or inspection.truncated:
-        return None
-    # Processes too short-lived to be seen, such as a build's, leave most of the use unaccounted for.
-    seen_cores = sum(each.cpu_cores or 0.0 for each in inspection.processes)
-    meter = CpuMeter.of(container)
-    end_s = max(at_s, meter.last_busy_s)
-    usual_cores = meter.use_cores(end_s - _USUAL_USE_S, end_s)
-    if usual_cores is None or seen_cores < _LEAST_OF_USUAL_USE * usual_cores:
-        return None
-    return sum(each.busy_threads or 0 for each in inspection.busy_processes) or None
 
 
 def busy_process_count(container: ContainerView) -> int:

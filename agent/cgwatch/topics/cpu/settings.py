@@ -2,14 +2,11 @@
 
 from typing import Annotated
 
-from cgwatch.model.settings.base import Duration, TopicSection, doc
+from cgwatch.model.settings.base import doc
+from cgwatch.topics.shared.settings import StallSettings
 
 
-class CpuSettings(TopicSection, frozen=True):
-    key = "cpu"
-
-    window_s: Annotated[Duration, doc("how far back a stall is judged, from 10s to 5m")] = Duration(30)
-    startup_s: Annotated[Duration, doc("how long a new container's stall is only `info`")] = Duration(60)
+class CpuSettings(StallSettings, frozen=True):
     warning_percent: Annotated[float, doc("the stall by a quota that is a warning")] = 10
     critical_percent: Annotated[float, doc("the stall by a quota that is critical")] = 50
     contended_percent: Annotated[float, doc("the wait for a CPU that is a warning")] = 25

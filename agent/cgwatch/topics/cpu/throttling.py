@@ -8,18 +8,17 @@ from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import PodView, Track
 from cgwatch.recommend import change
 from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
-from cgwatch.topics.cpu.contention import is_node_full
 from cgwatch.topics.cpu.pools import (
     ONE_CORE,
     always_runnable_cpus,
     busy_process_count,
-    busy_thread_count,
     oversized_pool,
     python_remark,
     takes_turns_at_gil,
 )
-from cgwatch.topics.cpu.window import CpuMeter, CpuWindow
 from cgwatch.topics.resize.advice import resize_advice
+from cgwatch.topics.shared.cpu_window import CpuMeter, CpuWindow
+from cgwatch.topics.shared.queueing import busy_thread_count, is_node_full
 
 _SATURATED_SHARE = 0.8  # of the limit, on average
 _CAUSE_HYSTERESIS = 0.1

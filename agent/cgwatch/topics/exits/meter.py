@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cgwatch.model.view import ContainerView, NodeView, PodView, State
-from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.waits.split import waits_of
 from cgwatch.topics.shared.waits.trail import Trail
 from cgwatch.topics.shared.waits.window import window_span_s

@@ -1,4 +1,4 @@
-"""Does a container wait for a disk, and why? The memory topic runs the meter that both share."""
+"""Does a container wait for a disk, and why?"""
 
 from functools import partial
 
@@ -7,11 +7,16 @@ from cgwatch.topics.io.diagnosis import IO, diagnose, io_totals
 from cgwatch.topics.io.series import SERIES
 from cgwatch.topics.io.settings import IoSettings
 from cgwatch.topics.shared.waits.judge import EVERY_S, check_waits, has_waited
+from cgwatch.topics.shared.waits.meter import advance_waits
+from cgwatch.topics.shared.waits.trail import Trail
 
 TOPIC = Topic(
     name="io",
     settings=IoSettings,
-    advances_on="non_cpu",  # by the meter of memory
+    states=(Trail,),
+    advance_pod=advance_waits,
+    advances_on="non_cpu",
+    follows=lambda pod, node: any(has_waited(container, node) for container in pod.containers),
     totals=io_totals,
     checks=(PodCheck("io-stall", (IO.reason,), partial(check_waits, IO), "non_cpu", EVERY_S, settled_every_s=10.0),),
     diagnose=diagnose,

@@ -10,7 +10,6 @@ from cgwatch.model.finding import Fix, Remedy
 from cgwatch.model.text import format_bytes, format_share
 from cgwatch.topics.io.settings import IoSettings
 from cgwatch.topics.memory.advice import limit_holder, raise_limit
-from cgwatch.topics.memory.state import held_bytes
 from cgwatch.topics.shared.excuses import BATCH, excuse_of
 from cgwatch.topics.shared.levels import level_of, owner_of
 from cgwatch.topics.shared.usage import DiskLoad, innermost_unit_changes
@@ -103,7 +102,7 @@ def _dirty_pages(case: Case, own: Traffic, disk: DiskLoad) -> Cause:
     holder, limit_bytes = limit_holder(case.pod, case.container), round(case.track.memory_limit_bytes or 0)
     whose = "its" if holder else "the pod's"
     dirty_bytes = case.waits.window.peak_dirty_bytes
-    wanted_bytes = (held_bytes(case.track.sample) or 0) + own.written_bytes_per_s * _BURST_S / _DIRTY_ALLOWANCE
+    wanted_bytes = (case.track.sample.held_bytes or 0) + own.written_bytes_per_s * _BURST_S / _DIRTY_ALLOWANCE
     return Cause(
         name="dirty-pages",
         limit_text=format_bytes(limit_bytes),

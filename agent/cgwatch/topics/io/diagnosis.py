@@ -13,7 +13,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
     if waits is None or waits.io_share is None:
         return unmeasured(IO, container, node)
     case = Case(pod, container, waits.window.track, node, waits)
-    return judged(IO, case, waits.io_share, Trail.of(container).latest[2], find_cause(case))
+    return judged(IO, case, waits.io_share, Trail.of(container).latest.io_share, find_cause(case))
 
 
 def io_totals(_pod: PodView, container: ContainerView) -> dict[str, float]:

@@ -15,7 +15,6 @@ from cgwatch.topics.memory.state import (
     OomKill,
     OomLevel,
     OomLog,
-    held_bytes,
     key_of,
 )
 from cgwatch.topics.shared.waits.judge import has_waited
@@ -66,7 +65,7 @@ def memory_totals(pod: PodView, container: ContainerView) -> dict[str, float]:
 
 def _point_near_limit(sample: Sample, now_s: float) -> MemoryPoint | None:
     limit = sample.memory_max_bytes
-    if not isinstance(limit, int) or (held := held_bytes(sample)) is None or held < limit / 2:
+    if not isinstance(limit, int) or (held := sample.held_bytes) is None or held < limit / 2:
         return None
     return MemoryPoint(now_s, held, sample.memory_pressure_full_us)
 

@@ -10,7 +10,6 @@ from cgwatch.model.view import ContainerView, NodeView, PodView, Track, once_a_f
 from cgwatch.topics.base import Claim, Outcome
 from cgwatch.topics.memory.advice import raise_limit
 from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend
-from cgwatch.topics.memory.state import held_bytes as held_bytes_of
 from cgwatch.topics.shared.growth import HORIZON_S, steady_growth_per_s
 
 _NEAR_SHARE = 0.8
@@ -56,7 +55,7 @@ def _judge(
 ) -> Iterator[Outcome]:
     """Being nearly full is no fault: page cache is given back, and many heaps are sized to their limit."""
     key: FindingKey = ("MemoryNearLimit", "memory", subject)
-    if key in node.open and None in (held_bytes_of(track.sample), track.sample.memory_max_bytes):
+    if key in node.open and None in (track.sample.held_bytes, track.sample.memory_max_bytes):
         yield Undecided(("MemoryNearLimit",), "memory files cannot be read", only=frozenset([key]))
     points, limit_bytes = MemoryTrend.of(pod).points.get(track.cgroup.id), track.sample.memory_max_bytes
     if not points or not isinstance(limit_bytes, int) or points[-1].held_bytes < limit_bytes * _NEAR_SHARE:

@@ -2,13 +2,11 @@
 
 from typing import Annotated
 
-from cgwatch.model.settings.base import Duration, TopicSection, doc
+from cgwatch.model.settings.base import doc
+from cgwatch.topics.shared.settings import KillSettings
 
 
-class MemorySettings(TopicSection, frozen=True):
-    key = "memory"
-
-    oom_expiry_s: Annotated[Duration, doc("how long an OOM kill stays a finding")] = Duration(900)
+class MemorySettings(KillSettings, frozen=True):
     warning_percent: Annotated[float, doc("the wait for memory that is a warning")] = 10
     critical_percent: Annotated[float, doc("the wait for memory that is critical")] = 50
 

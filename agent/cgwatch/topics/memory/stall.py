@@ -10,7 +10,6 @@ from cgwatch.model.text import format_bytes
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.memory.advice import limit_holder, raise_limit, raise_request
 from cgwatch.topics.memory.settings import MemorySettings
-from cgwatch.topics.memory.state import held_bytes
 from cgwatch.topics.shared.levels import level_of, owner_of
 from cgwatch.topics.shared.usage import latest_usage
 from cgwatch.topics.shared.waits.judge import Case, Cause, Resource, judged, unmeasured, untold
@@ -30,7 +29,7 @@ def diagnose_stall(pod: PodView, container: ContainerView, node: NodeView) -> Di
         return unmeasured(MEMORY, container, node)
     case = Case(pod, container, waits.window.track, node, waits)
     cause = _find_cause(case) if waits.memory_share >= _LEAST_SHARE else None
-    return judged(MEMORY, case, waits.memory_share, Trail.of(container).latest[1], cause)
+    return judged(MEMORY, case, waits.memory_share, Trail.of(container).latest.memory_share, cause)
 
 
 MEMORY = Resource(
@@ -72,7 +71,7 @@ def _fault(case: Case) -> Callable[..., Cause]:
 
 def _is_mostly_cache(level: Track) -> bool:
     """Reclaim at its memory.high succeeds, so nothing is put to sleep."""
-    high, held = level.sample.memory_high_bytes, held_bytes(level.sample)
+    high, held = level.sample.memory_high_bytes, level.sample.held_bytes
     return isinstance(high, int) and held is not None and held < 0.75 * high
 
 
@@ -106,7 +105,7 @@ def _limit_of(case: Case, level: Track) -> tuple[str, int, dict[str, object], Ca
 def _paging_evidence(case: Case) -> dict[str, object]:
     window, sample = case.waits.window, case.track.sample
     return {
-        "held_bytes": held_bytes(sample),
+        "held_bytes": sample.held_bytes,
         "swap_bytes": sample.memory_swap_bytes,
         "file_refaults_per_s": round(window.file_refaults_per_s or 0.0, 1),
         "anon_refaults_per_s": round(window.anon_refaults_per_s or 0.0, 1),
@@ -128,7 +127,7 @@ def _needed_bytes(case: Case) -> float:
     sample = case.track.sample
     read_bytes = max((row.read_bytes for row in sample.io or ()), default=0)
     distinct_bytes = max(0, read_bytes - (sample.file_refaults or 0) * _page_bytes(case))
-    return _HEADROOM * ((held_bytes(sample) or 0) + (sample.memory_swap_bytes or 0) + distinct_bytes)
+    return _HEADROOM * ((sample.held_bytes or 0) + (sample.memory_swap_bytes or 0) + distinct_bytes)
 
 
 def _cache_thrash(case: Case, level: Track) -> Cause:
@@ -137,7 +136,7 @@ def _cache_thrash(case: Case, level: Track) -> Cause:
     return _fault(case)(
         name="cache-thrash",
         message=f"The files that it uses do not fit under {whose} limit of {format_bytes(limit_bytes)}, beside "
-        f"{format_bytes(held_bytes(level.sample))} that cannot be dropped. It reads "
+        f"{format_bytes(level.sample.held_bytes)} that cannot be dropped. It reads "
         f"{_reread_text(case, case.waits.window.file_refaults_per_s)} from disk that it had in cache before.",
         evidence=evidence | _paging_evidence(case),
         advice=advise(wanted_bytes, "The kernel does not show how much is missing, so check again afterwards."),
@@ -146,7 +145,7 @@ def _cache_thrash(case: Case, level: Track) -> Cause:
 
 def _swapping(case: Case, level: Track) -> Cause:
     whose, limit_bytes, evidence, advise = _limit_of(case, level)
-    total_bytes = (held_bytes(level.sample) or 0) + (level.sample.memory_swap_bytes or 0)
+    total_bytes = (level.sample.held_bytes or 0) + (level.sample.memory_swap_bytes or 0)
     return _fault(case)(
         name="swapping",
         message=f"It needs more than {whose} limit of {format_bytes(limit_bytes)}: "

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from cgwatch.model.finding import Subject
-from cgwatch.model.sample import Sample
 from cgwatch.model.view import State
 from cgwatch.topics.memory.history import Run
 
@@ -21,11 +20,6 @@ class MemoryPoint(NamedTuple):
 def key_of(subject: Subject) -> str:
     """A container's name within its pod."""
     return subject.container or subject.cgroup or ""
-
-
-def held_bytes(sample: Sample) -> int | None:
-    """What reclaim cannot drop without swap: anonymous and shared memory."""
-    return None if sample.memory_anon_bytes is None else sample.memory_anon_bytes + (sample.memory_shmem_bytes or 0)
 
 
 @dataclass(frozen=True, slots=True)

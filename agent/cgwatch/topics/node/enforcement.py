@@ -10,8 +10,8 @@ from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.rules.expected import amount
 from cgwatch.topics.base import Claim, NodeCheck, Outcome
-from cgwatch.topics.cpu.window import CpuMeter
 from cgwatch.topics.node.tree import Tree, find_tree, has_own_handler, is_empty, is_populated, lasting
+from cgwatch.topics.shared.cpu_window import CpuMeter
 
 _MIN_PODS = 2
 _STATUS_LAG_S = 60.0  # how long a pod's status may go on calling a dead container running

@@ -2,7 +2,7 @@
 
 from cgwatch.model.diagnosis import STARTING
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.topics.cpu.settings import CpuSettings
+from cgwatch.topics.shared.settings import StallSettings
 
 BATCH = "it runs to completion"
 _UNREADY_STARTUPS = 5  # a container that never turns ready has this many start-up times before it counts
@@ -28,7 +28,7 @@ def _is_batch(kind: str, restart_policy: str) -> bool:
 
 
 def _is_starting(pod: PodView, container: ContainerView, node: NodeView, span_s: float) -> bool:
-    spec, track, startup_s = container.spec, container.track, float(CpuSettings.of(node.settings).startup_s)
+    spec, track, startup_s = container.spec, container.track, float(StallSettings.of(node.settings).startup_s)
     if spec and not spec.started:
         return True
     if spec and (started_s := pod.time_s(spec.started_wall_s)) is not None:

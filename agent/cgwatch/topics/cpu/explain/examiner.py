@@ -17,7 +17,7 @@ from cgwatch.topics.cpu.explain.bursting import judge_burst, obstacle
 from cgwatch.topics.cpu.explain.measurement import Measurement, UnusableCaptureError, measure
 from cgwatch.topics.cpu.explain.plots import capture_plots
 from cgwatch.topics.cpu.explain.what_if import what_if
-from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter
 
 
 class CpuExaminer(Examiner):

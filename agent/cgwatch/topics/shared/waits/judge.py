@@ -9,9 +9,9 @@ from cgwatch.model.frame import Reread
 from cgwatch.model.text import format_duration, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.base import Claim, Outcome, Revisit
-from cgwatch.topics.cpu.diagnosis import queued_share
 from cgwatch.topics.shared.excuses import excuse_of
 from cgwatch.topics.shared.findings import finding_of
+from cgwatch.topics.shared.queueing import cpu_window_of, waiting_share
 from cgwatch.topics.shared.waits.split import Waits
 from cgwatch.topics.shared.waits.trail import NEVER_S, Trail
 from cgwatch.topics.shared.waits.window import window_span_s
@@ -111,7 +111,7 @@ def judged(resource: Resource, case: Case, share: float, latest_share: float, ca
         is_settled=window.span_s >= _SHORTEST_LOOK_S and excuse != STARTING,
         stall_share=share,
         lost_to={resource.noun: share},
-        latest_stall_share=latest_share if Trail.of(case.container).latest[0] == case.node.now_s else 0.0,
+        latest_stall_share=latest_share if Trail.of(case.container).latest.at_s == case.node.now_s else 0.0,
         reason=resource.reason if fault else None,
         cause=fault.name if fault else None,
         label=(fault.name or "undecided") if fault else None,
@@ -149,7 +149,8 @@ def _grade(
 
 
 def _queued_share(case: Case) -> float:
-    return queued_share(case.pod, case.container, case.node) or 0.0
+    window = cpu_window_of(case.container, case.node)
+    return (window and waiting_share(case.container, window, case.node)) or 0.0
 
 
 def _has_lasted(case: Case, warning_share: float) -> bool:

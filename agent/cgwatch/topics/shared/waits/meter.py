@@ -3,11 +3,12 @@
 from cgwatch.model.sample import increase
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.shared.waits.split import NOTICEABLE_SHARE, waits_of
-from cgwatch.topics.shared.waits.trail import MARK_SPACING_S, Counters, Trail, counters_of, mark_of
+from cgwatch.topics.shared.waits.trail import MARK_SPACING_S, Counters, LatestStall, Trail, counters_of, mark_of
 from cgwatch.topics.shared.waits.window import window_span_s
 
 
 def advance_waits(pod: PodView, node: NodeView) -> None:
+    """Each topic that reads the trail calls this. A second call in one frame finds nothing new."""
     for container in () if node.is_copy else pod.containers:
         if (track := container.track) is not None and track.sampled_s is not None:
             _advance(container, track, node)
@@ -72,4 +73,4 @@ def _add_stall(trail: Trail, memory_s: float, io_s: float, node: NodeView) -> No
     if trail.io_stalled_s is not None:
         trail.io_stalled_s += io_s
     if (step_s := node.now_s - node.previous_s) > 0:
-        trail.latest = node.now_s, min(1.0, memory_s / step_s), min(1.0, io_s / step_s)
+        trail.latest = LatestStall(node.now_s, min(1.0, memory_s / step_s), min(1.0, io_s / step_s))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from cgwatch.model.sample import UNLIMITED, increase
 from cgwatch.model.view import ContainerView, NodeView, Track
-from cgwatch.topics.cpu.window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.usage import DiskLoad, disk_loads
 from cgwatch.topics.shared.waits.window import Traffic, Window, traffic_between, window_of
 

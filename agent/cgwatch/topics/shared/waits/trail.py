@@ -41,6 +41,14 @@ class Mark(NamedTuple):
     anon_bytes: int | None = None
 
 
+class LatestStall(NamedTuple):
+    """The shares of one frame's time that the container waited."""
+
+    at_s: float = NEVER_S
+    memory_share: float = 0.0
+    io_share: float = 0.0
+
+
 @dataclass(slots=True)
 class Trail(State):
     counters: Counters | None = None  # the latest
@@ -52,7 +60,7 @@ class Trail(State):
     memory_stalled_s: float | None = None
     io_stalled_s: float | None = None
     weights: tuple[float, float] | None = None  # the parts of new pressure, both kinds summed, that go to each total
-    latest: tuple[float, float, float] = (NEVER_S, 0.0, 0.0)  # a frame's time, and its two stall shares
+    latest: LatestStall = field(default_factory=LatestStall)
 
 
 def counters_of(sample: Sample) -> Counters:

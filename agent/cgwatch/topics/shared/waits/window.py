@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cgwatch.model.sample import DeviceIo, increase
 from cgwatch.model.view import ContainerView, NodeView, Track
-from cgwatch.topics.cpu.settings import CpuSettings
+from cgwatch.topics.shared.settings import StallSettings
 from cgwatch.topics.shared.waits.trail import MARK_SPACING_S, LevelCounters, Mark, Trail, counters_of, mark_of
 
 
@@ -162,8 +162,7 @@ def _waited_s(before: Mark, after: Mark) -> float:
 
 
 def window_span_s(node: NodeView) -> float:
-    """The same as for the CPU, so that the shares of all resources add up."""
-    return float(CpuSettings.of(node.settings).window_s)
+    return float(StallSettings.of(node.settings).window_s)
 
 
 def window_of(container: ContainerView, node: NodeView) -> Window | None:
