@@ -1,8 +1,14 @@
-"""What the evidence says that one request or limit should be. Only `recommend/` turns that into a value."""
+"""What the evidence says that one request or limit should be, and the answer that `recommend/` gives."""
+
+from typing import Literal
 
 from msgspec import Struct
 
 from cgwatch.model.field import Field
+
+Scaler = Literal["HPA", "VPA"]
+CapCode = Literal["limit-range", "quota", "node-room", "node-size", "heap", "deepest-cut"]
+RefusalCode = CapCode | Literal["fits", "unknown", "harmed", "growing", "guaranteed", "HPA", "VPA"]
 
 
 class Need(Struct, frozen=True, kw_only=True):
@@ -16,3 +22,37 @@ class Need(Struct, frozen=True, kw_only=True):
     is_harmed: bool = False  # it is stalled or killed at its present value, so even a small raise is worth making
     unknown: tuple[str, ...] = ()  # what was not seen and could call for more, such as "OOM kills". Each forbids a cut
     growth_bytes_per_s: float | None = None  # if its memory still grows, no value is a cure
+
+
+class Cap(Struct, frozen=True):
+    """One thing that rules a value out."""
+
+    code: CapCode
+    text: str  # words that follow "but", such as "LimitRange small allows at most 100m as the CPU limit"
+
+
+class Recommendation(Struct, frozen=True, kw_only=True):
+    """A value to set, in millicores or bytes. `rules.resize.valid_edits` keeps the pod in its QoS class with it."""
+
+    need: Need
+    present: int | None
+    wanted: int  # what the need alone asks for
+    value: int
+    cap: Cap | None = None  # what held `value` back from `wanted`
+    scaler: Scaler | None = None  # it acts on this resource too
+
+    @property
+    def buys_s(self) -> float | None:
+        """How much later a container whose memory keeps growing reaches the new limit than the present one."""
+        rate = self.need.growth_bytes_per_s
+        return (self.value - self.present) / rate if rate and self.present else None
+
+
+class Refusal(Struct, frozen=True, kw_only=True):
+    """The present value stays. `fits` means that nothing is wrong with it."""
+
+    need: Need
+    present: int | None
+    wanted: int
+    code: RefusalCode
+    cap: Cap | None = None  # if `code` is a cap's

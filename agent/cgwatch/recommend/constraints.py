@@ -1,11 +1,12 @@
 """All that can hold a value back from what is needed."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from cgwatch.model.field import Field, is_limit, resource_of
+from cgwatch.model.need import Cap, Scaler
 from cgwatch.model.pod import Pod
 from cgwatch.model.text import format_bytes
 from cgwatch.model.verification import show_amount
@@ -14,17 +15,8 @@ from cgwatch.recommend.policy import MIB
 from cgwatch.rules.expected import spec_total
 from cgwatch.rules.resize import container_named, request_and_limit, valid_resize, values_of
 
-Scaler = Literal["HPA", "VPA"]
-CapCode = Literal["limit-range", "quota", "node-room", "node-size", "heap", "deepest-cut"]
 _HEAP_FACTOR = 1.25
 _BESIDE_HEAP_BYTES = 64 * MIB
-
-
-class Cap(Struct, frozen=True):
-    """One thing that rules a value out."""
-
-    code: CapCode
-    text: str  # words that follow "but", such as "LimitRange small allows at most 100m as the CPU limit"
 
 
 class NodeRoom(NamedTuple):

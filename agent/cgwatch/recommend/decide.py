@@ -3,46 +3,15 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from cgwatch.model.field import is_limit, resource_of
-from cgwatch.model.need import Need
-from cgwatch.recommend.constraints import Cap, CapCode, Constraints, Scaler
+from cgwatch.model.need import Cap, Need, Recommendation, Refusal, RefusalCode
+from cgwatch.recommend.constraints import Constraints
 from cgwatch.recommend.policy import DEEPEST_CUT, LEAST_RAISE, is_worthwhile, round_up
 from cgwatch.rules.expected import qos_class
 from cgwatch.rules.resize import NEAT_STEP
-
-RefusalCode = CapCode | Literal["fits", "unknown", "harmed", "growing", "guaranteed", "HPA", "VPA"]
-
-
-class Recommendation(Struct, frozen=True, kw_only=True):
-    """A value to set, in millicores or bytes. `rules.resize.valid_edits` keeps the pod in its QoS class with it."""
-
-    need: Need
-    present: int | None
-    wanted: int  # what the need alone asks for
-    value: int
-    cap: Cap | None = None  # what held `value` back from `wanted`
-    scaler: Scaler | None = None  # it acts on this resource too
-
-    @property
-    def buys_s(self) -> float | None:
-        """How much later a container whose memory keeps growing reaches the new limit than the present one."""
-        rate = self.need.growth_bytes_per_s
-        return (self.value - self.present) / rate if rate and self.present else None
-
-
-class Refusal(Struct, frozen=True, kw_only=True):
-    """The present value stays. `fits` means that nothing is wrong with it."""
-
-    need: Need
-    present: int | None
-    wanted: int
-    code: RefusalCode
-    cap: Cap | None = None  # if `code` is a cap's
 
 
 def combined(needs: Sequence[Need]) -> Need:

@@ -1,9 +1,9 @@
 """The sentences for a recommendation or a refusal."""
 
 from cgwatch.model.field import resource_of
+from cgwatch.model.need import Recommendation, Refusal
 from cgwatch.model.text import format_duration
 from cgwatch.model.verification import name_of, show_amount
-from cgwatch.recommend.decide import Recommendation, Refusal
 
 _REFUSALS = {
     "fits": "its present value is close enough",
