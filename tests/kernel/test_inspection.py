@@ -10,7 +10,6 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import msgspec
-import psutil  # noqa: F401  (loaded before root is given up: the interpreter may be in root's home)
 import pytest
 
 from cgwatch.kernel.processes import inspect_cgroups

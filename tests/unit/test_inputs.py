@@ -26,7 +26,6 @@ SAVES = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a bom": lambda text: text.encode("utf-16-be"),
 }
 POD_FORMS = {
     "list": json.dumps({"kind": "List", "items": PODS}, indent="\t"),
@@ -36,7 +35,6 @@ POD_FORMS = {
     "array": json.dumps(PODS),
     "json in a row": "\n".join(map(json.dumps, PODS)),
     "json with a comment": "# saved on Monday\n" + json.dumps({"items": PODS}, indent=2),
-    "json with // comments": json.dumps({"items": PODS}, indent="\t").replace("[", "[\n  // pods: mine", 1),
     "json with a trailing comma": json.dumps(PODS, indent=2).replace("}\n]", "},\n]"),
     "flow style": yaml.safe_dump({"items": PODS}, default_flow_style=True),
     "yaml": yaml.safe_dump({"items": PODS}),
@@ -165,6 +163,8 @@ def test_bad_configuration(refused, saved, text, message):
     [
         (POD_FORMS["list"][:900], "the file is cut off"),
         (POD_FORMS["list"][:907], "the file is cut off"),
+        ('{\n// mine\n"items": [] x}', "file:2: bad JSON"),
+        (POD_FORMS["yaml"].encode("utf-16-be").decode(), "file:1: not UTF-8 text"),
         ('{"items": [], "items": []}', "the key 'items' is given twice"),
         ("[" * 100_000, "nested more than 100 levels"),
         ("[[], []]", "is not a list of pods"),

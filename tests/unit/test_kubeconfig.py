@@ -11,6 +11,7 @@ import sys
 import threading
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -186,6 +187,48 @@ def test_several_files_are_merged_and_the_first_wins(write, tmp_path, monkeypatc
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, paths)))
     assert seen(None)["authorization"] == ["Bearer mine"]
+
+
+def test_a_pod_uses_its_service_account_as_it_rotates_and_never_loads_lightkube(write, pki, tmp_path):
+    port = json.loads(Path(write()).read_text())["clusters"][0]["cluster"]["server"].rpartition(":")[2]
+    for name, text in {"token": "first\n", "namespace": "ours", "ca.crt": (pki / "ca.crt").read_text()}.items():
+        (tmp_path / name).write_text(text)
+    script = f"""
+import json, pathlib, sys
+from cgwatch.kube import service_account
+service_account.ACCOUNT_DIRECTORY = {str(tmp_path)!r}
+from cgwatch.kube.client import Api
+api = Api()
+tokens = api.get("/", dict)["authorization"]
+pathlib.Path(service_account.ACCOUNT_DIRECTORY, "token").write_text("second")
+tokens += api.get("/", dict)["authorization"]
+print(json.dumps(dict(tokens=tokens, namespace=api.namespace, has_lightkube="lightkube" in sys.modules)))
+"""
+    environment = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": port}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment)
+    assert json.loads(printed) == {
+        "tokens": ["Bearer first", "Bearer second"],
+        "namespace": "ours",
+        "has_lightkube": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "No current context"),
+        ("- a\n", "must hold `key: value` lines"),
+        ("clusters: 3\n", "`clusters` must be a list of entries with a name"),
+        ("users: [{user: {}}]\n", "`users` must be a list of entries with a name"),
+        ("current-context: b\n", "Context 'b' not found"),
+        ("current-context: a\ncontexts: [{name: a, context: {cluster: c}}]\n", "has no cluster or user named 'c'"),
+        ("current-context: a\ncontexts: [{name: a, context: {cluster: c}}]\nclusters: [{name: c}]\n", "has no server"),
+    ],
+)
+def test_a_broken_kubeconfig_is_refused_by_its_fault(tmp_path, text, message):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(UserError, match=message):
+        Api(str(tmp_path / "config"))
 
 
 @pytest.mark.parametrize(

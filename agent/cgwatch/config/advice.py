@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec import Struct
 
-from cgwatch.config.documents import parse_json, read_text
+from cgwatch.config.documents import read_json_or_yaml
 from cgwatch.model.action import EDIT_TEMPLATE, Action, Edit
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Workload
@@ -25,7 +25,7 @@ class _Advice(Struct):
 
 def read_advice(path: str) -> dict[tuple[str, Workload], list[Edit]]:
     """The edits for each workload, by its namespace too. Raises UserError."""
-    documents = parse_json(read_text(path), path)
+    documents = read_json_or_yaml(path)
     if not documents:
         raise UserError(f"{path}: is empty; {_HINT}")
     try:

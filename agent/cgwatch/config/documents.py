@@ -1,10 +1,8 @@
 """Reads a YAML or JSON file into plain values."""
 
 import json
-import re
 import sys
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from typing import Any
 
 import yaml
@@ -16,11 +14,6 @@ MAX_FILE_BYTES = 64 << 20
 MAX_DEPTH = 100
 MAX_JSON_VALUES = 5_000_000
 MAX_YAML_VALUES = 500_000  # each costs about twenty times the time and memory of one in JSON
-_BLANKS = re.compile(r"\s*")
-_SLASH_COMMENT = re.compile(r"^[ \t]*//.*", re.MULTILINE)
-# What editing JSON by hand leaves in it. Both reach a line's end, which no JSON string does.
-_HASH_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
-_TRAILING_COMMA = re.compile(r",(?=[ \t\r]*\n\s*+[\]}])")
 
 
 class Mapping(dict[Any, Any]):
@@ -32,8 +25,8 @@ class Mapping(dict[Any, Any]):
 class _Loader(Composer, yaml.CSafeLoader):
     """libyaml's parser under Python's composer, which lets us refuse repeated keys, deep nesting and alias bombs."""
 
-    def __init__(self, text: str) -> None:
-        yaml.CSafeLoader.__init__(self, text)
+    def __init__(self, data: bytes) -> None:
+        yaml.CSafeLoader.__init__(self, data)
         Composer.__init__(self)
         self._depth = 0
         self._values = 0
@@ -73,8 +66,46 @@ _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_lined)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def read_text(path: str) -> str:
-    """The file, or standard input for `-`, with its `//` comment lines emptied."""
+class _ValuesDecoder(json.JSONDecoder):
+    """Decodes one JSON value, or several in a row as `jq` prints them, into a list."""
+
+    def decode(self, s: str, _w: Any = json.decoder.WHITESPACE.match) -> list[Any]:  # type: ignore[attr-defined]
+        values, position = [], 0
+        while (position := _w(s, position).end()) < len(s):
+            value, position = self.raw_decode(s, position)
+            values.append(value)
+        return values
+
+
+def read_yaml(path: str) -> list[Any]:
+    """Return the documents of a YAML file that are not empty. `-` is standard input. Raises UserError."""
+    return _parse_yaml(_read_bytes(path), path)
+
+
+def read_json_or_yaml(path: str) -> list[Any]:
+    """Return the documents of a file that a program wrote. JSON is tried first, since it parses much faster."""
+    data = _read_bytes(path)
+    _refuse_many_values(data, path, (b",", b"[", b"{"), MAX_JSON_VALUES)
+    try:
+        values: list[Any] = json.loads(data, cls=_ValuesDecoder, object_pairs_hook=_without_repeats)
+        return values
+    except json.JSONDecodeError as error:
+        text, problem = error.doc.strip(), f"{path}:{error.lineno}: bad JSON: {error.msg.removesuffix(' starting at')}"
+        if text.startswith(("{", "[")) and (not text.endswith(("}", "]")) or not error.doc[error.pos :].strip()):
+            raise UserError(f"{problem}; the file is cut off") from error
+        try:
+            return _parse_yaml(data, path)
+        except UserError as yaml_error:
+            raise (UserError(problem) if text.startswith(("{", "[")) else yaml_error) from error
+    except UnicodeDecodeError as error:
+        raise _not_text(data, path, error.start) from error
+    except RecursionError as error:
+        raise UserError(f"{path}: nested more than {MAX_DEPTH} levels deep") from error
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from error
+
+
+def _read_bytes(path: str) -> bytes:
     data = bytearray()
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
@@ -82,60 +113,38 @@ def read_text(path: str) -> str:
                 data += chunk
                 if len(data) > MAX_FILE_BYTES:
                     raise UserError(f"{path}: larger than {MAX_FILE_BYTES >> 20} MiB")
-        text = data.decode(json.detect_encoding(data))  # by BOM or by zero bytes, as YAML specifies too
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{line}: not {error.encoding.upper()} text; save it as UTF-8") from error
-    return _SLASH_COMMENT.sub("", text.replace("\ufeff", ""))  # joined files keep their BOMs
+    return bytes(data)
 
 
-def parse_yaml(text: str, path: str) -> list[Any]:
-    """The documents that are not empty. One JSON value is YAML too."""
-    _refuse_many_values(text, path, ("\n", "- ", ",", "[", "{"), MAX_YAML_VALUES, "; JSON may hold ten times as many")
-    with _parse_errors(path, text):
-        return [document for document in yaml.load_all(text, _Loader) if document is not None]
-
-
-def parse_json(text: str, path: str) -> list[Any]:
-    """One value, or several in a row as `jq` prints them."""
-    _refuse_many_values(text, path, (",", "[", "{"), MAX_JSON_VALUES)
-    text = _TRAILING_COMMA.sub("", _HASH_COMMENT.sub("", text)).rstrip()
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    documents, position = [], 0
-    with _parse_errors(path, text):
-        while (blanks := _BLANKS.match(text, position)) and blanks.end() < len(text):
-            document, position = decoder.raw_decode(text, blanks.end())
-            documents.append(document)
-    return documents
-
-
-def _refuse_many_values(text: str, path: str, marks: tuple[str, ...], limit: int, hint: str = "") -> None:
-    """Counts the marks that begin a value, which takes milliseconds where parsing could take gigabytes."""
-    if sum(map(text.count, marks)) > limit:
-        raise UserError(f"{path}: holds more than {limit:,} values{hint}")
-
-
-@contextmanager
-def _parse_errors(path: str, text: str) -> Iterator[None]:
+def _parse_yaml(data: bytes, path: str) -> list[Any]:
+    marks = (b"\n", b"- ", b",", b"[", b"{")
+    _refuse_many_values(data, path, marks, MAX_YAML_VALUES, "; JSON may hold ten times as many")
     try:
-        yield
-    except json.JSONDecodeError as error:
-        is_cut = not error.doc.endswith(("}", "]")) or error.pos == len(error.doc)
-        problem = f"bad JSON: {error.msg.removesuffix(' starting at')}{'; the file is cut off' if is_cut else ''}"
-        raise UserError(f"{path}:{error.lineno}: {problem}") from error
+        return [document for document in yaml.load_all(data, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, (error.context, error.problem)))
         if isinstance(error, yaml.scanner.ScannerError) and error.problem_mark:  # libyaml does not say which character
-            found = "".join(text.split("\n")[line - 1 : line])[error.problem_mark.column :][:1]
-            problem += f", at {found!r}" if found else ""
+            found = b"".join(data.split(b"\n")[line - 1 : line]).decode(errors="replace")[error.problem_mark.column :]
+            problem += f", at {found[0]!r}" if found and b"\0" not in data else ""
         raise UserError(f"{path}:{line}: {problem}") from error
-    except RecursionError as error:
-        raise UserError(f"{path}: nested more than {MAX_DEPTH} levels deep") from error
+    except yaml.reader.ReaderError as error:
+        raise _not_text(data, path, error.position) from error
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{path}: {str(error).splitlines()[0]}") from error
+
+
+def _not_text(data: bytes, path: str, offset_bytes: int) -> UserError:
+    line = data.count(b"\n", 0, offset_bytes) + 1
+    return UserError(f"{path}:{line}: not UTF-8 text; save it as UTF-8")
+
+
+def _refuse_many_values(data: bytes, path: str, marks: tuple[bytes, ...], limit: int, hint: str = "") -> None:
+    """Count the marks that begin a value, which takes milliseconds where parsing could take gigabytes."""
+    if sum(map(data.count, marks)) > limit:
+        raise UserError(f"{path}: holds more than {limit:,} values{hint}")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

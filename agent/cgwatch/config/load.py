@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import inspect
 
-from cgwatch.config.documents import parse_yaml, read_text
+from cgwatch.config.documents import read_yaml
 from cgwatch.config.schema import AllSettings, settings_named, unwrap
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
@@ -59,7 +59,7 @@ class Config:
         return self.over(self._read_file(), self._path or "")
 
     def _read_file(self) -> dict[str, Any]:
-        documents = parse_yaml(read_text(self._path), self._path) if self._path else []
+        documents = read_yaml(self._path) if self._path else []
         if len(documents) > 1:
             raise UserError(f"{self._path}: holds {len(documents)} documents; a configuration is one")
         document: dict[str, Any] = documents[0] if documents else {}

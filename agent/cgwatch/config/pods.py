@@ -1,21 +1,16 @@
 """The file that `--pods` names."""
 
-import re
 from collections.abc import Iterator
 
-from cgwatch.config.documents import parse_json, parse_yaml, read_text
+from cgwatch.config.documents import Mapping, read_json_or_yaml
 from cgwatch.model.errors import UserError
 
-# As with kubectl, the opening decides: JSON opens with a bracket and a quoted key, after any comment lines.
-_JSON_OPENING = re.compile(r'(?:\s|#.*)*+[\[{][\s\[\]{},]*+(?:["#]|$)')
 _HINT = "it should hold what `kubectl get pods -o json` prints"
 
 
 def read_pod_documents(path: str) -> list[dict[str, object]]:
-    """The Pods in it, be it one Pod, a List, a PodList or several documents. Other kinds are passed over."""
-    text = read_text(path)
-    is_json = _JSON_OPENING.match(text)
-    documents = (parse_json if is_json else parse_yaml)(text, path)
+    """Return the Pods in a file of one Pod, a List, a PodList or several documents. Other kinds are passed over."""
+    documents = read_json_or_yaml(path)
     if not documents:
         raise UserError(f"{path}: is empty; {_HINT}")
     objects = [each for document in documents for each in _objects(document, path)]
@@ -26,7 +21,8 @@ def read_pod_documents(path: str) -> list[dict[str, object]]:
             raise UserError(f"{path}: a pod in it has the kind {each['kind']!r}, which should be 'Pod'")
     if objects and not pods:
         raise UserError(f"{path}: holds a {objects[0]['kind']} but no Pod; give it `kubectl get pods -o json`")
-    if not is_json and (lacking := _lacking_end(documents[-1], objects)):
+    is_yaml = any(isinstance(each, Mapping) for each in (documents[-1], *objects[-1:]))
+    if is_yaml and (lacking := _lacking_end(documents[-1], objects)):
         raise UserError(f"{path}: the file is cut off: it ends before {lacking}")
     return pods
 
@@ -42,7 +38,10 @@ def _objects(document: object, path: str) -> Iterator[dict[str, object]]:
 
 
 def _lacking_end(last_document: object, objects: list[dict[str, object]]) -> str | None:
-    """YAML that is cut off is still YAML. But kubectl sorts keys, so these come after the items and the containers."""
+    """Name the last key that kubectl would have written, if it is missing.
+
+    YAML that is cut off is still valid, and a pod without its limits would raise false alarms. kubectl sorts keys.
+    """
     if isinstance(last_document, dict) and {"apiVersion", "items"} <= last_document.keys():
         return None if "kind" in last_document else "the list's `kind`"
     match objects[-1:]:

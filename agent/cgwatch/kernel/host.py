@@ -36,11 +36,17 @@ def read_load(stat_path: str) -> HostLoad | None:
     return HostLoad((user + nice + system + irq + softirq) / USER_HZ, (idle + iowait) / USER_HZ, steal / USER_HZ)
 
 
+def boot_wall_s(proc: Path) -> float | None:
+    """Return when the machine booted, by the wall clock as it is set now."""
+    seconds = _find(r"^btime (\d+)", proc / "stat")
+    return float(seconds) if seconds else None
+
+
 def read_copy_clocks(layout: Layout) -> tuple[float, float] | None:
-    """The monotonic and the wall time at which a plain copy was made."""
-    boot_wall_s = _find(r"^btime (\d+)", layout.proc / "stat")
+    """Return the monotonic and the wall time at which a plain copy was made."""
+    booted_wall_s = boot_wall_s(layout.proc)
     uptime_s = _find(r"^(\d+(?:\.\d+)?)", layout.proc / "uptime")
-    return (float(uptime_s), int(boot_wall_s) + float(uptime_s)) if boot_wall_s and uptime_s else None
+    return (float(uptime_s), booted_wall_s + float(uptime_s)) if booted_wall_s is not None and uptime_s else None
 
 
 def _find(pattern: str, path: Path) -> str | None:

@@ -15,6 +15,24 @@ class Mount(NamedTuple):
     options: list[str]
 
 
+class ProcessStat(NamedTuple):
+    is_zombie: bool
+    parent_pid: int
+    cpu_s: float
+    thread_count: int
+    started_s: float  # since the boot
+
+
+def parse_stat(stat: bytes | None) -> ProcessStat | None:
+    """Return what the `stat` file of a process or thread says, or None if it is gone or cut short."""
+    fields = (stat or b"").rpartition(b")")[2].split()  # the name before it may hold any character
+    try:
+        cpu_s = (int(fields[11]) + int(fields[12])) / USER_HZ
+        return ProcessStat(fields[0] == b"Z", int(fields[1]), cpu_s, int(fields[17]), int(fields[19]) / USER_HZ)
+    except (IndexError, ValueError):
+        return None
+
+
 def parse_mounts(mountinfo: bytes) -> Iterator[Mount]:
     for line in os.fsdecode(mountinfo).split("\n"):
         before, _, after = (part.split(" ") for part in line.partition(" - "))

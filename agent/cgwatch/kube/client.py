@@ -8,8 +8,8 @@ from typing import Literal, TypeVar
 import httpx2 as httpx
 import msgspec
 
-from cgwatch.kube.credentials import http_client
-from cgwatch.kube.kubeconfig import find_access
+from cgwatch.kube.access import http_client, service_account_access
+from cgwatch.kube.service_account import in_cluster
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import printable
 
@@ -81,11 +81,16 @@ class Api:
     def __init__(self, kubeconfig: str | None = None) -> None:
         """Without a path: the pod's service account, else $KUBECONFIG, else ~/.kube/config."""
         try:
-            access = find_access(kubeconfig)
+            if kubeconfig or not in_cluster():
+                from cgwatch.kube.kubeconfig import kubeconfig_access  # lightkube takes 2 MiB, which a pod is spared
+
+                access = kubeconfig_access(kubeconfig)
+            else:
+                access = service_account_access()
             self._http = http_client(access)
         except (UserError, OSError, ValueError, httpx.InvalidURL) as error:
             raise UserError(f"cannot use the kubeconfig {kubeconfig or 'of this environment'}: {error}") from error
-        self.server = access.cluster.server
+        self.server = access.server
         self.namespace = access.namespace
 
     def get(self, path: str, shape: type[T], params: Params = None) -> T:

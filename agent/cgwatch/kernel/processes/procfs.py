@@ -59,7 +59,7 @@ def read_executable(process: Path) -> str | None:
 
 
 def read_mapped_files(process: Path) -> list[str] | None:
-    """The paths in `maps`. psutil reads `smaps` for this, which walks the page tables under the process's lock."""
+    """Return the paths in `maps`. Reading `smaps` instead would walk the page tables under the process's lock."""
     paths: dict[bytes, None] = {}
     rest = b""
     try:

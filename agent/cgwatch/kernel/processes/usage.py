@@ -1,20 +1,19 @@
 """CPU time of processes and of their threads, read twice."""
 
-import sys
-import threading
+import mmap
+import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from cgwatch.kernel.proc_formats import USER_HZ
+from cgwatch.kernel.host import boot_wall_s
+from cgwatch.kernel.proc_formats import USER_HZ, parse_stat
 from cgwatch.kernel.processes import procfs
 
 MAX_THREADS = 4096  # for one cgroup
 _TICK_S = 1 / USER_HZ
-_PSUTIL_LOCK = threading.Lock()
 
 
 class ThreadTimes(NamedTuple):
@@ -41,41 +40,22 @@ class Usage(NamedTuple):
     run_delay_cores: float | None
 
 
-@contextmanager
-def _psutil_under(proc: Path) -> Iterator[None]:
-    """psutil's proc root is a global."""
-    import psutil
-
-    with _PSUTIL_LOCK:
-        before, psutil.PROCFS_PATH = psutil.PROCFS_PATH, str(proc)
-        try:
-            yield
-        finally:
-            psutil.PROCFS_PATH = before
-
-
 def read_processes(proc: Path, pids: Sequence[int]) -> dict[int, ProcessTimes]:
-    """Those that are still there, without their threads."""
-    if sys.platform != "linux" or not pids:
-        return {}  # elsewhere psutil ignores the proc root, and would describe this machine
-    import psutil
-
+    """Return the times of the processes that are still there, without those of their threads."""
+    if not pids or (booted_wall_s := boot_wall_s(proc)) is None:
+        return {}
     readings = {}
-    with _psutil_under(proc):
-        for pid in pids:
-            try:
-                process = psutil.Process(pid)
-                with process.oneshot():
-                    times, thread_count = process.cpu_times(), process.num_threads()
-                    # A zombie leader with threads left is a live process whose main thread has ended.
-                    if process.status() != psutil.STATUS_ZOMBIE or thread_count > 1:
-                        cpu_s, started_s = times.user + times.system, process.create_time()
-                        readings[pid] = ProcessTimes(
-                            pid, process.ppid(), started_s, thread_count, cpu_s, time.monotonic()
-                        )
-                        readings[pid].resident_bytes = process.memory_info().rss
-            except (psutil.Error, OSError, ValueError, IndexError, RuntimeError):
-                continue  # gone, hidden, or cut short in a copy
+    for pid in pids:
+        stat = parse_stat(procfs.read_bytes(f"{proc}/{pid}/stat"))
+        # A zombie leader with threads left is a live process whose main thread has ended.
+        if stat and (not stat.is_zombie or stat.thread_count > 1):
+            started_wall_s = booted_wall_s + stat.started_s
+            reading = ProcessTimes(
+                pid, stat.parent_pid, started_wall_s, stat.thread_count, stat.cpu_s, time.monotonic()
+            )
+            if pages := re.match(rb"\d+ (\d+) ", procfs.read_bytes(f"{proc}/{pid}/statm") or b""):
+                reading.resident_bytes = int(pages[1]) * mmap.PAGESIZE
+            readings[pid] = reading
     return readings
 
 
@@ -95,13 +75,12 @@ def read_threads(proc: Path, readings: dict[int, ProcessTimes], order: Sequence[
 def _read_thread(task: str) -> ThreadTimes | None:
     try:
         run_ns, delay_ns, slices = map(int, (procfs.read_bytes(f"{task}/schedstat") or b"0 0 0").split())
-        if slices:
-            return ThreadTimes(run_ns / 1e9, delay_ns / 1e9)
-        # A kernel without scheduler statistics has only ticks.
-        fields = (procfs.read_bytes(f"{task}/stat") or b"").rpartition(b")")[2].split()
-        return ThreadTimes((int(fields[11]) + int(fields[12])) * _TICK_S, None)
-    except (ValueError, IndexError):
+    except ValueError:
         return None
+    if slices:
+        return ThreadTimes(run_ns / 1e9, delay_ns / 1e9)
+    stat = parse_stat(procfs.read_bytes(f"{task}/stat"))  # a kernel without scheduler statistics has only ticks
+    return ThreadTimes(stat.cpu_s, None) if stat else None
 
 
 def usage_between(before: ProcessTimes | None, after: ProcessTimes, began_s: float) -> Usage:

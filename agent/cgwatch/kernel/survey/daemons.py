@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from cgwatch.kernel.layout import Layout
-from cgwatch.kernel.proc_formats import USER_HZ
+from cgwatch.kernel.proc_formats import parse_stat
 from cgwatch.kernel.survey.files import read_text
 from cgwatch.rules.platforms import DISTRIBUTIONS, RUNTIMES, distribution_of
 
@@ -113,9 +113,6 @@ class Daemons:
         return bool(as_root) and not nested and not _IN_A_POD.search(read_text(f"{self._proc}/{pid}/cgroup") or "")
 
     def _stat(self, pid: str) -> tuple[int, float] | None:
-        """The parent's pid and the start time."""
-        fields = (read_text(f"{self._proc}/{pid}/stat") or "").rpartition(")")[2].split()
-        try:
-            return None if fields[0] == "Z" else (int(fields[1]), int(fields[19]) / USER_HZ)
-        except (IndexError, ValueError):
-            return None
+        """Return the parent's pid and the start time of a process that is alive."""
+        stat = parse_stat(os.fsencode(read_text(f"{self._proc}/{pid}/stat") or ""))
+        return (stat.parent_pid, stat.started_s) if stat and not stat.is_zombie else None
