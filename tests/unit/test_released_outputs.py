@@ -1,67 +1,53 @@
 """Programs written against a release keep working: its outputs may gain fields and better words, and nothing else."""
 
-import fnmatch
-import os
-
 import pytest
 
 from tools.generate import golden
 
-# Sentences for people. CGWATCH_COMPARE_PROSE=1 compares them too, to show that a refactoring changed nothing.
-_PROSE = () if os.environ.get("CGWATCH_COMPARE_PROSE") else ("message", "text", "why", "note", "notes")
-_UNSTABLE = ("newest_cgroup_id",)  # an inode, which an unpacked copy gets anew
-_NEWER_CHECKS = ("memory-stall", "io-stall")  # `skipped` lists them for what an older recording does not hold
-
-# Results of the release that were wrong, as patterns of "INPUT: COMMAND: PATH", each under a comment that says why.
-_CORRECTED = [
-    line
-    for path in (golden.SAVED / "corrections").glob("*.txt")
-    for line in path.read_text().splitlines()
-    if line and not line.startswith("#")
-]
-
-
-def differences(released, present, path=""):
-    """Where `present` lacks or changes something of `released`."""
-    if path.endswith(".skipped"):
-        present = [each for each in present if each["check"] not in _NEWER_CHECKS]
-    if isinstance(released, dict) and isinstance(present, dict):
-        for key, value in released.items():
-            if key not in present:
-                yield f"{path}.{key}", value, "(missing)"
-            elif key not in (*_PROSE, *_UNSTABLE):
-                yield from differences(value, present[key], f"{path}.{key}")
-    elif isinstance(released, list) and isinstance(present, list) and len(released) == len(present):
-        for index, pair in enumerate(zip(released, present, strict=True)):
-            yield from differences(*pair, f"{path}.{index}")
-    elif released != present:
-        yield path, released, present
+_HOW = 'If that is intended: python -m tools.generate.golden accept NAME "REASON" --input {}'
 
 
 @pytest.mark.parametrize("name", golden.INPUTS)
 def test_outputs_keep_what_the_release_printed(name, tmp_path):
-    saved, flags = golden.saved(name), golden.source_flags(name, tmp_path)
-    released = saved["commands"] | {"scrape": saved["scrape"]}
-    present = {command: golden.output_of(command, flags) for command in saved["commands"]}
-    present["scrape"] = golden.scrape_of(flags)
+    released = golden.saved(name)
 
-    changed = {
-        f"{name}: {command}: {path}": f"{str(before)[:300]} became {str(after)[:300]}"
-        for command in released
-        for path, before, after in differences(released[command], present[command])
-    }
+    present = golden.outputs_of(released, golden.source_flags(name, tmp_path))
 
-    unexpected = [
-        f"{where}: {how}"
-        for where, how in changed.items()
-        if not any(fnmatch.fnmatchcase(where, pattern) for pattern in _CORRECTED)
-    ]
-    assert not unexpected, "\n".join(unexpected)
+    found = golden.differences(name, released, present, golden.corrections())
+    assert not found, "\n".join([*map(str, found), _HOW.format(name)])
 
 
-def test_a_changed_or_missing_field_is_a_difference_and_an_added_one_is_not():
-    released = {"a": 1, "b": [{"c": 2}], "d": 3}
+def test_every_correction_is_of_one_field_of_a_saved_command():
+    commands = {name: golden.saved(name) for name in golden.INPUTS}
 
-    found = list(differences(released, {"a": 1, "b": [{"c": 5, "new": 6}]}))
+    for where in golden.corrections():
+        name, command, path = where.split(": ", 2)
+        assert command in commands[name], where
+        assert path not in ("", ".json"), where
 
-    assert found == [(".b.0.c", 2, 5), (".d", 3, "(missing)")]
+
+def test_a_changed_or_missing_field_is_a_change_and_an_added_one_is_not():
+    released = {"a": 1, "b": [{"pod": "web", "c": 2}], "d": 3}
+
+    found = list(golden.changes(released, {"a": 1, "b": [{"pod": "web", "c": 5, "new": 6}]}))
+
+    assert found == [(".b[web].c", 2, 5), (".d", 3, golden.MISSING)]
+
+
+def test_an_added_entry_is_one_change_and_shifts_no_other():
+    found = list(golden.changes([{"pod": "web", "c": 2}], [{"pod": "db", "c": 1}, {"pod": "web", "c": 2}]))
+
+    assert found == [("[db]", golden.MISSING, golden.ADDED)]
+
+
+def test_another_order_is_a_change():
+    assert list(golden.changes(["a", "b"], ["b", "a"])) == [("(order)", [0, 1], [1, 0])]
+
+
+@pytest.mark.parametrize(("present", "differs"), [(2, False), (3, True), (1, True)])
+def test_a_correction_allows_only_its_own_value(present, differs):
+    corrected = {"input: check: .status": ["2"]}
+
+    found = golden.differences("input", {"check": {"status": 1}}, {"check": {"status": present}}, corrected)
+
+    assert bool(found) == differs
