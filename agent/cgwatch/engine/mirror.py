@@ -52,7 +52,7 @@ class Mirror:
             if (track := node.tracks.get(cgroup_id)) is not None:
                 self._take_sample(track, sample, touched)
         # Which cgroups are reported by path depends on their limits.
-        for key in touched.pod | (touched.limits - self._pods.keys()):
+        for key in sorted(touched.pod | (touched.limits - self._pods.keys())):  # the same order in every run
             self._bind(key, touched)
         self._mark_read(frame)
         for answer in frame.answers:
