@@ -145,6 +145,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
         ("memory:\n\toom-expiry: 1s\n", "file:2: "),
         ("cpu:\n\twindow: 1s\n", "at '\\t'"),
         ("```yaml\ninterval: 1s\n```\n", "at '`'"),
+        ("// mine\ninterval: 1s\n", "a comment starts with #, not //"),
         ("- interval\n", "must hold `key: value` lines"),
         (b"# caf\xe9\n", "file:1: not UTF-8 text"),
         ("a: " + "[" * 500, "nested more than 100 levels"),

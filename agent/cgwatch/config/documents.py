@@ -1,6 +1,7 @@
 """Reads a YAML or JSON file into plain values."""
 
 import json
+import re
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -129,6 +130,7 @@ def _parse_yaml(data: bytes, path: str) -> list[Any]:
         if isinstance(error, yaml.scanner.ScannerError) and error.problem_mark:  # libyaml does not say which character
             found = b"".join(data.split(b"\n")[line - 1 : line]).decode(errors="replace")[error.problem_mark.column :]
             problem += f", at {found[0]!r}" if found and b"\0" not in data else ""
+        problem += "; a comment starts with #, not //" if re.search(rb"^[ \t]*//", data, re.MULTILINE) else ""
         raise UserError(f"{path}:{line}: {problem}") from error
     except yaml.reader.ReaderError as error:
         raise _not_text(data, path, error.position) from error
