@@ -23,7 +23,8 @@ RUN pip --python /opt/build/bin/python wheel --no-cache-dir --no-index --no-deps
 FROM python
 COPY --from=build /opt/cgwatch /opt/cgwatch
 ENV PATH=/opt/cgwatch/bin:$PATH
-USER 65534:65534
+# Not 65534, which many workloads use: with hostPID, a process may signal those of its own uid.
+USER 19780:19780
 EXPOSE 19780
 ENTRYPOINT ["cgwatch"]
 CMD ["run"]

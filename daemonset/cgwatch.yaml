@@ -109,9 +109,35 @@ spec:
       nodeSelector: {"kubernetes.io/os":"linux"}
       tolerations: [{"operator":"Exists"}]
       affinity: {"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchExpressions":[{"key":"eks.amazonaws.com/compute-type","operator":"NotIn","values":["fargate"]},{"key":"liqo.io/type","operator":"NotIn","values":["virtual-node"]},{"key":"node.kubernetes.io/instance-type","operator":"NotIn","values":["eklet"]},{"key":"type","operator":"NotIn","values":["virtual-kubelet"]}]}]}}}
+      initContainers:
+        # The kubelet makes the directory for root, and an earlier agent may have had another uid.
+        # If the node refuses this, the agent still starts, and says that its history is in memory.
+        - name: own-history
+          image: "cgwatch:0.2.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [sh, -c, "chown --recursive --no-dereference 19780:19780 /var/lib/cgwatch || true"]
+          resources:
+            limits:
+              memory: 192Mi
+            requests:
+              cpu: 50m
+              memory: 80Mi
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            runAsGroup: 19780
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+              add: ["CHOWN"]
+          volumeMounts:
+            - {name: history, mountPath: /var/lib/cgwatch}
       containers:
         - name: agent
-          image: "cgwatch:0.1.0"
+          image: "cgwatch:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           args:
@@ -151,8 +177,8 @@ spec:
               memory: 80Mi
           securityContext:
             runAsNonRoot: true
-            runAsUser: 65534
-            runAsGroup: 65534
+            runAsUser: 19780
+            runAsGroup: 19780
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile: {type: RuntimeDefault}
@@ -168,4 +194,4 @@ spec:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: history
-          emptyDir: {sizeLimit: 544Mi}
+          hostPath: {path: "/var/lib/cgwatch/cgwatch.cgwatch", type: DirectoryOrCreate}

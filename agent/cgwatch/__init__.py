@@ -1,3 +1,3 @@
 """Kubernetes reports what it declared; cgwatch reports what the kernel enforces."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,4 +1,4 @@
-# With these defaults cgwatch can only read. docs/security.md says what each switch gives away.
+# With these defaults cgwatch writes nothing but its own history. docs/security.md says what each switch gives away.
 
 image:
   # No image is published: build and push your own, as docs/install.md shows.
@@ -40,9 +40,12 @@ tls:
 history:
   # When false, the agent keeps one hour in memory.
   enabled: true
-  # A directory of the node, such as /var/lib/cgwatch, where history also outlives an upgrade. When empty it is in an
-  # emptyDir, which outlives a crash and a reboot but not the agent's pod.
-  hostPath: ""
+  # A directory of the node, where history outlives upgrades, reboots and an uninstall.
+  hostPath: /var/lib/cgwatch
+  # When false, history is in an emptyDir and goes with the agent's pod. For nodes that refuse every directory.
+  persistent: true
+  # Delete this release's history on every node, and write no more. Set it before you uninstall.
+  erase: false
 
 # Let the agent use the SecurityContextConstraints `privileged`, as spc_t, and leave the other pods' user to OpenShift.
 openshift:

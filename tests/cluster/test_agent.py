@@ -38,7 +38,7 @@ def test_the_agent_is_not_root_and_has_no_capability(default_agent):
     name = default_agent.pod()["metadata"]["name"]
     status = default_agent.namespace.kubectl("exec", name, "--", "cat", "/proc/self/status")
     fields = dict(line.split(None, 1) for line in status.splitlines() if len(line.split()) > 1)
-    assert (fields["Uid:"].split()[1], int(fields["CapBnd:"], 16)) == ("65534", 0)
+    assert (fields["Uid:"].split()[1], int(fields["CapBnd:"], 16)) == ("19780", 0)
 
 
 def test_a_spinning_container_is_throttled(monitor, workloads):

@@ -68,6 +68,11 @@ DEFAULT = {
 }
 
 
+def keeps_history_in(directory):
+    writers = (f"{name} writes {directory}/cgwatch.cgwatch" for name in ("agent", "own-history"))
+    return {"own-history root", "own-history CHOWN", *writers}
+
+
 @pytest.mark.parametrize(
     ("values", "added"),
     [
@@ -76,12 +81,6 @@ DEFAULT = {
         ({"conditions": ON}, {"patch nodes/status"}),
         ({"isolation": ON}, {"create events", "patch events", "patch nodes/status"}),
         ({"links": ON}, {"hostNetwork"}),
-        ({"history": {"enabled": False, "hostPath": "/data"}}, set()),
-        (
-            {"history": {"hostPath": "/data/"}},
-            {"own-history root", "own-history CHOWN"}
-            | {f"{name} writes /data/cgwatch.cgwatch" for name in ("agent", "own-history")},
-        ),
         ({"openshift": ON}, {"use securitycontextconstraints"}),
         ({"inspection": {"hostPaths": CONFIGURATION_PATHS}}, set()),
         (
@@ -92,15 +91,39 @@ DEFAULT = {
     ],
 )
 def test_each_value_adds_just_what_it_needs(values, added):
-    assert privileges(values) == DEFAULT | added
+    assert privileges(values) == DEFAULT | keeps_history_in("/var/lib/cgwatch") | added
+
+
+@pytest.mark.parametrize(
+    ("history", "added"),
+    [
+        ({"hostPath": "/data/"}, keeps_history_in("/data")),
+        # What `--reuse-values` brings along from 0.1.0.
+        ({"hostPath": "", "persistent": None, "erase": None}, keeps_history_in("/var/lib/cgwatch")),
+        (None, keeps_history_in("/var/lib/cgwatch")),
+        ({"persistent": False}, set()),
+        ({"enabled": False}, set()),
+    ],
+)
+def test_history_is_on_the_node_unless_that_is_turned_off(history, added):
+    assert privileges({"history": history}) == DEFAULT | added
+
+
+def test_no_container_runs_as_the_user_that_workloads_share():
+    (image_user,) = re.findall(r"^USER (\d+)", (REPO / "Dockerfile").read_text(), re.MULTILINE)
+    pods = [
+        r["spec"]["template"]["spec"] for r in render({"isolation": ON}, hooks=True) if "template" in r.get("spec", {})
+    ]
+    users = {container["securityContext"]["runAsUser"] for pod in pods for container in pod["containers"]}
+    assert users == {int(image_user)} == {19780}
 
 
 @pytest.mark.parametrize(
     ("values", "limit"),
-    [({}, "544Mi"), ({"history": None}, "544Mi"), ({"config": {"history": {"max-size": "1Gi"}}}, "2080Mi")],
+    [({}, "544Mi"), ({"config": {"history": {"max-size": "1Gi"}}}, "2080Mi")],
 )
 def test_the_volume_has_room_for_the_history(values, limit):
-    volumes = find(render(values), "DaemonSet")["spec"]["template"]["spec"]["volumes"]
+    volumes = template(values | {"history": {"persistent": False}})["spec"]["volumes"]
     assert {"name": "history", "emptyDir": {"sizeLimit": limit}} in volumes
 
 
@@ -112,6 +135,8 @@ def test_the_volume_has_room_for_the_history(values, limit):
         ({"isolation": ON, "config": {"controller": {"dry-run": False}}}, ("Controller:  LIVE",)),
         ({"isolation": ON, "config": {"controller": {"dry-run": "false", "paused": True}}}, ("Controller:  PAUSED",)),
         ({"history": {"enabled": False}}, ("one hour, in memory",)),
+        ({}, ("set history.erase before you uninstall", "history.persistent=false")),
+        ({"history": {"erase": True}}, ("ERASED from /var/lib/cgwatch/cgwatch.cgwatch",)),
     ],
 )
 def test_the_notes_say_what_is_on(values, said):

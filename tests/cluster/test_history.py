@@ -1,4 +1,4 @@
-"""Last night on the real node: pods that are gone, a reboot, and an upgrade."""
+"""Last night on the real node: pods that are gone, a reboot, and a disk that fails."""
 
 import json
 
@@ -74,23 +74,6 @@ def test_gone_pods_are_explained_after_a_reboot(cluster, agent, namespace, lapto
         assert (container["reason"], container["cause"]) == (reason, cause)
         assert container["running"] is False
     guide("last-night", release, namespace).follow()
-
-
-def test_history_in_a_directory_of_the_node_outlives_an_upgrade(cluster, agent, laptop):
-    values = {"history": {"hostPath": "/var/lib/cgwatch-test"}}
-    try:
-        release = agent(values)
-        first = release.pod()["metadata"]["name"]
-        assert "cgwatch_history_ok 1.0" in release.metrics()
-        release.upgrade(values | {"podLabels": {"upgraded": "yes"}})
-        document = laptop(
-            release, "explain", f"daemonset/{release.release}", f"--namespace={release.namespace}", "--since=1h"
-        )
-        seen = {each["pod"]: each["gone"] for each in document["history"]["pods"]}
-        assert seen == {first: True, release.pod()["metadata"]["name"]: False}
-        assert "the agent was not running" in [each["why"] for each in document["history"]["gaps"]]
-    finally:
-        cluster.node.sh("rm -rf /var/lib/cgwatch-test")
 
 
 def test_a_full_or_read_only_disk_costs_history_and_nothing_else(cluster):

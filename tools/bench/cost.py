@@ -71,7 +71,7 @@ def fetch_release():
     from tools.support.release import install_release
 
     with tempfile.TemporaryDirectory() as directory:
-        installed = install_release(Path(directory), "lightkube", "lightkube-models")
+        installed = install_release(Path(directory))
         shutil.copytree(installed, RELEASED, dirs_exist_ok=True)
 
 

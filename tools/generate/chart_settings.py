@@ -26,13 +26,16 @@ def schema_of(shape):
             options = [schema_of(each) for each in shape.types if not isinstance(each, inspect.NoneType)]
             return options[0] if len(options) == 1 else {"anyOf": options}
         case inspect.StructType():
-            fields = {field.encode_name: schema_of(field.type) for field in shape.fields}
+            fields = {
+                field.encode_name: (_without_null if field.required else dict)(schema_of(field.type))
+                for field in shape.fields
+            }
             required = [field.encode_name for field in shape.fields if field.required]
             table = {"type": ["object", "null"], "additionalProperties": False, "properties": fields}
             return table | ({"required": required} if required else {})
         case inspect.CollectionType():  # one item may stand for a list of it
             item = schema_of(shape.item_type)
-            return {"if": {"type": "array"}, "then": {"items": item}, "else": item}
+            return {"if": {"type": "array"}, "then": {"items": _without_null(item)}, "else": item}
         case inspect.DictType():
             return {"type": ["object", "null"], "additionalProperties": schema_of(shape.value_type)}
         case inspect.LiteralType():
@@ -48,6 +51,13 @@ def schema_of(shape):
         case inspect.StrType():
             return {"type": ["string", "null"]}
     raise NotImplementedError(shape)
+
+
+def _without_null(schema):
+    """Narrows a schema for a place that has no default: an item of a list, or a key that is required."""
+    if "enum" in schema:
+        return schema | {"enum": [each for each in schema["enum"] if each is not None]}
+    return schema | {"type": [each for each in schema["type"] if each != "null"]}
 
 
 def generated():

@@ -25,6 +25,7 @@ class Agent:
         self.cluster = cluster
         self.release = unique("cgwatch")
         self.namespace = cluster.create_namespace(self.release)
+        self.history_directory = f"/var/lib/cgwatch/{self.namespace}.{self.release}"
         self.installed = False
 
     def upgrade(self, values=None, chart=CHART):
@@ -63,6 +64,7 @@ class Agent:
     def remove(self):
         try:
             self.uninstall()
+            self.cluster.node.sh(f"rm -rf {self.history_directory}")
         finally:
             self.namespace.delete()
 

@@ -1,4 +1,4 @@
-"""The last release, built from the project's git history, to run beside the working tree."""
+"""The last release, taken from the project's git history, to run beside the working tree."""
 
 import subprocess
 import sys
@@ -6,29 +6,24 @@ from pathlib import Path
 
 import pytest
 
-RELEASE = "8ebd975"
+RELEASE = "b7f9517"  # 0.1.0
 _PROJECT = Path(__file__).parents[2]
 
 
-def install_release(directory, *more_packages):
-    """Returns the directory to put on PYTHONPATH. Beyond `more_packages`, it uses those that are installed."""
+def unpack_release(directory):
+    """Writes the release's source tree into a new folder of `directory`, and returns that folder."""
     archive = subprocess.run(["git", "-C", _PROJECT, "archive", RELEASE], capture_output=True)
     if archive.returncode:
         pytest.skip(f"needs a clone with the commit {RELEASE}")
-    source, installed = directory / "source", directory / "installed"
+    source = directory / "source"
     source.mkdir()
     subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-deps",
-        "--target",
-        installed,
-        source,
-        *more_packages,
-    ]
-    subprocess.run(pip, check=True, capture_output=True)
+    return source
+
+
+def install_release(directory):
+    """Returns the directory to put on PYTHONPATH. The release uses the dependencies that are installed."""
+    installed = directory / "installed"
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", installed]
+    subprocess.run([*pip, unpack_release(directory)], check=True, capture_output=True)
     return installed

@@ -41,19 +41,26 @@ subjects:
 {{ if or .Values.conditions.enabled .Values.isolation.enabled }}true{{ end }}
 {{- end }}
 
+{{- define "cgwatch.conditionTypes" -}}
+["CgroupDriverMismatch", "CgroupControllerMissing", "LimitsNotEnforced", "CgroupLeak", "RequiredLinkDown"]
+{{- end }}
+
 {{- define "cgwatch.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
+{{/* The user of the image. No workload is likely to share it, so with hostPID the agent can signal none. */}}
+{{- define "cgwatch.uid" }}19780{{ end }}
+
 {{/* Takes (dict "root" BOOL "capabilities" LIST "anyUser" BOOL). With anyUser, OpenShift chooses the user. */}}
 {{- define "cgwatch.securityContext" -}}
 securityContext:
   runAsNonRoot: {{ not .root }}
   {{- if not .anyUser }}
-  runAsUser: {{ if .root }}0{{ else }}65534{{ end }}
-  runAsGroup: 65534
+  runAsUser: {{ if .root }}0{{ else }}{{ include "cgwatch.uid" . }}{{ end }}
+  runAsGroup: {{ include "cgwatch.uid" . }}
   {{- end }}
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -116,8 +123,8 @@ tolerations:
 {{- $rules := list ($controller.startup | default dict) -}}
 {{- if last . -}}
 {{- $keys = concat $keys (list "cgwatch/unhealthy" "cgwatch/daemonset-missing") -}}
-{{- range list $controller.rules (get $controller "daemon-sets") | compact -}}
-{{- $rules = concat $rules (ternary . (list .) (kindIs "slice" .)) -}}
+{{- range list $controller.rules (index $controller "daemon-sets") -}}
+{{- $rules = concat $rules (include "cgwatch.items" . | fromJsonArray) -}}
 {{- end -}}
 {{- end -}}
 {{- range $rules -}}

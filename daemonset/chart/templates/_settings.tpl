@@ -1,5 +1,6 @@
 {{/* The settings file, as YAML. */}}
 {{- define "cgwatch.settings" }}
+{{- include "cgwatch.refuseBadValues" . }}
 {{- $config := deepCopy .Values.config }}
 {{- /* A switch of the chart grants the right and turns the writing on, so the two cannot disagree. */}}
 {{- $switches := dict "events" (include "cgwatch.writesEvents" .) "conditions" (include "cgwatch.writesConditions" .) }}
@@ -14,8 +15,7 @@
 {{- if .Values.isolation.enabled }}
 {{- /* A node without an agent is reported, so that it does not pass for healthy. */}}
 {{- $controller := get $config "controller" | default dict }}
-{{- $required := get $controller "daemon-sets" | default list }}
-{{- $required = ternary $required (list $required) (kindIs "slice" $required) }}
+{{- $required := include "cgwatch.items" (index $controller "daemon-sets") | fromJsonArray }}
 {{- $agent := dict "name" (include "cgwatch.name" .) "report-only" true }}
 {{- $listed := false }}
 {{- range $required }}

@@ -15,7 +15,7 @@ spec:
   variables:
     - name: ours
       expression: >-
-        ['CgroupDriverMismatch', 'CgroupControllerMissing', 'LimitsNotEnforced', 'CgroupLeak', 'RequiredLinkDown']
+        {{ include "cgwatch.conditionTypes" . }}
     # As maps, so that fields which a later Kubernetes adds are compared too.
     - {name: before, expression: dyn(oldObject)}
     - {name: after, expression: dyn(object)}

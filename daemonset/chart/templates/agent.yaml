@@ -10,9 +10,6 @@ env:
     valueFrom:
       fieldRef: {fieldPath: spec.nodeName}
 {{- end }}
-{{- if and .Values.burst.enabled (not .Values.burst.namespaces) }}
-{{- fail "burst.enabled needs burst.namespaces: the namespaces whose pods may ask, or * for all" }}
-{{- end }}
 {{- $startupSettings := include "cgwatch.settings" . | fromYaml }}
 {{- range include "cgwatch.followedSettings" . | fromJsonArray }}
 {{- $_ := unset $startupSettings . }}
@@ -56,15 +53,27 @@ spec:
       {{- end }}
       {{- if $history.hostPath }}
       initContainers:
-        # The kubelet makes the directory for root.
+        # The kubelet makes the directory for root, and an earlier agent may have had another uid.
+        # If the node refuses this, the agent still starts, and says that its history is in memory.
         - name: own-history
           {{- include "cgwatch.image" . | nindent 10 }}
-          command: [chown, --recursive, --no-dereference, {{ ternary "0" "65534" $inspection | quote }}, /var/lib/cgwatch]
+          {{- $owner := ternary "0" (include "cgwatch.uid" .) $inspection }}
+          command: [sh, -c, "chown --recursive --no-dereference {{ $owner }}:{{ include "cgwatch.uid" . }} /var/lib/cgwatch || true"]
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           {{- include "cgwatch.securityContext" (dict "root" true "capabilities" (list "CHOWN")) | nindent 10 }}
           volumeMounts:
             - {name: history, mountPath: /var/lib/cgwatch}
+        {{- if $history.erase }}
+        - name: erase-history
+          {{- include "cgwatch.image" . | nindent 10 }}
+          command: [find, /var/lib/cgwatch, -mindepth, "1", -delete]
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          {{- include "cgwatch.securityContext" (dict "root" $inspection) | nindent 10 }}
+          volumeMounts:
+            - {name: history, mountPath: /var/lib/cgwatch}
+        {{- end }}
       {{- end }}
       containers:
         - name: agent
