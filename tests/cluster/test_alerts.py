@@ -2,12 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import yaml
 
-from cgwatch.model.finding import Reason
+from cgwatch.topics.catalog import REASONS
 from tools.lab.chart import ALERTS, render
 from tools.lab.host import REPO, run
 from tools.lab.tools import require
@@ -42,7 +41,7 @@ def test_every_rule_fires_in_some_case():
 
 def test_every_reason_that_can_be_a_warning_has_an_alert():
     covered = {link.partition("#")[2] for link in LINKS if "#cgwatch" not in link}
-    assert covered == {reason.lower() for reason in get_args(Reason)} - {"cgroupv1", "containerdown"}
+    assert covered == {reason.lower() for reason in REASONS} - {"cgroupv1", "containerdown"}
 
 
 @pytest.mark.parametrize("link", LINKS)

@@ -1,15 +1,14 @@
 """The manual agrees with the code."""
 
 import re
-from typing import get_args
 
 import pytest
 
 from cgwatch.cli.main import COMMANDS
-from cgwatch.model.finding import Reason
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.past import HistoryStatus
 from cgwatch.output.metrics import Health, Metrics
+from cgwatch.topics.catalog import REASONS
 from tests.support.guide_text import GUIDES, missing_line, steps_in
 from tools.generate.reference import DOCS, TABLES, refreshed
 from tools.support.scenario import Scenario
@@ -28,7 +27,7 @@ def test_the_tables_made_from_the_code_are_current(name):
 
 def test_each_reason_has_its_entry():
     entries = re.findall(r"^## (\w+)$", (DOCS / "findings.md").read_text(), re.MULTILINE)
-    assert sorted(entries) == sorted(get_args(Reason))
+    assert sorted(entries) == sorted(REASONS)
 
 
 def test_each_command_is_listed():

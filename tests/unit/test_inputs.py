@@ -12,9 +12,8 @@ import yaml
 from structlog.testing import CapturingLogger
 
 from cgwatch.config.load import Config
-from cgwatch.config.schema import AllSettings
+from cgwatch.config.schema import AllSettings, CheckedMuteRule
 from cgwatch.model.errors import UserError
-from cgwatch.model.settings import MuteRule
 from cgwatch.server.http import Response, serve
 from cgwatch.sources.pods import FilePods
 from tools.support.pods import container, pod
@@ -54,7 +53,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize("save", SAVES.values(), ids=SAVES)
 @pytest.mark.parametrize("text", [CONFIG, json.dumps(yaml.safe_load(CONFIG), indent="\t")], ids=["yaml", "json"])
 def test_configuration_however_it_was_saved(saved, save, text):
-    expected = AllSettings(interval_s=2, metrics="full", mute=(MuteRule("batch", reasons=("CPUThrottled",)),))
+    expected = AllSettings(interval_s=2, metrics="full", mute=(CheckedMuteRule("batch", reasons=("CPUThrottled",)),))
     assert Config(saved(save(text)), {}, {}).settings == expected
 
 

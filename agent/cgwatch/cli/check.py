@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Callable
-from typing import get_args
 
 import msgspec
 
@@ -11,13 +10,12 @@ from cgwatch.cli.inputs import add_inputs, open_look, past_of
 from cgwatch.cli.options import add_duration_or_since, add_output
 from cgwatch.cli.span import asks_for_past
 from cgwatch.model.errors import UserError
-from cgwatch.model.finding import Reason
 from cgwatch.model.past import PastQuery
 from cgwatch.model.question import Question
 from cgwatch.output.document import Document, decode_document, to_document
 from cgwatch.output.findings import one_line, print_document
 from cgwatch.output.terminal import open_console, print_json
-from cgwatch.topics.catalog import CHECKS, checks_of
+from cgwatch.topics.catalog import CHECKS, REASONS, checks_of
 
 _SCOPES = {"node": checks_of("node"), "workload": checks_of("workload"), "all": CHECKS}
 
@@ -33,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def add_verdict_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scope", choices=_SCOPES, default="all", help="what to check (default: all)")
     parser.add_argument(
-        "--only", action="append", choices=get_args(Reason), metavar="REASON", help="report only this (repeatable)"
+        "--only", action="append", choices=REASONS, metavar="REASON", help="report only this (repeatable)"
     )
     parser.add_argument(
         "--fail-on", choices=("warning", "critical"), default="warning", help="exit 1 from here up (default: warning)"

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Annotated, Literal, cast
 
 import msgspec
 from msgspec import inspect
 
-from cgwatch.model.settings import Settings
-from cgwatch.model.settings.base import Duration
-from cgwatch.topics.catalog import SECTIONS
+from cgwatch.model.settings import MuteRule, Settings
+from cgwatch.model.settings.base import Duration, doc
+from cgwatch.topics.catalog import REASONS, SECTIONS
 
-AllSettings = cast(
-    type[Settings],
-    msgspec.defstruct("AllSettings", [(each.key, each, each()) for each in SECTIONS], bases=(Settings,), frozen=True),
-)
+_REASONS = Annotated[tuple[Literal[REASONS], ...], doc("the reasons to mute; all if left out")]  # type: ignore[valid-type]
+CheckedMuteRule = msgspec.defstruct("MuteRule", [("reasons", _REASONS, ())], bases=(MuteRule,), frozen=True)
+"""A mute rule that takes only the reasons that topics declare."""
+_MUTE = "mute", Annotated[tuple[CheckedMuteRule, ...], doc("findings to mute")], ()  # type: ignore[valid-type]
+_FIELDS = [_MUTE, *((each.key, each, each()) for each in SECTIONS)]
+AllSettings = cast(type[Settings], msgspec.defstruct("AllSettings", _FIELDS, bases=(Settings,), frozen=True))
 """The settings, with a section for each topic."""
 
 

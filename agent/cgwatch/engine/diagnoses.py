@@ -113,8 +113,9 @@ class Diagnoses:
             return []
         if diagnosis.reason is None:
             return [replace(diagnosis, wall_s=node.wall_s)] if container.track else []
+        stops_work = diagnosis.reason in topic.stopping_reasons
         finding = node.open.get((diagnosis.reason, diagnosis.resource, container.subject))
-        return [replace(diagnosis, wall_s=node.wall_s, finding=finding)]
+        return [replace(diagnosis, wall_s=node.wall_s, finding=finding, stops_work=stops_work)]
 
     def _follow(self, topic: Topic, pod: PodView, container: ContainerView, found: dict[Topic, Diagnosis]) -> None:
         by_topic, diagnosis = self._followed.setdefault(container.subject, {}), found[topic]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.finding import Subject
-from cgwatch.model.frame import Answer, Capture, Frame, PodFetched
+from cgwatch.model.frame import Answer, Capture, Collected, Frame, PodFetched
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.process import Inspection
 from cgwatch.model.sample import Sample, all_but_cpu_counters
@@ -57,6 +57,8 @@ class Mirror:
         self._mark_read(frame)
         for answer in frame.answers:
             self._take_answer(answer, touched)
+        for collected in frame.collected:
+            self._take_collected(collected, touched)
         touched.limits |= touched.pod
         touched.kills |= touched.limits
         touched.non_cpu |= touched.kills
@@ -81,6 +83,7 @@ class Mirror:
             samples={track.cgroup.id: track.sample for track in tracks if track.sampled_s is not None},
             pods=list(self._pods.values()),
             answers=[container.inspection for _, container in node.running() if container.inspection],
+            collected=[*node.collected.values(), *(each for track in tracks for each in track.collected.values())],
             only_pods=None if node.whole_s == node.now_s else read_now,
         )
 
@@ -172,6 +175,14 @@ class Mirror:
                     container.inspection, container.inspected_s = answer, node.now_s
                 else:
                     container.capture = answer
+
+    def _take_collected(self, collected: Collected, touched: Touched) -> None:
+        if collected.cgroup_id is None:
+            self._node.collected[collected.name] = collected
+        elif track := self._node.tracks.get(collected.cgroup_id):
+            track.collected[collected.name] = collected
+            if key := _key_of(track.cgroup):
+                touched.non_cpu.add(key)
 
     def _monotonic_s(self, wall_s: float) -> float | None:
         age_s = self._node.wall_s - wall_s

@@ -18,6 +18,8 @@ class Rows:
     def __init__(self, topics: Sequence[Topic]) -> None:
         self._totals = [topic.totals for topic in topics if topic.totals]
         self._cpu_totals = [topic.totals for topic in topics if topic.totals and topic.advances_on == "activity"]
+        self._pod_totals = [topic.pod_totals for topic in topics if topic.pod_totals]
+        self._node_totals = [topic.node_totals for topic in topics if topic.node_totals]
         self._containers: dict[str, list[Row]] = {}  # these two are by the pod's key
         self._pods: dict[str, Row] = {}
         self.containers: tuple[Row, ...] = ()  # the same object for as long as no pod is touched
@@ -33,6 +35,9 @@ class Rows:
             self._update_pod(key, node.pods[key], rebuild=key in touched.limits, is_cpu_only=key not in touched.non_cpu)
         self.containers, self.pods = tuple(chain.from_iterable(self._containers.values())), tuple(self._pods.values())
 
+    def node_totals(self, node: NodeView) -> dict[str, float]:
+        return {name: total for totals_of in self._node_totals for name, total in totals_of(node).items()}
+
     def _update_pod(self, key: str, pod: PodView, rebuild: bool, is_cpu_only: bool) -> None:
         """Without `rebuild`, the members and the limits are taken to be as they were."""
         running = [(each, each.track) for each in pod.containers if each.track]
@@ -43,8 +48,10 @@ class Rows:
         ]
         if (own := pod.track) is None:
             self._pods.pop(key, None)
-        elif rebuild or key not in self._pods:
-            self._pods[key] = Row(pod.subject, own.cgroup.path, own.sample, own.cpu_limit_cores, own.memory_limit_bytes)
+        elif rebuild or key not in self._pods or (self._pod_totals and not is_cpu_only):
+            totals = {name: total for totals_of in self._pod_totals for name, total in totals_of(pod).items()}
+            limits = own.cpu_limit_cores, own.memory_limit_bytes
+            self._pods[key] = Row(pod.subject, own.cgroup.path, own.sample, *limits, totals)
         else:
             self._pods[key] = replace(self._pods[key], sample=own.sample)
 

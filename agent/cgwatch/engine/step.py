@@ -179,6 +179,7 @@ class Engine:
             pod_feed=node.pod_feed,
             containers=self._rows.containers,
             pods=self._rows.pods,
+            node_totals=self._rows.node_totals(node),
             findings=ledger.findings(),
             pending=ledger.pending(),
             closed=ledger.closed(),

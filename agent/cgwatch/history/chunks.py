@@ -121,6 +121,7 @@ class Cutter:
         self._dropped_ids.update(each.id for each in frame.cgroups if each.pod_uid in self._dropped_keys)
         frame.cgroups = [each for each in frame.cgroups if each.id not in self._dropped_ids]
         frame.answers = [each for each in frame.answers if getattr(each, "cgroup_id", None) not in self._dropped_ids]
+        frame.collected = [each for each in frame.collected if each.cgroup_id not in self._dropped_ids]
         frame.checkpoint = frame.checkpoint and self._cut_checkpoint(frame.checkpoint)
         return frame
 

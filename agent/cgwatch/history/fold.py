@@ -27,6 +27,7 @@ class Fold:
         folded.load = frame.load or folded.load
         folded.pod_feed = frame.pod_feed or folded.pod_feed
         folded.answers += frame.answers
+        folded.collected += frame.collected
         if folded.only_pods is not None:
             folded.only_pods = None if frame.only_pods is None else sorted({*folded.only_pods, *frame.only_pods})
         afterwards.only_pods = folded.only_pods

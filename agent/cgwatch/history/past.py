@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import get_args
 
 from msgspec.structs import replace
 
@@ -11,7 +10,7 @@ from cgwatch.history.episodes import gravity
 from cgwatch.history.marks import subject_of
 from cgwatch.history.timeline import Episode, Point, Series, Timeline
 from cgwatch.model.doubt import NOT_JUDGED, SHORT_HISTORY, Doubt
-from cgwatch.model.finding import FindingKey, Reason, Subject
+from cgwatch.model.finding import FindingKey, Subject
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.past import Gap, Past, PastContainer, PastFinding, PastPod, Usage
 from cgwatch.model.pod import Pod
@@ -129,7 +128,7 @@ def report_of(past: Past) -> Report:
         pending=frozenset(),
         closed=(),
         checks=(),
-        reasons=frozenset(reason for reason in get_args(Reason) if reason in past.reasons),
+        reasons=frozenset(past.reasons),
         skipped=past.skipped,
         doubts=tuple(doubts_of(past)),
         changes=(),

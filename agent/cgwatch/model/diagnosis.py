@@ -9,9 +9,6 @@ from cgwatch.model.finding import Finding, Fix, Reason, Remedy, Severity, Subjec
 MINOR_SHARE = 0.01
 """A stall below this share of the time is not counted as one."""
 
-STOPPING_REASONS = ("OOMKilled", "ContainerDown", "PidsExhausted")
-"""These end or refuse work, so they come before a stall of the same severity."""
-
 STARTING = "it is starting"
 """An excuse: such a stall says nothing about what the container needs later."""
 
@@ -54,6 +51,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     advice: Advice | None = None
     # The engine sets the rest.
     wall_s: float = 0.0
+    stops_work: bool = False  # its reason ends or refuses work, so it comes before a stall of the same severity
     finding: Finding | None = None  # the open one with this reason
 
     @property
@@ -89,7 +87,7 @@ def worst_first(diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:
 
     def urgency(each: Diagnosis) -> tuple[int, bool, float, bool]:
         share = each.stall_share or 0.0
-        is_stopped = each.severity is not None and each.reason in STOPPING_REASONS
+        is_stopped = each.severity is not None and each.stops_work
         return -rank_of(each.severity), not is_stopped, -share if share >= MINOR_SHARE else 0.0, not each.reason
 
     return sorted(diagnoses, key=urgency)

@@ -106,7 +106,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     change: Change | None = None
     alternative: Change | None = None
     notes: list[str] = []
-    # These two are for the terminal, and are left out of the JSON.
+    # The rest is for the terminal, and is left out of the JSON.
+    caveat: str | None = None  # the note that is shown even where the resource is not
     facts: list[tuple[str, str]] = []  # the evidence in words, each with a short label
     plots: list[Plot] = []
 

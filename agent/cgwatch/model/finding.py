@@ -16,33 +16,8 @@ def rank_of(severity: Severity | None) -> int:
     return SEVERITY_RANK[severity] if severity else 0
 
 
-Reason = Literal[
-    "ResizeNotLanded",
-    "LimitDrift",
-    "ResizeDeferred",
-    "ResizeInfeasible",
-    "ResizeBlocked",
-    "ResizeStuck",
-    "RuntimeUnawareOfResize",
-    "VolumeResizeNotLanded",
-    "CPUThrottled",
-    "CPUContended",
-    "GILBound",
-    "OOMKilled",
-    "MemoryNearLimit",
-    "MemoryStalled",
-    "IOStalled",
-    "PidsExhausted",
-    "ContainerDown",  # only in a diagnosis
-    "NodeDaemonStarved",
-    "CgroupDriverMismatch",
-    "CgroupControllerMissing",
-    "LimitsNotEnforced",
-    "CgroupLeak",
-    "RequiredLinkDown",
-    "CgroupV1",
-    "RequiredDaemonSetMissing",
-]
+Reason = str
+"""The name of a kind of finding, such as CPUThrottled. Each topic declares its own."""
 
 
 class Subject(Struct, frozen=True, gc=False, cache_hash=True):

@@ -5,7 +5,7 @@ Recordings store these types by field name. Add fields with defaults; never rena
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.checkpoint import Checkpoint
@@ -48,7 +48,14 @@ class ReadClosely(Struct, frozen=True):
     keys: tuple[str, ...]
 
 
-Want = FetchPod | Reread | Inspect | CaptureFast | ReadClosely
+class Collect(Struct, frozen=True):
+    """Run a topic's collector once, for this cgroup or, with None, for the node."""
+
+    name: str
+    cgroup_id: int | None = None
+
+
+Want = FetchPod | Reread | Inspect | CaptureFast | ReadClosely | Collect
 
 
 class PodFetched(Struct, frozen=True, tag="pod-fetched"):
@@ -78,6 +85,17 @@ class Capture(Struct, frozen=True, tag="capture"):
 
 
 Answer = PodFetched | Inspection | Capture
+
+
+class Collected(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a topic's collector read. One that runs at a pace is in a frame only when its result has changed."""
+
+    name: str
+    cgroup_id: int | None  # None for the node
+    at_s: float
+    value: Raw  # JSON in the collector's shape; null if it could not be read
+    error: str | None = None
+    previous_s: float | None = None  # its last run, at which the result before this one still held
 
 
 class PodFeed(Struct, frozen=True, omit_defaults=True):
@@ -113,6 +131,7 @@ class Frame(Struct, omit_defaults=True):
     pods: list[Pod] = []
     gone_pod_uids: list[str] = []
     answers: list[Answer] = []
+    collected: list[Collected] = []
     checkpoint: Checkpoint | None = None  # with the first frame of an agent's stream or history
     only_pods: list[str] | None = None  # the UIDs in the cgroups' names of the pods that were read; None if all were
 

@@ -25,7 +25,7 @@ class Row(Struct, frozen=True, gc=False):
     sample: Sample
     cpu_limit_cores: float | None  # effective; infinite for none
     memory_limit_bytes: float | None
-    totals: dict[str, float] = {}  # the counters that topics keep for a container
+    totals: dict[str, float] = {}  # the counters that topics keep for it
     spec: Container | None = None  # what the pod says of it
 
     @property
@@ -67,6 +67,7 @@ class Report(Struct, frozen=True, kw_only=True):
     pod_feed: PodFeed
     containers: tuple[Row, ...]
     pods: tuple[Row, ...]
+    node_totals: dict[str, float] = {}  # the counters that topics keep for the node
     findings: tuple[Finding, ...]  # open; worst first
     pending: frozenset[Reason]  # suspected, but not yet held or confirmed
     closed: tuple[Change, ...]  # within the last hour

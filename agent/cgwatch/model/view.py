@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.finding import Finding, FindingKey, Subject
-from cgwatch.model.frame import Capture, Focus, PodFeed
+from cgwatch.model.frame import Capture, Collected, Focus, PodFeed
 from cgwatch.model.host import Host, HostLoad, NodeInfo
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.process import Inspection
@@ -51,6 +51,7 @@ class Track:
     sampled_s: float | None = None  # the last frame in which the sample changed
     parent: "Track | None" = None
     inner: "Track | None" = None
+    collected: dict[str, Collected] = field(default_factory=dict)  # the latest of each collector, by its name
 
     def lineage(self) -> Iterator["Track"]:
         """Every level whose limits bind this cgroup's processes, innermost first."""
@@ -142,6 +143,7 @@ class NodeView:
     wall_s: float = 0.0
     info: NodeInfo | None = None
     survey: Survey | None = None
+    collected: dict[str, Collected] = field(default_factory=dict)
     states: States = field(default_factory=dict)
     loads: list[tuple[float, HostLoad]] = field(default_factory=list)  # the last minute's, with their times
     pod_feed: PodFeed = field(default_factory=lambda: PodFeed("none"))

@@ -13,10 +13,10 @@ from cgwatch.model.explanation import Change, ContainerExplanation, Explanation,
 from cgwatch.model.finding import Fix, rank_of
 from cgwatch.model.text import format_cores, format_share, format_time
 from cgwatch.output.document import Document
-from cgwatch.output.explain_causes import cause_line
 from cgwatch.output.plot import ASCII, BLOCKS, MARGIN, drawn, history_plot
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
+from cgwatch.topics.catalog import TITLES, cause_title
 
 _WIDEST_PLOT = 90
 _INDENT = "  "
@@ -67,7 +67,7 @@ def _print_container(
     shown = [each for each in others if _is_news(each) or (is_sizing and each.what_if)]
     verdict = text(f"{container.subject}: ", "bold") + _verdict(worst, past) + text(_lost_time(container))
     console.print(verdict, soft_wrap=True)
-    caveats = [note for each in others if each not in shown and each.resource != "cpu" for note in each.notes]
+    caveats = [each.caveat for each in others if each not in shown and each.caveat]
     _print_resource(console, worst, series, past, is_sizing, caveats)
     for explanation in shown:
         console.print()
@@ -85,7 +85,7 @@ def _print_resource(
 ) -> None:
     """The cause and the next step take one line each. Evidence follows only for a finding, or when sizing."""
     is_wanted = bool(explanation.severity or is_sizing)
-    cause = cause_line(explanation) if explanation.severity else None
+    cause = cause_title(explanation) if explanation.severity else None
     console.print(text(_INDENT + (f"Cause: {cause}." if cause else explanation.message)), soft_wrap=True)
     _print_next_step(console, explanation, is_wanted)
     if cause:
@@ -98,7 +98,7 @@ def _print_resource(
         if explanation.alternative:
             console.print()
             _print_change(console, "Alternative", explanation.alternative, explanation.resource)
-    burst, own_notes = explanation.burst, explanation.notes if is_wanted or explanation.resource != "cpu" else []
+    burst, own_notes = explanation.burst, explanation.notes if is_wanted else filter(None, [explanation.caveat])
     notes = [*([burst.message] if burst and burst.verdict != "on" and is_wanted else []), *own_notes, *caveats]
     _print_grid(console, "Notes", [("-", note) for note in notes if note not in explanation.message])
 
@@ -207,10 +207,8 @@ def _smallest(what_if: WhatIf) -> str:
 
 
 def _print_change(console: Console, heading: str, change: Change, resource: str) -> None:
-    # Tables have a column for the resource, so their summaries leave "CPU" out.
-    summary = (
-        re.sub(r"^(pod |no |)(limit|request)\b", r"\1CPU \2", change.summary) if resource == "cpu" else change.summary
-    )
+    # Tables have a column for the resource, so a summary may leave it out.
+    summary = re.sub(r"^(pod |no |)(limit|request)\b", rf"\1{TITLES[resource]} \2", change.summary)
     _indented(console, text(f"{heading}: {summary}", "bold"))
     for fix in filter(None, (change.lasting, change.stopgap)):
         _print_fix(console, fix)

@@ -29,7 +29,7 @@ def _container(container: ContainerExplanation) -> dict[str, object]:
 
 
 def _resource(explanation: Explanation) -> dict[str, object]:
-    return {key: value for key, value in structs.asdict(explanation).items() if key not in ("facts", "plots")}
+    return {key: value for key, value in structs.asdict(explanation).items() if key not in ("facts", "plots", "caveat")}
 
 
 def _finding(episode: Episode) -> dict[str, object]:

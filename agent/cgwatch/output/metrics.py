@@ -9,13 +9,15 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from cgwatch import __version__
-from cgwatch.model.finding import SEVERITY_RANK, Finding
+from cgwatch.model.finding import NODE, SEVERITY_RANK, Finding
 from cgwatch.model.past import HistoryStatus
 from cgwatch.model.receipt import Receipt
-from cgwatch.model.report import Report
+from cgwatch.model.report import Report, Row
+from cgwatch.model.sample import Sample
 from cgwatch.model.settings import MetricsLevel
 from cgwatch.model.text import printable
 from cgwatch.output.series import FULL, FULL_POD, STANDARD, SeriesText, subject_labels
+from cgwatch.topics.catalog import NODE_SERIES, POD_SERIES
 
 _FINDING_LABELS = ("reason", "resource", "namespace", "pod", "container")
 _LATENCY_BUCKETS_S = (1, 2, 5, 10, 30, 60, 300, 900, 3600)
@@ -51,7 +53,8 @@ class Metrics(Collector):
         )
         families = {"findings": (), "standard": STANDARD, "full": FULL}[level]
         self._containers = SeriesText("cgwatch_container_", families)
-        self._pods = SeriesText("cgwatch_pod_", FULL_POD) if level == "full" else None
+        self._pods = SeriesText("cgwatch_pod_", {"findings": (), "standard": POD_SERIES, "full": FULL_POD}[level])
+        self._node_families = () if level == "findings" else NODE_SERIES
         self._scraped: tuple[Report, Health, float]
 
     def count(self, receipt: Receipt) -> None:
@@ -64,8 +67,7 @@ class Metrics(Collector):
         encode, content_type = choose_encoder(accept)
         openmetrics = "openmetrics" in content_type
         series = self._containers.render(report.containers, openmetrics)
-        if self._pods:
-            series += self._pods.render(report.pods, openmetrics)
+        series += self._pods.render(report.pods, openmetrics)
         self._scraped = (report, health, now_s)
         return series.encode() + encode(self._registry), content_type
 
@@ -73,6 +75,10 @@ class Metrics(Collector):
         report, health, now_s = self._scraped
         yield from _finding_metrics(report)
         yield _node_info(report)
+        for family in self._node_families:
+            if (value := family.value(Row(NODE, "", Sample(), None, None, report.node_totals))) is not None:
+                kind = CounterMetricFamily if family.name.endswith("_total") else GaugeMetricFamily
+                yield kind(f"cgwatch_node_{family.name}", family.help, value)
         yield from _health_metrics(report, health, now_s)
         if health.history:
             yield from _history_metrics(health.history)

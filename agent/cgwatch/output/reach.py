@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from cgwatch.model.doubt import Reach
 from cgwatch.model.text import counted, format_duration
 from cgwatch.output.document import Document
-
-_TITLES = {"cpu": "CPU", "io": "disk", "pids": "tasks", "resize": "limits and resizes", "node": "the node"}
+from cgwatch.topics.catalog import TITLES
 
 
 def common_reach(documents: Sequence[Document]) -> Reach | None:
@@ -34,7 +33,7 @@ def reach_line(documents: Sequence[Document], open_only: bool = False) -> str:
     """Empty if it is not known. With `open_only`, the answer is about the end of the span and not all of it."""
     if (reach := common_reach(documents)) is None:
         return ""
-    what = ", ".join(_TITLES.get(name, name) for name in reach.resources) or "nothing"
+    what = ", ".join(TITLES.get(name, name) for name in reach.resources) or "nothing"
     whom = counted(reach.containers, "container") + (f" in {counted(reach.pods, 'pod')}" if reach.pods else "")
     when = f"at {reach.end}"
     if reach.span_s:

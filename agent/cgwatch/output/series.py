@@ -7,7 +7,7 @@ from cgwatch.model.finding import Subject
 from cgwatch.model.report import Row
 from cgwatch.model.series import Family
 from cgwatch.model.text import printable
-from cgwatch.topics.catalog import SERIES
+from cgwatch.topics.catalog import POD_SERIES, SERIES
 
 
 def _at_standard(family: Family) -> Family:
@@ -18,7 +18,7 @@ def _at_standard(family: Family) -> Family:
 
 STANDARD = tuple(_at_standard(family) for family in SERIES if family.level == "standard" or family.standard_if)
 FULL = SERIES
-FULL_POD = tuple(family for family in SERIES if family.for_pods)
+FULL_POD = tuple(family for family in SERIES if family.for_pods) + POD_SERIES
 
 
 def subject_labels(subject: Subject) -> dict[str, str]:
@@ -38,6 +38,8 @@ class SeriesText:
         self._cache: dict[Subject, tuple[Row, str, list[str]]] = {}  # the row, its labels, and a value per family
 
     def render(self, rows: Iterable[Row], openmetrics: bool) -> str:
+        if not self._families:
+            return ""
         self._cache = {row.subject: self._entry(row) for row in rows}
         # Two pods can share a name for a moment, and two units anywhere. A repeated series would spoil the scrape.
         values_by_labels = {labels: values for _, labels, values in self._cache.values() if labels}

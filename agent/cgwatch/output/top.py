@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
-from cgwatch.model.diagnosis import MINOR_SHARE, STOPPING_REASONS, Diagnosis
+from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.finding import Severity, Subject
 from cgwatch.model.pod import Resources
 from cgwatch.model.report import Report, Row
@@ -133,7 +133,7 @@ class Board:
 
 
 def _is_stopped(diagnosis: Diagnosis) -> bool:
-    return diagnosis.reason in STOPPING_REASONS and diagnosis.severity != "info" and not diagnosis.muted
+    return diagnosis.stops_work and diagnosis.severity != "info" and not diagnosis.muted
 
 
 def _killed_row(diagnosis: Diagnosis, node: str | None) -> TopRow:

@@ -8,6 +8,7 @@ from cgwatch.kernel.survey import Surveyor
 from cgwatch.model.frame import Frame, Want
 from cgwatch.model.sample import Sample
 from cgwatch.model.settings import Settings
+from cgwatch.sources.collecting import Collecting
 from cgwatch.sources.pods import PodNews, PodSupply
 from cgwatch.sources.rest import Depth
 from cgwatch.sources.sampler import Sampler
@@ -52,6 +53,7 @@ class CopySource:
             # No later frame could answer a want, so everything that may be asked is answered now.
             containers = [key for key, cgroup in sampler.cgroups.items() if cgroup.kind == "container"]
             frame.answers += inspect_cgroups(layout, sampler.directories(containers))
+            frame.collected += Collecting(sampler).due(frame.monotonic_s, is_watched=True)
         finally:
             pods.close()
             sampler.close()

@@ -9,9 +9,21 @@ from cgwatch.kernel.host import read_host, read_load
 from cgwatch.kernel.native import Reader
 from cgwatch.kernel.survey import SURVEY_INTERVAL_S, Surveyor
 from cgwatch.model.errors import OnError, UserError
-from cgwatch.model.frame import Answer, CaptureFast, FetchPod, Frame, Inspect, ReadClosely, Reread, Want
+from cgwatch.model.frame import (
+    Answer,
+    CaptureFast,
+    Collect,
+    Collected,
+    FetchPod,
+    Frame,
+    Inspect,
+    ReadClosely,
+    Reread,
+    Want,
+)
 from cgwatch.model.settings import Settings
 from cgwatch.model.survey import Survey
+from cgwatch.sources.collecting import Collecting
 from cgwatch.sources.pace import Pace
 from cgwatch.sources.pods import PodSupply
 from cgwatch.sources.rest import Rest
@@ -49,9 +61,11 @@ class LiveSource:
         self._on_error = on_error
         self._stat_path = str(sampler.layout.proc / "stat")
         self._surveyor = Surveyor(sampler.layout)
-        self._results: deque[Answer | Survey] = deque()
+        self._results: deque[Answer | Survey | Collected] = deque()
         self._surveys: Worker[bool] = Worker("survey", lambda _: self._results.append(self._survey()), on_error)
         self._inspections: Worker[int] = Worker("inspection", self._inspect, on_error)
+        self._collecting = Collecting(sampler)
+        self._collections: Worker[Collect] = Worker("collection", self._collect, on_error)
         # Side by side, since a client waits little longer than its own capture takes. More wait for their turn.
         self._captures = [Worker[CaptureFast]("capture", self._capture, on_error) for _ in range(_CAPTURE_THREADS)]
         self._is_first = True
@@ -81,7 +95,7 @@ class LiveSource:
     def close(self) -> None:
         for worker in self._captures:
             worker.close()
-        for part in (self._surveys, self._inspections, self._pods, self.sampler):
+        for part in (self._surveys, self._inspections, self._collections, self._pods, self.sampler):
             part.close()
 
     def _wait(self) -> None:
@@ -101,6 +115,8 @@ class LiveSource:
         for want in wants:
             if isinstance(want, FetchPod):
                 self._pods.fetch(want.uid)
+            elif isinstance(want, Collect):
+                self._collections.submit(want)
             elif isinstance(want, CaptureFast):
                 min(self._captures, key=lambda worker: worker.job_count).submit(want)
         self._inspections.submit(*(want.cgroup_id for want in wants if isinstance(want, Inspect)))
@@ -111,10 +127,14 @@ class LiveSource:
         if now_s >= self._load_due_s:
             frame.load = self.sampler.with_usage(read_load(self._stat_path), now_s)
             self._load_due_s = now_s + _LOAD_INTERVAL_S
+        if frame.is_whole:  # or each pod with a new result would have to be read apart
+            frame.collected += self._collecting.due(now_s, is_watched=not self.may_rest())
         while self._results:
             result = self._results.popleft()
             if isinstance(result, Survey):
                 frame.survey = result
+            elif isinstance(result, Collected):
+                frame.collected.append(result)
             else:
                 frame.answers.append(result)
         if now_s >= self._survey_due_s:
@@ -129,6 +149,9 @@ class LiveSource:
         from cgwatch.kernel.processes import inspect_cgroups  # on a healthy node it is never needed
 
         self._results.extend(inspect_cgroups(self.sampler.layout, self.sampler.directories(cgroup_ids)))
+
+    def _collect(self, wants: list[Collect]) -> None:
+        self._results.extend(map(self._collecting.asked, wants))
 
     def _capture(self, wants: list[CaptureFast]) -> None:
         for want in wants:

@@ -1,9 +1,10 @@
 """What a topic is made of, and what its checks may say."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from cgwatch.model.collector import Collector
 from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.explanation import Change, Explanation
 from cgwatch.model.finding import Finding, Reason, Undecided
@@ -118,6 +119,7 @@ class Examiner:
             evidence=diagnosis.evidence,
             change=Change(advice.summary, advice.remedy.lasting, advice.remedy.stopgap) if advice else None,
             notes=[diagnosis.caveat] if diagnosis.caveat else [],
+            caveat=diagnosis.caveat,
         )
 
 
@@ -126,9 +128,12 @@ class Topic:
     """One resource or subject, with all that cgwatch does about it. The engine calls these parts in this order."""
 
     name: str
+    title: str | None = None  # for people, where the name will not do
     scope: Literal["node", "workload"] = "workload"
     settings: type[TopicSection] | None = None
     states: tuple[type[State], ...] = ()  # checkpoints carry these
+
+    collectors: tuple[Collector[Any], ...] = ()  # for what is not a cgroup file
 
     advance_node: Callable[[NodeView, Frame], None] | None = None
     advance_pod: Callable[[PodView, NodeView], bool | None] | None = None
@@ -139,6 +144,8 @@ class Topic:
     end_pod: Callable[[PodView, NodeView], None] | None = None
     totals: Callable[[PodView, ContainerView], dict[str, float]] | None = None
     """Counters for the container's row, made by the meter. Stalled time is named RESOURCE_stalled_s."""
+    pod_totals: Callable[[PodView], dict[str, float]] | None = None
+    node_totals: Callable[[NodeView], dict[str, float]] | None = None
 
     checks: tuple[Check, ...] = ()
     gate_checks: tuple[Check, ...] = ()  # too costly for the agent; `check --scope node` adds them
@@ -147,11 +154,16 @@ class Topic:
     """It takes any container, also one that is not running, and changes nothing."""
     is_active: Callable[[PodView, ContainerView, NodeView], bool] = lambda pod, container, node: True
     """A cheap test, which is false only where `diagnose` would find no reason."""
+    causes: Mapping[Reason, Mapping[str | None, str]] = field(default_factory=dict)
+    """For each reason of its diagnoses, each cause in one short line. The line under None is for any other cause."""
+    stopping_reasons: tuple[Reason, ...] = ()  # these end or refuse work, so they come before a stall
     only_explains: bool = False  # its diagnoses are for `explain`, and no other command shows them
     examiner: Callable[[], Examiner] = Examiner
     complete: Callable[[Report, NodeView, Question], Report] | None = None
     """Fills in the parts of the report that only this topic can."""
-    series: tuple[Family, ...] = ()
+    series: tuple[Family, ...] = ()  # of containers
+    pod_series: tuple[Family, ...] = ()  # these two read `pod_totals` and `node_totals`, and are all `standard`
+    node_series: tuple[Family, ...] = ()
 
     @property
     def reasons(self) -> frozenset[Reason]:

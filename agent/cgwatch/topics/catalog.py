@@ -2,10 +2,10 @@
 
 from collections.abc import Set
 
+from cgwatch.model.explanation import Explanation
 from cgwatch.topics import coverage, cpu, daemons, exits, io, memory, node, pids, resize
-from cgwatch.topics.base import Check, Topic
-
-__all__ = ["CHECKS", "DIAGNOSED", "SECTIONS", "SERIES", "TOPICS", "Check", "checks_of", "topics_of"]
+from cgwatch.topics.base import Check as Check
+from cgwatch.topics.base import Topic
 
 TOPICS: tuple[Topic, ...] = (
     node.TOPIC,
@@ -22,6 +22,13 @@ TOPICS: tuple[Topic, ...] = (
 CHECKS = tuple(check for topic in TOPICS for check in topic.checks)
 SECTIONS = tuple(topic.settings for topic in TOPICS if topic.settings)
 SERIES = tuple(family for topic in TOPICS for family in topic.series)
+POD_SERIES = tuple(family for topic in TOPICS for family in topic.pod_series)
+NODE_SERIES = tuple(family for topic in TOPICS for family in topic.node_series)
+COLLECTORS = tuple(collector for topic in TOPICS for collector in topic.collectors)
+TITLES = {topic.name: topic.title or topic.name for topic in TOPICS}
+_CAUSES = {reason: titles for topic in TOPICS for reason, titles in topic.causes.items()}
+_OTHER_REASONS = ("VolumeResizeNotLanded", "RequiredDaemonSetMissing")  # from `verify pvc/` and the controller
+REASONS = tuple(sorted({*_CAUSES, *(reason for check in CHECKS for reason in check.reasons), *_OTHER_REASONS}))
 DIAGNOSED = tuple(topic.name for topic in TOPICS if topic.diagnose)
 """The topics that say what they do to each container."""
 
@@ -35,3 +42,9 @@ def checks_of(*names: str) -> tuple[Check, ...]:
 def topics_of(reasons: Set[str]) -> tuple[str, ...]:
     """The names of the topics that judge any of these reasons."""
     return tuple(topic.name for topic in TOPICS if topic is not coverage.TOPIC and topic.reasons & reasons)
+
+
+def cause_title(explanation: Explanation) -> str | None:
+    """Return its cause in one line, if the topic has one. A `kind` in the evidence says more than the cause."""
+    titles, kind = _CAUSES.get(explanation.reason or "", {}), explanation.evidence.get("kind")
+    return titles.get(kind if isinstance(kind, str) else explanation.cause) or titles.get(None)

@@ -20,7 +20,7 @@ class MuteRule(Section, frozen=True, omit_defaults=True):
 
     namespace: Annotated[str | None, doc("a namespace; `*` matches any run of characters")] = None
     selector: Annotated[str | None, doc("a label selector on the pod, as kubectl takes it")] = None
-    reasons: Annotated[tuple[Reason, ...], doc("the reasons to mute; all if left out")] = ()
+    reasons: tuple[Reason, ...] = ()  # `config.schema` narrows these to the topics' own
 
     def __post_init__(self) -> None:
         if not (self.namespace or self.selector or self.reasons):
@@ -48,7 +48,7 @@ class Settings(Section, frozen=True):
     tls_key: Annotated[str | None, doc("the certificate's key, if it is in a file of its own")] = None
     metrics: Annotated[MetricsLevel, doc("how many series to export")] = "standard"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], doc("the least that is logged")] = "info"
-    mute: Annotated[tuple[MuteRule, ...], doc("findings to mute")] = ()
+    mute: tuple[MuteRule, ...] = ()
     history: HistorySettings = HistorySettings()
     conditions: ConditionSettings = ConditionSettings()
     events: EventSettings = EventSettings()

@@ -15,6 +15,7 @@ CHECKS: tuple[Check, ...] = (
 
 TOPIC = Topic(
     name="cpu",
+    title="CPU",
     settings=CpuSettings,
     states=(CpuMeter,),
     advance_pod=advance_cpu,
@@ -24,4 +25,16 @@ TOPIC = Topic(
     is_active=is_active,
     examiner=CpuExaminer,
     series=SERIES,
+    causes={
+        "CPUThrottled": {
+            "limit-too-low": "it wants more CPU than its limit allows",
+            "spikes": "short spikes of work use up its CPU quota, although its average fits",
+            "too-many-threads": "its threads use up the CPU quota together, early in each period",
+            "too-many-workers": "its workers use up the CPU quota together, early in each period",
+            "pod-limit": "the pod's CPU limit holds it, not its own",
+            "redundant-quota": "a CPU quota throttles it although it has CPUs of its own",
+        },
+        "CPUContended": {None: "other work on the node takes the CPUs that it waits for"},
+        "GILBound": {None: "its interpreter runs one thread at a time, so it cannot use its limit"},
+    },
 )

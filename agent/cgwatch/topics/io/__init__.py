@@ -12,6 +12,7 @@ from cgwatch.topics.shared.waits.trail import Trail
 
 TOPIC = Topic(
     name="io",
+    title="disk",
     settings=IoSettings,
     states=(Trail,),
     advance_pod=advance_waits,
@@ -22,4 +23,11 @@ TOPIC = Topic(
     diagnose=diagnose,
     is_active=lambda _pod, container, node: has_waited(container, node),
     series=SERIES,
+    causes={
+        "IOStalled": {
+            "io-limit": "a cap on its disk use (io.max) holds it",
+            "dirty-pages": "its memory limit leaves too little room for unwritten data",
+            "busy-disk": "its disk is busy or slow",
+        },
+    },
 )

@@ -35,4 +35,28 @@ TOPIC = Topic(
     is_active=is_active,
     examiner=MemoryExaminer,
     series=SERIES,
+    stopping_reasons=("OOMKilled",),
+    causes={
+        "MemoryStalled": {
+            "cache-thrash": "its files do not fit in its memory limit, so it keeps reading them",
+            "memory-high": "the kernel slows it down because it is over memory.high",
+            "swapping": "it needs more than its memory limit, so it swaps",
+            "node-short": "the node is short of memory",
+        },
+        "MemoryNearLimit": {
+            "growth": "its memory keeps growing, and will soon reach the limit",
+            "pressure": "its memory is nearly full, and it waits for more",
+        },
+        "OOMKilled": {
+            "leak": "its memory grew steadily until it hit the limit, as a leak does",
+            "spike": "a sudden spike of memory hit the limit",
+            "no-headroom": "it runs too close to its memory limit",
+            "start-up": "its memory limit is below what it needs to start",
+            "memory-volume": "files in a memory-backed volume filled its memory limit",
+            "shared-memory": "shared memory filled its memory limit",
+            "kernel-memory": "sockets, pipes or other kernel objects filled its memory limit",
+            "node": "the node ran out of memory",
+            None: "it ran out of memory; too little was seen to say what filled it",
+        },
+    },
 )

@@ -17,6 +17,7 @@ CHECKS: tuple[Check, ...] = (
 
 TOPIC = Topic(
     name="node",
+    title="the node",
     scope="node",
     settings=NodeSettings,
     states=(SurveyTrend, Drivers),

@@ -7,6 +7,7 @@ from cgwatch.topics.pids.meter import Tasks, advance_tasks, follows_tasks
 
 TOPIC = Topic(
     name="pids",
+    title="tasks",
     states=(Tasks,),
     advance_pod=advance_tasks,
     advances_on="non_cpu",
@@ -22,4 +23,12 @@ TOPIC = Topic(
         Family("tasks_max", "Its own pids.max.", of_sample("pids_max")),
         Family("tasks_refused_total", "Forks and new threads that a pids.max refused.", of_sample("pids_refusals")),
     ),
+    stopping_reasons=("PidsExhausted",),
+    causes={
+        "PidsExhausted": {
+            "container-limit": "its own limit on processes and threads",
+            "pod-limit": "the pod's limit on processes and threads",
+            "node-limit": "the node's limit on processes and threads",
+        },
+    },
 )

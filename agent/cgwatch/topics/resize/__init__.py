@@ -15,6 +15,7 @@ CHECKS: tuple[Check, ...] = (
 
 TOPIC = Topic(
     name="resize",
+    title="limits and resizes",
     settings=ResizeSettings,
     states=(ResizeHistory,),
     advance_pod=advance_resizes,

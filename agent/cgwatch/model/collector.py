@@ -1,0 +1,41 @@
+"""How a topic reads what is not a cgroup file. It gives a parser, and the source does the I/O."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic, Literal, Protocol, TypeVar
+
+import msgspec
+
+from cgwatch.model.view import NodeView, Track
+
+T = TypeVar("T")
+
+
+class ProcFiles(Protocol):
+    """The node's /proc. Paths are relative to it, no file stays open, and a failure raises OSError."""
+
+    def pids(self) -> Iterator[int]:
+        """Yield the processes of the pod or container, reading no more lists than needed. None for the node."""
+
+    def read(self, path: str, max_bytes: int = 65536) -> bytes:
+        """Return the start of a file. A result of `max_bytes` may have been cut."""
+
+    def size(self, path: str) -> int:
+        """Return the size that stat gives. For PID/fd it is the count of descriptors, from Linux 6.2."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Collector(Generic[T]):
+    """Its results are stored in recordings and history, so `shape` may only gain fields that have defaults."""
+
+    name: str
+    scope: Literal["node", "pod", "container"]
+    shape: type[T]
+    read: Callable[[ProcFiles], T]
+    every_s: float | None = None
+    """With a pace it runs in the agent's loop, and must be quick. A `Collect` want runs it once, on a thread."""
+
+    def latest(self, where: Track | NodeView) -> T | None:
+        """Return the last result, or None if it is unknown. `where.collected[name]` has its time and any error."""
+        found = where.collected.get(self.name)
+        return None if found is None or found.error else msgspec.json.decode(found.value, type=self.shape)
