@@ -205,7 +205,26 @@ def test_a_start_up_taint_is_lifted_when_the_node_is_fit_or_the_wait_is_over(sta
     controller.configure({"startup": {"enabled": True, "max-wait": "1s"}})
     controller.wait("startup_timeouts_total", 1)
     assert stage.taints("silent") == []
-    assert MISMATCH in eventually(lambda: stage.events("StartupWaitExceeded"))["silent"]
+    assert "waiting for the agent's report" in eventually(lambda: stage.events("StartupWaitExceeded"))["silent"]
+
+
+def test_nodes_and_an_event_name_what_the_start_up_taint_waits_for(stage):
+    def waiting_for():
+        rows = json.loads(stage.cgwatch("nodes", "-o", "json", check=False).stdout)["nodes"]
+        return {row["name"]: row["waiting_for"] for row in rows if row["waiting_for"]}
+
+    run_daemon_set(stage, HEALTHY)
+    stage.add_nodes(["new"], taints=[STARTING])
+    stage.create(PODS, [fleet.daemon_pod("cni", "new")])
+    assert waiting_for() == {"new": "the controller"}
+
+    stage.controller({"startup": {"enabled": True}, "daemon-sets": [{"name": "cni"}]})
+    assert "waits for DaemonSet cgwatch/cni" in eventually(lambda: stage.events("StartupWaiting"))["new"]
+    assert waiting_for() == {"new": "DaemonSet cgwatch/cni"}
+
+    set_ready(stage, "cni-new", True)
+    eventually(lambda: not stage.taints("new"))
+    assert "annotations" not in stage.api.get(f"{NODES}/new", dict)["metadata"]
 
 
 @pytest.mark.slow

@@ -47,7 +47,8 @@ class Applier:
         changes = [each for each in plan.changes if not self._rests(each.node.name, each.node.version)]
         outcome = Outcome(stored)
 
-        releasing = [change for change in changes if not change.reserve][:_BATCH]
+        # A change that only says what a new node waits for must not delay the lifting of a taint.
+        releasing = sorted((each for each in changes if not each.reserve), key=lambda each: not each.lift)[:_BATCH]
         freed = [each.node.name for each in releasing if self._patch(each, outcome, now) and each.free]
         vanished = [name for name in plan.vanished if not self._rests(name, "")][:_BATCH]
         freed += [name for name in vanished if self._is_gone(name, now)]
@@ -83,7 +84,7 @@ class Applier:
             return False
         node, taints = change.node, change.taints_after(now.wall_s)
         try:
-            written = self._store.write_taints(node, taints)
+            written = self._store.write_taints(node, taints, change.waiting_for)
             # An admission webhook may have undone our edit, and then nothing was fenced.
             if written.version == node.version or any(written.bears(lift.taint) for lift in change.lift):
                 raise ApiError(f"the API server accepted a patch of the node {node.name}, but did not keep it")

@@ -63,6 +63,9 @@ def of_change(change: Change) -> Iterator[Notice]:
         reason = "StartupWaitExceeded" if lift.why == "waited-too-long" else "NodeReleased"
         message = f"Removed the taint {lift.taint}: {_why(lift)}."
         yield Notice(reason, message, change.node, is_warning=lift.why == "waited-too-long")
+    if change.waiting_for not in ("", change.node.waiting_for):
+        message = f"The start-up taint keeps pods off this node. It waits for {change.waiting_for}."
+        yield Notice("StartupWaiting", message, change.node, is_warning=False)
 
 
 def of_dry_run(plan: Plan) -> dict[Hashable, Notice]:
@@ -136,4 +139,4 @@ def _causes(change: Change, taint: Taint) -> str:
 
 
 def _why(lift: Lift) -> str:
-    return _LIFTS.get(lift.why) or f"the maximum wait has passed, still waiting for {', '.join(lift.waited_for)}"
+    return _LIFTS.get(lift.why) or f"the maximum wait has passed, still waiting for {lift.waited_for}"

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from cgwatch.controller.objects import (
     FENCE_ANNOTATION,
+    WAITING_ANNOTATION,
     ApiStruct,
     Condition,
     DaemonPod,
@@ -33,6 +34,7 @@ class _Owner(ApiStruct, frozen=True):
 
 class _Annotations(Struct, frozen=True):
     fence: str | None = msgspec.field(default=None, name=FENCE_ANNOTATION)
+    waiting_for: str = msgspec.field(default="", name=WAITING_ANNOTATION)
 
 
 class _Metadata(ApiStruct, frozen=True):
@@ -167,6 +169,7 @@ def decode_node(source: object) -> Node:
         cordoned=raw.spec.unschedulable,
         deleting=raw.metadata.deletion_timestamp is not None,
         fenced=raw.metadata.annotations.fence is not None,
+        waiting_for=raw.metadata.annotations.waiting_for,
         system=raw.status.node_info,
     )
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from cgwatch.model.selector import Requirement
 
 FENCE_ANNOTATION = "cgwatch/fence"
+WAITING_ANNOTATION = "cgwatch/waiting-for"
 
 
 class ApiStruct(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -71,6 +72,7 @@ class Node(Struct, frozen=True, kw_only=True, gc=False):
     cordoned: bool = False
     deleting: bool = False
     fenced: bool = False
+    waiting_for: str = ""  # what its start-up taint waits for, as the controller last wrote it
     system: System = System()
 
     @property

@@ -10,6 +10,7 @@ from cgwatch.controller.guards import is_exempt
 from cgwatch.controller.objects import Condition, DaemonPod, Node
 from cgwatch.controller.placement import is_virtual, operating_system
 from cgwatch.model.conditions import CONDITION_TYPES, FACTS_TYPE, STALE_AFTER_S, NodeFacts, parse_facts
+from cgwatch.model.settings.controller import STARTING_KEY
 from cgwatch.model.text import format_duration, format_time
 
 AGENT_SELECTOR = "app.kubernetes.io/name=cgwatch,app.kubernetes.io/component=agent"
@@ -41,6 +42,7 @@ class NodeRow(Struct, frozen=True, kw_only=True):
     runtime_driver: str | None
     conditions: tuple[ConditionRow, ...]
     taints: tuple[str, ...]
+    waiting_for: str | None  # what its start-up taint waits for
 
     @property
     def faults(self) -> list[str]:
@@ -86,7 +88,15 @@ def _row(node: Node, agents: Sequence[DaemonPod] | None, facts: NodeFacts | None
         runtime_driver=facts.runtime_driver,
         conditions=tuple(_condition_row(kind, condition, wall_s) for kind, condition in ours.items()),
         taints=tuple(map(str, node.taints)),
+        waiting_for=_waiting_for(node),
     )
+
+
+def _waiting_for(node: Node) -> str | None:
+    """Say what the node's start-up taint waits for. An annotation on a node without taints is left over."""
+    if node.waiting_for and node.taints:
+        return node.waiting_for
+    return "the controller" if any(taint.key == STARTING_KEY for taint in node.taints) else None
 
 
 def _age_s(condition: Condition, wall_s: float) -> float:

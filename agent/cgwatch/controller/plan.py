@@ -13,6 +13,7 @@ from cgwatch.controller.ledger import Ledger, Reservation
 from cgwatch.controller.objects import Node, Taint
 from cgwatch.controller.placement import is_leaving, tolerates
 from cgwatch.controller.rules import Now, Rule
+from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.settings.controller import nodes_allowed
 from cgwatch.model.text import format_time
 
@@ -20,7 +21,7 @@ from cgwatch.model.text import format_time
 class Lift(Struct, frozen=True):
     taint: Taint
     why: Literal["recovered", "no-rule", "exempt", "started", "waited-too-long"]
-    waited_for: tuple[str, ...] = ()
+    waited_for: str = ""
 
 
 class Change(Struct, frozen=True):
@@ -32,6 +33,11 @@ class Change(Struct, frozen=True):
     reserve: Reservation | None = None  # to be written before the node is
     is_new: bool = False  # counts against the hourly limit
     free: bool = False  # its name may be freed once the node has been written
+    waiting_for: str = ""  # what its start-up taint waits for; empty if it has none after this change
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.reserve or self.lift or self.free) or self.waiting_for != self.node.waiting_for
 
     @property
     def added(self) -> tuple[Taint, ...]:
@@ -122,7 +128,9 @@ class _Planner:
         own_keys = self._fault_keys | self._startup_keys
         marked = {name for name, each in members.items() if any(t.key in own_keys for t in each.node.taints)}
         notable = [
-            each for name, each in members.items() if each.suspect or name in marked or name in self._ledger.nodes
+            each
+            for name, each in members.items()
+            if each.suspect or each.node.waiting_for or name in marked or name in self._ledger.nodes
         ]
         changes = [self._change(member) for member in sorted(notable, key=self._turn)]
         borne = [{taint.key for taint in members[name].node.taints} for name in marked]
@@ -132,7 +140,7 @@ class _Planner:
         old_keys = self._fault_keys if self._ledger.nodes else self._fault_keys & in_use
         old_startup_keys = self._startup_keys & set(self._ledger.startup_keys) & in_use
         return Plan(
-            changes=tuple(each for each in changes if each.reserve or each.lift or each.free),
+            changes=tuple(each for each in changes if each.is_needed),
             vanished=tuple(name for name in self._ledger.nodes if name not in members),
             held=tuple(self._held),
             gaps=tuple(gap for member in notable for gap in self._gaps(member)),
@@ -168,10 +176,12 @@ class _Planner:
         reserve = None
         if add or (all_causes != causes and self._hold != "no-reservations"):
             reserve = Reservation(node.uid, pool_of(node, self._settings.pool_labels), tuple(sorted(all_causes)))
+        startup_lifts, waiting_for = self._startup(member)
         return Change(
             node,
             add=tuple(add),
-            lift=(*lifts, *self._startup_lifts(member)),
+            lift=(*lifts, *startup_lifts),
+            waiting_for=waiting_for,
             reserve=reserve,
             is_new=bool(add) and not own and reservation is None,
             free=node.name in self._ledger.nodes and not add and len(lifts) == len(own),
@@ -219,20 +229,31 @@ class _Planner:
                 return None
         return Lift(taint, "recovered" if rules else "no-rule")
 
-    def _startup_lifts(self, member: Member) -> list[Lift]:
+    def _startup(self, member: Member) -> tuple[list[Lift], str]:
+        """Return the start-up taints to lift from a node, or else what they still wait for."""
         taints = [taint for taint in member.node.taints if taint.key in self._startup_keys]
         if not taints or not self._settings.startup.enabled:
-            return []
-        healths = {rule: state.health_at(self._now.monotonic_s) for rule, state in member.states.items()}
-        awaited = {
-            rule.name
-            for rule, health in healths.items()
-            if (health != "sound" and rule.gates_startup) or (health == "faulty" and rule.taint)
-        }
+            return [], ""
+        awaited = _awaited(member, self._now)
         if not awaited:
-            return [Lift(taint, "started") for taint in taints]
+            return [Lift(taint, "started") for taint in taints], ""
         if is_exempt(member.node):
-            return [Lift(taint, "exempt") for taint in taints]
+            return [Lift(taint, "exempt") for taint in taints], ""
         if self._now.wall_s - member.node.created_wall_s >= self._settings.startup.max_wait_s:
-            return [Lift(taint, "waited-too-long", tuple(sorted(awaited))) for taint in taints]
-        return []
+            return [Lift(taint, "waited-too-long", awaited) for taint in taints], ""
+        return [], awaited
+
+
+def _awaited(member: Member, now: Now) -> str:
+    """Name what keeps a new node from taking pods, such as "DaemonSet kube-system/cilium". Empty if nothing does."""
+    names = set()
+    for rule, state in member.states.items():
+        health = state.health_at(now.monotonic_s)
+        if (health != "sound" and rule.gates_startup) or (health == "faulty" and rule.taint):
+            if rule.kind == "daemon-set":
+                names.add(f"DaemonSet {rule.name}")
+            elif rule.name in TAINTING_TYPES and rule.name not in member.node.conditions:
+                names.add("the agent's report")
+            else:
+                names.add(f"condition {rule.name}")
+    return ", ".join(sorted(names))

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from cgwatch.controller.ledger import Ledger
 from cgwatch.controller.object_json import decode_daemon_set, decode_node, decode_pod
-from cgwatch.controller.objects import FENCE_ANNOTATION, DaemonPod, DaemonSet, Node, Taint
+from cgwatch.controller.objects import FENCE_ANNOTATION, WAITING_ANNOTATION, DaemonPod, DaemonSet, Node, Taint
 from cgwatch.kube.client import Api, ApiError
 from cgwatch.kube.service_account import in_cluster
 from cgwatch.kube.watch import list_all
@@ -84,14 +84,12 @@ class Store:
         found = find(self._api, f"{NODES}/{name}", Raw)
         return None if found is None else decode_node(found)
 
-    def write_taints(self, node: Node, taints: Sequence[Taint]) -> Node:
-        """Fails with status 409 unless the node is still as we read it. Always gives it a new version."""
-        metadata: dict[str, object] = {"resourceVersion": node.version}
-        patch: dict[str, object] = {"metadata": metadata}
-        if tuple(taints) == node.taints:
-            metadata["annotations"] = {FENCE_ANNOTATION: node.version}
-        else:
-            metadata["annotations"] = {FENCE_ANNOTATION: None}
+    def write_taints(self, node: Node, taints: Sequence[Taint], waiting_for: str = "") -> Node:
+        """Give the node these taints and a new version. Fails with status 409 unless it is still as we read it."""
+        is_same = (tuple(taints), waiting_for) == (node.taints, node.waiting_for)
+        annotations = {FENCE_ANNOTATION: node.version if is_same else None, WAITING_ANNOTATION: waiting_for or None}
+        patch: dict[str, object] = {"metadata": {"resourceVersion": node.version, "annotations": annotations}}
+        if tuple(taints) != node.taints:
             patch["spec"] = {"taints": taints or None}
         return decode_node(self._api.patch(f"{NODES}/{node.name}", patch, Raw, "merge"))
 

@@ -64,7 +64,13 @@ def is_installed(api: Api, namespace: str, release: str) -> bool:
 
 class Undo:
     def __init__(
-        self, api: Api, namespace: str, settings: ControllerSettings, more_keys: Collection[str], dry_run: bool
+        self,
+        api: Api,
+        namespace: str,
+        settings: ControllerSettings,
+        more_keys: Collection[str],
+        dry_run: bool,
+        keep_conditions: bool = False,
     ) -> None:
         self._api = api
         self._settings = settings
@@ -72,6 +78,7 @@ class Undo:
         self._lease_path = f"{leases_path(self._store.namespace)}/{LEASE_NAME}"
         self._keys = {*settings.fault_keys, settings.startup.key, *more_keys}
         self._dry_run = dry_run
+        self._conditions = () if keep_conditions else CONDITION_TYPES
         self._verb = "would remove" if dry_run else "removed"
         self._warnings: list[str] = []
 
@@ -123,7 +130,7 @@ class Undo:
             ours = [taint for taint in node.taints if taint.key in self._keys or taint.key.startswith(_OWN_PREFIX)]
             try:
                 # A reserved node gets a new version in any case, so that no frozen controller's patch can land later.
-                if not self._dry_run and (ours or is_reserved):
+                if not self._dry_run and (ours or is_reserved or node.waiting_for):
                     node = self._store.write_taints(node, [taint for taint in node.taints if taint not in ours])
                 if not self._dry_run and node.fenced:
                     patch = {"metadata": {"annotations": {FENCE_ANNOTATION: None}}}
@@ -136,7 +143,7 @@ class Undo:
         raise ApiError(f"{listed.name} changed under each of {_ATTEMPTS} attempts")
 
     def _remove_conditions(self, node: Node) -> list[str]:
-        kinds = [kind for kind in CONDITION_TYPES if kind in node.conditions]
+        kinds = [kind for kind in self._conditions if kind in node.conditions]
         if kinds and not self._dry_run:
             patch = {"status": {"conditions": [{"type": kind, "$patch": "delete"} for kind in kinds]}}
             self._api.patch(f"{NODES}/{node.name}/status", patch, Raw, "strategic")

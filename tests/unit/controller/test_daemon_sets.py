@@ -143,20 +143,21 @@ def test_a_new_node_waits_for_its_agent_and_its_daemon_sets():
         conditions = {"no-agent": NO_AGENT, "broken": {MISMATCH: "True"}}.get(name)
         world.put(name, age_s=0, taints=[STARTING], conditions=conditions)
         world.put_pod("cni", name, ready=name != "no-pod")
-    assert [change.node.name for change in world.run(hold="paused").changes] == ["fit"]
+    awaited = {"no-agent": "the agent's report", "no-pod": "DaemonSet system/cni", "broken": f"condition {MISMATCH}"}
+    changes = world.run(hold="paused").changes
+    assert [change.node.name for change in changes if change.lift] == ["fit"]
+    assert {change.node.name: change.waiting_for for change in changes} == awaited | {"fit": ""}
     assert not world.run(599, "paused").changes
     lifts = {change.node.name: change.lift[0] for change in world.run(1, "paused").changes}
     assert {name: (lift.why, lift.waited_for) for name, lift in lifts.items()} == {
-        "no-agent": ("waited-too-long", tuple(sorted(TAINTING_TYPES))),
-        "no-pod": ("waited-too-long", ("system/cni",)),
-        "broken": ("waited-too-long", (MISMATCH,)),
+        name: ("waited-too-long", what) for name, what in awaited.items()
     }
 
 
 def test_the_agent_is_awaited_even_with_no_rule_for_its_conditions():
     world = World(rules=[], startup={"enabled": True})
     world.put("a", age_s=0, taints=[STARTING], conditions=NO_AGENT)
-    assert not world.run(10).changes
+    assert [(each.lift, each.waiting_for) for each in world.run(10).changes] == [((), "the agent's report")]
 
 
 @pytest.mark.parametrize(
@@ -177,7 +178,14 @@ def test_someone_elses_start_up_taint_does_not_excuse_a_daemon_set(theirs, waits
 def test_a_node_that_still_awaits_its_labels_is_not_released():
     world = requiring(startup=True, nodeSelector={"zone": "a"})
     world.put("a", age_s=0, taints=["node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule", STARTING])
-    assert not world.run(10).changes
+    assert [(each.lift, each.waiting_for) for each in world.run(10).changes] == [((), "DaemonSet system/cni")]
+
+
+def test_a_node_whose_start_up_taint_was_removed_by_hand_waits_no_more():
+    world = requiring(startup=True)
+    world.put("a", annotations={"cgwatch/waiting-for": "DaemonSet system/cni"})
+    world.run()
+    assert world.fleet.members["a"].node.waiting_for == ""
 
 
 def test_a_start_up_taint_that_nothing_lifts_is_a_problem():

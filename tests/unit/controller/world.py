@@ -65,7 +65,8 @@ class World:
         freed = [*plan.vanished, *(change.node.name for change in plan.changes if change.free)]
         self.ledger = next_ledger(self.ledger, plan, [each for each in plan.changes if each.reserve], freed, self.now)
         for change in plan.changes:
-            self._write(replace(change.node, taints=change.taints_after(self.now.wall_s)))
+            taints = change.taints_after(self.now.wall_s)
+            self._write(replace(change.node, taints=taints, waiting_for=change.waiting_for))
         return plan
 
     def taints(self, name):
