@@ -10,7 +10,7 @@ from cgwatch.model.settings import Settings
 from cgwatch.rules.wishes import parse_plan, propose
 from cgwatch.sources.agent import AgentSource
 from cgwatch.topics.resize import drift, waiting
-from cgwatch.topics.resize.plan import predict
+from cgwatch.topics.shared.landing.plan import predict
 from tools.lab.host import wait_for
 
 REASONS = (*drift.REASONS, *waiting.REASONS)

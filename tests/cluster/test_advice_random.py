@@ -15,7 +15,7 @@ from cgwatch.recommend.bounds import most_allowed
 from cgwatch.recommend.render import fix_of
 from cgwatch.rules.expected import qos_class
 from cgwatch.rules.resize import Resize, container_named, pod_after, valid_resize
-from cgwatch.topics.resize.plan import predict
+from cgwatch.topics.shared.landing.plan import predict
 from tools.support.loads import count
 from tools.support.pods import container, pod
 from tools.support.scenario import Scenario
@@ -78,10 +78,10 @@ def troubled_node(seed):
 
 
 def offered(report):
-    remedies = [each.advice.remedy for own in report.diagnoses.values() for each in own if each.advice]
+    advice = [each.advice for own in report.diagnoses.values() for each in own if each.advice]
     fixes = [
         *(each.fix for each in report.findings),
-        *(fix for each in remedies for fix in (each.lasting, each.stopgap)),
+        *(fix for each in advice for fix in (each.lasting, each.stopgap)),
     ]
     return list({fix.command: fix for fix in fixes if fix and fix.command}.values())
 

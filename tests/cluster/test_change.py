@@ -85,38 +85,38 @@ def template_of(stored):
 
 # Shape, container, what is asked for, then the request and the limit that must result.
 RESIZES = [
-    ("guaranteed", "app", change.cpu_limit, 450, "450m", "450m"),
-    ("guaranteed", "app", change.cpu_request, 1000, "1", "1"),
-    ("guaranteed", "app", change.memory_limit, 96 * MI, "96Mi", "96Mi"),
-    ("burstable", "app", change.cpu_limit, 450, "100m", "450m"),
-    ("burstable", "app", change.cpu_limit, 50, "50m", "51m"),
-    ("burstable", "app", change.cpu_request, 200, "200m", "201m"),
-    ("burstable", "app", change.memory_limit, 96 * MI, "64Mi", "96Mi"),
-    ("limit-only", "app", change.cpu_limit, 450, "200m", "450m"),
-    ("no-cpu", "app", change.cpu_limit, 450, "450m", "451m"),
-    ("no-cpu", "app", change.cpu_request, 450, "450m", None),
-    ("sidecar", "proxy", change.cpu_limit, 450, "450m", "450m"),
-    ("pod-guaranteed", None, change.cpu_limit, 450, "450m", "450m"),
-    ("pod-guaranteed", None, change.memory_limit, 96 * MI, "96Mi", "96Mi"),
-    ("pod-guaranteed", "app", change.cpu_limit, 450, "450m", "450m"),
-    ("pod-burstable", None, change.cpu_limit, 450, "100m", "450m"),
-    ("pod-burstable", "app", change.cpu_limit, 450, "100m", "450m"),
-    ("pod-burstable", "app", change.cpu_request, 400, "400m", "400m"),
+    ("guaranteed", "app", "cpu-limit", 450, "450m", "450m"),
+    ("guaranteed", "app", "cpu-request", 1000, "1", "1"),
+    ("guaranteed", "app", "memory-limit", 96 * MI, "96Mi", "96Mi"),
+    ("burstable", "app", "cpu-limit", 450, "100m", "450m"),
+    ("burstable", "app", "cpu-limit", 50, "50m", "51m"),
+    ("burstable", "app", "cpu-request", 200, "200m", "201m"),
+    ("burstable", "app", "memory-limit", 96 * MI, "64Mi", "96Mi"),
+    ("limit-only", "app", "cpu-limit", 450, "200m", "450m"),
+    ("no-cpu", "app", "cpu-limit", 450, "450m", "451m"),
+    ("no-cpu", "app", "cpu-request", 450, "450m", None),
+    ("sidecar", "proxy", "cpu-limit", 450, "450m", "450m"),
+    ("pod-guaranteed", None, "cpu-limit", 450, "450m", "450m"),
+    ("pod-guaranteed", None, "memory-limit", 96 * MI, "96Mi", "96Mi"),
+    ("pod-guaranteed", "app", "cpu-limit", 450, "450m", "450m"),
+    ("pod-burstable", None, "cpu-limit", 450, "100m", "450m"),
+    ("pod-burstable", "app", "cpu-limit", 450, "100m", "450m"),
+    ("pod-burstable", "app", "cpu-request", 400, "400m", "400m"),
 ]
 
 
-@pytest.mark.parametrize(("shape", "container", "advise", "value", "request_", "limit"), RESIZES)
-def test_both_commands_pass_and_keep_the_qos_class(space, running, shape, container, advise, value, request_, limit):
-    resource = "memory" if advise is change.memory_limit else "cpu"
+@pytest.mark.parametrize(("shape", "container", "field", "value", "request_", "limit"), RESIZES)
+def test_both_commands_pass_and_keep_the_qos_class(space, running, shape, container, field, value, request_, limit):
+    resource = "memory" if field == "memory-limit" else "cpu"
     space.apply(workload("Deployment", shape, SHAPES[shape]))
-    remedy = advise(*views(running[shape], container, ("Deployment", shape)), value)
+    advice = change.resized(*views(running[shape], container, ("Deployment", shape)), field, value)
 
     # This server cannot resize a pod that has pod-level resources.
-    assert (remedy.stopgap is None) == shape.startswith("pod-")
-    new_pod = json.dumps(bare("new", template_of(paste(space, remedy.lasting))["spec"]))
+    assert (advice.stopgap is None) == shape.startswith("pod-")
+    new_pod = json.dumps(bare("new", template_of(paste(space, advice.lasting))["spec"]))
     recreated = json.loads(space.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=new_pod))
 
-    for pod in [recreated, paste(space, remedy.stopgap)] if remedy.stopgap else [recreated]:
+    for pod in [recreated, paste(space, advice.stopgap)] if advice.stopgap else [recreated]:
         resources = part(pod["spec"], container)["resources"]
         assert (resources["requests"][resource], resources["limits"].get(resource)) == (request_, limit)
     assert recreated["status"]["qosClass"] == running[shape]["status"]["qosClass"]
@@ -130,9 +130,9 @@ def test_the_server_does_refuse_a_patch_that_changes_the_qos_class(space):
 
 def test_a_best_effort_pod_gets_the_template_change_alone(space, running):
     space.apply(workload("Deployment", "best-effort", SHAPES["best-effort"]))
-    remedy = change.cpu_request(*views(running["best-effort"], "app", ("Deployment", "best-effort")), 300)
-    assert remedy.stopgap is None
-    assert part(template_of(paste(space, remedy.lasting))["spec"], "app")["resources"] == {"requests": {"cpu": "300m"}}
+    advice = change.resized(*views(running["best-effort"], "app", ("Deployment", "best-effort")), "cpu-request", 300)
+    assert advice.stopgap is None
+    assert part(template_of(paste(space, advice.lasting))["spec"], "app")["resources"] == {"requests": {"cpu": "300m"}}
 
 
 @pytest.mark.parametrize(
@@ -143,13 +143,15 @@ def test_each_kind_of_template_takes_each_kind_of_change(space, running, kind):
     for name in ("app", "proxy"):
         pod, container = views(running["sidecar"], name, (kind, "web"))
 
-        def changed(remedy, name=name):
-            return part(template_of(paste(space, remedy.lasting))["spec"], name)
+        def changed(fix, name=name):
+            return part(template_of(paste(space, fix))["spec"], name)
 
-        assert changed(change.cpu_limit(pod, container, 1500))["resources"]["limits"]["cpu"] == "1500m"
+        assert (
+            changed(change.resized(pod, container, "cpu-limit", 1500).lasting)["resources"]["limits"]["cpu"] == "1500m"
+        )
         variables = changed(change.environment(pod, container, {"OMP_NUM_THREADS": "1"}))["env"]
         assert {each["name"]: each.get("value") for each in variables} == {"KEPT": "1", "OMP_NUM_THREADS": "1"}
-    assert changed(change.no_cpu_limit(pod, container))["resources"]["limits"] == {"memory": "64Mi"}
+    assert changed(change.no_cpu_limit(pod, container).lasting)["resources"]["limits"] == {"memory": "64Mi"}
     policy = changed(change.restart_on_resize(pod, container, "memory"))["resizePolicy"]
     assert {"resourceName": "memory", "restartPolicy": "RestartContainer"} in policy
     annotated = paste(space, change.annotation(pod, "cgwatch/cpu-burst", "app=100%").lasting)
@@ -157,5 +159,5 @@ def test_each_kind_of_template_takes_each_kind_of_change(space, running, kind):
 
 
 def test_a_running_pod_takes_the_annotation(space, running):
-    remedy = change.annotation(views(running["burstable"], "app")[0], "cgwatch/cpu-burst", "app=100%")
-    assert paste(space, remedy.stopgap)["metadata"]["annotations"]["cgwatch/cpu-burst"] == "app=100%"
+    advice = change.annotation(views(running["burstable"], "app")[0], "cgwatch/cpu-burst", "app=100%")
+    assert paste(space, advice.stopgap)["metadata"]["annotations"]["cgwatch/cpu-burst"] == "app=100%"

@@ -106,7 +106,7 @@ def test_without_pod_data_a_pods_own_limit_is_not_called_a_fault():
     scenario.frame.pods, scenario.frame.pod_feed = [], PodFeed("none")
     scenario.tick()
     kill(scenario, at_pod=1)
-    assert [each.fix.text for each in scenario.tick().findings] == ["Set its memory limit to 225Mi."]
+    assert [each.fix.text for each in scenario.tick().findings] == ["Set its memory limit to 232Mi."]
 
 
 @pytest.mark.parametrize(

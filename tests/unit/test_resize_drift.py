@@ -9,7 +9,7 @@ from cgwatch.config.schema import AllSettings
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host, NodeInfo
 from cgwatch.model.survey import KubeletPolicy, Survey
-from cgwatch.topics.resize.settings import ResizeSettings
+from cgwatch.topics.shared.landing.settings import ResizeSettings
 from tests.support.resizes import MI, done, patched, running, seen, web
 from tools.support.pods import container, pod, resources
 

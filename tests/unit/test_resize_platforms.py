@@ -7,8 +7,8 @@ from cgwatch.model.survey import KubeletPolicy, Survey
 from cgwatch.rules.platforms import parse_version
 from cgwatch.rules.wishes import parse_plan, propose
 from cgwatch.topics.resize.landing import judge
-from cgwatch.topics.resize.layers import compare
-from cgwatch.topics.resize.plan import predict
+from cgwatch.topics.shared.landing.layers import compare
+from cgwatch.topics.shared.landing.plan import predict
 from tests.support.resizes import MI, done, patched, running, seen, web
 from tools.support.pods import container, pod, resources
 

@@ -8,7 +8,7 @@ import pytest
 from cgwatch.model.host import NodeInfo
 from cgwatch.model.survey import KubeletPolicy, Survey
 from cgwatch.rules.wishes import parse_plan, propose
-from cgwatch.topics.resize.plan import predict
+from cgwatch.topics.shared.landing.plan import predict
 from tests.support.resizes import MI, running, web
 
 

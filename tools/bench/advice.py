@@ -20,6 +20,7 @@ from pathlib import Path
 
 from cgwatch.kernel.host import read_load
 from cgwatch.model.quantity import to_millicores
+from cgwatch.recommend.policy import target_share
 from tools.bench.zoo import commands
 from tools.bench.zoo.ledger import Ledger
 from tools.bench.zoo.steal import CALM_SHARE, MOST_ATTEMPTS, stolen_share
@@ -205,7 +206,7 @@ def effect(subject, setup, before):
         # If two thirds of the advice does not work, the advice is within 1.5 times the smallest limit that does.
         millicores = round(setup.millicores / MOST_OVERSIZE)
         stall = before.stall if millicores <= case.millicores else subject.measure(Setup(millicores)).stall
-        lower, is_generous = f"{stall:.1%}", stall <= CURED * before.stall
+        lower, is_generous = f"{stall:.1%}", stall <= target_share("cpu-limit", before.stall)
     p99 = f"{before.p99_s * 1000:.0f} → {after.p99_s * 1000:.0f} ms" if before.p99_s and after.p99_s else ""
     return (f"{before.stall:.1%} → {after.stall:.1%}", f"{gain:.2f}x", p99, lower), cures, is_generous
 

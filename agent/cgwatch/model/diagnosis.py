@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cgwatch.model.finding import Finding, Fix, Reason, Remedy, Severity, Subject, rank_of
+from cgwatch.model.finding import Finding, Fix, Reason, Severity, Subject, rank_of
+from cgwatch.model.need import Recommendation, Refusal
 
 MINOR_SHARE = 0.01
 """A stall below this share of the time is not counted as one."""
@@ -14,15 +16,29 @@ STARTING = "it is starting"
 
 
 class Advice(Struct, frozen=True):
-    """The one change to make."""
+    """The one change to make, in the two places where it can be made."""
 
     kind: str  # limit, pod-limit, no-limit, request, pool, or a word of the topic's own
     summary: str  # fits a table cell: "limit 600m", "OMP_NUM_THREADS=1"
-    remedy: Remedy
-    millicores: int | None = None  # the new CPU limit or request
-    size_bytes: int | None = None  # the new memory limit or request
-    pool_size: int | None = None
-    env: dict[str, str] = {}  # where variables size the pool
+    lasting: Fix  # no command where there is no template to patch: a bare or static pod, a Job, a custom kind
+    stopgap: Fix | None = None  # on the running pod, where Kubernetes allows it
+    result: Recommendation | Refusal | None = None  # the recommender's answer, if a request or limit is at stake
+
+    @property
+    def value(self) -> int | None:
+        """The new request or limit, in millicores or bytes."""
+        return self.result.value if isinstance(self.result, Recommendation) else None
+
+    @property
+    def fix(self) -> Fix:
+        """The change for a finding, which has room for one command."""
+        if self.lasting.command or self.stopgap is None:
+            return self.lasting
+        return Fix(f"{self.lasting.text} {self.stopgap.text}", self.stopgap.command, self.stopgap.action)
+
+    def remarked(self, remark: str) -> "Advice":
+        """Return the same advice with one more sentence."""
+        return replace(self, lasting=self.lasting.remarked(remark)) if remark else self
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
@@ -60,7 +76,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
     @property
     def fix(self) -> Fix | None:
-        return self.advice.remedy.fix if self.advice else None
+        return self.advice.fix if self.advice else None
 
     @property
     def harm(self) -> tuple[bool, int, bool, float]:

@@ -48,23 +48,6 @@ class Fix(Struct, frozen=True):
         return Fix(f"{self.text} {remark}", self.command, self.action)
 
 
-class Remedy(Struct, frozen=True):
-    """One change, in the two places where it can be made."""
-
-    lasting: Fix  # no command where there is no template to patch: a bare or static pod, a Job, a custom kind
-    stopgap: Fix | None = None  # on the running pod, where Kubernetes allows it
-
-    @property
-    def fix(self) -> Fix:
-        """For a finding, which has room for one command."""
-        if self.lasting.command or self.stopgap is None:
-            return self.lasting
-        return Fix(f"{self.lasting.text} {self.stopgap.text}", self.stopgap.command, self.stopgap.action)
-
-    def remarked(self, remark: str) -> "Remedy":
-        return Remedy(self.lasting.remarked(remark), self.stopgap)
-
-
 UNCONFIRMED: Final = "unconfirmed"  # the evidence of an unconfirmed finding has this key too
 
 

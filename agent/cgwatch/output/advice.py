@@ -84,8 +84,8 @@ def _row(worst: Diagnosis, group: Sequence[Diagnosis]) -> AdviceRow:
     if worst.advice and worst.severity and worst.excuse != STARTING:
         # They share one template, so it must do for the one that needs most.
         alike = (each.advice for each in group if each.label == worst.label and each.harm[:2] == worst.harm[:2])
-        advice = max(filter(None, alike), key=lambda each: each.millicores or each.size_bytes or 0)
-    cores = advice.millicores / 1000 if advice and advice.millicores else None
+        advice = max(filter(None, alike), key=lambda each: each.value or 0)
+    cores = advice.value / 1000 if advice and advice.value and worst.resource == "cpu" else None
     kind, name = _workload_of(subject)
     is_cpu, use_cores = worst.resource == "cpu", worst.evidence.get("use_cores")
     return AdviceRow(
@@ -106,7 +106,7 @@ def _row(worst: Diagnosis, group: Sequence[Diagnosis]) -> AdviceRow:
         suggested_limit_cores=cores if advice and advice.kind != "request" else None,
         suggested_request_cores=cores if advice and advice.kind == "request" else None,
         message=worst.message,
-        fix=advice.remedy.fix if advice else None,
+        fix=advice.fix if advice else None,
         resource=worst.resource,
         limit=worst.limit_text,
     )

@@ -1,6 +1,7 @@
 """The changes that checks advise: the lasting one to a workload's template, and the stopgap on the running pod."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from cgwatch.model.action import (
     ANNOTATE_POD,
@@ -12,46 +13,44 @@ from cgwatch.model.action import (
     Edit,
     Target,
 )
+from cgwatch.model.diagnosis import Advice
 from cgwatch.model.field import Field, is_limit, resource_of
-from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.finding import Fix
 from cgwatch.model.pod import Pod
 from cgwatch.model.quantity import to_quantity
+from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import ContainerView, PodView
 from cgwatch.recommend.render import fix_of
 from cgwatch.rules.expected import qos_class
 from cgwatch.rules.resize import FIELD_NAMES, Resize, Resource, edit_of, target_of, valid_resize
 
 
-def cpu_limit(pod: PodView, container: ContainerView | None, millicores: int) -> Remedy:
-    """With no container, here and below, it is the pod-level value."""
-    return resized(pod, container, "cpu-limit", millicores)
-
-
-def cpu_request(pod: PodView, container: ContainerView | None, millicores: int) -> Remedy:
-    return resized(pod, container, "cpu-request", millicores)
-
-
-def memory_limit(pod: PodView, container: ContainerView | None, size_bytes: int) -> Remedy:
-    return resized(pod, container, "memory-limit", size_bytes)
-
-
-def resized(view: PodView, container: ContainerView | None, field: Field, value: int) -> Remedy:
-    """`value` is in millicores or bytes."""
+def resized(view: PodView, container: ContainerView | None, field: Field, value: int) -> Advice:
+    """Return the advice to set a field to `value` millicores or bytes. With no container it is the pod-level value."""
     pod, spec = view.pod, container.spec if container else None
+    advice = partial(Advice, kind_of(field, container), summary_of(field, value, of_pod=container is None))
     if pod is None or (container and spec is None):
         edit = Edit(None, FIELD_NAMES[field], to_quantity(resource_of(field), value))
-        return _outside_kubernetes(view, container, edit)
+        return advice(_outside_kubernetes(view, container, edit))
     if spec and spec.role == "ephemeral":
-        return Remedy(Fix("An ephemeral container has no resources of its own: it shares the pod's."))
+        return advice(Fix("An ephemeral container has no resources of its own: it shares the pod's."))
     resize = valid_resize(pod, spec, field, value)
     lasting = fix_of(resize.action(EDIT_TEMPLATE))
     if spec and is_sized_by_vpa(pod, spec.name):
-        return Remedy(_under_vpa(lasting, field, value))  # it would undo a resize of the running pod
+        return advice(_under_vpa(lasting, field, value))  # it would undo a resize of the running pod
     if not _may_resize_in_place(resize):
-        return Remedy(lasting)
+        return advice(lasting)
     restarts = spec is not None and resource_of(field) in spec.restart_on_resize
     text = "Until then, resize the running pod" + ("; its resizePolicy restarts the container." if restarts else ".")
-    return Remedy(lasting, fix_of(resize.action(RESIZE_POD), text))
+    return advice(lasting, fix_of(resize.action(RESIZE_POD), text))
+
+
+def kind_of(field: Field, container: ContainerView | None) -> str:
+    return "request" if not is_limit(field) else "limit" if container else "pod-limit"
+
+
+def summary_of(field: Field, value: int, of_pod: bool) -> str:
+    return f"{'pod ' if of_pod else ''}{name_of(field).removeprefix('CPU ')} {show_amount(field, value)}"
 
 
 def is_sized_by_vpa(pod: Pod, container: str) -> bool:
@@ -82,14 +81,15 @@ def _may_resize_in_place(resize: Resize) -> bool:
     return bool(pod.status or pod.allocated)
 
 
-def no_cpu_limit(view: PodView, container: ContainerView | None) -> Remedy:
+def no_cpu_limit(view: PodView, container: ContainerView | None) -> Advice:
     """There is no stopgap: the API refuses to take a limit off a running pod."""
-    if view.pod is None:
-        return Remedy(Fix("Remove the CPU limit."))
-    return _in_template(view.pod, edit_of(view.pod, container.spec if container else None, "cpu-limit", None))
+    fix = Fix("Remove the CPU limit.")
+    if view.pod is not None:
+        fix = _in_template(view.pod, edit_of(view.pod, container.spec if container else None, "cpu-limit", None))
+    return Advice("no-limit", "remove the limit", fix)
 
 
-def environment(view: PodView, container: ContainerView, variables: Mapping[str, str]) -> Remedy:
+def environment(view: PodView, container: ContainerView, variables: Mapping[str, str]) -> Fix:
     """Each value replaces the old one whole. There is no stopgap: a process keeps the environment it started with."""
     spec = container.spec
     if view.pod is None or spec is None or spec.role == "ephemeral":
@@ -99,13 +99,13 @@ def environment(view: PodView, container: ContainerView, variables: Mapping[str,
     return _in_template(view.pod, *edits)
 
 
-def restart_on_resize(view: PodView, container: ContainerView, resource: Resource) -> Remedy:
+def restart_on_resize(view: PodView, container: ContainerView, resource: Resource) -> Fix:
     """There is no stopgap: a pod's resizePolicy cannot change."""
     spec, policy = container.spec, "RestartContainer"
     if view.pod is None or spec is None:
         return _outside_kubernetes(view, container, Edit(None, f"resizePolicy.{resource}", policy))
     if view.pod.restart_policy == "Never":
-        return Remedy(Fix("Size it in its manifest: with restartPolicy Never, a resize cannot restart it."))
+        return Fix("Size it in its manifest: with restartPolicy Never, a resize cannot restart it.")
     edits = (
         Edit(spec.name, f"resizePolicy.{name}", policy, init=spec.role != "app", follows=name != resource)
         for name in sorted({*spec.restart_on_resize, resource})  # a patch replaces the whole list
@@ -113,12 +113,12 @@ def restart_on_resize(view: PodView, container: ContainerView, resource: Resourc
     return _in_template(view.pod, *edits)
 
 
-def annotation(view: PodView, key: str, value: str) -> Remedy:
-    edit = Edit(None, f"annotations.{key}", value)
+def annotation(view: PodView, key: str, value: str) -> Advice:
+    edit, advice = Edit(None, f"annotations.{key}", value), partial(Advice, "annotation", f"{key}={value}")
     if view.pod is None:
-        return _outside_kubernetes(view, None, edit)
+        return advice(_outside_kubernetes(view, None, edit))
     stopgap = fix_of(Action(ANNOTATE_POD, target_of(view.pod), (edit,)), "Until then, annotate the running pod.")
-    return Remedy(_in_template(view.pod, edit).lasting, stopgap if stopgap.command else None)
+    return advice(_in_template(view.pod, edit), stopgap if stopgap.command else None)
 
 
 def recreate(pod: Pod) -> Fix:
@@ -132,11 +132,11 @@ def recreate(pod: Pod) -> Fix:
     return fix_of(action).remarked(f"The new one takes its resources from the {pod.workload.kind}'s template.")
 
 
-def _in_template(pod: Pod, *edits: Edit) -> Remedy:
-    return Remedy(fix_of(Action(EDIT_TEMPLATE, target_of(pod), edits)))
+def _in_template(pod: Pod, *edits: Edit) -> Fix:
+    return fix_of(Action(EDIT_TEMPLATE, target_of(pod), edits))
 
 
-def _outside_kubernetes(view: PodView, container: ContainerView | None, *edits: Edit) -> Remedy:
+def _outside_kubernetes(view: PodView, container: ContainerView | None, *edits: Edit) -> Fix:
     track = (container.track if container else None) or view.track
     target = Target(cgroup=track.cgroup.path if track else None)
     if track and track.cgroup.kind == "unit":
@@ -144,4 +144,4 @@ def _outside_kubernetes(view: PodView, container: ContainerView | None, *edits: 
         is_system_unit = name.endswith((".service", ".slice")) and "/user@" not in cgroup.path
         docker_id = cgroup.container_id[:12] if cgroup.runtime == "docker" and cgroup.container_id else None
         target = Target(cgroup=cgroup.path, systemd_unit=name if is_system_unit else None, docker_container=docker_id)
-    return Remedy(fix_of(Action(EDIT_CGROUP, target, edits)))
+    return fix_of(Action(EDIT_CGROUP, target, edits))

@@ -31,7 +31,7 @@ class Constraints(Struct, frozen=True, kw_only=True):
 
     pod: Pod | None = None  # None outside Kubernetes
     container: str | None = None  # None for the pod-level values
-    enforced: int | None = None  # the present value, where there is no pod to tell it
+    enforced: int | None = None  # the present limit, where there is no pod to tell it
     replicas: int = 1
     bounds: Bounds = Bounds()
     room: dict[str, NodeRoom] = {}  # by resource
@@ -40,7 +40,9 @@ class Constraints(Struct, frozen=True, kw_only=True):
 
     def present(self, field: Field) -> int | None:
         """Return the value in the spec, or None if it is not set."""
-        return values_of(self.pod).get((self.container, field)) if self.pod else self.enforced
+        if self.pod is None:
+            return self.enforced if is_limit(field) else None
+        return values_of(self.pod).get((self.container, field))
 
     def cap_on(self, field: Field, value: int) -> Cap | None:
         """Return the first thing that rules this value out, or None if it is allowed."""

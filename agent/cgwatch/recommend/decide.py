@@ -11,7 +11,7 @@ from cgwatch.model.need import Cap, Need, Recommendation, Refusal, RefusalCode
 from cgwatch.recommend.constraints import Constraints
 from cgwatch.recommend.policy import DEEPEST_CUT, LEAST_RAISE, is_worthwhile, round_up
 from cgwatch.rules.expected import qos_class
-from cgwatch.rules.resize import NEAT_STEP
+from cgwatch.rules.resize import NEAT_STEP, request_and_limit
 
 
 def combined(needs: Sequence[Need]) -> Need:
@@ -28,7 +28,7 @@ def combined(needs: Sequence[Need]) -> Need:
 def recommend(need: Need, constraints: Constraints) -> Recommendation | Refusal:
     """Round the need, then hold it to the constraints. To set a first limit counts as a cut."""
     field, present = need.field, constraints.present(need.field)
-    wanted, scaler = _wanted(need, present), constraints.scalers.get(resource_of(field))
+    wanted, scaler = _wanted(need, constraints), constraints.scalers.get(resource_of(field))
     is_cut = wanted < present if present else is_limit(field)
     if code := _objection(need, constraints, wanted, is_cut):
         return Refusal(need=need, present=present, wanted=wanted, code=code)
@@ -44,11 +44,15 @@ def recommend(need: Need, constraints: Constraints) -> Recommendation | Refusal:
     return Recommendation(need=need, present=present, wanted=wanted, value=value, cap=cap, scaler=scaler)
 
 
-def _wanted(need: Need, present: int | None) -> int:
-    at_least = need.at_least
+def _wanted(need: Need, constraints: Constraints) -> int:
+    """Return the need as a round figure. Rounding alone never takes a request past its limit."""
+    at_least, present = need.at_least, constraints.present(need.field)
     if need.is_harmed and present and at_least > present:
         at_least = max(at_least, LEAST_RAISE * present)
-    return min(round_up(need.field, at_least), round_up(need.field, need.at_most or at_least))
+    exact = round(min(at_least, need.at_most or at_least))
+    limit = None if is_limit(need.field) else constraints.present(request_and_limit(resource_of(need.field))[1])
+    rounded = round_up(need.field, exact)
+    return min(rounded, limit) if limit and exact <= limit else rounded
 
 
 def _objection(need: Need, constraints: Constraints, wanted: int, is_cut: bool) -> RefusalCode | None:

@@ -1,6 +1,8 @@
 """The sentences for a recommendation or a refusal."""
 
+from cgwatch.model.diagnosis import Advice
 from cgwatch.model.field import resource_of
+from cgwatch.model.finding import Fix
 from cgwatch.model.need import Recommendation, Refusal
 from cgwatch.model.text import format_duration
 from cgwatch.model.verification import name_of, show_amount
@@ -41,6 +43,15 @@ def remarks(result: Recommendation | Refusal) -> str:
     if result.scaler == "HPA":
         sentences.append("An HPA scales on this resource, and adds replicas later if the request rises.")
     return " ".join(sentences)
+
+
+def refused(refusal: Refusal) -> Advice:
+    """Return the advice that stands in for a value."""
+    if refusal.code in ("node-room", "node-size"):
+        text = f"{remarks(refusal)} Move it to a node with room."
+        return Advice("move", "move it to a node with room", Fix(text), result=refusal)
+    summary = "the namespace allows no more" if refusal.code in ("limit-range", "quota") else "no change"
+    return Advice("refused", summary, Fix(remarks(refusal)), result=refusal)
 
 
 def basis(result: Recommendation | Refusal) -> str:

@@ -66,7 +66,7 @@ def _problems(reading: Reading, only: str | None, target_share: float | None) ->
 
 
 def _advised(diagnosis: Diagnosis) -> tuple[Slot, int] | None:
-    fix = diagnosis.advice.remedy.lasting if diagnosis.advice else None
+    fix = diagnosis.advice.lasting if diagnosis.advice else None
     if fix is None or fix.action is None or not is_resize_of(fix, diagnosis.subject):
         return None
     edit = next(each for each in fix.action.edits if not each.follows)

@@ -117,7 +117,7 @@ class Examiner:
             lost_to={part: round(share, 4) for part, share in diagnosis.lost_to.items()},
             message=diagnosis.message,
             evidence=diagnosis.evidence,
-            change=Change(advice.summary, advice.remedy.lasting, advice.remedy.stopgap) if advice else None,
+            change=Change(advice.summary, advice.lasting, advice.stopgap) if advice else None,
             notes=[diagnosis.caveat] if diagnosis.caveat else [],
             caveat=diagnosis.caveat,
         )

@@ -149,7 +149,7 @@ def test_a_leak_is_given_its_rate():
         (
             "deaths",
             "leak",
-            ("OOMKilled, container-limit (warning)", "Cause: its memory grew steadily", "Change: find the leak"),
+            ("OOMKilled, container-limit (warning)", "Cause: its memory grew steadily", "Change: memory limit"),
         ),
         ("tasks", "fixed-pool", ("no finding", "using 17m with no limit", "Change: none needed")),
     ],

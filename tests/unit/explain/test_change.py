@@ -29,7 +29,7 @@ def views(kind="Deployment", container=APP, **fields):
 
 
 def test_a_finding_carries_the_template_change():
-    assert change.cpu_limit(*views(), 450).fix == Fix(
+    assert change.resized(*views(), "cpu-limit", 450).fix == Fix(
         "Set the CPU limit of container app to 450m in Deployment web.",
         "kubectl -n shop set resources deployment/web -c app --requests=cpu=100m --limits=cpu=450m",
         Action(
@@ -42,53 +42,55 @@ def test_a_finding_carries_the_template_change():
 
 def test_the_action_of_a_stopgap_gives_the_pod_that_a_plan_of_the_same_value_gives():
     pod, container = views()
-    action = change.cpu_limit(pod, container, 450).stopgap.action
+    action = change.resized(pod, container, "cpu-limit", 450).stopgap.action
     assert pod_after(pod.pod, action.edits) == propose(pod.pod, "app", parse_plan("cpu=450m")).after
 
 
 def test_a_request_that_must_follow_is_named():
     guaranteed = Container("app", spec=Resources(200, 200, MI, MI))
-    assert "to 450m, and the request to 450m," in change.cpu_limit(*views(container=guaranteed), 450).fix.text
+    assert (
+        "to 450m, and the request to 450m," in change.resized(*views(container=guaranteed), "cpu-limit", 450).fix.text
+    )
 
 
 @pytest.mark.parametrize("kind", ["Pod", "Job", "SparkApplication"])
 def test_without_a_template_to_patch_the_finding_carries_the_stopgap(kind):
-    remedy = change.cpu_limit(*views(kind), 450)
-    assert remedy.lasting.command is None
-    assert remedy.fix.command.startswith("kubectl -n shop patch pod web-1 --subresource=resize")
+    advice = change.resized(*views(kind), "cpu-limit", 450)
+    assert advice.lasting.command is None
+    assert advice.fix.command.startswith("kubectl -n shop patch pod web-1 --subresource=resize")
 
 
 def test_a_static_pod_changes_only_through_its_manifest():
     pod, container = views("Pod", config_hash="abc")
-    for remedy in (change.cpu_limit(pod, container, 450), change.annotation(pod, "k", "v")):
-        assert (remedy.lasting.command, remedy.stopgap) == (None, None)
-        assert "static pod's manifest" in remedy.lasting.text
+    for advice in (change.resized(pod, container, "cpu-limit", 450), change.annotation(pod, "k", "v")):
+        assert (advice.lasting.command, advice.stopgap) == (None, None)
+        assert "static pod's manifest" in advice.lasting.text
 
 
 def test_the_stopgap_warns_of_a_restart():
     container = structs.replace(APP, restart_on_resize=("memory",))
-    assert "restarts" in change.memory_limit(*views(container=container), 128 * MI).stopgap.text
-    assert "restarts" not in change.cpu_limit(*views(container=container), 450).stopgap.text
+    assert "restarts" in change.resized(*views(container=container), "memory-limit", 128 * MI).stopgap.text
+    assert "restarts" not in change.resized(*views(container=container), "cpu-limit", 450).stopgap.text
 
 
 def test_pod_level_resources_get_a_stopgap_where_the_status_reports_them():
     level = Resources(100, 300, 64 * MI, 128 * MI)
-    assert change.cpu_limit(views(spec=level)[0], None, 450).stopgap is None
-    command = change.cpu_limit(views(spec=level, status=level)[0], None, 450).stopgap.command
+    assert change.resized(views(spec=level)[0], None, "cpu-limit", 450).stopgap is None
+    command = change.resized(views(spec=level, status=level)[0], None, "cpu-limit", 450).stopgap.command
     expected = {"spec": {"resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": "450m"}}}}
     assert json.loads(shlex.split(command)[-1]) == expected
 
 
 def test_a_pod_that_never_restarts_gets_no_resize_policy():
-    assert change.restart_on_resize(*views("CronJob", restart_policy="Never"), "memory").fix.command is None
+    assert change.restart_on_resize(*views("CronJob", restart_policy="Never"), "memory").command is None
 
 
 def test_memory_is_never_rounded():
-    assert "--limits=memory=100000001" in change.memory_limit(*views(), 100_000_001).lasting.command
+    assert "--limits=memory=100000001" in change.resized(*views(), "memory-limit", 100_000_001).lasting.command
 
 
 def test_foreign_text_stays_one_word_of_the_command():
-    command = change.environment(*views(), {"A": "$(date); 'x'"}).lasting.command
+    command = change.environment(*views(), {"A": "$(date); 'x'"}).command
     assert shlex.split(command)[-1] == "A=$(date); 'x'"
 
 
@@ -105,7 +107,7 @@ def test_foreign_text_stays_one_word_of_the_command():
 )
 def test_outside_kubernetes(cgroup, command):
     container = ContainerView(Subject(), None, Track(cgroup, 0.0))
-    fix = change.cpu_limit(PodView(Subject()), container, 450).fix
+    fix = change.resized(PodView(Subject()), container, "cpu-limit", 450).fix
     assert (fix.text, fix.command) == ("Set its CPU limit to 450m.", command)
 
 

@@ -50,10 +50,10 @@ def saturated():
     return scenario
 
 
-def test_spikes_that_burst_would_cure_get_the_annotation_and_a_limit_to_fall_back_on(explained):
+def test_spikes_that_burst_would_cure_get_a_limit_as_in_check_and_the_annotation_as_another_way(explained):
     result = explained(spiky())
     assert (result["cause"], result["burst"]["verdict"]) == ("spikes", "cures")
-    assert (result["change"]["summary"], result["alternative"]["summary"]) == ("cgwatch/cpu-burst=100%", "limit 390m")
+    assert (result["change"]["summary"], result["alternative"]["summary"]) == ("limit 390m", "cgwatch/cpu-burst=100%")
 
 
 def test_spikes_beyond_twice_the_quota_get_a_limit_first(explained):
@@ -122,7 +122,8 @@ def test_with_a_target_a_limit_that_is_never_reached_comes_down(explained):
     run(scenario, 1, cpu_usage_us=0.088)
     assert explained(scenario)["change"] is None
     result = explained(scenario, "--target", "1%")
-    assert result["change"]["lasting"]["command"].endswith("--requests=cpu=390m --limits=cpu=390m")
+    assert result["change"]["lasting"]["command"].endswith("--requests=cpu=500m --limits=cpu=500m")
+    assert "of 390m, but one cut takes off half at most" in result["change"]["lasting"]["text"]
     assert any("at its busiest" in note for note in result["notes"])
 
 
@@ -133,7 +134,7 @@ def test_a_target_lowers_no_limit_of_a_container_that_was_not_singled_out(explai
     run(scenario, 1, cpu_usage_us=0.088)
     among_others, named = (explained(scenario, "--target", "1%", *more) for more in ((), ("-c", "app")))
     assert (among_others["container"], among_others["change"]) == ("app", None)
-    assert named["change"]["summary"] == "limit 390m"
+    assert named["change"]["summary"] == "limit 500m"
 
 
 def test_dropping_the_limit_names_the_pools_that_would_grow(explained):

@@ -71,7 +71,7 @@ def test_endless_work_gives_its_parallelism_and_a_bound(cpus, millicores, tick_u
     assert result.replay.demand.cores == pytest.approx(cpus, rel=0.05)
     assert result.replay.forecast(750 * cpus).stall_share == pytest.approx(0.25, abs=0.03)
     assert result.replay.forecast(millicores, 100).stall_share == pytest.approx(truth, abs=0.02)
-    table = what_if(result, None)
+    table, _ = what_if(result, None)
     assert table.demand_hidden
     assert table.advised_limit_millicores == pytest.approx(1000 * cpus, rel=0.05)
 
@@ -116,7 +116,7 @@ def test_a_loop_of_work_and_sleep_does_more_once_it_stalls_less(cpu_ms, rest_ms,
     higher = round(1.5 * millicores)
     later = kernel.mean_stall(work, higher, **loop)
     assert result.replay.forecast(higher).stall_share == pytest.approx(later, rel=1 / 3)
-    assert kernel.mean_stall(work, what_if(result, None).advised_limit_millicores, **loop) < before / 5
+    assert kernel.mean_stall(work, what_if(result, None)[0].advised_limit_millicores, **loop) < before / 5
 
 
 @pytest.mark.parametrize("arrivals", [kernel.pulses(35, 400), kernel.pulses(80, 700), kernel.poisson(35, 400)])
@@ -199,24 +199,25 @@ def test_a_few_large_requests_are_told_from_a_queue_of_small_ones(arrivals, has_
 )
 def test_the_advised_limit_cures_and_two_thirds_of_it_do_not(arrivals, millicores):
     capture, before = kernel.run(arrivals, millicores)
-    table = what_if(measured(capture, millicores), None)
+    table, _ = what_if(measured(capture, millicores), None)
     advised = table.advised_limit_millicores
     assert table.smallest_limit_millicores <= advised
-    assert kernel.mean_stall(arrivals, advised) < before / 5 < kernel.mean_stall(arrivals, round(advised / 1.5))
+    assert kernel.mean_stall(arrivals, advised) < before / 5
+    assert kernel.mean_stall(arrivals, round(advised / 1.5)) > table.target_share
 
 
 def test_the_advised_limit_leaves_room_above_the_spikes():
-    table = what_if(measured(kernel.run(kernel.pulses(35, 400), 200)[0], 200), None)
+    table, _ = what_if(measured(kernel.run(kernel.pulses(35, 400), 200)[0], 200), None)
     limits = table.smallest_limit_with_burst_millicores, table.smallest_limit_millicores, table.advised_limit_millicores
     assert limits == (180, 350, 390)
 
 
 def test_a_looser_target_allows_a_smaller_limit():
-    assert what_if(measured(kernel.run(kernel.always(), 200)[0], 200), 0.5).smallest_limit_millicores == 500
+    assert what_if(measured(kernel.run(kernel.always(), 200)[0], 200), 0.5)[0].smallest_limit_millicores == 500
 
 
 def test_without_a_limit_it_says_how_low_one_could_be_and_advises_none():
-    table = what_if(measured(kernel.run(kernel.pulses(35, 400), 4000)[0], None), None)
+    table, _ = what_if(measured(kernel.run(kernel.pulses(35, 400), 4000)[0], None), None)
     assert (table.smallest_limit_millicores, table.advised_limit_millicores) == (350, None)
 
 

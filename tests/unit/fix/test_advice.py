@@ -10,6 +10,7 @@ from cgwatch.engine.step import Engine
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.finding import Finding
 from cgwatch.model.host import HostLoad, NodeInfo
+from cgwatch.model.need import Need
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
 from cgwatch.model.verification import Landing
@@ -20,7 +21,8 @@ from cgwatch.recommend.bounds import Bounds, Range, bounded
 from cgwatch.rules.resize import amount_of
 from cgwatch.rules.wishes import parse_plan
 from cgwatch.topics.catalog import CHECKS
-from cgwatch.topics.resize.advice import resize_advice, with_one_change_each
+from cgwatch.topics.resize.agreement import with_one_change_each
+from cgwatch.topics.shared.advice import advise
 from tests.support.resizes import MI, patched, running, seen, web
 from tests.unit.test_memory import after_kill, kill, started
 from tests.unit.test_memory import web as limited
@@ -30,6 +32,10 @@ from tools.support.pods import container, pod
 from tools.support.scenario import Scenario
 
 NOISY = Path(__file__).parents[2] / "fixtures/recordings/noisy.cgw"
+
+
+def need(field, at_least):
+    return Need(field=field, at_least=at_least, cause="stall", span_s=30, is_harmed=True)
 
 
 def test_one_thread_beside_a_spinner_is_advised_what_the_node_has_and_nothing_while_its_resize_waits():
@@ -60,18 +66,18 @@ def contended(request, hog_request, allocatable=4000):
 
 
 def test_a_request_is_no_more_than_the_threads_can_use():
-    assert contended(900, 1000).millicores == 1000
+    assert contended(900, 1000).value == 1000
 
 
 @pytest.mark.parametrize(("request_", "allocatable"), [(1000, 4000), (100, 1100)], ids=["no-use", "no-room"])
 def test_where_no_request_would_do_the_neighbour_gets_a_limit(request_, allocatable):
-    command = contended(request_, 1000, allocatable).remedy.fix.command
+    command = contended(request_, 1000, allocatable).fix.command
     assert command.endswith("deployment/hog -c app --requests=cpu=1 --limits=cpu=1800m")
 
 
 def test_a_neighbour_within_its_request_is_not_blamed():
     advice = contended(100, 3900)
-    assert (advice.kind, advice.remedy.fix.command) == ("move", None)
+    assert (advice.kind, advice.fix.command) == ("move", None)
 
 
 def test_the_room_is_shared_among_the_replicas_on_the_node():
@@ -82,9 +88,9 @@ def test_the_room_is_shared_among_the_replicas_on_the_node():
     node.frame.node_info = NodeInfo(allocatable_millicores=1500)
     node.tick()
     view = next(iter(node.engine.node.pods.values()))
-    advice = resize_advice(view, view.containers[0], node.engine.node, "cpu-limit", 1000)
-    assert advice.millicores == 500
-    assert "extra pod will not fit" in advice.remedy.lasting.text
+    advice = advise(view, view.containers[0], node.engine.node, need("cpu-limit", 1000))
+    assert advice.value == 500
+    assert "extra pod will not fit" in advice.lasting.text
 
 
 @pytest.mark.parametrize("state", ["backing off", "up for a moment", "failed Job"])
@@ -106,7 +112,7 @@ def test_an_oom_loop_or_a_failed_job_is_not_told_to_resize_in_place(state):
     (found,) = (
         each for own in scenario.engine.ask(Question(diagnose="all")).diagnoses.values() for each in own if each.reason
     )
-    assert (found.reason, found.advice.remedy.stopgap) == ("OOMKilled", None)
+    assert (found.reason, found.advice.stopgap) == ("OOMKilled", None)
     assert found.fix.action.kind == "edit-template"
 
 
@@ -123,7 +129,7 @@ def test_a_throttled_container_that_is_also_killed_gets_one_command():
     scenario = killed_and_throttled()
     assert sorted(scenario.reasons()) == ["CPUThrottled", "OOMKilled"]
     (command,) = {each.fix.command for each in scenario.report.findings}
-    assert "--limits=cpu=1,memory=150Mi" in command
+    assert "--limits=cpu=1,memory=152Mi" in command
 
 
 def test_two_findings_do_not_set_one_limit_to_two_values():
@@ -131,12 +137,10 @@ def test_two_findings_do_not_set_one_limit_to_two_values():
     node = scenario.engine.node
     (view,) = node.pods.values()
     findings = tuple(
-        Finding(
-            reason=reason, subject=view.containers[0].subject, severity="warning", message="", fix=advice.remedy.fix
-        )
+        Finding(reason=reason, subject=view.containers[0].subject, severity="warning", message="", fix=advice.fix)
         for reason, advice in (
-            ("CPUContended", resize_advice(view, view.containers[0], node, "cpu-request", 150)),
-            ("CPUThrottled", resize_advice(view, view.containers[0], node, "cpu-limit", 550)),
+            ("CPUContended", advise(view, view.containers[0], node, need("cpu-request", 150))),
+            ("CPUThrottled", advise(view, view.containers[0], node, need("cpu-limit", 550))),
         )
     )
     assert [each.fix.command.rpartition("=")[2] for each in findings] == ["150m", "550m"]
@@ -219,7 +223,7 @@ def test_advise_prints_one_command_for_a_containers_rows(capsys):
     rows, _, document = advised_rows()
     print_advice(rows, [document])
     (command,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("  kubectl"))
-    assert (len(rows), command.endswith("--limits=cpu=1,memory=150Mi")) == (2, True)
+    assert (len(rows), command.endswith("--limits=cpu=1,memory=152Mi")) == (2, True)
 
 
 @pytest.mark.parametrize(

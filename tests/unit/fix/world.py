@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from cgwatch.kube.pod_json import convert_pod
-from cgwatch.model.diagnosis import Advice, Diagnosis
+from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.finding import Subject
 from cgwatch.model.verification import Landing
 from cgwatch.model.view import ContainerView, PodView
@@ -61,8 +61,8 @@ class World:
         stall, diagnoses = self.stall(app.spec), ()
         for field, value in ({self.field: self.advised} | self.also_advised).items():
             if stall[field] > 0.1:
-                remedy = change.resized(PodView(subject, found), ContainerView(subject, app, None), field, value)
-                found_out = {"reason": _REASONS[field], "severity": "warning", "advice": Advice("limit", "", remedy)}
+                advice = change.resized(PodView(subject, found), ContainerView(subject, app, None), field, value)
+                found_out = {"reason": _REASONS[field], "severity": "warning", "advice": advice}
                 diagnoses += (Diagnosis(resource="", subject=subject, message="", **found_out),)
         use = {
             "cpu": min(self.need, app.spec.cpu_limit_millicores),

@@ -59,14 +59,14 @@ def test_workers_sized_to_a_large_node():
     master = {"cpu_cores": 0, "busy_threads": 0, "server": "gunicorn", "sizing": {"WEB_CONCURRENCY": "129"}}
     inspected(scenario, master, *[worker] * 129)
     spin(scenario, 10, limit=1, cpus=64)
-    assert (diagnosis(scenario).cause, diagnosis(scenario).advice.env) == ("too-many-workers", {"WEB_CONCURRENCY": "1"})
+    assert (diagnosis(scenario).cause, diagnosis(scenario).advice.summary) == ("too-many-workers", "WEB_CONCURRENCY=1")
 
 
 def test_workers_that_fit_the_limit_share_it_among_their_pools():
     scenario = large_node(8)
     inspected(scenario, *[{"cpu_cores": 2, "busy_threads": 32, "pools": ("openblas",), "privileged": True}] * 4)
     spin(scenario, 10, limit=8, cpus=128)
-    assert (diagnosis(scenario).cause, diagnosis(scenario).advice.pool_size) == ("too-many-threads", 2)
+    assert (diagnosis(scenario).cause, diagnosis(scenario).advice.summary) == ("too-many-threads", "OMP_NUM_THREADS=2")
 
 
 def test_a_free_threaded_interpreter_is_named():
@@ -90,7 +90,7 @@ def test_threads_that_only_wake_up_are_not_too_many():
     scenario = node_with()
     inspected(scenario, {"cpu_cores": 0.2, "thread_count": 200, "runtime": "go"})
     spin(scenario, 10, cpus=3)
-    assert (diagnosis(scenario).cause, diagnosis(scenario).advice.millicores) == ("limit-too-low", 1000)
+    assert (diagnosis(scenario).cause, diagnosis(scenario).advice.value) == ("limit-too-low", 1000)
 
 
 @pytest.mark.parametrize("seen", [[], [{"cpu_cores": 0.01, "runtime": None}]], ids=["hidden", "short-lived"])
@@ -128,7 +128,7 @@ def test_a_pod_level_limit_below_its_containers_limits():
     scenario = node_with(pod("web", *containers, pod_resources=resources(cpu=(None, 400))))
     held_by_pod(scenario, 0.4, ["app", "b"])
     found = diagnosis(scenario)
-    assert (found.cause, found.window.own_throttled_periods, found.advice.millicores) == ("pod-limit", 0, 800)
+    assert (found.cause, found.window.own_throttled_periods, found.advice.value) == ("pod-limit", 0, 800)
 
 
 def test_a_pod_cgroup_left_behind_by_a_resize_is_not_cured_by_a_limit():

@@ -49,4 +49,4 @@ def test_it_says_what_runs_there_and_what_to_change(group, user, pod, words, cha
 
 
 def test_the_limit_advised_for_spikes_of_60_ms_fits_them():
-    assert 600 <= outcomes_of("light")["spiky-server", "app"].diagnosis.advice.millicores <= 900
+    assert 600 <= outcomes_of("light")["spiky-server", "app"].diagnosis.advice.value <= 900

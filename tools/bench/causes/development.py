@@ -222,14 +222,14 @@ SWAP = [
     ),
 ]
 DEATHS = [
-    Case("leak", LEAK, "OOMKilled/leak", memory(64)),
+    Case("leak", LEAK, "OOMKilled/growth", memory(64)),
     Case("spike", python(GROW.format(after_s=50, step_kib=8192, rest_s=0)), "OOMKilled/spike", memory(64)),
     Case("too-small", HEAP, "OOMKilled/start-up", memory(32)),
     Case("thumbs", FILL_CACHE, "OOMKilled/memory-volume", memory(48), **volume("cache", medium="Memory")),
     Case(
         "worker",
         f"(\n{LEAK}\n); exec sleep 9999",
-        "OOMKilled/leak",
+        "OOMKilled/growth",
         memory(64),
         setup="echo 0 >$CONTAINER/memory.oom.group",
     ),

@@ -113,7 +113,7 @@ STORAGE = [
     postgres_case("catalogue", None, memory(128), pgbench("SELECT count(*) FROM pg_class;", "-c2 -R3")),
 ]
 LIMITS = [
-    Case("no-expiry", redis(), "OOMKilled/leak", memory(48), load=redis_cli(_NEW_KEY.format(size=200_000), 0.2)),
+    Case("no-expiry", redis(), "OOMKilled/growth", memory(48), load=redis_cli(_NEW_KEY.format(size=200_000), 0.2)),
     postgres_case(
         "analytics",
         "OOMKilled/spike",

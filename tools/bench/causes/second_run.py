@@ -154,7 +154,7 @@ DISK = [
     ),
 ]
 LIMITS = [
-    postgres_case("pooled", "OOMKilled/leak", memory(56), pgbench(_SESSION_STATE, "-c1 -R6")),
+    postgres_case("pooled", "OOMKilled/growth", memory(56), pgbench(_SESSION_STATE, "-c1 -R6")),
     Case(
         "bulk-import",
         redis(),

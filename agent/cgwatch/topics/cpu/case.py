@@ -1,6 +1,5 @@
 """The types that the CPU's diagnosis is made of."""
 
-import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -56,10 +55,3 @@ class CpuDiagnosis(Diagnosis, frozen=True, kw_only=True):
 
     resource: str = "cpu"
     window: CpuWindow | None = None
-
-
-def round_up_millicores(cores: float) -> int:
-    """A figure that a person would write: steps of 10m, then 50m, then 100m."""
-    millicores = round(cores * 1000)
-    step = 10 if millicores <= 200 else 50 if millicores <= 1000 else 100
-    return max(step, math.ceil(millicores / step) * step)

@@ -9,13 +9,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cgwatch.model.diagnosis import Advice
-from cgwatch.model.finding import Fix, Remedy, Subject
+from cgwatch.model.finding import Fix, Subject
+from cgwatch.model.need import Need
 from cgwatch.model.sample import increase
 from cgwatch.model.text import format_cores, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView, once_a_frame
-from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
+from cgwatch.recommend.needs import ROUNDING_CORES
+from cgwatch.topics.cpu.case import Attribution, Case
 from cgwatch.topics.cpu.pools import lone_interpreter
-from cgwatch.topics.resize.advice import resize_advice
+from cgwatch.topics.shared.advice import advise
 from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.queueing import LEAST_WAITING_SHARE, busy_thread_count, node_shares
 from cgwatch.topics.shared.usage import innermost_unit_changes
@@ -23,7 +25,6 @@ from cgwatch.topics.shared.usage import innermost_unit_changes
 _NEIGHBOUR_CORES = 0.1
 _NEIGHBOURS_NAMED = 3
 _OUTSIDE_SHARE = 0.2  # of the node, from which its own processes are named too
-_ROUNDING_CORES = 0.01  # systemd rounds a quota up by as much as this
 _GREEDY_LEAST_CORES = 0.3
 
 _Users = tuple[list[tuple[float, Subject, str]], float]
@@ -33,7 +34,8 @@ _Users = tuple[list[tuple[float, Subject, str]], float]
 class _Greedy(NamedTuple):
     pod: PodView
     container: ContainerView
-    millicores: int  # a limit for it
+    need: Need  # of a limit
+    use_cores: float
 
 
 def steal_share(case: Case) -> float:
@@ -119,29 +121,31 @@ def _is_related(case: Case, path: str) -> bool:
 
 def _advice(case: Case, share: float, neighbours: list[tuple[float, Subject]]) -> Advice:
     """A higher request where it can use one and the node has room. Else a limit on a neighbour, or a move."""
-    greedy, millicores = _greedy_neighbour(case, neighbours), _wanted_request_millicores(case, share)
+    greedy, need = _greedy_neighbour(case, neighbours), _request_need(case, share)
     advice = None
-    if millicores:
-        remark = "On a busy node the request decides its share of the CPUs; a higher limit would not help."
-        advice = resize_advice(case.pod, case.container, case.node, "cpu-request", millicores, remark)
+    if need:
+        advice = advise(case.pod, case.container, case.node, need)
     if advice and advice.kind != "move":
+        advice = advice.remarked(
+            "On a busy node the request decides its share of the CPUs; a higher limit would not help."
+        )
         if greedy is None:
             return advice
         other_way = f"Or set a CPU limit on {greedy.container.subject}, which uses more than it requests."
-        return replace(advice, remedy=advice.remedy.remarked(other_way))
-    why = "This node has no room for a higher request." if millicores else "It already requests all that it can use."
+        return advice.remarked(other_way)
+    why = "This node has no room for a higher request." if need else "It already requests all that it can use."
     if greedy:
-        limit = resize_advice(greedy.pod, greedy.container, case.node, "cpu-limit", greedy.millicores, in_place=False)
-        if limit.millicores:
-            fix, name = limit.remedy.lasting, greedy.container.subject
+        limit = advise(greedy.pod, greedy.container, case.node, greedy.need, in_place=False)
+        if limit.value and limit.value < 1000 * greedy.use_cores:
+            fix, name = limit.lasting, greedy.container.subject
             text = f"{why} {name} uses more than it requests. {fix.text} Or move one of them."
-            return Advice("neighbour", f"limit {name.pod}", Remedy(replace(fix, text=text)))
+            return Advice("neighbour", f"limit {name.pod}", replace(fix, text=text))
     text = f"{why} Move it, or what takes the CPUs, to another node."
-    return Advice("move", "move it to a quieter node", Remedy(Fix(text)))
+    return Advice("move", "move it to a quieter node", Fix(text))
 
 
-def _wanted_request_millicores(case: Case, share: float) -> int | None:
-    """None if it already requests all that it can use."""
+def _request_need(case: Case, share: float) -> Need | None:
+    """Return the request that would end its wait; None if it already requests all that it can use."""
     spec, use_cores = case.container.spec, case.window.use_cores
     present_cores = ((spec.allocated or spec.spec).cpu_request_millicores or 0) / 1000 if spec else 0.0
     # Without the wait it would run for that time too, on as many CPUs as it runs on now.
@@ -149,10 +153,18 @@ def _wanted_request_millicores(case: Case, share: float) -> int | None:
     wanted_cores = max(use_cores + share * cpus, 1.5 * present_cores)
     threads = 1 if lone_interpreter(case.container) and use_cores <= 1 else busy_thread_count(case.container)
     usable_cores = min(max(threads or round(cpus), use_cores), case.cpu_count or math.inf)
-    if case.limit_cores > present_cores + _ROUNDING_CORES:  # else the two can only rise together
+    if case.limit_cores > present_cores + ROUNDING_CORES:  # else the two can only rise together
         usable_cores = min(usable_cores, case.limit_cores)
-    millicores = min(round_up_millicores(round(wanted_cores, 2)), round(usable_cores * 1000))
-    return millicores if millicores > present_cores * 1000 else None
+    if min(wanted_cores, usable_cores) <= present_cores:
+        return None
+    return Need(
+        field="cpu-request",
+        at_least=1000 * round(wanted_cores, 2),
+        at_most=1000 * usable_cores,
+        cause="contended",
+        span_s=case.window.span_s,
+        is_harmed=True,
+    )
 
 
 def _greedy_neighbour(case: Case, neighbours: list[tuple[float, Subject]]) -> _Greedy | None:
@@ -167,7 +179,9 @@ def _greedy_neighbour(case: Case, neighbours: list[tuple[float, Subject]]) -> _G
         pod, container = _running_by_subject(case.node)[subject]
         request_cores = (container.spec.spec.cpu_request_millicores or 0) / 1000 if container.spec else 0.0
         if pod.pod and not pod.pod.config_hash and cores > request_cores:
-            return _Greedy(pod, container, round_up_millicores(max(request_cores, cores / 2)))
+            at_least = 1000 * max(request_cores, cores / 2)
+            need = Need(field="cpu-limit", at_least=at_least, cause="neighbour", span_s=case.window.span_s)
+            return _Greedy(pod, container, need, cores)
     return None
 
 

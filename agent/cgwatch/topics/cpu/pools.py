@@ -1,13 +1,13 @@
 """What a container's processes add to the counters: whose parallelism it is, and whether the GIL caps it."""
 
 from cgwatch.model.diagnosis import Advice
-from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.finding import Fix
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView
 from cgwatch.recommend import change
 from cgwatch.rules import runtimes
-from cgwatch.topics.cpu.case import Attribution, Case, Cause, round_up_millicores
+from cgwatch.topics.cpu.case import Attribution, Case, Cause
 from cgwatch.topics.shared.cpu_window import CpuMeter, CpuWindow
 from cgwatch.topics.shared.queueing import busy_thread_count
 
@@ -88,17 +88,17 @@ def _beyond_the_gil(process: Process, inspection: Inspection) -> str:
 
 
 def _pool_advice(case: Case, knob: runtimes.Knob | None, noun: str, size: int, cpus: float) -> Advice:
-    other_way = f"If it needs all of them, raise the limit to {format_cores(round_up_millicores(round(cpus)) / 1000)}."
+    other_way = f"If it needs all of them, raise the limit to {round(cpus)}."
     if knob is None:
         text = f"Cut its busy {noun} to {size}. {other_way}"
-        return Advice("pool", f"cut {noun} to {size}", Remedy(Fix(text)), pool_size=size)
+        return Advice("pool", f"cut {noun} to {size}", Fix(text))
     if knob.env and not knob.append:
-        remedy = change.environment(case.pod, case.container, knob.env)
+        fix = change.environment(case.pod, case.container, knob.env)
     elif knob.env:  # no command: a patch would replace whatever else the variable holds
-        remedy = Remedy(Fix(f"Add {knob.text} to {', '.join(knob.env)} and restart it."))
+        fix = Fix(f"Add {knob.text} to {', '.join(knob.env)} and restart it.")
     else:
-        remedy = Remedy(Fix(f"Start it with `{knob.text}`."))
-    return Advice("pool", knob.text, remedy.remarked(other_way), pool_size=knob.count, env=knob.env)
+        fix = Fix(f"Start it with `{knob.text}`.")
+    return Advice("pool", knob.text, fix.remarked(other_way))
 
 
 def lone_interpreter(container: ContainerView) -> Process | None:
@@ -174,7 +174,7 @@ def gil_bound(case: Case, interpreter: Process) -> Attribution:
         reason="GILBound",
         message=f"{runtimes.describe(interpreter)} is flat at one core under a limit of "
         f"{format_cores(case.limit_cores)}. {who}, so more CPU will not help.",
-        advise=lambda: Advice("pool", "more processes, not more CPU", Remedy(Fix(text))),
+        advise=lambda: Advice("pool", "more processes, not more CPU", Fix(text)),
     )
 
 

@@ -2,12 +2,23 @@
 
 import math
 
+from msgspec.structs import replace
+
 from cgwatch.model.diagnosis import Advice
-from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.finding import Fix
+from cgwatch.model.need import Need
 from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import PodView, Track
 from cgwatch.recommend import change
-from cgwatch.topics.cpu.case import Attribution, Case, round_up_millicores
+from cgwatch.recommend.needs import (
+    ROUNDING_CORES,
+    SATURATED_SHARE,
+    after_throttling,
+    fitting_threads,
+    is_pool_too_large,
+)
+from cgwatch.recommend.policy import LEAST_RAISE
+from cgwatch.topics.cpu.case import Attribution, Case
 from cgwatch.topics.cpu.pools import (
     ONE_CORE,
     always_runnable_cpus,
@@ -16,18 +27,15 @@ from cgwatch.topics.cpu.pools import (
     python_remark,
     takes_turns_at_gil,
 )
-from cgwatch.topics.resize.advice import resize_advice
+from cgwatch.topics.shared.advice import advise
 from cgwatch.topics.shared.cpu_window import CpuMeter, CpuWindow
 from cgwatch.topics.shared.queueing import busy_thread_count, is_node_full
 
-_SATURATED_SHARE = 0.8  # of the limit, on average
 _CAUSE_HYSTERESIS = 0.1
 _CROWDED_SHARE = 0.04
 _ALWAYS_THROTTLED_RATIO = 0.8
 _SHORTEST_SATURATION_S = 6.5  # anything briefer is one spike
-_ROUNDING_CORES = 0.01  # systemd rounds each container's quota up by as much as this, but the pod's only once
 _CALM_PERIODS_A_SPIKE = 2  # the one in which it ends, and the one that the period timer runs on before it stops
-_SPIKY_POOL_FACTOR = 4  # at a low average, only parallelism this far above the limit blames the pool
 
 
 def judge_throttling(case: Case) -> Attribution:
@@ -53,10 +61,10 @@ def judge_throttling(case: Case) -> Attribution:
         cpus = 1.0
     elif saturated and _is_crowded(case):
         cpus = max(cpus, always_runnable_cpus(case))
-    fitting = math.ceil(limit_cores - _ROUNDING_CORES) or 1
+    fitting = fitting_threads(limit_cores)
     # Threads that take turns at a lock overlap a little; processes have no such excuse.
     margin = 0.25 if busy_process_count(case.container) > fitting else 0.5
-    if cpus >= (max(fitting + margin, 1.25 * limit_cores) if saturated else _SPIKY_POOL_FACTOR * fitting):
+    if is_pool_too_large(cpus, limit_cores, saturated, margin):
         return oversized_pool(case, cpus, fitting)
     if saturated:
         return _limit_too_low(case, stretch, cpus)
@@ -70,8 +78,8 @@ def _saturated_share(case: Case) -> float:
     the check that made it may have last run some seconds ago.
     """
     if case.open_cause == "limit-too-low":
-        return _SATURATED_SHARE - _CAUSE_HYSTERESIS * (2 if case.for_report else 1)
-    return _SATURATED_SHARE + (_CAUSE_HYSTERESIS if case.for_report and case.open_cause == "spikes" else 0.0)
+        return SATURATED_SHARE - _CAUSE_HYSTERESIS * (2 if case.for_report else 1)
+    return SATURATED_SHARE + (_CAUSE_HYSTERESIS if case.for_report and case.open_cause == "spikes" else 0.0)
 
 
 def _is_crowded(case: Case) -> bool:
@@ -91,7 +99,7 @@ def _own_limit_cores(track: Track) -> float:
 
 
 def _containers_may_use_cores(pod: PodView) -> float:
-    return sum(_own_limit_cores(each.track) - _ROUNDING_CORES for each in pod.containers if each.track)
+    return sum(_own_limit_cores(each.track) - ROUNDING_CORES for each in pod.containers if each.track)
 
 
 def _pod_binds(case: Case) -> bool:
@@ -117,16 +125,17 @@ def _pod_limit(case: Case) -> Attribution:
             wanted_cores += min(own_cores, theirs.use_cores + theirs.throttled_share * (theirs.parallelism or 1.0))
             use_cores += theirs.use_cores
             may_use_cores += own_cores
-    if use_cores < _SATURATED_SHARE * pod_cores:
+    if use_cores < SATURATED_SHARE * pod_cores:
         wanted_cores = max(wanted_cores, _spike_cores(window, pod_cores))
-    millicores = round_up_millicores(max(min(wanted_cores, may_use_cores), 1.1 * pod_cores))
+    at_least = 1000 * max(min(wanted_cores, may_use_cores), LEAST_RAISE * pod_cores)
     pod = case.pod.pod
     if pod and not (pod.spec and pod.spec.cpu_limit_millicores):
         # Nobody asked for this quota: the kubelet derives it from the containers' limits.
         text = "The pod's spec has no such limit, so its cgroup is out of date. Recreate the pod."
-        advice = Advice("pod-limit", "recreate the pod", Remedy(Fix(text)))
+        advice = Advice("pod-limit", "recreate the pod", Fix(text))
     else:
-        advice = resize_advice(case.pod, None, case.node, "cpu-limit", millicores)
+        need = Need(field="cpu-limit", at_least=at_least, cause="pod-limit", span_s=window.span_s, is_harmed=True)
+        advice = advise(case.pod, None, case.node, need)
     return Attribution(
         reason="CPUThrottled",
         cause="pod-limit",
@@ -150,7 +159,7 @@ def _held_from_above(case: Case) -> Attribution:
         cause="limit-too-low",
         message=f"It shares the limit of {format_cores(cores)} on {level.cgroup.path} with everything below that.",
         evidence={"level": "ancestor", "ancestor": level.cgroup.path, "ancestor_limit_cores": cores},
-        advise=lambda: Advice("limit", "raise the parent's quota", Remedy(Fix(text))),
+        advise=lambda: Advice("limit", "raise the parent's quota", Fix(text)),
     )
 
 
@@ -159,10 +168,9 @@ def _redundant_quota(case: Case) -> Attribution:
     exclusive = len(cpus) < (case.node.host.cpu_count or 0) and case.pod.pod and case.pod.pod.qos_class == "Guaranteed"
     if exclusive:  # without its limit the pod would stop being Guaranteed, and lose those CPUs
         text = "More CPU will not help. From Kubernetes 1.33 the kubelet sets no quota on exclusive CPUs: upgrade."
-        advice = Advice("no-limit", "kubelet 1.33 drops the quota", Remedy(Fix(text)))
+        advice = Advice("no-limit", "kubelet 1.33 drops the quota", Fix(text))
     else:
-        remedy = change.no_cpu_limit(case.pod, case.container).remarked("A higher one would not help.")
-        advice = Advice("no-limit", "remove the limit", remedy)
+        advice = change.no_cpu_limit(case.pod, case.container).remarked("A higher one would not help.")
     return Attribution(
         reason="CPUThrottled",
         cause="redundant-quota",
@@ -175,13 +183,12 @@ def _redundant_quota(case: Case) -> Attribution:
 def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Attribution:
     limit_cores = case.limit_cores
     # Demand is hidden behind the quota. What is certain is that it cannot use more CPUs than it runs on.
-    whole_cpus = round(cpus) if abs(cpus - round(cpus)) < 0.2 else cpus
-    wanted_cores, remark = (
-        whole_cpus,
-        "That is the most that it can use; `kubectl cgwatch fix` finds the least that works.",
+    most_cores, remark = (
+        math.inf,
+        "It cannot use much more than that; `kubectl cgwatch fix` finds the least that works.",
     )
     if (stretch.throttled_ratio or 1) < _ALWAYS_THROTTLED_RATIO:  # the calm periods show where demand ends
-        wanted_cores = min(whole_cpus, _spike_cores(stretch, limit_cores))
+        most_cores = _spike_cores(stretch, limit_cores)
         remark = "`cgwatch explain` measures its demand more closely."
     return Attribution(
         reason="CPUThrottled",
@@ -189,14 +196,14 @@ def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Attribution:
         message=f"It uses {format_cores(stretch.use_cores)} of its limit of {format_cores(limit_cores)} "
         f"and wants more.{python_remark(case)}",
         evidence={"level": "container"},
-        advise=lambda: _new_limit(case, wanted_cores, remark),
+        advise=lambda: _new_limit(case, "limit-too-low", stretch, cpus, most_cores).remarked(remark),
     )
 
 
 def _spikes(case: Case, cpus: float) -> Attribution:
     window, limit_cores = case.window, case.limit_cores
     period_ms = case.period_s * 1000
-    wanted_cores = min(max(cpus, math.ceil(limit_cores + _ROUNDING_CORES)), _spike_cores(window, limit_cores))
+    cpus, most_cores = max(cpus, math.ceil(limit_cores + ROUNDING_CORES)), _spike_cores(window, limit_cores)
     return Attribution(
         reason="CPUThrottled",
         cause="spikes",
@@ -204,8 +211,8 @@ def _spikes(case: Case, cpus: float) -> Attribution:
         f"{format_cores(limit_cores)}, but its spikes need more than the {limit_cores * period_ms:.3g} ms "
         f"that it gets each {period_ms:g} ms.",
         evidence={"level": "container"},
-        advise=lambda: _new_limit(
-            case, wanted_cores, "`cgwatch explain` sizes the spikes, and tells whether burst would do."
+        advise=lambda: _new_limit(case, "spikes", window, cpus, most_cores).remarked(
+            "`cgwatch explain` sizes the spikes, and tells whether burst would do."
         ),
     )
 
@@ -216,6 +223,7 @@ def _spike_cores(window: CpuWindow, limit_cores: float) -> float:
     return limit_cores * (1 + max(1.0, window.throttled_periods / spike_count))
 
 
-def _new_limit(case: Case, wanted_cores: float, remark: str) -> Advice:
-    millicores = round_up_millicores(max(wanted_cores, 1.1 * case.limit_cores))
-    return resize_advice(case.pod, case.container, case.node, "cpu-limit", millicores, remark)
+def _new_limit(case: Case, cause: str, window: CpuWindow, cpus: float, most_cores: float) -> Advice:
+    periods_share = min(1.0, window.throttled_periods * case.period_s / window.span_s)
+    need = after_throttling(cause, case.limit_cores, cpus, periods_share, window.span_s)
+    return advise(case.pod, case.container, case.node, replace(need, at_least=min(need.at_least, 1000 * most_cores)))

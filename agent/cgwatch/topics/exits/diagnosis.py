@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cgwatch.model.diagnosis import Advice, Diagnosis
-from cgwatch.model.finding import Fix, Remedy, Severity
+from cgwatch.model.finding import Fix, Severity
 from cgwatch.model.pod import Container, Pod, Termination
 from cgwatch.model.text import counted, format_duration, format_share, format_time, printable, shell
 from cgwatch.model.view import ContainerView, NodeView, PodView
@@ -90,7 +90,7 @@ def _ended_by_the_kubelet(pod: Pod) -> _Answer:
     return _Answer(
         "evicted",
         f"The kubelet evicted the pod: {said}",
-        Advice("evicted", "fit what it was evicted for", Remedy(Fix(text))),
+        Advice("evicted", "fit what it was evicted for", Fix(text)),
     )
 
 
@@ -110,7 +110,7 @@ def _failed_probe(view: PodView, spec: Container, ended: Termination, seen: Exit
         "Cure the stall; until then raise the probe's timeoutSeconds. The pod's events confirm it.",
         _events_command(view.pod),
     )
-    return _Answer("liveness-probe", message, Advice("probe", "cure the stall", Remedy(fix)))
+    return _Answer("liveness-probe", message, Advice("probe", "cure the stall", fix))
 
 
 def _exited(pod: Pod, spec: Container, ended: Termination, text: str) -> _Answer:
@@ -126,7 +126,7 @@ def _exited(pod: Pod, spec: Container, ended: Termination, text: str) -> _Answer
         "Read its last output.", shell("kubectl", "-n", pod.namespace, "logs", pod.name, "-c", spec.name, *previous)
     )
     cause = "failed" if is_final else "crash-loop" if spec.restart_count > 1 or spec.waiting_reason else "crashed"
-    return _Answer(cause, f"{text} There was no OOM kill.", Advice("logs", "read its logs", Remedy(fix)))
+    return _Answer(cause, f"{text} There was no OOM kill.", Advice("logs", "read its logs", fix))
 
 
 def _exit_text(spec: Container, ended: Termination, seen: Exit | None) -> str:
@@ -147,6 +147,4 @@ def _events_command(pod: Pod) -> str:
 
 
 def _events(pod: Pod) -> Advice:
-    return Advice(
-        "events", "read the pod's events", Remedy(Fix("The kubelet's events say more.", _events_command(pod)))
-    )
+    return Advice("events", "read the pod's events", Fix("The kubelet's events say more.", _events_command(pod)))

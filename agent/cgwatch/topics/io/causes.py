@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cgwatch.model.diagnosis import Advice
-from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.finding import Fix
 from cgwatch.model.text import format_bytes, format_share
+from cgwatch.recommend.needs import after_memory_harm
 from cgwatch.topics.io.settings import IoSettings
-from cgwatch.topics.memory.advice import limit_holder, raise_limit
 from cgwatch.topics.shared.excuses import BATCH, excuse_of
 from cgwatch.topics.shared.levels import level_of, owner_of
+from cgwatch.topics.shared.memory_advice import limit_holder, raise_limit
 from cgwatch.topics.shared.usage import DiskLoad, innermost_unit_changes
 from cgwatch.topics.shared.waits.judge import Case, Cause, untold
 from cgwatch.topics.shared.waits.split import IoCap
@@ -92,7 +93,7 @@ def _io_limit(case: Case, cap: IoCap) -> Cause:
             "use_per_s": round(cap.rate, 1),
             "advised_per_s": wanted,
         },
-        advice=Advice("io-limit", f"io.max {cap.key}={wanted}", Remedy(Fix(text))),
+        advice=Advice("io-limit", f"io.max {cap.key}={wanted}", Fix(text)),
         warning_share=settings.warning_percent / 100,
         critical_share=settings.critical_percent / 100,
     )
@@ -103,6 +104,7 @@ def _dirty_pages(case: Case, own: Traffic, disk: DiskLoad) -> Cause:
     whose = "its" if holder else "the pod's"
     dirty_bytes = case.waits.window.peak_dirty_bytes
     wanted_bytes = (case.track.sample.held_bytes or 0) + own.written_bytes_per_s * _BURST_S / _DIRTY_ALLOWANCE
+    wanted_bytes = min(max(wanted_bytes, 2 * limit_bytes), 8 * limit_bytes)
     return Cause(
         name="dirty-pages",
         limit_text=format_bytes(limit_bytes),
@@ -121,7 +123,7 @@ def _dirty_pages(case: Case, own: Traffic, disk: DiskLoad) -> Cause:
             holder,
             case.node,
             limit_bytes,
-            min(max(wanted_bytes, 2 * limit_bytes), 8 * limit_bytes),
+            after_memory_harm("dirty-pages", limit_bytes, case.waits.window.span_s, wanted_bytes),
             "If it waits for each write with fsync, only a faster disk helps.",
         ),
         warning_share=IoSettings.of(case.node.settings).warning_percent / 100,
@@ -157,7 +159,7 @@ def _busy_disk(case: Case, device: str, own: Traffic, disk: DiskLoad) -> Cause:
     is_streaming = own.bytes_per_s >= _STREAMING_REQUEST_BYTES * own.operations_per_s
     if is_crowded:
         text = f"Move {named[0].name} or this pod to another disk or node, or cap that neighbour with io.max."
-        advice = Advice("disk", "move or cap the neighbour", Remedy(Fix(text)))
+        advice = Advice("disk", "move or cap the neighbour", Fix(text))
     elif is_streaming:
         return Cause(
             message=f"{message} It streams data as fast as the disk allows, which is no fault.", evidence=evidence
@@ -169,7 +171,7 @@ def _busy_disk(case: Case, device: str, own: Traffic, disk: DiskLoad) -> Cause:
     else:
         message += " Most of the load is its own."
         text = "Give it a disk with lower latency or more IOPS, or make fewer synchronous requests."
-        advice = Advice("disk", "a faster disk", Remedy(Fix(f"{text} More CPU will not help.")))
+        advice = Advice("disk", "a faster disk", Fix(f"{text} More CPU will not help."))
     return Cause(
         name="busy-disk",
         message=message,

@@ -49,6 +49,7 @@ TOPIC = Topic(
         },
         "OOMKilled": {
             "leak": "its memory grew steadily until it hit the limit, as a leak does",
+            "growth": "its memory grew steadily until it hit the limit, and may still have been warming up",
             "spike": "a sudden spike of memory hit the limit",
             "no-headroom": "it runs too close to its memory limit",
             "start-up": "its memory limit is below what it needs to start",

@@ -8,10 +8,10 @@ from cgwatch.model.explanation import Column, Explanation, Plot
 from cgwatch.model.question import Question
 from cgwatch.model.text import format_bytes, format_duration, format_time
 from cgwatch.model.view import NodeView
+from cgwatch.recommend.growth import amount_at
 from cgwatch.topics.base import Examiner, Followed
 from cgwatch.topics.memory.postmortem import peak_of
 from cgwatch.topics.memory.state import OomKill, OomLog, key_of
-from cgwatch.topics.shared.growth import amount_at
 
 _PARTS = {
     "program_bytes": "the program's own",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cgwatch.model.diagnosis import Advice, Diagnosis
-from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.finding import Fix
 from cgwatch.model.text import counted, format_bytes, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Claim, Outcome
@@ -41,7 +41,7 @@ def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Dia
             "That was before cgwatch looked, so the time is unknown. The container kept running."
         )
         text = "Look for lost workers in its logs. If the kills go on, cgwatch explains the next one."
-        advice = Advice("logs", "see whether it goes on", Remedy(Fix(text)))
+        advice = Advice("logs", "see whether it goes on", Fix(text))
     else:
         found, (process, of_process) = post_mortem(kill, container, pod, node), process_remark(kill)
         repeats = f"That was at {format_time(kill.wall_s)}"

@@ -3,20 +3,25 @@
 import bisect
 from collections.abc import Iterator
 
-from cgwatch.model.finding import Finding, FindingKey, Subject, Undecided
+from cgwatch.model.diagnosis import Diagnosis
+from cgwatch.model.finding import FindingKey, Subject, Undecided
 from cgwatch.model.frame import Inspect, Reread
 from cgwatch.model.text import format_bytes, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track, once_a_frame
+from cgwatch.recommend.growth import HORIZON_S, LEAST_SPAN_S, Growth, steady_growth
+from cgwatch.recommend.needs import after_growth, after_memory_harm
 from cgwatch.topics.base import Claim, Outcome
-from cgwatch.topics.memory.advice import raise_limit
-from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend
-from cgwatch.topics.shared.growth import HORIZON_S, steady_growth_per_s
+from cgwatch.topics.memory.history import POD, MemoryHistory, Run
+from cgwatch.topics.memory.postmortem import growth_of, pace
+from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend, key_of
+from cgwatch.topics.shared.findings import finding_of
+from cgwatch.topics.shared.memory_advice import raise_limit
 
 _NEAR_SHARE = 0.8
 _PRESSURE_SHARE = 0.1
 _PRESSURE_SPANS_S = (4.0, 20.0)  # the least that a short look may judge by, and what a long one waits for
 _GROWING = 1.01  # over the window
-_HEADROOM = 1.5
+_FAR_HORIZON_S = 3600.0  # slower growth cannot be told from noise in two minutes
 _INSPECT_EVERY_S = 20.0
 
 
@@ -60,34 +65,63 @@ def _judge(
     points, limit_bytes = MemoryTrend.of(pod).points.get(track.cgroup.id), track.sample.memory_max_bytes
     if not points or not isinstance(limit_bytes, int) or points[-1].held_bytes < limit_bytes * _NEAR_SHARE:
         return
-    held_bytes = points[-1].held_bytes
-    if held_bytes > _GROWING * points[0].held_bytes or points[-1].pressure_us != points[0].pressure_us:
+    if points[-1].held_bytes > _GROWING * points[0].held_bytes or points[-1].pressure_us != points[0].pressure_us:
         yield Reread(track.cgroup.id)  # this near, the usual pace for memory files is too slow
-    level = "container" if container else "pod"
-    use = f"It holds {format_bytes(held_bytes)} of the {level}'s {format_bytes(limit_bytes)}, not counting page cache,"
-    evidence: dict[str, object] = {"level": level, "limit_bytes": limit_bytes, "held_bytes": held_bytes}
-    pressure = _pressure_share(points, node)
-    growth = steady_growth_per_s([point[:2] for point in points], node.now_s, MEMORY_WINDOW_S)
+    if (diagnosis := diagnose_nearness(pod, container, node)) and diagnosis.severity:
+        yield Claim(finding_of(diagnosis), close_after_s=30)
+
+
+def diagnose_nearness(pod: PodView, container: ContainerView | None, node: NodeView) -> Diagnosis | None:
+    """Judge a container, or with None the pod, that waits near its limit or grows toward it.
+
+    Growth has no severity while the limit is far off.
+    """
+    level = container or pod
+    track, name = level.track, "container" if container else "pod"
+    limit_bytes, held_bytes = (track.sample.memory_max_bytes, track.sample.held_bytes) if track else (None, None)
+    if track is None or not isinstance(limit_bytes, int) or held_bytes is None:
+        return None
+    points = MemoryTrend.of(pod).points.get(track.cgroup.id, [])
+    is_near = held_bytes >= limit_bytes * _NEAR_SHARE
+    use = f"It holds {format_bytes(held_bytes)} of the {name}'s {format_bytes(limit_bytes)}, not counting page cache,"
+    evidence: dict[str, object] = {"level": name, "limit_bytes": limit_bytes, "held_bytes": held_bytes}
+    pressure = _pressure_share(points, node) if points and is_near else None
+    run = MemoryHistory.of(pod).runs.get(key_of(level.subject) if container else POD)
     if pressure is not None and pressure >= _PRESSURE_SHARE:
         cause, message = "pressure", f"{use} and waits for memory {pressure:.0%} of the time."
         evidence["pressure_share"] = round(pressure, 3)
-    elif growth and (left_s := max(0, limit_bytes - held_bytes) / growth) <= HORIZON_S:
-        pace = f"{format_bytes(round(growth * 60))} a minute"
-        cause, message = "growth", f"{use} and grows by {pace}, which reaches the limit in {format_duration(left_s)}."
-        evidence["growth_bytes_per_s"] = round(growth)
+        need = after_memory_harm(cause, limit_bytes, _PRESSURE_SPANS_S[1])
+    elif growth := _growth(points, run, limit_bytes, node):
+        left_s = max(0, limit_bytes - held_bytes) / growth.per_s
+        cause = "growth"
+        message = f"{use} and grows by {pace(growth.per_s)}, which reaches the limit in {format_duration(left_s)}."
+        evidence["growth_bytes_per_s"] = round(growth.per_s)
+        need, is_near = after_growth(limit_bytes, growth), is_near and left_s <= HORIZON_S
     else:
-        return
-    finding = Finding(
-        reason="MemoryNearLimit",
-        subject=subject,
+        return None
+    return Diagnosis(
         resource="memory",
-        cause=cause,
-        severity="warning",
+        subject=level.subject,
         message=message,
+        is_settled=True,
+        reason="MemoryNearLimit",
+        cause=cause,
+        label=f"memory-{cause}",
+        severity="warning" if is_near else None,
         evidence=evidence,
-        fix=raise_limit(pod, container, node, limit_bytes, _HEADROOM * limit_bytes).remedy.fix,
+        advice=raise_limit(pod, container, node, limit_bytes, need),
     )
-    yield Claim(finding, close_after_s=30)
+
+
+def _growth(points: list[MemoryPoint], run: Run | None, limit_bytes: int, node: NodeView) -> Growth | None:
+    """Return its growth, if that goes on. `points` are exact, but only of the last minutes and above half the limit."""
+    recent = [point[:2] for point in points]
+    if growth := steady_growth(recent, node.now_s, MEMORY_WINDOW_S, run.started_s if run else None):
+        is_large = growth.per_s * _FAR_HORIZON_S >= limit_bytes - points[-1].held_bytes
+        return growth if is_large else None
+    if run is None or not run.points or (points and node.now_s - points[0].at_s >= LEAST_SPAN_S):
+        return None
+    return growth_of(run, node.now_s, node.now_s, limit_bytes)
 
 
 def _at(points: list[MemoryPoint], at_s: float) -> MemoryPoint:

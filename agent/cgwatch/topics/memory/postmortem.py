@@ -1,18 +1,19 @@
 """What filled the memory before an OOM kill, and the cure that follows from it."""
 
 from dataclasses import dataclass, field
-
-from msgspec.structs import replace
+from functools import partial
 
 from cgwatch.model.diagnosis import Advice
-from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.finding import Fix
+from cgwatch.model.need import Need
 from cgwatch.model.text import format_bytes, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend import change
-from cgwatch.topics.memory.advice import raise_limit, raise_request
+from cgwatch.recommend.growth import Growth, amount_at, steady_growth
+from cgwatch.recommend.needs import after_growth, after_memory_harm
 from cgwatch.topics.memory.history import Run, Usage
 from cgwatch.topics.memory.state import OomKill
-from cgwatch.topics.shared.growth import amount_at, steady_growth_per_s
+from cgwatch.topics.shared.memory_advice import more_of_the_node, raise_limit
 
 _START_UP_S = 30.0
 _UNREADY_START_UP_S = 300.0
@@ -42,26 +43,31 @@ def peak_of(kill: OomKill) -> Usage | None:
 def post_mortem(kill: OomKill, container: ContainerView, pod: PodView, node: NodeView) -> PostMortem:
     peak = peak_of(kill)
     if kill.level == "node":
-        return _node(peak, container, pod, node)
+        return _node(kill, peak, container, pod, node)
     if (limit_bytes := kill.limit_bytes) is None:
         text = "Raise the memory limit, or find what uses the memory."
-        return PostMortem(None, "", Advice("limit", "more memory", Remedy(Fix(text))))
+        return PostMortem(None, "", Advice("limit", "more memory", Fix(text)))
     holder = container if kill.level == "container" else None
     if found := _outside_the_program(kill, peak, limit_bytes, container, pod, node):
         return found
-    kind, message, wanted_bytes, remark, evidence = _program(kill, peak, limit_bytes)
-    advice = raise_limit(pod, holder, node, limit_bytes, wanted_bytes, remark)
-    if kind == "leak":
-        advice = replace(advice, summary=f"find the leak; until then, {advice.summary}")
+    kind, message, need, remark, evidence = _program(kill, peak, limit_bytes)
+    advice = raise_limit(pod, holder, node, limit_bytes, need, remark)
     return PostMortem(kind, message, advice, evidence)
 
 
-def _node(peak: Usage | None, container: ContainerView, pod: PodView, node: NodeView) -> PostMortem:
+def _seen_s(kill: OomKill) -> float:
+    return max(0.0, kill.at_s - kill.run.points[0].at_s) if kill.run and kill.run.points else 0.0
+
+
+def _node(kill: OomKill, peak: Usage | None, container: ContainerView, pod: PodView, node: NodeView) -> PostMortem:
     if peak is None or pod.pod is None:
         text = "Raise the memory request to what it uses, so that the scheduler leaves room for it."
-        return PostMortem("node", "", Advice("request", "a higher memory request", Remedy(Fix(text))))
+        return PostMortem("node", "", Advice("request", "a higher memory request", Fix(text)))
     remark = "The scheduler then leaves room for it, and the kernel picks it later."
-    advice = raise_request(pod, container, node, 1.25 * peak.total_bytes, remark)
+    need = Need(
+        field="memory-request", at_least=1.25 * peak.total_bytes, cause="node", span_s=_seen_s(kill), is_harmed=True
+    )
+    advice = more_of_the_node(pod, container, node, need, remark)
     return PostMortem("node", f"It held {format_bytes(peak.total_bytes)}.", advice)
 
 
@@ -79,7 +85,7 @@ def _outside_the_program(
             "A higher limit helps only if their number is bounded."
         )
         message = f"The kernel held {format_bytes(peak.kernel_bytes)} on its behalf, which no heap profile shows."
-        return PostMortem("kernel-memory", message, Advice("leak", "close sockets, pipes or files", Remedy(Fix(text))))
+        return PostMortem("kernel-memory", message, Advice("leak", "close sockets, pipes or files", Fix(text)))
     return None
 
 
@@ -92,9 +98,8 @@ def _tmpfs(
     if not volumes and not has_outlived:
         message = f"Shared memory or files in a tmpfs such as /dev/shm held {format_bytes(size_bytes)}."
         holder = container if kill.level == "container" else None
-        advice = raise_limit(
-            pod, holder, node, limit_bytes, limit_bytes + size_bytes, "Or configure less shared memory."
-        )
+        need = after_memory_harm("shared-memory", limit_bytes, _seen_s(kill), limit_bytes + size_bytes)
+        advice = raise_limit(pod, holder, node, limit_bytes, need, "Or configure less shared memory.")
         return PostMortem("shared-memory", message, advice)
     names = " or ".join(volume.name for volume in volumes)
     what = f"The memory-backed volume {names}" if names else "A memory-backed volume or /dev/shm"
@@ -106,60 +111,52 @@ def _tmpfs(
     return PostMortem(
         "memory-volume",
         f"{what} held {format_bytes(size_bytes)}. Its files count as memory and outlive restarts.",
-        Advice("volume", "empty and cap the volume", Remedy(Fix(text, recreate.command, recreate.action))),
+        Advice("volume", "empty and cap the volume", Fix(text, recreate.command, recreate.action)),
         {"volumes": [{"name": each.name, "size_limit_bytes": each.size_limit_bytes} for each in volumes]},
     )
 
 
 def _program(
     kill: OomKill, peak: Usage | None, limit_bytes: int
-) -> tuple[str | None, str, float, str | None, dict[str, object]]:
-    """The kind of death, a sentence, the limit to advise, a remark on that, and evidence."""
-    run = kill.run
+) -> tuple[str | None, str, Need, str, dict[str, object]]:
+    """Return the kind of death, a sentence, the limit that it needs, a remark on that, and evidence."""
+    run, need = kill.run, partial(after_memory_harm, limit_bytes=limit_bytes, span_s=_seen_s(kill))
     age_s = None if kill.started_s is None else kill.at_s - kill.started_s
     never_served = run is not None and not run.was_ready
     if age_s is not None and age_s < (_UNREADY_START_UP_S if never_served else _START_UP_S):
         message = f"It had run for only {format_duration(max(1, age_s))}: the limit is below what it needs to start."
         remark = "A kill hides the real need, so read its use once it runs."
-        return "start-up", message, 2 * limit_bytes, remark, {"age_s": round(age_s)}
+        return "start-up", message, need("start-up", at_least_bytes=2 * limit_bytes), remark, {"age_s": round(age_s)}
     if run is None or peak is None or kill.at_s - run.points[0].at_s < _SPIKE_S:
-        return None, "", 1.5 * limit_bytes, None, {}
-    if peak.total_bytes >= _NEAR_SHARE * limit_bytes and (leak := _leak(run, peak, limit_bytes)):
-        rate, span_s = leak
-        message = f"It grew steadily by {_pace(rate)} for {format_duration(span_s)}, as a leak does."
-        remark = f"That buys only about {format_duration(limit_bytes / rate)} more: find the leak, or bound what grows."
-        return "leak", message, 2 * limit_bytes, remark, {"growth_bytes_per_s": round(rate)}
+        return None, "", need("kill"), "", {}
+    end_s = max(peak.at_s, kill.at_s - _SPIKE_S)
+    if peak.total_bytes >= _NEAR_SHARE * limit_bytes and (growth := growth_of(run, peak.at_s, end_s, limit_bytes)):
+        message = f"It grew steadily by {pace(growth.per_s)} for {format_duration(growth.span_s)}"
+        message += ", as a leak does." if growth.is_leak else ". That may be a warm-up for which the limit is too low."
+        kind, evidence = "leak" if growth.is_leak else "growth", {"growth_bytes_per_s": round(growth.per_s)}
+        return kind, message, after_growth(limit_bytes, growth), "", dict(evidence)
     before_bytes = round(amount_at(_totals(run), kill.at_s - _SPIKE_S))
     if before_bytes < _NEAR_SHARE * limit_bytes:
         message = f"It held only {format_bytes(before_bytes)} {format_duration(_SPIKE_S)} before, so this was a spike."
         remark = "That leaves room for a spike twice as large as what fitted; its true size is unknown."
-        return (
-            "spike",
-            message,
-            max(1.5 * limit_bytes, 2 * limit_bytes - before_bytes),
-            remark,
-            {"before_bytes": before_bytes},
-        )
+        spike = need("spike", at_least_bytes=2 * limit_bytes - before_bytes)
+        return "spike", message, spike, remark, {"before_bytes": before_bytes}
     message = f"It had been running close to the limit, at {format_bytes(before_bytes)}, without growing steadily."
-    return "no-headroom", message, 1.5 * limit_bytes, None, {"before_bytes": before_bytes}
+    return "no-headroom", message, need("no-headroom"), "", {"before_bytes": before_bytes}
 
 
 def _totals(run: Run) -> list[tuple[float, float]]:
     return [(point.at_s, point.total_bytes) for point in run.points]
 
 
-def _leak(run: Run, peak: Usage, limit_bytes: int) -> tuple[float, float] | None:
-    """The rate and the span of the longest steady growth that led up to the peak."""
-    points = [point for point in _totals(run) if point[0] <= peak.at_s]
-    for span_s in _LEAK_SPANS_S:
-        seen_s = min(span_s, peak.at_s - points[0][0])
-        rate = steady_growth_per_s(points, peak.at_s, span_s)
-        if rate and rate * seen_s >= _LEAK_SHARE * limit_bytes:
-            return rate, seen_s
-    return None
+def growth_of(run: Run, last_point_s: float, end_s: float, limit_bytes: float) -> Growth | None:
+    """Return the longest steady growth that went on until `end_s`. Points after `last_point_s` are left out."""
+    points = [point for point in _totals(run) if point[0] <= last_point_s]
+    growths = (steady_growth(points, end_s, span_s, run.started_s) for span_s in _LEAK_SPANS_S)
+    return next((each for each in growths if each and each.per_s * each.span_s >= _LEAK_SHARE * limit_bytes), None)
 
 
-def _pace(bytes_per_s: float) -> str:
+def pace(bytes_per_s: float) -> str:
     span_s, unit = (60, "a minute") if bytes_per_s * 60 >= 1 << 20 else (3600, "an hour")
     return f"{format_bytes(round(bytes_per_s * span_s))} {unit}"
 

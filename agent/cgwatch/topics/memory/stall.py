@@ -5,12 +5,14 @@ from collections.abc import Callable
 from functools import partial
 
 from cgwatch.model.diagnosis import Advice, Diagnosis
-from cgwatch.model.finding import Fix, Remedy
+from cgwatch.model.finding import Fix
+from cgwatch.model.need import Need
 from cgwatch.model.text import format_bytes
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
-from cgwatch.topics.memory.advice import limit_holder, raise_limit, raise_request
+from cgwatch.recommend.needs import after_memory_harm
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.shared.levels import level_of, owner_of
+from cgwatch.topics.shared.memory_advice import limit_holder, more_of_the_node, raise_limit
 from cgwatch.topics.shared.usage import latest_usage
 from cgwatch.topics.shared.waits.judge import Case, Cause, Resource, judged, unmeasured, untold
 from cgwatch.topics.shared.waits.split import reclaiming_level, waits_of
@@ -18,6 +20,9 @@ from cgwatch.topics.shared.waits.trail import Trail
 
 _LEAST_SHARE = 0.02  # below this, a wait needs no cause
 _HEADROOM = 1.25
+_MOST_REQUESTED_CACHE_BYTES = 1 << 30  # all that a file server has ever read is no need
+_STREAMED_READ_BYTES = 64 << 10  # readahead makes requests at least this large
+_SECOND_PASS = 1.1  # times the data that it read for the first time
 _FULL_SHARE = 0.9  # of a limit
 _KUBELET_HIGH_FACTORS = (0.9, 0.8)  # memoryThrottlingFactor: its default, and the one before Kubernetes 1.27
 _SCHEDULER_REMARK = "The scheduler then leaves room for it. The node's other pods may need the same."
@@ -59,6 +64,8 @@ def _find_cause(case: Case) -> Cause:
         return _node_short(case, level)
     if waits.swap_share > waits.cache_share:
         return _swapping(case, level)
+    if is_paging and _is_second_pass(case, level):
+        return Cause(message="It is reading its files a second time. That is no thrashing, unless it reads them again.")
     if is_paging:
         return _cache_thrash(case, level)
     return Cause(message="That is the cost of dropping old cache to make room for new, which is no fault.")
@@ -89,7 +96,7 @@ def _limit_of(case: Case, level: Track) -> tuple[str, int, dict[str, object], Ca
     name, whose = level_of(level, case.track), owner_of(level, case.track)
     holder = limit_holder(case.pod, case.container)
     if name == "ancestor":
-        remedy = Remedy(Fix(f"Raise the memory limit of {level.cgroup.path}; a higher one of its own would not help."))
+        remedy = Fix(f"Raise the memory limit of {level.cgroup.path}; a higher one of its own would not help.")
         evidence: dict[str, object] = {"level": name, "limit_bytes": limit_bytes}
         return whose, limit_bytes, evidence, lambda *_: Advice("limit", "raise the parent's limit", remedy)
     # An ordinary pod's limit is its containers' sum. The sandbox's few pages make the kernel hit it first.
@@ -98,8 +105,15 @@ def _limit_of(case: Case, level: Track) -> tuple[str, int, dict[str, object], Ca
         name, whose, limit_bytes = "container", "its", limit_bytes if math.isinf(own_bytes) else int(own_bytes)
     else:
         name, whose = "pod", "the pod's"
-    advise = partial(raise_limit, case.pod, holder, case.node, limit_bytes)
+    advise = partial(_raise_limit, case, holder, limit_bytes)
     return whose, limit_bytes, {"level": name, "limit_bytes": limit_bytes}, advise
+
+
+def _raise_limit(
+    case: Case, holder: ContainerView | None, limit_bytes: int, wanted_bytes: float, remark: str
+) -> Advice:
+    need = after_memory_harm("stall", limit_bytes, case.waits.window.span_s, wanted_bytes)
+    return raise_limit(case.pod, holder, case.node, limit_bytes, need, remark)
 
 
 def _paging_evidence(case: Case) -> dict[str, object]:
@@ -122,17 +136,34 @@ def _reread_text(case: Case, pages_per_s: float | None) -> str:
     return f"{format_bytes(round((pages_per_s or 0.0) * _page_bytes(case)))}/s"
 
 
-def _needed_bytes(case: Case) -> float:
-    """Its own memory, and the file data that it has read for the first time: no working set is larger."""
+def _read_bytes(case: Case) -> tuple[int, int]:
+    """Return the file data that it has read for the first time, and that which it has read again, since its start."""
     sample = case.track.sample
-    read_bytes = max((row.read_bytes for row in sample.io or ()), default=0)
-    distinct_bytes = max(0, read_bytes - (sample.file_refaults or 0) * _page_bytes(case))
-    return _HEADROOM * ((sample.held_bytes or 0) + (sample.memory_swap_bytes or 0) + distinct_bytes)
+    again_bytes = (sample.file_refaults or 0) * _page_bytes(case)
+    return max(0, max((row.read_bytes for row in sample.io or ()), default=0) - again_bytes), again_bytes
+
+
+def _is_second_pass(case: Case, level: Track) -> bool:
+    """Return whether it streams more data than could ever fit, and has read that only once more.
+
+    Thrashing reads the same pages many times, or scattered pages, or has little room for cache beside its own memory.
+    """
+    (first_bytes, again_bytes), limit_bytes = _read_bytes(case), level.sample.memory_limit_bytes or math.inf
+    has_room = (level.sample.held_bytes or 0) < limit_bytes / 2
+    disks = (case.waits.window.traffic or {}).values()
+    is_in_order = sum(each.read_bytes_per_s - _STREAMED_READ_BYTES * each.reads_per_s for each in disks) > 0
+    return has_room and is_in_order and limit_bytes < first_bytes and again_bytes <= _SECOND_PASS * first_bytes
+
+
+def _needed_bytes(case: Case, most_cache_bytes: float) -> float:
+    """Return its own memory, and the file data that it has read for the first time: no working set is larger."""
+    sample, cache_bytes = case.track.sample, min(_read_bytes(case)[0], most_cache_bytes)
+    return _HEADROOM * ((sample.held_bytes or 0) + (sample.memory_swap_bytes or 0) + cache_bytes)
 
 
 def _cache_thrash(case: Case, level: Track) -> Cause:
     whose, limit_bytes, evidence, advise = _limit_of(case, level)
-    wanted_bytes = min(max(_needed_bytes(case), 2 * limit_bytes), 4 * limit_bytes)
+    wanted_bytes = min(max(_needed_bytes(case, math.inf), 2 * limit_bytes), 4 * limit_bytes)
     return _fault(case)(
         name="cache-thrash",
         message=f"The files that it uses do not fit under {whose} limit of {format_bytes(limit_bytes)}, beside "
@@ -166,16 +197,14 @@ def _memory_high(case: Case, level: Track) -> Cause:
     )
     if by_kubelet:
         setter = "The kubelet's MemoryQoS feature sets that, between the request and the limit."
-        advice = raise_limit(
-            case.pod, case.container, case.node, limit_bytes, 1.5 * limit_bytes, "memory.high rises with it."
-        )
+        advice = _raise_limit(case, case.container, limit_bytes, 0, "memory.high rises with it.")
     else:
         setter = "That is not what the kubelet's MemoryQoS feature would set by default."
         text = (
             f"Raise or remove memory.high of {level.cgroup.path} where it is set: systemd's MemoryHigh, an NRI "
             "plugin, or the kubelet's memoryThrottlingFactor."
         )
-        advice = Advice("memory-high", "raise memory.high", Remedy(Fix(text)))
+        advice = Advice("memory-high", "raise memory.high", Fix(text))
     return _fault(case)(
         name="memory-high",
         message=f"It is held by {owner_of(level, case.track)} memory.high of {format_bytes(high_bytes)}, with "
@@ -197,14 +226,16 @@ def _node_short(case: Case, level: Track | None) -> Cause:
     available_bytes = usage.available_bytes if usage else None
     if level and isinstance(level.sample.memory_max_bytes, int):
         limit_bytes: int | None = level.sample.memory_max_bytes
-        where = f"The pods together are at {owner_of(level, case.track)} limit of {format_bytes(limit_bytes)}."
+        how = "at" if reclaiming_level(window, at_high=False) else "close to"
+        where = f"The pods together are {how} {owner_of(level, case.track)} limit of {format_bytes(limit_bytes)}."
     else:
         limit_bytes = node_bytes
         where = f"The node is short: {format_bytes(available_bytes)} of its {format_bytes(node_bytes)} is available."
     pages_per_s = (window.file_refaults_per_s or 0.0) + (window.anon_refaults_per_s or 0.0)
     is_paging = case.waits.cache_share + case.waits.swap_share > 0
     effect = f"it reads back {_reread_text(case, pages_per_s)} that was evicted" if is_paging else "it has to reclaim"
-    wanted_bytes = max(_needed_bytes(case) if is_paging else 0, _HEADROOM * (case.track.sample.working_set_bytes or 0))
+    at_least = _needed_bytes(case, _MOST_REQUESTED_CACHE_BYTES if is_paging else 0)
+    need = Need(field="memory-request", at_least=at_least, cause="node-short", span_s=window.span_s, is_harmed=True)
     return _fault(case)(
         name="node-short",
         message=f"{where} No limit of its own or its pod's is reached, yet {effect}.",
@@ -214,7 +245,5 @@ def _node_short(case: Case, level: Track | None) -> Cause:
             "node_available_bytes": available_bytes,
             **_paging_evidence(case),
         },
-        advice=raise_request(
-            case.pod, case.container, case.node, min(wanted_bytes, (node_bytes or math.inf) / 2), _SCHEDULER_REMARK
-        ),
+        advice=more_of_the_node(case.pod, case.container, case.node, need, _SCHEDULER_REMARK),
     )

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cgwatch.model.diagnosis import Advice, Diagnosis
-from cgwatch.model.finding import NODE, Finding, FindingKey, Fix, Remedy, Severity, Undecided
+from cgwatch.model.finding import NODE, Finding, FindingKey, Fix, Severity, Undecided
 from cgwatch.model.frame import Reread
 from cgwatch.model.text import counted, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.recommend.growth import HORIZON_S, steady_growth
 from cgwatch.topics.base import Claim, Outcome
 from cgwatch.topics.pids.meter import GROWTH_WINDOW_S, REFUSAL_WINDOW_S, Tasks, follows_tasks, levels_in
 from cgwatch.topics.shared.findings import finding_of
-from cgwatch.topics.shared.growth import HORIZON_S, steady_growth_per_s
 from cgwatch.topics.shared.levels import level_of, owner_of
 from cgwatch.topics.shared.usage import latest_usage
 
@@ -46,7 +46,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
     if limits and (found := _exhausted(pod, container, track, limits, node)):
         return found
     if (finding := node.open.get(_NODE_KEY)) and finding.severity == "critical":
-        advice = Advice("pids", "end the task leak on the node", Remedy(finding.fix)) if finding.fix else None
+        advice = Advice("pids", "end the task leak on the node", finding.fix) if finding.fix else None
         return _diagnosis(container, "node-limit", "warning", finding.message, finding.evidence, advice)
     message = f"It has {counted(track.sample.pids_current, 'task')}"
     message += f"; {owner_of(limits[0].level, track)} limit is {limits[0].most}." if limits else "."
@@ -99,15 +99,15 @@ def _exhausted(
         severity,
         message,
         evidence,
-        Advice("pids", "fewer tasks, or a higher pids.max", Remedy(Fix(text))),
+        Advice("pids", "fewer tasks, or a higher pids.max", Fix(text)),
     )
 
 
 def _leak_per_s(tasks: Tasks, limit: _Limit, node: NodeView) -> float | None:
     if limit.tasks < _LEAKING_SHARE * limit.most:
         return None
-    growth = steady_growth_per_s(tasks.counts.get(limit.level.cgroup.id, []), node.now_s, GROWTH_WINDOW_S)
-    return growth if growth and (limit.most - limit.tasks) / growth <= HORIZON_S else None
+    growth = steady_growth(tasks.counts.get(limit.level.cgroup.id, []), node.now_s, GROWTH_WINDOW_S)
+    return growth.per_s if growth and (limit.most - limit.tasks) / growth.per_s <= HORIZON_S else None
 
 
 def _diagnosis(

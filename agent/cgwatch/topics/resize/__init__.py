@@ -2,11 +2,11 @@
 
 from cgwatch.topics.base import Check, PodCheck, Topic
 from cgwatch.topics.resize import drift, runtime, waiting
-from cgwatch.topics.resize.advice import with_one_change_each
+from cgwatch.topics.resize.agreement import with_one_change_each
 from cgwatch.topics.resize.meter import advance_resizes, end_resizes
-from cgwatch.topics.resize.settings import ResizeSettings
-from cgwatch.topics.resize.state import ResizeHistory
 from cgwatch.topics.resize.verification import with_verifications
+from cgwatch.topics.shared.landing.settings import ResizeSettings
+from cgwatch.topics.shared.landing.state import ResizeHistory
 
 CHECKS: tuple[Check, ...] = (
     PodCheck("limits", drift.REASONS, drift.check_drift, wakes_on="limits"),

@@ -15,14 +15,14 @@ from cgwatch.model.view import NodeView, PodView
 from cgwatch.recommend.change import recreate
 from cgwatch.rules.platforms import is_newer_kubernetes
 from cgwatch.topics.base import Claim, Outcome
-from cgwatch.topics.resize import policy
-from cgwatch.topics.resize.ceilings import Ceiling
-from cgwatch.topics.resize.layers import Comparison, compare
-from cgwatch.topics.resize.phase import is_refused
-from cgwatch.topics.resize.reading import CgroupValue
 from cgwatch.topics.resize.stale import unless_stale
-from cgwatch.topics.resize.state import Lapse, ResizeHistory
-from cgwatch.topics.resize.words import subject_of
+from cgwatch.topics.shared.landing import policy
+from cgwatch.topics.shared.landing.ceilings import Ceiling
+from cgwatch.topics.shared.landing.layers import Comparison, compare
+from cgwatch.topics.shared.landing.phase import is_refused
+from cgwatch.topics.shared.landing.reading import CgroupValue
+from cgwatch.topics.shared.landing.state import Lapse, ResizeHistory
+from cgwatch.topics.shared.landing.words import subject_of
 
 REASONS: tuple[Reason, ...] = ("ResizeNotLanded", "LimitDrift")
 

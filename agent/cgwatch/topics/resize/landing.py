@@ -4,10 +4,10 @@ from cgwatch.model.finding import SEVERITY_RANK, Finding
 from cgwatch.model.pod import Pod
 from cgwatch.model.verification import Landing, name_of
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.topics.resize.layers import Comparison
-from cgwatch.topics.resize.phase import phase_of
 from cgwatch.topics.resize.stale import STALE
-from cgwatch.topics.resize.state import ResizeHistory
+from cgwatch.topics.shared.landing.layers import Comparison
+from cgwatch.topics.shared.landing.phase import phase_of
+from cgwatch.topics.shared.landing.state import ResizeHistory
 
 _PENDING = {
     "unseen": "The kubelet has not seen the change yet.",

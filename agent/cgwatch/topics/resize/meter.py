@@ -8,13 +8,14 @@ from cgwatch.model.receipt import Outcome, Receipt
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.rules.expected import amount
 from cgwatch.topics.mute import is_muted
-from cgwatch.topics.resize import policy, vpa
+from cgwatch.topics.resize import vpa
 from cgwatch.topics.resize.landing import judge
-from cgwatch.topics.resize.layers import Comparison, compare
-from cgwatch.topics.resize.phase import age_s, phase_of
-from cgwatch.topics.resize.settings import ResizeSettings
-from cgwatch.topics.resize.state import Attempt, Lapse, ResizeHistory, Run, ValueLog
-from cgwatch.topics.resize.words import describe_change
+from cgwatch.topics.shared.landing import policy
+from cgwatch.topics.shared.landing.layers import Comparison, compare
+from cgwatch.topics.shared.landing.phase import age_s, phase_of
+from cgwatch.topics.shared.landing.settings import ResizeSettings
+from cgwatch.topics.shared.landing.state import Attempt, Lapse, ResizeHistory, Run, ValueLog
+from cgwatch.topics.shared.landing.words import describe_change
 
 _LAPSES_KEPT = 5
 _CREATION_S = 20.0  # in which the status of a new container reaches us

@@ -14,9 +14,9 @@ from cgwatch.model.view import NodeView, PodView
 from cgwatch.rules.expected import amount
 from cgwatch.rules.wishes import propose
 from cgwatch.topics.resize.landing import judge
-from cgwatch.topics.resize.layers import Comparison, compare
-from cgwatch.topics.resize.plan import predict
-from cgwatch.topics.resize.reading import CgroupValue
+from cgwatch.topics.shared.landing.layers import Comparison, compare
+from cgwatch.topics.shared.landing.plan import predict
+from cgwatch.topics.shared.landing.reading import CgroupValue
 
 _SAME_INSTANT_S = 1e-3
 

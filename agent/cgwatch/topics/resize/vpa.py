@@ -3,7 +3,7 @@
 from cgwatch.model.pod import Pod
 from cgwatch.model.text import format_time
 from cgwatch.model.view import PodView
-from cgwatch.topics.resize.phase import condition_of, since_wall_s
+from cgwatch.topics.shared.landing.phase import condition_of, since_wall_s
 
 _PATIENCE_S = {"infeasible": 0.0, "error": 0.0, "deferred": 300.0, "in-progress": 3600.0}
 

@@ -15,13 +15,13 @@ from cgwatch.recommend.render import fix_of
 from cgwatch.rules.resize import edit_of, target_of
 from cgwatch.topics.base import Claim, Outcome, Revisit
 from cgwatch.topics.resize import vpa
-from cgwatch.topics.resize.blockers import find_blockers, rounding_advice
-from cgwatch.topics.resize.layers import Comparison, compare
-from cgwatch.topics.resize.phase import age_s, condition_of, is_refused, phase_of, since_wall_s
-from cgwatch.topics.resize.room import REQUESTS, Room, room_for, room_in_message
-from cgwatch.topics.resize.settings import ResizeSettings
 from cgwatch.topics.resize.stale import unless_stale
-from cgwatch.topics.resize.words import quoted, say_amount, subject_of
+from cgwatch.topics.shared.landing.blockers import find_blockers, rounding_advice
+from cgwatch.topics.shared.landing.layers import Comparison, compare
+from cgwatch.topics.shared.landing.phase import age_s, condition_of, is_refused, phase_of, since_wall_s
+from cgwatch.topics.shared.landing.room import REQUESTS, Room, room_for, room_in_message
+from cgwatch.topics.shared.landing.settings import ResizeSettings
+from cgwatch.topics.shared.landing.words import quoted, say_amount, subject_of
 
 REASONS: tuple[Reason, ...] = ("ResizeDeferred", "ResizeInfeasible", "ResizeBlocked", "ResizeStuck")
 

@@ -4,27 +4,24 @@ import math
 from typing import NamedTuple
 
 from cgwatch.model.burst import ANNOTATION
-from cgwatch.model.explanation import Bursting, Change, WhatIf
-from cgwatch.model.finding import Remedy
+from cgwatch.model.diagnosis import Advice
+from cgwatch.model.explanation import Bursting, WhatIf
+from cgwatch.model.need import Need
 from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend import change
 from cgwatch.rules import runtimes
 from cgwatch.topics.cpu.case import CpuDiagnosis
 from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT
-from cgwatch.topics.resize.advice import resize_advice
+from cgwatch.topics.shared.advice import advise
 
 _WASTEFUL_FACTOR = 3  # a limit this far above the mean use no longer says anything about the container
 _LEAST_EXCLUSIVE_MILLICORES = 800
 
 
 class Choice(NamedTuple):
-    change: Change | None = None
-    alternative: Change | None = None
-
-
-def _change(summary: str, remedy: Remedy) -> Change:
-    return Change(summary, remedy.lasting, remedy.stopgap)
+    change: Advice | None = None
+    alternative: Advice | None = None
 
 
 def choose(
@@ -32,48 +29,41 @@ def choose(
     container: ContainerView,
     node: NodeView,
     diagnosis: CpuDiagnosis,
-    table: WhatIf | None,
+    need: Need | None,
     burst: Bursting | None,
     has_target: bool,
 ) -> Choice:
-    """A stall that is too small for a finding gets no change, unless the user named a target that it misses."""
+    """Return the diagnosis's advice, sized by the replay's `need` where there is one.
+
+    A stall that is too small for a finding gets no change, unless the user named a target that it misses.
+    """
     advice = diagnosis.advice
     if advice is None:
-        lower = table and table.lower_limit_millicores
-        return Choice(_limit(pod, container, node, lower) if lower else None)
+        return Choice(advise(pod, container, node, need) if need and not need.is_harmed else None)
     if diagnosis.severity is None and not has_target:
         return Choice()
-    if advice.kind not in ("limit", "pod-limit") or advice.millicores is None:
-        return Choice(_change(advice.summary, advice.remedy))
-    millicores = advice.millicores if diagnosis.severity else None
-    if table and table.smallest_limit_millicores:
-        millicores = table.advised_limit_millicores
-    if millicores is None:
-        return Choice()  # it meets the target as it is
-    limit = _limit(pod, None if advice.kind == "pod-limit" else container, node, millicores)
-    if diagnosis.cause != "spikes" or burst is None or not _may_ask_for_burst(pod):
-        return Choice(limit)
-    if burst.verdict == "cures" and not (pod.pod and pod.pod.vpa_managed):
-        return Choice(_burst(pod, container), limit)
-    return Choice(limit, _burst(pod, container) if burst.verdict in ("cures", "helps") else None)
-
-
-def _limit(pod: PodView, container: ContainerView | None, node: NodeView, millicores: int) -> Change:
-    advice = resize_advice(pod, container, node, "cpu-limit", millicores)
-    return _change(advice.summary, advice.remedy)
+    if advice.kind not in ("limit", "pod-limit") or advice.value is None:
+        return Choice(advice)
+    if need:
+        advice = advise(pod, None if advice.kind == "pod-limit" else container, node, need)
+    elif has_target and (burst or not diagnosis.severity):  # it meets the target as it is
+        return Choice()
+    if diagnosis.cause != "spikes" or burst is None or burst.verdict not in ("cures", "helps"):
+        return Choice(advice)
+    return Choice(advice, _burst(pod, container) if _may_ask_for_burst(pod) else None)
 
 
 def _may_ask_for_burst(pod: PodView) -> bool:
     return pod.pod is not None and ANNOTATION not in pod.pod.annotations
 
 
-def _burst(pod: PodView, container: ContainerView) -> Change:
+def _burst(pod: PodView, container: ContainerView) -> Advice:
     alone = sum(each.track is not None for each in pod.containers) == 1
     value = f"{'' if alone else f'{container.subject.container}='}{FULL_BURST_PERCENT}%"
     needs = "It needs the chart's burst.enabled, with this namespace in burst.namespaces"
     if pod.pod and pod.pod.vpa_managed:
         needs += ", and the setting burst.allow-vpa, since a VPA resizes this pod"
-    return _change(f"{ANNOTATION}={value}", change.annotation(pod, ANNOTATION, value).remarked(f"{needs}."))
+    return change.annotation(pod, ANNOTATION, value).remarked(f"{needs}.")
 
 
 def other_cures(
@@ -85,7 +75,7 @@ def other_cures(
         return []
     if advice.kind == "no-limit":
         return _pools_without_limit(container, cpu_count)
-    millicores = advice.millicores
+    millicores = advice.value
     if table and advice.kind in ("limit", "pod-limit"):
         millicores = table.advised_limit_millicores
     if millicores is None:

@@ -3,13 +3,14 @@
 from typing import Literal
 
 from cgwatch.model.burst import ANNOTATION, read_request
+from cgwatch.model.diagnosis import MINOR_SHARE
 from cgwatch.model.explanation import Bursting
 from cgwatch.model.sample import Sample, increase
 from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.text import counted, format_duration, format_share
 from cgwatch.model.view import ContainerView, PodView
 from cgwatch.topics.cpu.explain.measurement import Measurement
-from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT, HARMLESS_SHARE
+from cgwatch.topics.cpu.explain.what_if import FULL_BURST_PERCENT
 
 _CURES_BELOW = 0.15  # of the stall without it
 _HELPS_BELOW = 0.7
@@ -18,7 +19,7 @@ _HELPS_BELOW = 0.7
 def judge_burst(measured: Measurement, first: Sample, last: Sample) -> Bursting | None:
     """None where burst is off and there is no stall for it to cure."""
     limit, stall = measured.limit_millicores, round(measured.timeline.stall, 4)
-    if limit is None or (not measured.burst_us and stall < HARMLESS_SHARE):
+    if limit is None or (not measured.burst_us and stall < MINOR_SHARE):
         return None
     if measured.burst_us is None:
         return Bursting(verdict="unsupported", message="This kernel has no CPU burst; it came with Linux 5.14.")

@@ -12,7 +12,7 @@ from cgwatch.model.view import ContainerView, NodeView, Track
 from cgwatch.topics.base import Examiner, Followed
 from cgwatch.topics.cpu.case import CpuDiagnosis
 from cgwatch.topics.cpu.explain import notes
-from cgwatch.topics.cpu.explain.advice import Choice, choose, other_cures
+from cgwatch.topics.cpu.explain.advice import choose, other_cures
 from cgwatch.topics.cpu.explain.bursting import judge_burst, obstacle
 from cgwatch.topics.cpu.explain.measurement import Measurement, UnusableCaptureError, measure
 from cgwatch.topics.cpu.explain.plots import capture_plots
@@ -52,14 +52,14 @@ class CpuExaminer(Examiner):
         diagnosis = followed.worst if question.past else followed.latest
         assert isinstance(diagnosis, CpuDiagnosis)
         measured = self._measured if self._saw_the_same_as(diagnosis) or not question.past else None
-        table = burst = None
+        table = need = burst = None
         if measured and any(measured.timeline.used_us) and diagnosis.reason != "CPUContended":
             # A target for a stalled container is none for its quiet sidecar.
             may_lower = alone and question.target_share is not None
             most_millicores = notes.containers_millicores(pod) if measured.of_pod else None
-            table = what_if(measured, question.target_share, most_millicores, may_lower)
+            table, need = what_if(measured, question.target_share, most_millicores, may_lower)
             burst = judge_burst(measured, self._first_sample, self._last_sample)
-        choice = choose(pod, container, node, diagnosis, table, burst, has_target=question.target_share is not None)
+        choice = choose(pod, container, node, diagnosis, need, burst, has_target=question.target_share is not None)
         unusable = self._unusable
         if self._capture is None and not question.past and not node.is_copy:
             unusable = "the fast samples did not arrive" if followed.running else "it stopped too soon"
@@ -71,16 +71,19 @@ class CpuExaminer(Examiner):
             *(other_cures(pod, container, diagnosis, table, node.host.cpu_count) if choice.change else ()),
             *notes.about_the_runtime(container, diagnosis, node),
         ]
-        if not followed.running or diagnosis.limit != followed.latest.limit:
-            choice = Choice(*map(_without_stopgap, choice))
+        is_current = followed.running and diagnosis.limit == followed.latest.limit
+        change, alternative = (
+            Change(each.summary, each.lasting, each.stopgap if is_current else None) if each else None
+            for each in choice
+        )
         sampled = _sampled(measured) if measured else None
         return replace(
             super().explain(followed, node, question, alone),
             sampled=sampled,
             what_if=table,
             burst=burst,
-            change=choice.change,
-            alternative=choice.alternative,
+            change=change,
+            alternative=alternative,
             notes=remarks,
             facts=notes.facts(diagnosis.evidence, sampled, burst),
             plots=capture_plots(measured) if measured else [],
@@ -91,10 +94,6 @@ class CpuExaminer(Examiner):
         then = self._measured_at or worst
         alike = (then.label, then.limit) == (worst.label, worst.limit)
         return alike and (then.stall_share or 0.0) >= (worst.stall_share or 0.0) / 2
-
-
-def _without_stopgap(change: Change | None) -> Change | None:
-    return change and replace(change, stopgap=None)
 
 
 def _measure(capture: Capture, followed: Followed, track: Track, node: NodeView) -> Measurement:

@@ -2,14 +2,13 @@
 
 import math
 
-from cgwatch.model.diagnosis import Diagnosis
+from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.explanation import Bursting, Sampled, WhatIf
 from cgwatch.model.text import counted, format_cores, format_duration, format_share, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.rules import runtimes
 from cgwatch.topics.base import Followed
 from cgwatch.topics.cpu.explain.measurement import Measurement
-from cgwatch.topics.cpu.explain.what_if import HARMLESS_SHARE
 
 _FEW_SPIKES = 5
 _TELLING_SHARE = 0.2  # of stall, from which the pace of a loop moves the table much
@@ -57,7 +56,7 @@ def _sampled_rows(sampled: Sampled) -> list[tuple[str, str]]:
 
 def closer_figure(diagnosis: Diagnosis, table: WhatIf | None) -> list[str]:
     """`check` and `advise` size a limit from one-second counters, so they may name another."""
-    rough = diagnosis.advice.millicores if diagnosis.advice and diagnosis.severity else None
+    rough = diagnosis.advice.value if diagnosis.advice and diagnosis.severity else None
     if not rough or table is None or table.advised_limit_millicores in (None, rough):
         return []
     closer, estimate = format_cores((table.advised_limit_millicores or 0) / 1000), format_cores(rough / 1000)
@@ -95,7 +94,7 @@ def caveats(pod: PodView, measured: Measurement | None, table: WhatIf | None, un
             f"{format_cores(demand.cores)}. The table assumes the most. `kubectl cgwatch fix` tries the limit on one "
             "pod, and then finds the smallest that works."
         )
-    elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= HARMLESS_SHARE:
+    elif 0 < spikes < _FEW_SPIKES and measured.timeline.stall >= MINOR_SHARE:
         notes.append(f"The table rests on {counted(spikes, 'spike')}; a longer --duration would see more.")
     if table.lower_limit_millicores:
         span = format_duration(measured.timeline.span_us / 1e6)

@@ -10,7 +10,7 @@ from cgwatch.topics.base import CONFIRM_AFTER_S, Claim, Outcome, PodCheck
 from cgwatch.topics.resize.runtime.heap import heap_finding
 from cgwatch.topics.resize.runtime.landed import LandedResize, landed_resizes
 from cgwatch.topics.resize.runtime.pools import pool_findings
-from cgwatch.topics.resize.state import ResizeHistory
+from cgwatch.topics.shared.landing.state import ResizeHistory
 
 _REASONS: tuple[Reason, ...] = ("RuntimeUnawareOfResize",)
 _REINSPECT_S = 300.0  # a supervisor may have restarted the program

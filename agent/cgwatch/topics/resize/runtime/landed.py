@@ -12,7 +12,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.recommend import change
 from cgwatch.rules import runtimes
 from cgwatch.rules.resize import Resource
-from cgwatch.topics.resize.state import ResizeHistory
+from cgwatch.topics.shared.landing.state import ResizeHistory
 
 _STARTUP_S = 60.0
 _ROUNDING = {"memory": 65536, "cpu": 0.011}  # the largest page, and systemd's step
@@ -72,8 +72,7 @@ class LandedResize:
             return Fix(f"It started under the VPA's CPU boost. {advice}: a restart on resize would defeat the boost.")
         if self.view.pod and self.view.pod.restart_policy == "Never":
             return Fix("Start it with the limit that it needs: a pod that never restarts cannot restart on a resize.")
-        remedy = change.restart_on_resize(self.view, self.container, self.resource)
-        return remedy.fix.remarked("This run needs a restart.")
+        return change.restart_on_resize(self.view, self.container, self.resource).remarked("This run needs a restart.")
 
     def _shown(self, limit: float) -> str:
         return format_cores(limit) if self.resource == "cpu" or math.isinf(limit) else format_bytes(int(limit))

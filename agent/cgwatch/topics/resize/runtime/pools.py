@@ -43,7 +43,7 @@ def _fixed_count(resize: LandedResize, process: Process, knob: Knob, before: flo
     has = f"runs {counted(current, 'worker')}" if cause == "workers" else f"has {knob.name}={current}"
     fix = Fix(f"Set {knob.text} and restart it.")
     if knob.env and not knob.append:
-        fix = change.environment(resize.view, resize.container, knob.env).fix
+        fix = change.environment(resize.view, resize.container, knob.env)
     if process.runtime == "go" and runtimes.sees_v2_limits(process):
         fix = fix.remarked("Or unset it: this version of Go follows the limit by itself.")
     message = f"{resize.describe(resize.seen_limit)}, but {runtimes.describe(process)} still {has}."

@@ -8,11 +8,11 @@ from cgwatch.model.pod import Container, Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.expected import amount, as_read_back, declared, pod_total, spec_total
-from cgwatch.topics.resize import policy
-from cgwatch.topics.resize.ceilings import Ceiling, left_behind
-from cgwatch.topics.resize.phase import is_refused, phase_of
-from cgwatch.topics.resize.reading import CgroupValue, read
-from cgwatch.topics.resize.state import ResizeHistory
+from cgwatch.topics.shared.landing import policy
+from cgwatch.topics.shared.landing.ceilings import Ceiling, left_behind
+from cgwatch.topics.shared.landing.phase import is_refused, phase_of
+from cgwatch.topics.shared.landing.reading import CgroupValue, read
+from cgwatch.topics.shared.landing.state import ResizeHistory
 
 State = Literal[
     "matches",  # the kernel holds the spec

@@ -21,7 +21,7 @@ from cgwatch.rules.platforms import (
     runtime_traits,
     sandbox_of,
 )
-from cgwatch.topics.resize.settings import ALL_NODES, ResizeSettings
+from cgwatch.topics.shared.landing.settings import ALL_NODES, ResizeSettings
 
 _NRI_PLUGIN = re.compile(r"(^|[/-])nri([/:-]|$)")  # as in ghcr.io/containers/nri-plugins/nri-resource-policy-balloons
 

@@ -15,11 +15,11 @@ from cgwatch.recommend.render import fix_of
 from cgwatch.rules.expected import amount, qos_class, spec_total
 from cgwatch.rules.platforms import NEWEST_KUBERNETES, Version, is_newer_kubernetes, kubelet_has
 from cgwatch.rules.resize import Resize
-from cgwatch.topics.resize import policy
-from cgwatch.topics.resize.blockers import find_blockers, rounding_advice
-from cgwatch.topics.resize.layers import Comparison, compare
-from cgwatch.topics.resize.room import REQUESTS, allocated_total, room_for
-from cgwatch.topics.resize.words import describe_change, say_amount
+from cgwatch.topics.shared.landing import policy
+from cgwatch.topics.shared.landing.blockers import find_blockers, rounding_advice
+from cgwatch.topics.shared.landing.layers import Comparison, compare
+from cgwatch.topics.shared.landing.room import REQUESTS, allocated_total, room_for
+from cgwatch.topics.shared.landing.words import describe_change, say_amount
 
 
 def predict(proposal: Resize, view: PodView, node: NodeView) -> Plan:

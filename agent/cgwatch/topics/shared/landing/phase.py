@@ -4,7 +4,7 @@ from typing import Literal
 
 from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.topics.resize.state import ResizeHistory
+from cgwatch.topics.shared.landing.state import ResizeHistory
 
 Phase = Literal["settled", "unseen", "deferred", "infeasible", "in-progress", "error"]
 

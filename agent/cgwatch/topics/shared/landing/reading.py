@@ -8,7 +8,7 @@ from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.text import format_bytes, format_cores
 from cgwatch.model.view import NodeView, Track
 from cgwatch.rules import expected
-from cgwatch.topics.resize.policy import kubelet_policy
+from cgwatch.topics.shared.landing.policy import kubelet_policy
 
 _SYSTEMD_DEFAULT_WEIGHTS = {1: 1024, 2: 100}
 _FILES: dict[Field, tuple[str, str]] = {  # on v1, on v2

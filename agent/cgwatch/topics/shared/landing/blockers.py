@@ -8,8 +8,8 @@ from cgwatch.model.text import format_bytes, shell
 from cgwatch.model.verification import show_amount
 from cgwatch.model.view import ContainerView, NodeView, Track
 from cgwatch.rules.expected import quota_us
-from cgwatch.topics.resize.layers import Comparison
-from cgwatch.topics.resize.words import path_on_node
+from cgwatch.topics.shared.landing.layers import Comparison
+from cgwatch.topics.shared.landing.words import path_on_node
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,8 @@ from cgwatch.model.pod import Pod
 from cgwatch.model.text import counted, format_bytes
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.expected import PAGE_SIZES_BYTES
-from cgwatch.topics.resize import policy
-from cgwatch.topics.resize.state import ResizeHistory
+from cgwatch.topics.shared.landing import policy
+from cgwatch.topics.shared.landing.state import ResizeHistory
 
 # MemoryQoS puts memory.high at this share of the way from the request to the limit. The default is 0.9.
 _USUAL_THROTTLING_FACTORS = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
