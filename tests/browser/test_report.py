@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from cgwatch.app.report import NodePage, page_of
 from cgwatch.cli.main import main
-from cgwatch.cli.report import NodePage, write_page
 from cgwatch.history.timeline import Timeline
 from cgwatch.model.frame import PodFeed
+from cgwatch.sources.fanout import Silence
 from tools.support.loads import count, saturate
 from tools.support.pods import container, pod
 from tools.support.scenario import Scenario
@@ -145,7 +146,7 @@ def node_page(name, pod_name, stalled_ticks):
 
 def test_a_workload_on_two_nodes_has_one_timeline(browser, tmp_path):
     nodes = [node_page("node-a", "web-1", range(1, 30)), node_page("node-b", "web-2", range(90, 120))]
-    write_page(nodes, str(tmp_path / "web.html"), "deployment/web", ["no answer from node-c"])
+    (tmp_path / "web.html").write_text(page_of(nodes, "deployment/web", [Silence("node-c", "timed out")]).html, "utf-8")
     browser.get((tmp_path / "web.html").as_uri())
     assert browser.title == "cgwatch report: deployment/web"
     assert sorted(texts(browser, "td:nth-child(2)")) == ["node-a", "node-b"]

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from cgwatch import __version__
-from cgwatch.cli.main import build_parser
+from cgwatch.cli.main import CGWATCH
 from cgwatch.config.load import Config
 from cgwatch.controller.object_json import decode_daemon_set, decode_node
 from cgwatch.controller.placement import VIRTUAL_NODE_LABELS, selects
@@ -159,7 +159,7 @@ def test_every_container_has_a_command_line_that_cgwatch_takes():
     lines = [container["args"] for template in templates for container in template["spec"]["containers"]]
     assert sorted(line[0] for line in lines) == ["burst", "controller", "run", "undo"]
     for line in lines:
-        build_parser(line[0]).parse_args(line)
+        CGWATCH.load(line[0]).make_context(line[0], line[1:])
 
 
 def test_the_policy_knows_every_condition():

@@ -7,8 +7,8 @@ import signal
 
 import pytest
 
-from cgwatch.plugin.main import main
-from cgwatch.plugin.resizer import Resizer
+from cgwatch.app.resizer import Resizer
+from cgwatch.cli.main import plugin_main
 from cgwatch.resize.cluster import Outlook
 from tools.lab import pods
 from tools.lab.host import wait_for
@@ -82,7 +82,7 @@ def test_an_infeasible_resize_is_not_tried_and_is_taken_back_if_the_plan_was_wro
     for name, value in operator.environment.items():
         monkeypatch.setenv(name, value)
     with operator.cluster.network():
-        status = main(["fix", *WEB, *too_much, "--yes", "-n", operator.namespace.name, *QUICK])
+        status = plugin_main(["fix", *WEB, *too_much, "--yes", "-n", operator.namespace.name, *QUICK])
 
     assert (status, "the kubelet calls it infeasible" in capsys.readouterr().out) == (1, True)
     assert_as_at_first(operator)

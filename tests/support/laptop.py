@@ -2,14 +2,19 @@
 
 import sys
 
-_PROGRAMS = {"cgwatch": "cli.main", "kubectl-cgwatch": "plugin.main", "kubectl_complete-cgwatch": "plugin.completion"}
+_PROGRAMS = {
+    "cgwatch": ("main", "main"),
+    "kubectl-cgwatch": ("main", "plugin_main"),
+    "kubectl_complete-cgwatch": ("completion", "complete_plugin"),
+}
 
 
 def install_programs(directory):
-    for name, module in _PROGRAMS.items():
+    for name, (module, function) in _PROGRAMS.items():
         write_program(
             directory / name,
-            f"import sys\nsys.modules['cgwatch._native'] = None\nfrom cgwatch.{module} import main\nsys.exit(main())\n",
+            "import sys\nsys.modules['cgwatch._native'] = None\n"
+            f"from cgwatch.cli.{module} import {function}\nsys.exit({function}())\n",
         )
     return directory
 

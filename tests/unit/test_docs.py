@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from cgwatch.cli.main import COMMANDS
+from cgwatch.cli.main import CGWATCH
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.past import HistoryStatus
 from cgwatch.output.metrics import Health, Metrics
@@ -31,7 +31,9 @@ def test_each_reason_has_its_entry():
 
 
 def test_each_command_is_listed():
-    assert [name for name in COMMANDS if not re.search(f"`{name}[ `]", (DOCS / "commands.md").read_text())] == []
+    assert [
+        name for name in CGWATCH.commands if not re.search(f"`{name}[ `]", (DOCS / "commands.md").read_text())
+    ] == []
 
 
 def test_the_agents_own_metrics_are_those_listed():

@@ -2,22 +2,21 @@
 
 import json
 import random
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from cgwatch.engine.step import Engine
+from cgwatch.kube.kubectl import Kubectl
 from cgwatch.model.finding import Finding
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
 from cgwatch.output.document import Document, NodeEntry, finding_entry
 from cgwatch.output.top import Board, headline
-from cgwatch.plugin.fanout import Answers
-from cgwatch.plugin.main import build_parsers
 from cgwatch.topics.resize import drift
 from tests.support import bandwidth as kernel
+from tests.support.fleet import run_plugin
 from tests.unit.explain.test_command import sampled
 from tools.support import fleet as made
 from tools.support.loads import count, node_with, run, saturate, spin
@@ -232,19 +231,15 @@ def test_a_pod_that_could_not_be_decoded_is_named_as_not_checked(cgwatch, tmp_pa
     ("runtime_driver", "severity", "status"),
     [("systemd", None, 0), ("cgroupfs", "critical", 1), ("cgroupfs", None, 1), ("cgroupfs", "info", 0)],
 )
-def test_nodes_fails_on_drivers_that_differ_though_no_condition_says_so(capsys, runtime_driver, severity, status):
+def test_nodes_fails_on_drivers_that_differ_though_no_condition_says_so(
+    capsys, monkeypatch, runtime_driver, severity, status
+):
     findings = [Finding(reason="CgroupDriverMismatch", severity=severity, message="")] if severity else []
     document = Document(1, "", NodeEntry("a", 2, "systemd", runtime_driver), [], list(map(finding_entry, findings)))
     node = made.node("a", 0) | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
-    fleet = SimpleNamespace(
-        kubectl=SimpleNamespace(json=lambda *_: {"items": [node]}),
-        agent_pods=[made.daemon_pod("cgwatch", "a")],
-        agents=lambda _: [],
-        reports=lambda _: Answers({"a": document}, []),
-    )
-    args = build_parsers("nodes")[1].parse_args([])
+    monkeypatch.setattr(Kubectl, "json", lambda *_: {"items": [node]})
 
-    assert args.run(args, fleet) == status
+    assert run_plugin(["nodes"], {"a": document}, agent_pods=[made.daemon_pod("cgwatch", "a")]) == status
     assert f"systemd/{runtime_driver}" in capsys.readouterr().out
 
 

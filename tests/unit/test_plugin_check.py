@@ -1,13 +1,12 @@
 """How `kubectl cgwatch check` merges a large fleet."""
 
-from types import SimpleNamespace
-
+from cgwatch.kube.selection import Selection
+from cgwatch.model.doubt import doubts_from
 from cgwatch.model.finding import Finding, Subject
 from cgwatch.model.pod import Workload
 from cgwatch.output.document import Document, NodeEntry, finding_entry
-from cgwatch.plugin.fanout import Answers, Silence
-from cgwatch.plugin.main import build_parsers
-from cgwatch.plugin.selection import Selection
+from cgwatch.sources.fanout import Silence
+from tests.support.fleet import run_plugin
 
 OLD = Finding(reason="CgroupV1", severity="info", message="Old.")
 
@@ -16,14 +15,13 @@ def killed(namespace):
     return Finding(reason="OOMKilled", severity="critical", subject=Subject(namespace, "web", "app"), message="Killed.")
 
 
-def check(findings_by_node, *silences, pod_data="live", flags=()):
+def check(findings_by_node, *silences, stale_why=None, flags=()):
+    doubts = list(doubts_from(stale_why, (), True))
     documents = {
-        name: Document(1, "", NodeEntry(name, 1, None, None, pod_data=pod_data), [], list(map(finding_entry, findings)))
+        name: Document(1, "", NodeEntry(name, 1, None, None), [], list(map(finding_entry, findings)), doubts=doubts)
         for name, findings in findings_by_node.items()
     }
-    fleet = SimpleNamespace(reports=lambda: Answers(documents, list(silences)), selection=Selection(None, "shop"))
-    args = build_parsers("check")[1].parse_args(flags)
-    return args.run(args, fleet)
+    return run_plugin(["check", *flags], documents, silences, selection=Selection(None, "shop"))
 
 
 def test_the_worst_comes_first_and_what_nodes_share_is_said_once(capsys):
@@ -48,7 +46,7 @@ def test_another_namespaces_finding_does_not_fail_the_check(capsys):
 
 
 def test_agents_with_stale_pods_give_no_all_clear(capsys):
-    assert check({"a": [], "b": []}, pod_data="stale") == 2
+    assert check({"a": [], "b": []}, stale_why="the watch broke") == 2
     assert "Not all was checked on a, b" in capsys.readouterr().out
 
 

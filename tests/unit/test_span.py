@@ -1,12 +1,11 @@
 """`--since` and `--until`, for someone in Berlin at 09:00 on 27 December 2026."""
 
-import argparse
 import time
 from datetime import datetime
 
 import pytest
 
-from cgwatch.cli.span import moment, resolve_span
+from cgwatch.app.span import moment, resolve_span
 from cgwatch.model.errors import UserError
 
 
@@ -70,7 +69,7 @@ def test_the_span_is_shown_with_its_zone(since, until, shown):
 
 @pytest.mark.parametrize("typed", ["", "soon", "-5m", "25:00", "2026-02-30", "01/02/2026", "UTC", "0001-01-01"])
 def test_what_is_no_time_is_refused(typed):
-    with pytest.raises(argparse.ArgumentTypeError, match=repr(typed)):
+    with pytest.raises(ValueError, match=repr(typed)):
         moment(typed)
 
 

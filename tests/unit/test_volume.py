@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.cli.verify_volume import follow
+from cgwatch.app.site import Observer
+from cgwatch.app.verify_volume import follow
 from cgwatch.kube.kubectl import failure
 from cgwatch.kube.volumes import read_claim
 from cgwatch.model.volume import ClaimTemplate, Filesystem, VolumeClaim
@@ -111,7 +112,7 @@ SHORT = claim(20, 20, **mounted(10 * GIB))
 )
 def test_only_a_fresh_measurement_condemns_a_filesystem(looks, wait, timeout_s, outcome):
     remaining = list(looks)
-    _, verdict = follow(lambda: remaining.pop(0), ("kubectl",), wait, timeout_s, poll_s=0)
+    _, verdict = follow(lambda: remaining.pop(0), Observer(), wait, timeout_s, poll_s=0)
     assert (verdict.outcome, remaining) == (outcome, [])
 
 

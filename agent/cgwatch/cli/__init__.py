@@ -1,1 +1,1 @@
-"""The command line, one module a command."""
+"""Parses arguments and prints results, for `cgwatch` and for `kubectl cgwatch`. The work is done in `app`."""

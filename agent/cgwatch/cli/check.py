@@ -1,83 +1,93 @@
-"""cgwatch check"""
+"""The options and the output of `check`."""
 
-import argparse
-from collections.abc import Callable
+import click
 
-import msgspec
-
-from cgwatch.cli.answer import Scope, exit_status, is_alarm, reasons_of
-from cgwatch.cli.inputs import add_inputs, open_look, past_of
-from cgwatch.cli.options import add_duration_or_since, add_output
-from cgwatch.cli.span import asks_for_past
-from cgwatch.model.errors import UserError
-from cgwatch.model.past import PastQuery
-from cgwatch.model.question import Question
-from cgwatch.output.document import Document, decode_document, to_document
-from cgwatch.output.findings import one_line, print_document
-from cgwatch.output.terminal import open_console, print_json
-from cgwatch.topics.catalog import CHECKS, REASONS, checks_of
-
-_SCOPES = {"node": checks_of("node"), "workload": checks_of("workload"), "all": CHECKS}
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_duration_or_since(parser)
-    add_verdict_options(parser)
-    parser.add_argument("--all", action="store_true", help="with --since, list each repeat of a finding too")
-    add_output(parser, "line")
-    add_inputs(parser)
+from cgwatch.app.check import SCOPES, CheckRequest, CheckResult, check
+from cgwatch.app.fleet import Fleet
+from cgwatch.app.site import Site
+from cgwatch.app.span import When
+from cgwatch.cli.definition import command
+from cgwatch.cli.options import (
+    duration_option,
+    flag,
+    option,
+    output_option,
+)
+from cgwatch.cli.printing import finish
+from cgwatch.cli.sites import CLUSTER, NODE, SELECTION, span_options
+from cgwatch.model.finding import Severity
+from cgwatch.model.past import DEATHS
+from cgwatch.output import past as story
+from cgwatch.output.document import DOCUMENT_VERSION
+from cgwatch.output.findings import one_line
+from cgwatch.output.fleet_findings import print_fleet_findings
+from cgwatch.output.reach import reach_json, reach_line
+from cgwatch.output.terminal import open_console, print_json, text
+from cgwatch.topics.catalog import REASONS
 
 
-def add_verdict_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--scope", choices=_SCOPES, default="all", help="what to check (default: all)")
-    parser.add_argument(
-        "--only", action="append", choices=REASONS, metavar="REASON", help="report only this (repeatable)"
-    )
-    parser.add_argument(
-        "--fail-on", choices=("warning", "critical"), default="warning", help="exit 1 from here up (default: warning)"
-    )
-
-
-def run(args: argparse.Namespace) -> int:
-    scope = scope_of(args)
-    if asks_for_past(args):
-        from cgwatch.cli.check_past import check_past
-
-        return check_past([past_of(args, PastQuery())], scope, args)
-    document = scope.of_document(_ask_agent(args.agent) if args.agent else _look(args, scope))
-    if args.output == "json":
-        print_json(document)
-    elif args.output == "line":
-        alarms = [each for each in document.findings if is_alarm(each, args.fail_on)]
-        print(one_line(alarms, document.doubts[0].why if document.doubts else None))
+@command(
+    *span_options(),
+    option("--scope", type=click.Choice(SCOPES), default="all", help="what to check"),
+    option(
+        "--only",
+        type=click.Choice(REASONS),
+        multiple=True,
+        metavar="REASON",
+        help="report only this (repeatable)",
+    ),
+    option("--fail-on", type=click.Choice(("warning", "critical")), default="warning", help="exit 1 from here up"),
+    flag("--all", "lists_all", help="list every finding, also those that repeat in a span or in a workload's pods"),
+    node=(duration_option("10s", "how long to look"), output_option("line"), *NODE),
+    cluster=(output_option(), *SELECTION, *CLUSTER),
+    examples=(
+        "cgwatch check",
+        "cgwatch check --scope node",
+        "cgwatch check --since 03:00 --until 04:00",
+        "cgwatch check --from node.cgw -o json",
+        "kubectl cgwatch check -A",
+        "kubectl cgwatch check deployment/web -n shop",
+        "kubectl cgwatch check -A --since 12h",
+    ),
+)
+def run(
+    site: Site, when: When, scope: str, only: tuple[str, ...], fail_on: Severity, lists_all: bool, output: str
+) -> int:
+    result = check(site, CheckRequest(when, scope, frozenset(only), fail_on))
+    documents = result.documents
+    unanswered = {"unanswered": result.silences} if isinstance(site, Fleet) else {}
+    if output == "line":
+        print(one_line(result.alarms, next((each.why for each in result.doubts), None)))
+    elif output == "json" and when.is_past:
+        print_json(
+            {"version": DOCUMENT_VERSION, **story.past_json(result.pasts), **reach_json(documents), **unanswered}
+        )
+    elif output == "json":
+        print_json({"version": DOCUMENT_VERSION, "nodes": documents, **unanswered} if unanswered else documents[0])
+    elif when.is_past:
+        _print_timeline(result, lists_all)
+        if unanswered:
+            print(story.GONE_NODES)
     else:
-        print_document(open_console(), document)
-    return exit_status(document.findings, document.doubts, args.fail_on)
+        print_fleet_findings(documents, len(documents) + len(result.silences), lists_all)
+    return finish(result, shows_doubts=not (when.is_past and output == "table"))
 
 
-def scope_of(args: argparse.Namespace, holds: Callable[[str | None, str | None], bool] = lambda *_: True) -> Scope:
-    """What the options of `add_verdict_options` ask for."""
-    reasons = reasons_of() if args.scope == "all" else reasons_of(args.scope)
-    only = frozenset(args.only or ())
-    unjudged = tuple(
-        f"{reason} is outside --scope {args.scope}" if reason in reasons_of() else f"check never looks for {reason}"
-        for reason in sorted(only - reasons)
-    )
-    return Scope(reasons & only if only else reasons, holds, args.scope != "node", bool(only), unjudged)
-
-
-def _look(args: argparse.Namespace, scope: Scope) -> Document:
-    for_node = args.scope == "node"
-    checks = [check for check in _SCOPES[args.scope] if not scope.reasons.isdisjoint(check.reasons)]
-    with open_look(args, Question(capabilities=for_node), checks=checks, patient=for_node) as look:
-        return to_document(look.last_report(args.duration))
-
-
-def _ask_agent(address: str) -> Document:
-    """It has been looking for longer than we could."""
-    from cgwatch.sources.agent import get_from_agent
-
-    try:
-        return decode_document(get_from_agent(address, "report"))
-    except msgspec.DecodeError as error:
-        raise UserError(f"what {address} serves is no report that this cgwatch can read: {error}") from error
+def _print_timeline(result: CheckResult, lists_all: bool) -> None:
+    console, pasts, documents = open_console(), result.pasts, result.documents
+    if not pasts:
+        return
+    kinds = (*DEATHS, "resize", "receipt")
+    lines = [
+        line
+        for past in pasts
+        for line in (*story.finding_lines(past), *story.mark_lines(past, kinds), *story.gap_lines(past))
+    ]
+    story.print_lines(console, lines, name_nodes=len(pasts) > 1, fold=not lists_all)
+    if lines:
+        console.print()
+    story.print_notes(console, pasts)
+    for why in dict.fromkeys(each.why for document in documents for each in document.skipped):
+        console.print(text(f"Not checked: {why}.", "dim"))
+    console.print(text(f"{story.findings_summary(pasts)} {story.span_line(pasts)}", "bold"))
+    console.print(text(reach_line(documents), "dim"))

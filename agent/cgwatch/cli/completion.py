@@ -1,84 +1,31 @@
-"""`cgwatch completion`: the shells ask the program itself, so no script goes out of date."""
+"""Shell completion: `cgwatch completion`, and the program that kubectl runs to complete the plugin."""
 
-import argparse
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Sequence
 
-from cgwatch.cli.main import EXIT_CLEAR, build_parser
+import click
+from click.shell_completion import BashComplete, FishComplete, ShellComplete, ZshComplete
 
-Lookup = Callable[[argparse.Action], Iterable[str] | None]
-"""The values for an argument that has no fixed choices; None leaves it to the shell's file names."""
+from cgwatch.cli.definition import command
+from cgwatch.cli.main import CGWATCH, COMPLETE_VARIABLE, FLAGS_WITH_VALUE, PLUGIN, command_first
 
-# Each passes the words up to the cursor, and falls back on file names when there is no answer.
-_SCRIPTS = {
-    "bash": """\
-_cgwatch() {
-    local IFS=$'\\n'
-    COMPREPLY=($(cgwatch completion bash -- "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null))
-}
-complete -o default -F _cgwatch cgwatch""",
-    "zsh": """\
-#compdef cgwatch
-_cgwatch() {
-    local -a found=(${(f)"$(cgwatch completion zsh -- "${(@)words[2,CURRENT]}" 2>/dev/null)"})
-    compadd -a found || _files
-}
-if [[ $funcstack[1] == _cgwatch ]]; then _cgwatch; else compdef _cgwatch cgwatch; fi""",
-    "fish": """\
-function __cgwatch_complete
-    set -l current (commandline -ct)
-    cgwatch completion fish -- (commandline -opc)[2..] "$current" 2>/dev/null; or __fish_complete_path "$current"
-end
-complete -c cgwatch -f -a '(__cgwatch_complete)'""",
-}
-_EXIT_USE_FILES = 1
+_SHELLS = {each.name: each for each in (BashComplete, ZshComplete, FishComplete)}
+_USE_FILES, _NO_FILES = ":0", ":4"  # the last line, in Cobra's protocol
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "For example, in ~/.bashrc: source <(cgwatch completion bash)"
-    parser.add_argument("shell", choices=tuple(_SCRIPTS))
-    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+@command(click.Argument(["shell"], type=click.Choice(_SHELLS)))
+def run(shell: str) -> None:
+    """For example, in ~/.bashrc: source <(cgwatch completion bash)"""
+    print(_SHELLS[shell](CGWATCH, {}, "cgwatch", COMPLETE_VARIABLE).source())
 
 
-def run(args: argparse.Namespace) -> int:
-    if not args.words:
-        print(_SCRIPTS[args.shell])
-        return EXIT_CLEAR
-    found = complete(build_parser(args.words[0]), args.words, lambda _: None)
-    if found:
-        print("\n".join(found))
-    return _EXIT_USE_FILES if found is None else EXIT_CLEAR
-
-
-def complete(parser: argparse.ArgumentParser, words: Sequence[str], lookup: Lookup) -> list[str] | None:
-    """What the last word could become; None for a file name."""
-    *before, current = words
-    options = {flag: action for action in parser._actions for flag in action.option_strings}
-    positionals = [action for action in parser._actions if not action.option_strings]
-    awaited: argparse.Action | None = None
-    for index, word in enumerate(before):
-        if awaited:
-            awaited = awaited if word == "=" else None  # bash makes three words of --output=json
-        elif word.startswith("-"):
-            awaited = options[word] if word in options and options[word].nargs != 0 else None
-        elif positionals and isinstance(commands := positionals.pop(0).choices, dict):
-            return complete(commands[word], words[index + 1 :], lookup) if word in commands else []
-
-    flag, has_value, value = current.partition("=")
-    if awaited:
-        return _values(awaited, current.removeprefix("="), lookup)
-    if has_value and flag in options:
-        found = _values(options[flag], value, lookup)
-        return found and [f"{flag}={each}" for each in found]
-    if current.startswith("-") or not positionals:
-        shown = (flag for flag, action in options.items() if action.help != argparse.SUPPRESS)
-        return sorted(flag for flag in shown if flag.startswith(current or "--"))
-    return _values(positionals[0], current, lookup)
-
-
-def _values(action: argparse.Action, start: str, lookup: Lookup) -> list[str] | None:
-    values: Iterable[str] | None = action.choices
-    if values is None and isinstance(action.metavar, str) and action.metavar.startswith("{"):
-        values = action.metavar.strip("{}").split(",")  # a setting, whose choices the configuration checks
-    if values is None:
-        values = lookup(action)
-    return None if values is None else [value for value in values if value.startswith(start)]
+def complete_plugin(argv: Sequence[str] | None = None) -> int:
+    """`kubectl_complete-cgwatch`: print what the last word could become."""
+    *before, current = (sys.argv[1:] if argv is None else argv) or [""]
+    words = command_first(before)
+    if words and words[0] not in PLUGIN.commands:  # only flags so far, which every command shares
+        words = ["check", *words] if words[-1] in FLAGS_WITH_VALUE else []
+    found = ShellComplete(PLUGIN, {}, str(PLUGIN.name), "").get_completions(words, current)
+    is_file = any(each.type == "file" for each in found)
+    print("\n".join([_USE_FILES] if is_file else [*(each.value for each in found), _NO_FILES]))
+    return 0

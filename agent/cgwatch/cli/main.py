@@ -1,30 +1,31 @@
-"""Picks the command. Only that command's module is imported, which keeps `--help` quick."""
+"""The two programs. Each imports only the command that is run, which keeps `--help` quick."""
 
-import argparse
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 
+import click
+
 from cgwatch import __version__
-from cgwatch.cli.help import Parser
-from cgwatch.model.errors import UserError
+from cgwatch.model.errors import UserError, describe
 
-EXIT_CLEAR = 0
-EXIT_FINDING = 1
-EXIT_UNKNOWN = 2
-EXIT_PENDING = 3
-EXIT_INTERRUPTED = 130
+_EXIT_ERROR = 2  # Python's own status 1 would read as a finding
+_EXIT_INTERRUPTED = 130
+COMPLETE_VARIABLE = "_CGWATCH_COMPLETE"
+FLAGS_WITH_VALUE = ("-n", "--namespace", "-l", "--selector", "--context", "--kubeconfig", "--agent-namespace")
 
-# Each is a module here, with `configure(parser)` and `run(args) -> exit status`.
-COMMANDS = {
-    "check": "look at the node for a moment and print the findings",
+# Each is a module here, whose `run` is a `Definition`.
+_SUMMARIES = {
+    "check": "print the findings",
     "top": "show containers live, worst stall first",
     "explain": "say why a pod is slow, and what to change",
     "advise": "suggest a change for each stalled workload",
     "rightsize": "advise requests and limits from days of history",
     "verify": "prove that a resize landed in the kernel",
+    "fix": "resize a workload's pods in place, and prove that it helped",
     "record": "save what the node does to a file, to replay with --from",
     "report": "write one HTML page of findings and plots",
     "demo": "show the main job, with no cluster",
@@ -35,58 +36,87 @@ COMMANDS = {
     "undo": "remove every taint, condition and burst that cgwatch set",
     "completion": "print a script that completes these commands in a shell",
 }
+_ONLY_ON_A_NODE = {"demo", "run", "burst", "controller", "undo", "completion"}
 
 
-def build_parser(only: str | None) -> argparse.ArgumentParser:
-    """The parser, with the options of one command filled in."""
-    parser = Parser(prog="cgwatch", description="Report what the kernel enforces on a Kubernetes node.")
-    parser.add_argument("--version", action="version", version=f"cgwatch {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        description = f"{summary[0].upper()}{summary[1:]}."
-        command = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
-        if name == only:
-            module = importlib.import_module(f"cgwatch.cli.{name}")
-            module.configure(command)
-            command.set_defaults(run=module.run)
-    return parser
+class Program(click.Group):
+    """Lists its commands from their summaries alone, and loads one when it is named."""
+
+    def __init__(self, name: str, help_text: str, names: set[str]) -> None:
+        stubs = [click.Command(each, short_help=summary) for each, summary in _SUMMARIES.items() if each in names]
+        super().__init__(name, stubs, help=help_text, context_settings={"help_option_names": ["-h", "--help"]})
+        click.version_option(__version__, message="cgwatch %(version)s")(self)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, self.load(name) if name else None, rest
+
+    def load(self, name: str) -> click.Command:
+        definition = importlib.import_module(f"cgwatch.cli.{name}").run
+        command: click.Command = definition.build(str(self.name), name, _SUMMARIES[name])
+        return command
+
+    def run(self, words: Sequence[str]) -> int:
+        try:
+            with self.make_context(self.name, list(words) or ["--help"]) as ctx:
+                return int(self.invoke(ctx) or 0)
+        except click.exceptions.Exit as end:
+            return end.exit_code
+        except click.UsageError as error:
+            message = " ".join(error.format_message().split()).rstrip(".")
+            path = error.ctx.command_path if error.ctx else self.name
+            raise UserError(f"{message[:1].lower()}{message[1:]} (see `{path} --help`)") from error
 
 
-def _dispatch(argv: Sequence[str]) -> int:
-    args = build_parser(argv[0] if argv else None).parse_args(argv or ["--help"])
-    status: int = args.run(args)
-    return status
+CGWATCH = Program("cgwatch", "Report what the kernel enforces on a Kubernetes node.", _SUMMARIES.keys() - {"fix"})
+PLUGIN = Program(
+    "kubectl cgwatch", "Ask the cgwatch agents what the kernel enforces.", _SUMMARIES.keys() - _ONLY_ON_A_NODE
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return guarded(_dispatch, sys.argv[1:] if argv is None else argv)
+    if instruction := os.environ.get(COMPLETE_VARIABLE):
+        from click.shell_completion import shell_complete
+
+        return shell_complete(CGWATCH, {}, "cgwatch", COMPLETE_VARIABLE, instruction)
+    return _guarded(CGWATCH.run, sys.argv[1:] if argv is None else argv)
 
 
-def guarded(command: Callable[[Sequence[str]], int], argv: Sequence[str]) -> int:
-    """Run a command so that every failure is one line and status 2: Python's own status 1 would read as a finding."""
+def plugin_main(argv: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the port-forwards would outlive us
+    return _guarded(PLUGIN.run, command_first(sys.argv[1:] if argv is None else argv))
+
+
+def command_first(words: Sequence[str]) -> list[str]:
+    """As with kubectl itself, flags may stand before the command."""
+    for index, word in enumerate(words):
+        if word in PLUGIN.commands and (index == 0 or words[index - 1] not in FLAGS_WITH_VALUE):
+            return [word, *words[:index], *words[index + 1 :]]
+    return list(words)
+
+
+def _guarded(command: Callable[[Sequence[str]], int], argv: Sequence[str]) -> int:
+    """Run a command so that every failure is one line and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell is no failure
     try:
         status = command(argv)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        return EXIT_INTERRUPTED
+        return _EXIT_INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
-        return EXIT_UNKNOWN
+        return _EXIT_ERROR
     except Exception as error:
         if os.environ.get("CGWATCH_TRACEBACK"):
             raise
         from cgwatch.stderr import print_error
 
         print_error(describe(error))
-        return EXIT_UNKNOWN
+        return _EXIT_ERROR
     return status
-
-
-def describe(error: Exception) -> str:
-    if isinstance(error, UserError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"internal error: {type(error).__name__}: {error} (CGWATCH_TRACEBACK=1 shows where)"

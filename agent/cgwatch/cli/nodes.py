@@ -1,20 +1,20 @@
-"""`cgwatch nodes`."""
+"""The options and the output of `nodes`."""
 
-import argparse
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
-from cgwatch.cli.main import EXIT_CLEAR, EXIT_FINDING
-from cgwatch.cli.options import add_output, add_settings, load_config
-from cgwatch.controller.object_json import decode_node, decode_pod
-from cgwatch.controller.objects import DaemonPod
-from cgwatch.controller.overview import AGENT_SELECTOR, NodeRow, node_rows
-from cgwatch.controller.store import NODES
-from cgwatch.kube.client import Api, ApiError
-from cgwatch.kube.watch import list_all
+from cgwatch.app.nodes import NodesResult, list_nodes
+from cgwatch.app.site import Site
+from cgwatch.cli.definition import command
+from cgwatch.cli.options import (
+    option,
+    output_option,
+)
+from cgwatch.cli.printing import finish
+from cgwatch.cli.sites import CLUSTER, KUBECONFIG
+from cgwatch.controller.overview import NodeRow
 from cgwatch.model.text import counted
 from cgwatch.output.document import DOCUMENT_VERSION
 from cgwatch.output.terminal import open_console, print_json, table, text
@@ -22,33 +22,19 @@ from cgwatch.output.terminal import open_console, print_json, table, text
 _HEADINGS = ("NODE", "AGENT", "IMAGE", "KERNEL", "RUNTIME", "CGROUP", "DRIVERS", "CONDITIONS", "TAINTS")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-l", "--selector", default="", help="only the nodes with these labels")
-    add_output(parser)
-    add_settings(parser, "kubeconfig")
+@command(
+    option("-l", "--selector", "labels", default="", metavar="LABELS", help="only the nodes with these labels"),
+    output_option(),
+    node=KUBECONFIG,
+    cluster=CLUSTER,
+    examples=("kubectl cgwatch nodes -l pool=batch",),
+)
+def run(site: Site, labels: str, output: str) -> int:
+    return print_nodes(list_nodes(site, labels), output)
 
 
-def run(args: argparse.Namespace) -> int:
-    api = Api(load_config(args).settings.kubeconfig)
-    nodes, _ = list_all(api, NODES, {"labelSelector": args.selector}, decode_node)
-    return print_nodes(node_rows(nodes, _agents(api), time.time()), args.output)
-
-
-def _agents(api: Api) -> list[DaemonPod] | None:
-    try:
-        return list_all(api, "/api/v1/pods", {"labelSelector": AGENT_SELECTOR}, decode_pod)[0]
-    except ApiError as error:
-        if error.status == 403:
-            return None
-        raise
-
-
-def print_nodes(rows: Sequence[NodeRow], output: str, reported: Mapping[str, Sequence[str]] | None = None) -> int:
-    """Returns the exit status: a fault or an unmonitored node is a finding.
-
-    `reported` has, by node, the faults that its agent holds, which may be in no condition.
-    """
-    faults = {row.name: sorted({*row.faults, *(reported or {}).get(row.name, ())}) for row in rows}
+def print_nodes(result: NodesResult, output: str) -> int:
+    rows, faults = result.rows, result.faults
     if output == "json":
         nodes = [structs.asdict(row) | {"faults": faults[row.name]} for row in rows]
         print_json({"version": DOCUMENT_VERSION, "nodes": nodes})
@@ -58,7 +44,7 @@ def print_nodes(rows: Sequence[NodeRow], output: str, reported: Mapping[str, Seq
             console.print(table(_HEADINGS, map(_cells, rows)))
             console.print()
         console.print(text(_summary(rows, faults)))
-    return EXIT_FINDING if any(faults[row.name] or row.coverage == "unmonitored" for row in rows) else EXIT_CLEAR
+    return finish(result)
 
 
 def _cells(row: NodeRow) -> list[str]:

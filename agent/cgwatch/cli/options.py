@@ -1,68 +1,84 @@
-"""Settings as flags, and the options that several commands share."""
+"""Helpers that declare options, and the types of their values."""
 
-import argparse
-import os
+import re
+from collections.abc import Callable
+from typing import Any
 
-from cgwatch.cli.span import add_span
-from cgwatch.config.load import Config
-from cgwatch.config.schema import Setting, settings_named
+import click
+from click.shell_completion import CompletionItem
+
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import format_duration
-from cgwatch.topics.catalog import SECTIONS
-
-NODE_INPUTS = ("root", "live", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval")
-CHECK_SETTINGS = tuple(section.key for section in SECTIONS)
-_PREFIX = "setting:"
 
 
-def add_settings(parser: argparse.ArgumentParser, *keys: str, own: str | None = None, title: str = "settings") -> None:
-    """Add a flag for each of these top-level keys, and for every setting in those that are sections.
+def option(*names: str, parse: Callable[[str], object] | None = None, **more: Any) -> click.Option:
+    """An option whose text `parse` reads, raising ValueError. Its metavar says what the shell completes."""
 
-    The command's `own` section loses its prefix: `burst.dry-run` is `cgwatch burst --dry-run`.
-    """
-    group = parser.add_argument_group(title)
-    if not parser.get_default("has_config"):
-        parser.set_defaults(has_config=True)
-        group.add_argument(
-            "--config", metavar="FILE", default=os.environ.get("CGWATCH_CONFIG"), help="a YAML file of settings"
-        )
-    for setting in settings_named(*keys, *([own] if own else [])):
-        flag = "--" + "-".join(setting.path[1:] if setting.path[0] == own else setting.path)
-        dest, help_text = _PREFIX + setting.key, _help(setting)
-        if setting.kind == "switch":
-            group.add_argument(flag, dest=dest, help=help_text, action=argparse.BooleanOptionalAction)
-        elif setting.kind != "nested":
-            action = "append" if setting.kind == "list" else "store"
-            group.add_argument(flag, dest=dest, help=help_text, action=action, metavar=setting.metavar)
+    def convert(text: Any) -> object:
+        try:
+            return parse(text) if parse and isinstance(text, str) else text
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from error
+
+    if parse:
+        more["type"] = convert
+    metavar = more.get("metavar", "")
+    if metavar in ("FILE", "DIR", "ROOT", "PODS", "KUBECONFIG", "CERT"):
+        more["shell_complete"] = complete_file
+    elif metavar.startswith("{"):  # a setting, whose choices the configuration checks
+        more["shell_complete"] = click.Choice(metavar.strip("{}").split(",")).shell_complete
+    return click.Option(names, show_default=True, **more)
 
 
-def _help(setting: Setting) -> str:
-    default = format_duration(setting.default) if isinstance(setting.default, Duration) else setting.default
-    note = " (repeatable)" if setting.kind == "list" else "" if default in (None, False) else f" (default: {default})"
-    return (setting.description + note).replace("%", "%%")
+def flag(*names: str, **more: Any) -> click.Option:
+    return click.Option(names, is_flag=True, **more)
 
 
-def load_config(args: argparse.Namespace) -> Config:
-    """Flags over variables over the file. `.settings` holds the result; `.reload()` follows the file."""
-    given = vars(args).items()
-    flags = {key.removeprefix(_PREFIX): value for key, value in given if key.startswith(_PREFIX) and value is not None}
-    return Config(args.config, os.environ, flags)
+def complete_file(_ctx: click.Context, _param: click.Parameter, start: str) -> list[CompletionItem]:
+    return [CompletionItem(start, type="file")]
 
 
-def add_output(parser: argparse.ArgumentParser, *more_formats: str) -> None:
-    formats = ("table", "json", *more_formats)
-    parser.add_argument("-o", "--output", choices=formats, default="table", help="how to print (default: table)")
+def duration_within(least_s: float, most_s: float, hint: str = "") -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        if not least_s <= (duration_s := Duration.parse(text)) <= most_s:
+            raise ValueError(f"give from {format_duration(least_s)} to {format_duration(most_s)}{hint}")
+        return duration_s
+
+    return parse
 
 
-def add_duration_or_since(parser: argparse.ArgumentParser) -> None:
-    when = parser.add_mutually_exclusive_group()
-    when.add_argument("--duration", type=duration, default=10.0, help="how long to look (default: 10s)")
-    add_span(parser, instead_of=when)
+def count_up_to(most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and 1 <= int(text) <= most):
+            raise ValueError(f"give a number from 1 to {most}")
+        return int(text)
+
+    return parse
 
 
-def duration(text: str) -> float:
-    """An argparse type."""
-    try:
-        return Duration.parse(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
+def timeout(text: str) -> float:
+    if not 0 < (timeout_s := Duration.parse(text)) <= 3600:
+        raise ValueError("give a time above 0, and of at most 1h")
+    return timeout_s
+
+
+def duration_option(
+    default: str | None, help_text: str, parse: Callable[[str], float] = Duration.parse
+) -> click.Option:
+    return option("--duration", "duration_s", parse=parse, default=default, metavar="TIME", help=help_text)
+
+
+def output_option(*more_formats: str) -> click.Option:
+    formats = click.Choice(("table", "json", *more_formats))
+    return option("-o", "--output", type=formats, default="table", help="how to print")
+
+
+def target_option(help_text: str) -> click.Option:
+    return option("--target", "target_share", parse=_share, metavar="PERCENT", help=help_text)
+
+
+def _share(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,2}(?:\.[0-9]+)?|\.[0-9]+)%?", text)
+    if match is None or not float(match[1]):
+        raise ValueError(f"{text!r} is not a percentage above 0 and below 100, such as 2%")
+    return float(match[1]) / 100

@@ -1,22 +1,20 @@
-"""cgwatch run"""
+"""`cgwatch run`."""
 
-import argparse
-
-from cgwatch.cli.main import EXIT_CLEAR
-from cgwatch.cli.options import CHECK_SETTINGS, NODE_INPUTS, add_settings, load_config
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser, "listen", "api-listen", "metrics", "tls-cert", "tls-key", "log-level", title="serving")
-    add_settings(parser, *NODE_INPUTS, title="the node to look at")
-    parser.add_argument("--from", dest="recording", metavar="FILE", help="serve the end of a recording instead")
-    add_settings(parser, "history", title="history")
-    add_settings(parser, "conditions", "events", title="writing to the cluster")
-    add_settings(parser, *CHECK_SETTINGS, title="thresholds")
+from cgwatch.cli.definition import command
+from cgwatch.cli.options import option
+from cgwatch.cli.settings import CONFIG, NODE_FILES, THRESHOLDS, setting_flags
+from cgwatch.config.load import Config
 
 
-def run(args: argparse.Namespace) -> int:
+@command(
+    CONFIG,
+    *setting_flags("listen", "api-listen", "metrics", "tls-cert", "tls-key", "log-level"),
+    *NODE_FILES,
+    option("--from", "recording", metavar="FILE", help="serve the end of a recording instead"),
+    *setting_flags("history", "conditions", "events"),
+    *THRESHOLDS,
+)
+def run(config: Config, recording: str | None) -> None:
     from cgwatch.daemon.agent import run_agent  # needs the C reader, which `--help` does not
 
-    run_agent(load_config(args), args.recording)
-    return EXIT_CLEAR
+    run_agent(config, recording)

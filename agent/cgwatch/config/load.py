@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class Config:
     def __init__(self, path: str | None, environment: Mapping[str, str], flags: Mapping[str, object]) -> None:
-        self._path = path
+        self.path = path
         self._overrides: dict[tuple[str, ...], tuple[str, object]] = {}
         # Only our own names are looked up, so what a Service named cgwatch injects (CGWATCH_PORT) is never seen.
         for setting in settings_named():
@@ -36,7 +36,7 @@ class Config:
 
     def reload(self, log: "FilteringBoundLogger | None" = None) -> bool:
         """Whether an edit of the file changed the settings. One that is refused sets `error`, and they stay."""
-        stamp = file_stamp(self._path)
+        stamp = file_stamp(self.path)
         if stamp == self._stamp:
             return False
         self._stamp, previous = stamp, self.settings
@@ -56,12 +56,12 @@ class Config:
         return settings
 
     def _load(self) -> Settings:
-        return self.over(self._read_file(), self._path or "")
+        return self.over(self._read_file(), self.path or "")
 
     def _read_file(self) -> dict[str, Any]:
-        documents = read_yaml(self._path) if self._path else []
+        documents = read_yaml(self.path) if self.path else []
         if len(documents) > 1:
-            raise UserError(f"{self._path}: holds {len(documents)} documents; a configuration is one")
+            raise UserError(f"{self.path}: holds {len(documents)} documents; a configuration is one")
         document: dict[str, Any] = documents[0] if documents else {}
         return document
 

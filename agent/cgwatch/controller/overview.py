@@ -13,8 +13,6 @@ from cgwatch.model.conditions import CONDITION_TYPES, FACTS_TYPE, STALE_AFTER_S,
 from cgwatch.model.settings.controller import STARTING_KEY
 from cgwatch.model.text import format_duration, format_time
 
-AGENT_SELECTOR = "app.kubernetes.io/name=cgwatch,app.kubernetes.io/component=agent"
-
 Coverage = Literal["covered", "unmonitored", "unknown", "not-applicable"]
 
 
@@ -55,7 +53,7 @@ def node_rows(
     wall_s: float,
     facts: Mapping[str, NodeFacts] | None = None,
 ) -> list[NodeRow]:
-    """`agents` are the pods that match AGENT_SELECTOR, or None where they may not be listed.
+    """`agents` are the agents' pods, or None where they may not be listed.
 
     `facts`, by node, come from the agents themselves. Without them, only agents that write conditions give any.
     """

@@ -18,3 +18,12 @@ def is_defect(error: BaseException) -> bool:
 
 def error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if is_defect(error) else str(error)
+
+
+def describe(error: Exception) -> str:
+    """The one line that a user reads about an error that ended a command."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"internal error: {type(error).__name__}: {error} (CGWATCH_TRACEBACK=1 shows where)"

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import msgspec
 
 from cgwatch.model.pod import Workload
-from cgwatch.model.text import shell
 from cgwatch.output.document import DOCUMENT_VERSION
 from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.resize.result import Result
@@ -23,8 +22,7 @@ _HEADLINES = {
 }
 
 
-def print_result(result: Result, is_template_patched: bool, cluster_flags: Sequence[str]) -> None:
-    """Without the flags, the command for the template would act on another cluster."""
+def print_result(result: Result, is_template_patched: bool) -> None:
     console = open_console()
     console.print(text(*_HEADLINES[result.outcome]) + text(f" {result.message}"))
     if (fix := result.template) is None:
@@ -35,7 +33,7 @@ def print_result(result: Result, is_template_patched: bool, cluster_flags: Seque
     console.print(text(f"New pods get their values from the template. {fix.text}"))
     if fix.command:
         console.print(text("This replaces the pods, as --template would:"))
-        console.print(text(f"  {fix.command} {shell(*cluster_flags)}".rstrip()), soft_wrap=True)
+        console.print(text(f"  {fix.command}"), soft_wrap=True)
 
 
 def print_results_json(results: Sequence[tuple[str, Workload | None, Result, bool]]) -> None:

@@ -1,5 +1,6 @@
 """What `cgwatch nodes` makes of nodes and agent pods."""
 
+from cgwatch.app.nodes import judge_nodes
 from cgwatch.cli.nodes import print_nodes
 from cgwatch.controller.object_json import decode_node, decode_pod
 from cgwatch.controller.overview import node_rows
@@ -19,7 +20,7 @@ def fleet():
 def test_the_table(capsys):
     agents = [decode_pod(daemon_pod("cgwatch", name, ready=name != "c")) for name in "abc"]
     rows = node_rows(fleet(), agents, EPOCH_S, {"a": NodeFacts(1, "cgroupfs", None)})
-    assert print_nodes(rows, "table") == 1
+    assert print_nodes(judge_nodes(rows, {}), "table") == 1
     assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[1:]] == [
         "a covered ? ? ? v1 cgroupfs/? ok -",
         f"b covered ? ? ? v2 systemd/cgroupfs {MISMATCH} {UNHEALTHY}",
@@ -28,7 +29,7 @@ def test_the_table(capsys):
         "",
         f"2 of 4 nodes covered; {MISMATCH} on 1.",
     ]
-    assert print_nodes(rows[:1], "table") == 0
+    assert print_nodes(judge_nodes(rows[:1], {}), "table") == 0
 
 
 def test_without_pods_the_heartbeats_decide():

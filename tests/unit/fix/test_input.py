@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from cgwatch.cli.main import plugin_main
 from cgwatch.config.advice import read_advice
 from cgwatch.model.action import Edit
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Workload
 from cgwatch.output.rightsize import print_rows_json
-from cgwatch.plugin.main import main
 from cgwatch.resize.changes import as_advised
 from cgwatch.rules.resize import pod_after
 from tests.unit.sizing.test_rules import GUARANTEED, LARGE, row, workload
@@ -79,6 +79,6 @@ def test_what_is_not_advice_is_refused(tmp_path, text, words):
 def test_bad_usage_is_one_line_before_the_cluster_is_asked(capsys, monkeypatch, arguments, words):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    assert main(["fix", *arguments.split()]) == 2
+    assert plugin_main(["fix", *arguments.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line

@@ -7,12 +7,12 @@ import sys
 
 import cgwatch.kernel
 import cgwatch.sources
-from cgwatch.cli.main import build_parser, main
+from cgwatch.cli.main import CGWATCH, main
 
 NOBODY = 65534
 
 if __name__ == "__main__":
-    build_parser(sys.argv[1])
+    CGWATCH.load(sys.argv[1])
     for package in (cgwatch.kernel, cgwatch.sources):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)

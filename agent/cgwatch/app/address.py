@@ -1,0 +1,45 @@
+"""Makes the kubectl commands in a result name the cluster that was asked, or they would act on another."""
+
+import copy
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from cgwatch.history.timeline import Timeline
+from cgwatch.model.text import shell
+
+T = TypeVar("T")
+# kubectl takes a plugin's flags only after the plugin's name.
+_IN_COMMAND = re.compile(r"(?:^|(?<= && ))kubectl(?: cgwatch \w+)?(?= )")
+_IN_SENTENCE = re.compile(r"(?<=`)kubectl(?: cgwatch \w+)?(?=[ `])")
+
+
+def addressed(result: T, cluster_flags: Sequence[str]) -> T:
+    """A copy of `result` with the flags in each field named `command`, and in each command that a sentence quotes.
+
+    Agents and topics write plain `kubectl`, since only the user's side knows how it reached the cluster.
+    """
+    return cast(T, _addressed(result, shell(*cluster_flags))) if cluster_flags else result
+
+
+def _addressed(value: Any, flags: str, field: str = "") -> Any:
+    if isinstance(value, str):
+        pattern = _IN_COMMAND if field == "command" else _IN_SENTENCE
+        return pattern.sub(lambda start: f"{start[0]} {flags}", value) if "kubectl" in value else value
+    if isinstance(value, list | tuple):
+        items = [_addressed(each, flags) for each in value]
+        return getattr(value, "_make", type(value))(items)
+    if isinstance(value, dict):
+        return {key: _addressed(each, flags, key) for key, each in value.items()}
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.replace(value, **_addressed(msgspec.structs.asdict(value), flags))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
+        return dataclasses.replace(value, **_addressed(fields, flags))
+    if isinstance(value, Timeline):
+        value = copy.copy(value)
+        value.episodes = _addressed(value.episodes, flags)
+    return value

@@ -1,0 +1,79 @@
+"""`check`: the findings that are open now, or those that opened and closed in a span."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cgwatch.app.reader import NodeReader
+from cgwatch.app.scope import PodFilter, Scope, reasons_of
+from cgwatch.app.site import Site
+from cgwatch.app.span import When
+from cgwatch.app.status import CommandResult, exit_status, is_alarm
+from cgwatch.history.episodes import gravity
+from cgwatch.history.past import report_of
+from cgwatch.model.finding import Severity
+from cgwatch.model.past import Past
+from cgwatch.model.question import Question
+from cgwatch.output.document import Document, FindingEntry, finding_entry, to_document
+from cgwatch.topics.catalog import CHECKS, checks_of
+
+SCOPES = {"node": checks_of("node"), "workload": checks_of("workload"), "all": CHECKS}
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    when: When
+    scope: str = "all"  # a key of SCOPES
+    only: frozenset[str] = frozenset()  # the reasons to report; empty is all
+    fail_on: Severity = "warning"
+
+
+class CheckResult(CommandResult, kw_only=True):
+    alarms: list[FindingEntry]  # the findings that make the status 1
+    pasts: Sequence[Past] = ()
+
+
+def check(site: Site, request: CheckRequest) -> CheckResult:
+    """In a span of the past, a finding that has closed counts as much as one that is open."""
+    pasts = []
+    if request.when.is_past:
+        scope, histories = _scope(request, lambda *_: True), site.pasts(request.when)
+        pasts, silences = [_narrowed(each, scope, request) for each in histories.by_node.values()], histories.silences
+        documents = [scope.of_report(report_of(each)) for each in pasts]
+        found = sorted((each.finding for past in pasts for each in past.findings), key=gravity, reverse=True)
+        findings = list(map(finding_entry, found))
+    else:
+        scope = _scope(request, site.selection.holds)
+        answers = site.ask(lambda reader: scope.of_document(_look(reader, request, scope)))
+        documents, silences = list(answers.by_node.values()), answers.silences
+        findings = [each for document in documents for each in document.findings]
+    alarms = [each for each in findings if is_alarm(each, request.fail_on)]
+    status = exit_status(alarms)
+    return site.addressed(
+        CheckResult(answered_status=status, documents=documents, silences=silences, alarms=alarms, pasts=pasts)
+    )
+
+
+def _scope(request: CheckRequest, holds: PodFilter) -> Scope:
+    reasons, only = reasons_of() if request.scope == "all" else reasons_of(request.scope), request.only
+    unjudged = tuple(
+        f"{reason} is outside --scope {request.scope}" if reason in reasons_of() else f"check never looks for {reason}"
+        for reason in sorted(only - reasons)
+    )
+    return Scope(reasons & only if only else reasons, holds, request.scope != "node", bool(only), unjudged)
+
+
+def _look(reader: NodeReader, request: CheckRequest, scope: Scope) -> Document:
+    if reader.agent:  # which has been looking for longer than we could
+        return reader.agent_report()
+    for_node = request.scope == "node"
+    checks = [each for each in SCOPES[request.scope] if not scope.reasons.isdisjoint(each.reasons)]
+    with reader.look(Question(capabilities=for_node), checks=checks, needs_api=not for_node) as look:
+        return to_document(look.last_report(request.when.duration_s or 0.0))
+
+
+def _narrowed(past: Past, scope: Scope, request: CheckRequest) -> Past:
+    findings = [each for each in past.findings if each.finding.reason in scope.reasons]
+    tells_events = request.scope != "node" and not request.only
+    return replace(past, findings=findings, marks=past.marks if tells_events else [])

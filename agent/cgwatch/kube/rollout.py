@@ -1,0 +1,41 @@
+"""Reads how far the rollout of a workload has come."""
+
+from typing import Any
+
+from cgwatch.kube.agents import is_forbidden
+from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.pod_json import convert_pod
+from cgwatch.model.pod import Workload
+from cgwatch.recommend.gate import Rollout
+
+KINDS_WITH_REPLICAS = ("Deployment", "StatefulSet", "DaemonSet")
+
+
+def read_rollout(kubectl: Kubectl, namespace: str, workload: Workload) -> Rollout | None:
+    """None if there is no such object, or the user may not get it."""
+    try:
+        item = kubectl.get(workload.kind.lower(), workload.name, f"--namespace={namespace}")
+    except KubectlError as error:
+        if is_forbidden(error):
+            return None
+        raise
+    return _rollout(item) if item else None
+
+
+def _rollout(item: dict[str, Any]) -> Rollout:
+    meta, spec, status = item["metadata"], item["spec"], item.get("status", {})
+    if item["kind"] == "DaemonSet":
+        replicas, updated = status.get("desiredNumberScheduled", 0), status.get("updatedNumberScheduled", 0)
+    else:
+        replicas, updated = spec["replicas"], status.get("updatedReplicas", 0)
+    strategy = spec.get("updateStrategy", {})
+    due = 0 if strategy.get("type") == "OnDelete" else replicas - strategy.get("rollingUpdate", {}).get("partition", 0)
+    has_old_pods = item["kind"] == "Deployment" and status.get("replicas", 0) > updated
+    is_seen = status.get("observedGeneration", 0) >= meta["generation"]
+    given_up = (each for each in status.get("conditions", ()) if each.get("reason") == "ProgressDeadlineExceeded")
+    return Rollout(
+        replicas,
+        convert_pod({"metadata": {"name": meta["name"], "uid": meta["uid"]}, "spec": spec["template"]["spec"]}),
+        is_under_way=not is_seen or updated < due or has_old_pods,
+        failure=next((each.get("message", "") for each in given_up if is_seen), None),
+    )

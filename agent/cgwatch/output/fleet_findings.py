@@ -1,0 +1,68 @@
+"""The findings of several nodes as one list."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from cgwatch.model.finding import SEVERITY_RANK
+from cgwatch.model.text import counted
+from cgwatch.output.document import Document, FindingEntry
+from cgwatch.output.findings import print_document, print_finding
+from cgwatch.output.reach import reach_line
+from cgwatch.output.terminal import open_console, text
+
+_NAMED_NODES = 5
+_MOST_FINDINGS = 30
+
+
+def print_fleet_findings(documents: Sequence[Document], asked: int, each_pod: bool) -> None:
+    """Print the worst first. What many nodes or a workload's pods say alike is said once."""
+    console = open_console()
+    if len(documents) == asked == 1:
+        print_document(console, documents[0])
+        return
+    alike: dict[tuple[object, ...], list[tuple[FindingEntry, str]]] = {}
+    for document in documents:
+        for each in document.findings:
+            alike.setdefault(_likeness(each, each_pod), []).append((each, document.node.name or "?"))
+    groups = [sorted(group, key=lambda pair: _worst_first(pair[0])) for group in alike.values()]
+    groups.sort(key=lambda group: (*_worst_first(group[0][0])[:2], -len(group)))
+    for group in groups if each_pod else groups[:_MOST_FINDINGS]:
+        finding, nodes = group[0][0], list(dict.fromkeys(node for _, node in group))
+        print_finding(console, finding)
+        spread = f"On {_some(nodes)}."
+        if finding.workload and len(group) > 1:
+            spread = f"The worst of {len(group)} pods of {finding.workload.kind} {finding.workload.name}. {spread}"
+        console.print(text(f"  {spread}", "dim"), end="\n\n")
+    if not each_pod and len(groups) > _MOST_FINDINGS:
+        console.print(text(f"{counted(len(groups) - _MOST_FINDINGS, 'lesser finding')} left out: --all lists them."))
+    if partial := [document.node.name or "?" for document in documents if document.doubts or document.skipped]:
+        console.print(text(f"Not all was checked on {_some(partial)}: `check node/NAME` says why."))
+    for notice in dict.fromkeys(each for document in documents for each in document.notices):
+        noticed = [document.node.name or "?" for document in documents if notice in document.notices]
+        console.print(text(f"Note, on {_some(noticed)}: {notice}.", "yellow"))
+    if documents:
+        console.print(text(f"{_summary(documents, asked)} {reach_line(documents, open_only=True)}".strip(), "bold"))
+
+
+def _likeness(finding: FindingEntry, each_pod: bool) -> tuple[object, ...]:
+    kind = finding.reason, finding.resource, finding.cause, finding.muted
+    if finding.workload and not each_pod:
+        return *kind, finding.namespace, finding.workload, finding.container
+    return *kind, finding.severity, finding.where, finding.message, finding.fix and finding.fix.text
+
+
+def _worst_first(finding: FindingEntry) -> tuple[bool, int, float]:
+    stall_share = finding.evidence.get("stall_share")
+    return finding.muted, -SEVERITY_RANK[finding.severity], -stall_share if isinstance(stall_share, float) else 0.0
+
+
+def _some(nodes: list[str]) -> str:
+    more = len(nodes) - _NAMED_NODES
+    return ", ".join(nodes[:_NAMED_NODES]) + (f" and {counted(more, 'other node')}" if more > 0 else "")
+
+
+def _summary(documents: Sequence[Document], asked: int) -> str:
+    counts = Counter("muted" if each.muted else each.severity for document in documents for each in document.findings)
+    found = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no findings"
+    containers = counted(sum(len(document.containers) for document in documents), "container")
+    return f"{len(documents)} of {counted(asked, 'node')} answered, for {containers}: {found}."

@@ -1,1 +1,0 @@
-"""kubectl cgwatch: the commands that only look, from a laptop."""
