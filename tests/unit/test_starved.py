@@ -6,10 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from cgwatch.config.load import Config
+from cgwatch.daemon import loop
 from cgwatch.server import liveness
 from cgwatch.sources import live
 from cgwatch.sources.node import open_node
 from cgwatch.sources.pace import Pace
+from tools.support.agent import get
+from tools.support.kept import KeptNode
 
 
 def rests_s(costs_s):
@@ -50,13 +53,33 @@ def test_the_source_says_so_once(capture, monkeypatch):
 @pytest.mark.parametrize(
     ("cpu_share", "hung_at_s"), [(0, 20), (1, 40), (0.01, 610)], ids=["blocked", "spinning", "starved"]
 )
-def test_when_a_silent_loop_fails_its_probe(monkeypatch, cpu_share, hung_at_s):
+def test_when_a_silent_agent_fails_its_probe(monkeypatch, cpu_share, hung_at_s):
+    clock = stopped_clock(monkeypatch, cpu_share)
+    with KeptNode() as node:
+        node.tick()
+        while get(f"{node.url}/healthz")[0] == 200 and clock.now_s < 1000:
+            clock.now_s += 10
+        assert clock.now_s == hung_at_s
+        node.tick()
+        assert get(f"{node.url}/healthz")[0] == 200
+
+
+def test_a_starved_agent_lives_but_gives_no_all_clear(monkeypatch, cgwatch):
+    clock = stopped_clock(monkeypatch, cpu_share=0.01)
+    with KeptNode() as node:
+        node.deploy("calm")
+        node.live(60)
+        clock.now_s += 60
+        assert get(f"{node.url}/healthz")[0] == 200
+        result = cgwatch("check", "--agent", node.url)
+    assert result.status == 2
+    assert "has taken no sample for 1m" in result.err
+
+
+def stopped_clock(monkeypatch, cpu_share):
+    """The agent's clocks, on which its loop gets this share of a CPU. The test moves `now_s`."""
     clock = SimpleNamespace(now_s=0, pthread_getcpuclockid=lambda _: 0)
     clock.monotonic, clock.clock_gettime = lambda: clock.now_s, lambda _: clock.now_s * cpu_share
-    monkeypatch.setattr(liveness, "time", clock)
-    probe = liveness.Liveness(silence_s=16)
-    while not probe.is_hung():
-        clock.now_s += 10
-    assert clock.now_s == hung_at_s
-    probe.beat()
-    assert not probe.is_hung()
+    for module in (liveness, loop):
+        monkeypatch.setattr(module, "time", clock)
+    return clock

@@ -16,6 +16,7 @@ from cgwatch.model.settings import Settings
 from cgwatch.model.text import format_duration
 from cgwatch.output.log import Logger
 from cgwatch.output.metrics import Health, Metrics
+from cgwatch.server.liveness import Liveness
 from cgwatch.sources.live import LiveSource
 from cgwatch.sources.session import Session
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from cgwatch.kube.publisher import Publisher
 
 _TRIM_EVERY_S = 60.0
-_HUNG_AFTER_S = 15.0  # beyond the interval
+_SILENT_AFTER_S = 15.0  # beyond the interval
 
 
 class Loop:
@@ -34,8 +35,8 @@ class Loop:
         self._session = session
         self._live = session.source if isinstance(session.source, LiveSource) else None
         self.history = history
-        self._interval_s = config.settings.interval_s
-        self._ticked_s = self._trim_due_s = time.monotonic()
+        self.liveness = Liveness(_SILENT_AFTER_S + config.settings.interval_s)
+        self._trim_due_s = 0.0
         self.metrics = Metrics(config.settings.metrics)
         self.streams = Streams(session.engine)
         if self._live:
@@ -47,15 +48,11 @@ class Loop:
     def settings(self) -> Settings:
         return self._config.settings
 
-    def hung_for_s(self) -> float | None:
-        silence_s = time.monotonic() - self._ticked_s
-        return silence_s if silence_s > _HUNG_AFTER_S + self._interval_s else None
-
     def doubts(self) -> list[Doubt]:
-        """Those about the agent itself, which its engine cannot know of."""
+        """Return the doubts about the agent itself, which its engine cannot know of."""
         doubts = []
-        if hung_s := self.hung_for_s():
-            doubts.append(Doubt(AGENT_HUNG, f"the agent has taken no sample for {format_duration(hung_s)}"))
+        if silent_s := self.liveness.overdue_s():
+            doubts.append(Doubt(AGENT_HUNG, f"the agent has taken no sample for {format_duration(silent_s)}"))
         if error := self._config.error:
             doubts.append(Doubt(CONFIG_REFUSED, f"the agent refused its configuration, and uses the last one: {error}"))
         return doubts
@@ -69,7 +66,7 @@ class Loop:
                 publisher.settings = self._config.settings
                 publisher.offer(report)
         while True:  # a plain copy or a recording has ended: go on serving its last report
-            self._ticked_s = time.monotonic()
+            self.liveness.beat()
             self.streams.feed(None)
             time.sleep(1)
 
@@ -83,11 +80,12 @@ class Loop:
             sweeps = before.sweeps + 1, before.sweep_s + sampler.sweep_s
             self.health = Health(*sweeps, totals.reads, totals.errors, self._config.error is None)
         self.history.add(frame, report)
-        self.report, self._ticked_s = report, time.monotonic()
+        self.report = report
+        self.liveness.beat()
         self._journal.write(report)
         self.streams.feed(frame)
-        if self._ticked_s >= self._trim_due_s:
-            self._trim_due_s = self._ticked_s + _TRIM_EVERY_S
+        if (now_s := time.monotonic()) >= self._trim_due_s:
+            self._trim_due_s = now_s + _TRIM_EVERY_S
             give_back_free_heap()
 
     def _reload(self) -> None:

@@ -63,9 +63,9 @@ def _once_ready(route: _ReportRoute, loop: Loop, request: Request) -> Response:
 
 
 def _health(loop: Loop, _request: Request) -> Response:
-    """Not about the API server: restarting the agent would not bring that back."""
-    if hung_s := loop.hung_for_s():
-        return Response(f"no sample for {format_duration(hung_s)}\n".encode(), 503)
+    """Fail only where a restart helps. It does not help an agent that lacks CPU, or whose API server is down."""
+    if loop.liveness.is_hung():
+        return Response(f"no sample for {format_duration(loop.liveness.overdue_s() or 0.0)}\n".encode(), 503)
     return Response(b"ok\n")
 
 
@@ -138,7 +138,7 @@ def _parsed(request: Request, shape: type[T]) -> T:
 
 
 def _streamed(loop: Loop, client: Client, content_type: str, headers: dict[str, str]) -> Response:
-    if loop.hung_for_s():  # it is the loop that feeds a stream
+    if loop.liveness.overdue_s():  # it is the loop that feeds a stream
         return Response(f"{loop.doubts()[0].why}\n".encode(), 503)
     if refusal := loop.streams.refusal(client):
         return Response(f"{refusal}; try again shortly\n".encode(), 429, headers={"Retry-After": "5"})

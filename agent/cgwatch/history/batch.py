@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from cgwatch.history.chunks import ChunkBuilder
-from cgwatch.history.usage import Used
+from cgwatch.history.usage import ContainerUsage
 from cgwatch.model.past import Gap, Mark, PastFinding
 from cgwatch.model.pod import Pod
 
@@ -39,9 +39,16 @@ class Batch:
     doubts: list[Gap] = field(default_factory=list)  # one that goes on comes again with the same start
     marks: list[Mark] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)
-    used: list[Used] = field(default_factory=list)
+    used: list[ContainerUsage] = field(default_factory=list)
+
+    def packed_frames(self) -> list[bytes]:
+        """Compress the frames, if that has not been done, and return their chunks."""
+        return [each.packed() for each in (self.opening, self.frames) if each]
 
     @property
     def size_bytes(self) -> int:
-        """Roughly, in memory."""
-        return self.frames.size_bytes + (self.opening.size_bytes if self.opening else 0) + 600 * len(self.used)
+        """Roughly what the batch takes in memory."""
+        frames_bytes = self.frames.size_bytes + (self.opening.size_bytes if self.opening else 0)
+        return (
+            frames_bytes + 600 * (len(self.used) + len(self.marks)) + 2000 * (1 + len(self.findings) + len(self.pods))
+        )

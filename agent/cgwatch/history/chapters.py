@@ -6,11 +6,18 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 
 from cgwatch.history.chunks import DAMAGE, Cutter, frames_of, pack, unpack
+from cgwatch.history.schema import column_of
 from cgwatch.model.frame import Frame
 from cgwatch.model.past import STEPS_S
+from cgwatch.topics.catalog import COUNTERS
 
 BEFORE_PIN_S, AFTER_PIN_S = 120.0, 60.0
-_NEIGHBOURS = 3  # for each of CPU, disk and memory
+_NEIGHBOURS = 3  # for each counter that ranks them
+_RANKINGS = ", ".join(
+    f"coalesce({'total' if each.kind == 'total' else 'max'}({column_of(each.name, each.kind).name}), 0)"
+    for each in COUNTERS
+    if each.ranks_neighbours
+)
 
 
 def pins_of(db: sqlite3.Connection, chapter: int) -> list[tuple[str, bool]]:
@@ -29,13 +36,13 @@ def neighbours_in(db: sqlite3.Connection, chapters: Sequence[int]) -> set[str]:
     ).fetchone()
     for step_s in STEPS_S[1:] if run else ():
         rows = db.execute(
-            """SELECT owner, total(cpu_used_us), total(io_bytes), coalesce(max(memory_peak_bytes), 0)
-            FROM usage JOIN containers ON id = container
+            f"""SELECT owner, {_RANKINGS} FROM usage JOIN containers ON id = container
             WHERE step_s = ?1 AND run = ?2 AND bucket_wall_s > ?3 - ?1 AND bucket_wall_s < ?4 GROUP BY owner""",
             (step_s, run, start_wall_s, end_wall_s),
         ).fetchall()
         if rows:
-            ranked = (sorted(((row[column], row[0]) for row in rows), reverse=True) for column in (1, 2, 3))
+            owners, *columns = zip(*rows, strict=True)
+            ranked = (sorted(zip(amounts, owners, strict=True), reverse=True) for amounts in columns)
             return {owner for ranking in ranked for amount, owner in ranking[:_NEIGHBOURS] if amount}
     return set()
 

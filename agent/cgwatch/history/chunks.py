@@ -37,6 +37,7 @@ class ChunkBuilder:
     def __init__(self) -> None:
         self._frames: list[bytes] = []
         self._samples: defaultdict[int, list[bytes]] = defaultdict(list)
+        self._packed = b""
         self.size_bytes = 0
 
     def add(self, frame: Frame) -> None:
@@ -48,10 +49,17 @@ class ChunkBuilder:
             self.size_bytes += len(encoded)
 
     def __bool__(self) -> bool:
-        return bool(self._frames)
+        return bool(self._frames or self._packed)
+
+    def packed(self) -> bytes:
+        """Return the compressed chunk, which from now on is all that the builder holds."""
+        if not self._packed:
+            self._packed = pack(self.take())
+            self.size_bytes = len(self._packed)
+        return self._packed
 
     def take(self) -> Chunk:
-        """Empties the builder."""
+        """Return the frames as a chunk, and empty the builder."""
         samples = {}
         while self._samples:
             cgroup_id, encoded = self._samples.popitem()

@@ -1,54 +1,86 @@
-"""The store's file: opening it, and saving what can be saved of a damaged one."""
+"""The store's files: opening today's, taking over those of older releases, and setting a damaged one aside."""
 
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from cgwatch.history.batch import STARTED
-from cgwatch.history.schema import FILE_NAME, TABLES, is_sound
-from cgwatch.history.store import connect, transaction
-from cgwatch.model.past import STEPS_S
+from cgwatch.history.schema import FILE_NAME, FORMAT_VERSION, connect, left_alone
+from cgwatch.history.transfer import Transfer
+from cgwatch.model.errors import UserError
 
 _SUFFIXES = ("", "-wal", "-shm", "-journal")
 _NOT_DAMAGE = (
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_NOMEM),
     *(sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM),
 )
-_KEYS = {"usage": ("step_s", "run", "bucket_wall_s", "container"), "pins": ("run", "wall_s", "owner")}
-_ROWS_AT_ONCE = 500
-_CHUNKS_AT_ONCE = 4
 
 
 def error_code(error: Exception) -> int | None:
-    """SQLite's primary result code."""
+    """Return SQLite's primary result code, or None for any other error."""
     code = getattr(error, "sqlite_errorcode", None)
     return None if code is None else code & 0xFF
 
 
 def is_damage(error: Exception) -> bool:
     """Whether the fault may lie in the file's contents, and not in the disk or in another process's lock."""
-    return not isinstance(error, OSError | MemoryError) and error_code(error) not in _NOT_DAMAGE
+    return not isinstance(error, OSError | MemoryError | UserError) and error_code(error) not in _NOT_DAMAGE
 
 
 class StoreFile:
-    """Its methods raise OSError or sqlite3.Error."""
+    """The history's directory. A kill at any point loses nothing. Methods raise OSError, sqlite3.Error or UserError."""
 
     def __init__(self, directory: str) -> None:
         self.path = Path(directory, FILE_NAME)
+        self.damaged = Path(directory, "history-damaged.sqlite")  # the latest file that was set aside
+        self._salvaged = Path(directory, "history-salvaged.sqlite")  # while it is being written
         self._descriptor: int | None = None
 
     def open(self) -> sqlite3.Connection:
+        """Return a connection to the file of today's format, which then holds the history of all older ones."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.release()
-        # SQLite gives its log the mode of this file.
-        self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
-        self._remove(self.path.with_suffix(".damaged"))  # left by a salvage that was killed
+        if self._salvaged.exists() and not self.path.exists():  # a salvage was killed between its two renames
+            _move(self._salvaged, self.path)
+        _remove(self._salvaged)
+        for version, older in self._files():
+            if version < FORMAT_VERSION:
+                self._take_over(older)
+        self._descriptor = _open_privately(self.path)
         return connect(str(self.path))
 
+    def newer_files(self) -> list[str]:
+        """Return a message for each file that a newer release has left here."""
+        return [left_alone(str(path), version) for version, path in self._files() if version > FORMAT_VERSION]
+
+    def _files(self) -> list[tuple[int, Path]]:
+        matches = (re.fullmatch(r"history-v([0-9]+)\.sqlite", name) for name in os.listdir(self.path.parent))
+        return sorted((int(match[1]), self.path.with_name(match[0])) for match in matches if match)
+
+    def _take_over(self, older: Path) -> None:
+        """Give an older file today's name or, if an older release wrote it after a rollback, append it to today's."""
+        with closing(_read_leniently(older)) as source:
+            try:
+                source.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # so that one rename moves all of it
+            except (sqlite3.Error, ValueError) as error:
+                if not is_damage(error):
+                    raise
+            if self.path.exists():
+                with closing(connect(str(self.path))) as target:
+                    transfer = Transfer(source, target)
+                    if not transfer.was_done():
+                        transfer.run()
+        if not self.path.exists():
+            _move(older, self.path)
+        elif transfer.incomplete:
+            _move(older, self.damaged)
+        else:
+            _remove(older)
+
     def release(self) -> None:
-        """Only once the connection is closed: closing any descriptor of a file drops the process's locks on it."""
+        """Close our own descriptor. Close the connection first, since this drops the process's locks on the file."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
@@ -61,68 +93,46 @@ class StoreFile:
         return shutil.disk_usage(self.path.parent).free
 
     def drop_cache(self) -> None:
-        """The file's pages would count as the agent's memory."""
+        """Drop the file's pages from the cache, where they would count as the agent's memory."""
         if self._descriptor is not None:
             os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def salvage(self) -> sqlite3.Connection:
-        """Start a new file with the rows of the old one that can be read. The old connection must be closed."""
-        damaged = self.path.with_suffix(".damaged")
-        for suffix in _SUFFIXES:
-            with suppress(FileNotFoundError):
-                os.replace(f"{self.path}{suffix}", f"{damaged}{suffix}")
-        with closing(sqlite3.connect(damaged, isolation_level=None)) as old:
-            with suppress(sqlite3.Error, ValueError):  # with writable_schema, a file that was cut short opens
-                old.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON")
-                old.executescript("PRAGMA cache_size = -256; PRAGMA cell_size_check = ON")
-            db = self.open()  # which unlinks the old file, so that the two never count against a volume's limit
-            incomplete = {table for table in TABLES if not _copy(old, db, table)}
-        _reconcile(db, incomplete)
-        return db
-
-    @staticmethod
-    def _remove(path: Path) -> None:
-        for suffix in _SUFFIXES:
-            Path(f"{path}{suffix}").unlink(missing_ok=True)
+        """Set the file aside, and open a new one with the rows that can be read. Close the old connection first."""
+        _remove(self._salvaged)
+        os.close(_open_privately(self._salvaged))
+        try:
+            with closing(_read_leniently(self.path)) as source, closing(connect(str(self._salvaged))) as target:
+                target.execute("PRAGMA journal_mode = MEMORY").fetchall()  # a log would take as much room again
+                Transfer(source, target).run()
+        except BaseException:
+            _remove(self._salvaged)
+            raise
+        _move(self.path, self.damaged)
+        return self.open()
 
 
-def _copy(old: sqlite3.Connection, new: sqlite3.Connection, table: str) -> bool:
-    """From each end of the table up to the damage. Returns whether it got every row."""
-    for direction in ("DESC", "ASC"):
-        order = ", ".join(f"{key} {direction}" for key in _KEYS.get(table, ("rowid",)))
-        with suppress(sqlite3.Error, ValueError):
-            rows, is_whole = old.execute(f"SELECT * FROM {table} ORDER BY {order}"), direction == "DESC"
-            while (counts := _copy_some(rows, new, table))[0]:
-                is_whole &= counts[0] == counts[1]
-            return is_whole
-    return False
+def _open_privately(path: Path) -> int:
+    """Open or create a file that only our user can read. SQLite gives its log the same mode."""
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
 
 
-def _copy_some(rows: sqlite3.Cursor, new: sqlite3.Connection, table: str) -> tuple[int, int]:
-    """How many rows were read, and how many of those were sound."""
-    read: list[tuple[object, ...]] = []
-    try:
-        while len(read) < (_CHUNKS_AT_ONCE if table == "chunks" else _ROWS_AT_ONCE) and (row := rows.fetchone()):
-            read.append(row)
-    finally:
-        if sound := [row for row in read if is_sound(table, row)]:
-            with transaction(new):
-                new.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(sound[0]))})", sound)
-    return len(read), len(sound)
+def _read_leniently(path: Path) -> sqlite3.Connection:
+    """Open a file that may be damaged. With writable_schema, SQLite also reads one that was cut short."""
+    db = sqlite3.connect(path, timeout=0, isolation_level=None)
+    with suppress(sqlite3.Error, ValueError):
+        db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON")
+        db.executescript("PRAGMA cache_size = -256; PRAGMA cell_size_check = ON")
+    return db
 
 
-def _reconcile(db: sqlite3.Connection, incomplete: set[str]) -> None:
-    """Rows whose parent was lost must go, or they would pass for those of the next one to get its ID."""
-    with transaction(db):
-        db.execute(
-            """INSERT OR IGNORE INTO runs SELECT run, min(start_wall_s), max(end_wall_s), ? FROM usage
-            WHERE step_s = ? GROUP BY run""",
-            (STARTED, STEPS_S[-1]),
-        )
-        for table in ("doubts", "pods", "findings", "marks", "pins", "usage", "chapters"):
-            db.execute(f"DELETE FROM {table} WHERE run NOT IN (SELECT id FROM runs)")
-        db.execute("DELETE FROM usage WHERE container NOT IN (SELECT id FROM containers)")
-        db.execute("DELETE FROM chunks WHERE chapter NOT IN (SELECT id FROM chapters)")
-        if incomplete & {"doubts", "pods", "findings"}:
-            why = "the history's file was damaged, and findings may be missing"
-            db.execute("INSERT OR REPLACE INTO doubts SELECT id, start_wall_s, end_wall_s, ? FROM runs", (why,))
+def _move(old: Path, new: Path) -> None:
+    _remove(new)
+    for suffix in _SUFFIXES:
+        with suppress(FileNotFoundError):
+            os.replace(f"{old}{suffix}", f"{new}{suffix}")
+
+
+def _remove(path: Path) -> None:
+    for suffix in _SUFFIXES:
+        Path(f"{path}{suffix}").unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import sqlite3
 
 from cgwatch.history.batch import CLOCK_STEPPED, EXPIRED
 from cgwatch.history.chapters import AFTER_PIN_S, cut_down, pins_of
-from cgwatch.history.store import transaction
+from cgwatch.history.schema import transaction
 from cgwatch.model.past import STEPS_S
 
 Position = tuple[int, float]

@@ -45,7 +45,7 @@ class Keeper:
         with self._lock:
             if why := self._break_before(frame):
                 self._flush()
-                self._new_run = why
+                self._new_run = self._new_run or why  # a gap that is open already keeps its cause
             if self._report is None and frame.host is None and self._snapshot:  # it takes over from one that failed
                 self._marker.marks(self._snapshot(), report)
             marks = self._marker.marks(frame, report)
@@ -81,10 +81,11 @@ class Keeper:
             return PAUSED
         spacing_s, usual_s = frame.monotonic_s - self._report.monotonic_s, self._spacing_s
         self._spacing_s = spacing_s or usual_s
-        if abs(frame.wall_s - frame.monotonic_s - self._wall_offset_s) > _CLOCK_STEP_S:
-            return CLOCK_STEPPED
-        self._wall_offset_s = frame.wall_s - frame.monotonic_s
-        return PAUSED if usual_s and spacing_s > max(_PAUSE_S, 3 * usual_s) else None
+        step_s = frame.wall_s - frame.monotonic_s - self._wall_offset_s
+        self._wall_offset_s += step_s
+        if usual_s and spacing_s > max(_PAUSE_S, 3 * usual_s, step_s):  # with a step too, the longer names the gap
+            return PAUSED
+        return CLOCK_STEPPED if abs(step_s) > _CLOCK_STEP_S else None
 
     def _begin_run(self, report: Report) -> None:
         self._batch, self._new_run = Batch(report.wall_s, report.wall_s, self._new_run), None

@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator
 from datetime import datetime
 
+from cgwatch.model.field import FIELDS
 from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Frame
 from cgwatch.model.past import Mark
 from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.report import Report
-from cgwatch.model.text import format_bytes, format_cores
+from cgwatch.model.sample import UNLIMITED
+from cgwatch.model.verification import name_of, show_amount
+from cgwatch.rules.expected import amount
 
 _NEW_FOR_S = 60.0  # a pod that is older when it is first seen was created while nobody looked
 
@@ -90,15 +93,12 @@ def _created(pod: Pod) -> str:
 
 
 def resized(before: Resources | None, after: Resources | None) -> str:
-    """As in "CPU limit from 200m to 1". Empty if nothing changed."""
+    """Return the changes in words, as in "CPU limit from 200m to 1", or "" if there are none."""
     if before == after:
         return ""
-    old, new = _in_words(before or Resources()), _in_words(after or Resources())
-    return ", ".join(f"{name} from {old[name]} to {new[name]}" for name in old if old[name] != new[name])
-
-
-def _in_words(resources: Resources) -> dict[str, str]:
-    cpu = {"CPU request": resources.cpu_request_millicores, "CPU limit": resources.cpu_limit_millicores}
-    memory = {"memory request": resources.memory_request_bytes, "memory limit": resources.memory_limit_bytes}
-    words = {name: format_cores(value / 1000) if value else "none" for name, value in cpu.items()}
-    return words | {name: format_bytes(value) if value else "none" for name, value in memory.items()}
+    amounts = ((field, amount(before or Resources(), field), amount(after or Resources(), field)) for field in FIELDS)
+    return ", ".join(
+        f"{name_of(field)} from {show_amount(field, old or UNLIMITED)} to {show_amount(field, new or UNLIMITED)}"
+        for field, old, new in amounts
+        if old != new
+    )

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from cgwatch.history.batch import EXPIRED
 from cgwatch.history.episodes import gravity
 from cgwatch.history.marks import subject_of
-from cgwatch.history.timeline import Episode, Point, Series, Timeline
+from cgwatch.history.timeline import Episode, Series, Timeline, point_of
 from cgwatch.model.doubt import NOT_JUDGED, SHORT_HISTORY, Doubt
 from cgwatch.model.finding import FindingKey, Subject
 from cgwatch.model.frame import PodFeed
-from cgwatch.model.past import Gap, Past, PastContainer, PastFinding, PastPod, Usage
+from cgwatch.model.past import Gap, Past, PastContainer, PastFinding
 from cgwatch.model.pod import Pod
 from cgwatch.model.report import AskedPod, Report, Row
-from cgwatch.model.sample import UNLIMITED, Limit, Sample
+from cgwatch.model.sample import Sample
 from cgwatch.model.text import counted, format_duration, format_time
 
 _NAMED_GAPS = 3
@@ -27,10 +27,13 @@ def joined(pieces: Iterable[Past]) -> Past:
     pieces = list(pieces)
     past = replace(pieces[0], gaps=[], notes=[], pods=[], findings=[], marks=[], chapters=[])
     containers: dict[Subject, PastContainer] = {}
+    positions = {name: index for index, name in enumerate(past.counters)}
     for piece in pieces:
         for name in ("gaps", "notes", "pods", "findings", "marks", "chapters"):
             getattr(past, name).extend(getattr(piece, name))
         for each in piece.containers:
+            for usage in each.usage:
+                usage.positions = positions
             if containers.setdefault(each.subject, each) is not each:
                 containers[each.subject].usage += each.usage
     past.containers = list(containers.values())
@@ -108,8 +111,7 @@ def report_of(past: Past) -> Report:
     """A report on the whole span: every container that ran in it, and the findings that were open at its end."""
     assert past.host is not None
     span_s = covered_s(past)
-    pods = {each.pod.uid: each for each in past.pods}
-    rows = [row_of(each, pods.get(each.subject.pod_uid or "")) for each in past.containers]
+    rows = [Row(each.subject, each.cgroup, Sample(), None, None) for each in past.containers]
     if past.step_s is None:
         subjects = (subject_of(each.pod, spec.name) for each in past.pods for spec in each.pod.containers)
         rows = [Row(subject, "", Sample(), None, None) for subject in subjects]
@@ -121,7 +123,7 @@ def report_of(past: Past) -> Report:
         watched_s=span_s,
         host=past.host,
         node_info=None,
-        pod_feed=PodFeed("live" if pods or not rows else "none"),
+        pod_feed=PodFeed("live" if past.pods or not rows else "none"),
         containers=tuple(rows),
         pods=(),
         findings=tuple(each.finding for each in past.findings if is_open_at_end(each, past)),
@@ -137,23 +139,9 @@ def report_of(past: Past) -> Report:
     )
 
 
-def row_of(container: PastContainer, pod: PastPod | None) -> Row:
-    """With its latest limits, its peak of memory and all its kills."""
-    usage = container.usage
-    latest = next((each for each in reversed(usage) if each.memory_limit_bytes or each.cpu_limit_millicores), usage[-1])
-    peak_bytes = max((each.memory_peak_bytes for each in usage if each.memory_peak_bytes is not None), default=None)
-    kills = [each.oom_kills for each in usage if each.oom_kills is not None]
-    sample = Sample(
-        memory_current_bytes=peak_bytes, memory_inactive_file_bytes=0, oom_kills=sum(kills) if kills else None
-    )
-    specs = pod.pod.containers if pod else ()
-    spec = next((each for each in specs if each.name == container.subject.container), None)
-    limits = _amount(latest.cpu_limit_millicores, 1000), _amount(latest.memory_limit_bytes, 1)
-    return Row(container.subject, container.cgroup, sample, *limits, spec=spec)
-
-
-def _amount(limit: Limit, unit: int) -> float | None:
-    return math.inf if limit == UNLIMITED else None if limit is None else limit / unit
+def series_of(container: PastContainer, node: str | None = None, is_gone: bool = False) -> Series:
+    kills = [each.oom_kills for each in container.usage if each.oom_kills is not None]
+    return Series(container.subject, list(map(point_of, container.usage)), sum(kills) if kills else None, node, is_gone)
 
 
 def timeline_of(past: Past, keeps: Callable[[Subject], bool] = lambda _: True) -> Timeline:
@@ -161,11 +149,9 @@ def timeline_of(past: Past, keeps: Callable[[Subject], bool] = lambda _: True) -
     timeline.start_wall_s, timeline.end_wall_s = past.until_wall_s - covered_s(past), past.until_wall_s
     for container in (each for each in past.containers if keeps(each.subject)):
         pod, seen_wall_s = pods.get(container.subject.pod_uid or ""), container.usage[-1].end_wall_s
-        points = [_point(each) for each in container.usage if each.observed_s and each.end_wall_s > each.start_wall_s]
         has_gone = pod is not None and pod.is_gone and pod.last_wall_s < past.until_wall_s
         is_gone = has_gone or seen_wall_s < past.until_wall_s - _UNSEEN_S
-        series = Series(row_of(container, pod), seen_wall_s, seen_wall_s, points, past.node, is_gone)
-        timeline.series[container.subject] = series
+        timeline.series[container.subject] = series_of(container, past.node, is_gone)
     timeline.episodes = [_episode(each, past) for each in past.findings if keeps(each.finding.subject)]
     timeline.marks = [each for each in past.marks if keeps(each.subject)]
     timeline.gaps = [each for each in past.gaps if each.why != EXPIRED and not each.was_watched]
@@ -193,17 +179,3 @@ def _episode(each: PastFinding, past: Past) -> Episode:
     if is_open_at_end(each, past):
         return Episode(each.finding, each.opened_wall_s, each.last_severity)
     return Episode(each.finding, each.opened_wall_s, each.last_severity, each.ended_wall_s, each.is_cut_off)
-
-
-def _point(usage: Usage) -> Point:
-    stalls = {resource: min(1.0, each_s / usage.observed_s) for resource, each_s in usage.stalled_s.items()}
-    return Point(
-        start_wall_s=usage.start_wall_s,
-        end_wall_s=usage.end_wall_s,
-        use_cores=None if usage.cpu_used_s is None else usage.cpu_used_s / usage.observed_s,
-        stall=min(1.0, sum(stalls.values())) if stalls else None,
-        cpu_limit_cores=_amount(usage.cpu_limit_millicores, 1000),
-        working_set_bytes=usage.memory_peak_bytes,
-        memory_limit_bytes=_amount(usage.memory_limit_bytes, 1),
-        stalls=stalls,
-    )

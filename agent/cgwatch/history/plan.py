@@ -27,7 +27,7 @@ def plan_everything(past: Past, step_s: float) -> Plan:
 def plan_worst(past: Past, step_s: float, most_chapters: int, whole_node: bool) -> Plan:
     """The worst moment of each kind of finding on each container of a workload, and the end of the span."""
     owners = {each.pod.uid for each in past.pods} | {owner_of(each.subject) for each in past.containers}
-    held = [each for each in past.chapters if _holds(each, owners) and _overlaps_lives(each, past)]
+    held = [each for each in past.chapters if each.holds_any(owners) and _overlaps_lives(each, past)]
     is_whole = len(held) <= _REPLAYED_WHOLE
     wanted: defaultdict[ChapterEntry, set[str]] = defaultdict(set)
     for chapter in held if is_whole else held[-1:]:
@@ -46,10 +46,6 @@ def plan_worst(past: Past, step_s: float, most_chapters: int, whole_node: bool) 
             wanted[chapter].add(owner_of(mark.subject))
     pods = {key: each for key, each in wanted.items() if not (whole_node and each == owners)}
     return Plan(list(_stretches(wanted, pods, step_s)), is_whole, unplayed)
-
-
-def _holds(chapter: ChapterEntry, owners: set[str]) -> bool:
-    return chapter.pods is None or not owners.isdisjoint(chapter.pods)
 
 
 def _overlaps_lives(chapter: ChapterEntry, past: Past) -> bool:
@@ -78,14 +74,14 @@ def _chapters_for(episode: PastFinding, held: list[ChapterEntry], past: Past) ->
         return around
     end_wall_s = episode.ended_wall_s or past.until_wall_s
     during = (each for each in held if each.end_wall_s >= episode.opened_wall_s and each.start_wall_s <= end_wall_s)
-    return sorted((each for each in during if _holds(each, {owner})), key=lambda each: abs(each.end_wall_s - wall_s))[
+    return sorted((each for each in during if each.holds_any({owner})), key=lambda each: abs(each.end_wall_s - wall_s))[
         :1
     ]
 
 
 def _around(wall_s: float, owner: str, held: list[ChapterEntry]) -> list[ChapterEntry]:
     near = (each for each in held if each.start_wall_s - _AFTERMATH_S <= wall_s <= each.end_wall_s)
-    return [each for each in near if _holds(each, {owner})]
+    return [each for each in near if each.holds_any({owner})]
 
 
 def _stretches(

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from cgwatch.history.batch import EXPIRED, NOT_WRITTEN
+from cgwatch.history.batch import EXPIRED, NOT_WRITTEN, STARTED
 from cgwatch.history.schema import USAGE_COLUMNS
 from cgwatch.model.doubt import COVERAGE
 from cgwatch.model.finding import Subject
@@ -29,12 +29,18 @@ from cgwatch.model.past import (
 from cgwatch.model.pod import Pod
 from cgwatch.model.report import Report
 from cgwatch.model.text import format_duration, format_time
+from cgwatch.topics.catalog import COUNTERS
 
 _PAGE = 50
 _USAGE_PAGE = 500
 _SLACK_S = 2.0
-_USAGE = ", ".join(f"{name} / {float(scale)}" if scale else name for name, scale, _ in USAGE_COLUMNS)
-_OWNED = "(:owners ISNULL OR owner IN (SELECT value FROM json_each(:owners)))"
+_USAGE = ", ".join(
+    name if scale == 1 else f"CASE {name} WHEN 'max' THEN 'max' ELSE {name} / {float(scale)} END"
+    for name, scale, _ in USAGE_COLUMNS
+)
+_FILTER_BYTES = 65536
+_decode_pod = msgspec.json.Decoder(Pod).decode
+_decode_mark = msgspec.json.Decoder(Mark).decode
 
 
 class Reading:
@@ -48,11 +54,15 @@ class Reading:
         self._until_wall_s = now_wall_s if query.until_wall_s is None else min(now_wall_s, query.until_wall_s)
         # After a step back, what was written before it seems to lie ahead. It still belongs in a span up to now.
         until = math.inf if query.until_wall_s is None else query.until_wall_s
-        self._values: dict[str, object] = {"since": query.since_wall_s, "until": until, "owners": None}
+        self._values: dict[str, object] = {"since": query.since_wall_s, "until": until}
+        self._owners: set[str] | None = None  # those that the query is about; None for all
         self._ends_wall_s: dict[int, float] = {}  # by run
 
     def pieces(self) -> Iterator[Past]:
-        """Raises sqlite3.Error, or msgspec.DecodeError on a garbled row. No cursor is open between two pieces."""
+        """Yield the answer's pieces. No cursor is open between two, so the store may be written meanwhile.
+
+        Raises sqlite3.Error, or msgspec.DecodeError on a garbled row.
+        """
         runs = self._db.execute("SELECT * FROM runs ORDER BY id").fetchall()
         self._ends_wall_s = {run: end_wall_s for run, _, end_wall_s, _ in runs}
         report = self._report
@@ -65,19 +75,20 @@ class Reading:
             reasons=tuple(sorted(report.reasons)),
             skipped=skipped,
             step_s=step_s,
+            counters=tuple(each.name for each in COUNTERS),
             gaps=self._gaps(runs),
             notes=self._clock_steps(runs),
         )
-        owners = [""]
-        for pods in self._pods():
-            owners += [each.pod.uid for each in pods]
-            yield replace(empty, pods=pods)
         query = self._query
         if query.namespace or query.kind or query.selector:
-            self._values["owners"] = msgspec.json.encode([*owners, query.name]).decode()
+            self._owners = {"", query.name}
+        for pods in self._pods():
+            if self._owners:
+                self._owners.update(each.pod.uid for each in pods)
+            yield replace(empty, pods=pods)
         yield from (replace(empty, findings=findings) for findings in self._findings())
-        for rows in self._pages("marks", "body", f"wall_s BETWEEN :since AND :until AND {_OWNED}"):
-            yield replace(empty, marks=[msgspec.json.decode(body, type=Mark) for (body,) in rows])
+        for rows in self._owned_pages("marks", "body", "wall_s BETWEEN :since AND :until"):
+            yield replace(empty, marks=[_decode_mark(body) for (body,) in rows])
         yield from (replace(empty, chapters=chapters) for chapters in self._chapters())
         if step_s:
             yield from (replace(empty, containers=containers) for containers in self._usage(step_s))
@@ -89,10 +100,18 @@ class Reading:
             after = rows[-1][0]
             yield [row[1:] for row in rows]
 
+    def _owned_pages(self, table: str, columns: str, condition: str) -> Iterator[list[Any]]:
+        """Yield the pages of those rows that belong to the query's pods or to the node."""
+        for rows in self._pages(table, f"owner, {columns}", condition):
+            if owned := [row[1:] for row in rows if self._owners is None or row[0] in self._owners]:
+                yield owned
+
     def _gaps(self, runs: list[tuple[int, float, float, str]]) -> list[Gap]:
         gaps, known_wall_s, until_wall_s = [], self._query.since_wall_s, self._until_wall_s
-        for run, start_wall_s, end_wall_s, why in sorted(runs, key=lambda each: each[1]):
-            gaps.append(Gap(known_wall_s, min(start_wall_s, until_wall_s), EXPIRED if run == runs[0][0] else why))
+        for index, (_, start_wall_s, end_wall_s, _) in enumerate(sorted(runs, key=lambda each: each[1])):
+            if known_wall_s < (gap_end_wall_s := min(start_wall_s, until_wall_s)):
+                why = _cause_of_gap(known_wall_s, gap_end_wall_s, runs) if index else EXPIRED
+                gaps.append(Gap(known_wall_s, gap_end_wall_s, why))
             known_wall_s = max(known_wall_s, end_wall_s)
         if self._live_run is None or known_wall_s < until_wall_s - _SLACK_S:
             gaps.append(Gap(known_wall_s, until_wall_s, NOT_WRITTEN))
@@ -113,7 +132,7 @@ class Reading:
         ]
 
     def _pods(self) -> Iterator[list[PastPod]]:
-        query = self._query
+        query, last_run = self._query, max(self._ends_wall_s, default=0)
         for rows in self._pages(
             "pods",
             "run, first_wall_s, gone_wall_s, body",
@@ -125,17 +144,17 @@ class Reading:
             name=query.name,
         ):
             pods = (
-                PastPod(msgspec.json.decode(body, type=Pod), first, gone or self._ends_wall_s.get(run, first), is_gone)
+                PastPod(_decode_pod(body), first, gone or self._ends_wall_s.get(run, first), is_gone)
                 for run, first, gone, body in rows
-                for is_gone in [gone is not None or run < max(self._ends_wall_s)]
+                for is_gone in [gone is not None or run < last_run]
             )
             yield [each for each in pods if query.holds(each.pod)]
 
     def _findings(self) -> Iterator[list[PastFinding]]:
-        for rows in self._pages(
+        for rows in self._owned_pages(
             "findings",
             "run, body",
-            f"""opened_wall_s <= :until AND {_OWNED}
+            """opened_wall_s <= :until
             AND coalesce(ended_wall_s, (SELECT end_wall_s FROM runs WHERE id = run)) >= :since""",
         ):
             findings = ((run, msgspec.json.decode(body, type=PastFinding)) for run, body in rows)
@@ -147,16 +166,13 @@ class Reading:
             ]
 
     def _chapters(self) -> Iterator[list[ChapterEntry]]:
-        for rows in self._pages(
-            "chapters",
-            "id, run, start_wall_s, end_wall_s, pods",
-            """end_wall_s >= :since AND start_wall_s <= :until AND (pods ISNULL OR :owners ISNULL OR EXISTS (
-                SELECT 1 FROM json_each(CAST(pods AS TEXT)) WHERE value IN (SELECT value FROM json_each(:owners))))""",
-        ):
-            yield [
+        columns = "id, run, start_wall_s, end_wall_s, pods"
+        for rows in self._pages("chapters", columns, "end_wall_s >= :since AND start_wall_s <= :until"):
+            chapters = (
                 ChapterEntry(key, run, start, end, pods and msgspec.json.decode(pods, type=tuple[str, ...]))
                 for key, run, start, end, pods in rows
-            ]
+            )
+            yield [each for each in chapters if self._owners is None or each.holds_any(self._owners)]
 
     def _step_s(self) -> int | None:
         """The coarsest step that is fine enough, or else the finest that goes back as far as the span does."""
@@ -180,23 +196,38 @@ class Reading:
         return first
 
     def _usage(self, step_s: int) -> Iterator[list[PastContainer]]:
-        pages = self._pages("containers", "id, subject, cgroup", _OWNED)
+        pages = self._owned_pages("containers", "id, subject, cgroup", "1")
         known = {key: (subject, cgroup) for rows in pages for key, subject, cgroup in rows}
-        values = self._values | {"step_s": step_s, "ids": msgspec.json.encode(list(known)).decode()}
+        # SQLite would index a list of IDs again for each page. This filter costs nothing, and lets few others through.
+        wanted = bytearray(_FILTER_BYTES)
+        for key in known:
+            wanted[key % _FILTER_BYTES] = 1
+        values = self._values | {"step_s": step_s, "wanted": wanted}
         for run in self._ends_wall_s if known else ():
             after = {"run": run, "bucket": self._query.since_wall_s - step_s, "container": 1 << 62}
             while rows := self._db.execute(
                 f"""SELECT bucket_wall_s, container, {_USAGE} FROM usage WHERE step_s = :step_s AND run = :run
                 AND (bucket_wall_s, container) > (:bucket, :container) AND bucket_wall_s <= :until
-                AND +container IN (SELECT value FROM json_each(:ids)) AND end_wall_s >= :since AND start_wall_s < :until
+                AND substr(:wanted, container % {_FILTER_BYTES} + 1, 1) = x'01'
+                AND end_wall_s >= :since AND start_wall_s < :until
                 ORDER BY bucket_wall_s, container LIMIT {_USAGE_PAGE}""",
                 values | after,
             ).fetchall():
                 after |= {"bucket": rows[-1][0], "container": rows[-1][1]}
                 usage: defaultdict[int, list[Usage]] = defaultdict(list)
                 for row in rows:
-                    usage[row[1]].append(msgspec.convert(row[2:], Usage))
+                    if row[1] in known:
+                        usage[row[1]].append(msgspec.convert((*row[2:7], row[7:]), Usage))
                 yield [
                     PastContainer(msgspec.json.decode(known[key][0], type=Subject), known[key][1], each)
                     for key, each in usage.items()
                 ]
+
+
+def _cause_of_gap(start_wall_s: float, end_wall_s: float, runs: list[tuple[int, float, float, str]]) -> str:
+    """Return the cause of the first break between two runs that spans this time.
+
+    After a step back, the run that follows a gap on the clock need not be the one that ended it.
+    """
+    middle_wall_s = (start_wall_s + end_wall_s) / 2
+    return next((after[3] for before, after in pairwise(runs) if before[2] <= middle_wall_s <= after[1]), STARTED)

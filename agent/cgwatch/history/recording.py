@@ -7,6 +7,7 @@ In format 2 a later frame with a checkpoint is a full one too: it begins a new p
 import gzip
 import io
 import os
+import sys
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from typing import IO
@@ -16,12 +17,13 @@ import msgspec
 from cgwatch import __version__
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Frame, Want
-from cgwatch.model.text import counted
+from cgwatch.model.text import counted, format_bytes
 from cgwatch.stderr import print_error
 
 FORMAT = "cgwatch-recording"
 FORMAT_VERSION = 2
-MAX_LINE_BYTES = 256 << 20
+MAX_LINE_BYTES = 64 << 20
+_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, msgspec.DecodeError, UnicodeError, OverflowError, RecursionError)
 _DECODER = msgspec.json.Decoder(Frame)
 
 
@@ -32,7 +34,7 @@ class _Header(msgspec.Struct):
 
 
 def header_line(has_parts: bool = False) -> bytes:
-    """Of the oldest format that will do."""
+    """Return the header of the oldest format that can hold the recording."""
     return msgspec.json.encode(_Header(FORMAT, 2 if has_parts else 1, f"cgwatch {__version__}")) + b"\n"
 
 
@@ -64,25 +66,40 @@ class NoFramesError(UserError):
 
 
 def read_frames(file: io.BufferedReader, name: str) -> Iterator[Frame]:
-    """From a recording, compressed or not."""
+    """Yield the frames of a recording, compressed or not. Raises DamageError where it breaks off after a good one."""
     stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     count = 0
     try:
         _check_header(stream.readline(4096), name)
         while line := stream.readline(MAX_LINE_BYTES):
+            if len(line) == MAX_LINE_BYTES:
+                raise OverflowError(f"a line is longer than the limit of {format_bytes(MAX_LINE_BYTES)}")
             frame = _DECODER.decode(line)
             if count == 0 and frame.host is None:
                 raise UserError(f"{name}: its first frame is not a full one")
             yield frame
             count += 1
-    except (EOFError, zlib.error, gzip.BadGzipFile, msgspec.DecodeError) as error:
-        is_cut = isinstance(error, EOFError) or "truncated" in str(error)
-        problem = f"{name}: {'cut off' if is_cut else f'damaged ({error})'}"
+    except (
+        EOFError,
+        zlib.error,
+        gzip.BadGzipFile,
+        msgspec.DecodeError,
+        UnicodeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        problem = f"{name}: {_damage_in_words(error)}"
         if count:
             raise DamageError(f"{problem} after {counted(count, 'frame')}") from error
         raise UserError(f"{problem} before its first frame") from error
     if count == 0:
         raise NoFramesError(f"{name}: holds no frames")
+
+
+def _damage_in_words(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return f"damaged (a line is nested too deeply; the limit is under {sys.getrecursionlimit()} levels)"
+    return "cut off" if isinstance(error, EOFError) or "truncated" in str(error) else f"damaged ({error})"
 
 
 def _check_header(line: bytes, name: str) -> None:

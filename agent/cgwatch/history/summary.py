@@ -7,7 +7,8 @@ from cgwatch.history.batch import Batch
 from cgwatch.history.keeper import Keeper
 from cgwatch.history.past import joined
 from cgwatch.history.queries import Reading
-from cgwatch.history.store import Store, connect
+from cgwatch.history.schema import connect
+from cgwatch.history.store import Store
 from cgwatch.model.frame import Frame
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.report import Report

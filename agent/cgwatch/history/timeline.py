@@ -6,25 +6,36 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from cgwatch.history.row_marks import RowMarks
+from cgwatch.history.usage import UsageMeter
 from cgwatch.model.finding import SEVERITY_RANK, Finding, FindingKey, Severity, Subject
-from cgwatch.model.past import Gap, Mark
-from cgwatch.model.report import Report, Row
-from cgwatch.model.sample import increase
+from cgwatch.model.past import STALLED, Gap, Mark, Usage
+from cgwatch.model.report import Report
+from cgwatch.topics.catalog import COUNTERS
 
 _MOST_POINTS = 720
+STALLS = {each.name: each.name.removesuffix(STALLED) for each in COUNTERS if each.name.endswith(STALLED)}
 
 
 class Point(Struct, frozen=True, gc=False):
-    """Rates are means over the span; limits and memory are as of its end."""
+    """One container over a span of a plot. What is unknown is left out."""
 
     start_wall_s: float
     end_wall_s: float
-    use_cores: float | None
-    stall: float | None  # by all resources
-    cpu_limit_cores: float | None
-    working_set_bytes: int | None
-    memory_limit_bytes: float | None
-    stalls: dict[str, float] = {}  # the same as `stall`, for each resource of which it is known
+    values: dict[str, float] = {}  # by counter: a total as its mean increase per second, and a level as it is
+
+    @property
+    def stalls(self) -> dict[str, float]:
+        """The share of the time that it lost to each resource."""
+        return {resource: min(1.0, self.values[name]) for name, resource in STALLS.items() if name in self.values}
+
+    @property
+    def stall(self) -> float | None:
+        """The share of the time that it lost to all resources."""
+        return min(1.0, sum(stalls.values())) if (stalls := self.stalls) else None
+
+    def scaled(self, counter: str, divisor: float) -> float | None:
+        """Return the counter's value in another unit, or None if it is unknown."""
+        return self.values[counter] / divisor if counter in self.values else None
 
     @property
     def span_s(self) -> float:
@@ -35,12 +46,21 @@ class Point(Struct, frozen=True, gc=False):
 class Series:
     """One container, across its restarts."""
 
-    row: Row  # the latest
-    seen_s: float
-    seen_wall_s: float
-    points: list[Point] = field(default_factory=list)
+    subject: Subject
+    steps: list[Point] = field(default_factory=list)  # with those of no length, which hold only levels
+    oom_kills: int | None = None
     node: str | None = None
     is_gone: bool = False  # at the end
+
+    @property
+    def points(self) -> list[Point]:
+        """The steps that can be plotted."""
+        return [each for each in self.steps if each.span_s > 0]
+
+    @property
+    def whole(self) -> Point:
+        """All the steps as one."""
+        return merged(self.steps)
 
 
 @dataclass(slots=True)
@@ -70,6 +90,7 @@ class Timeline:
         self.gaps: list[Gap] = []
         self.start_wall_s = self.end_wall_s = 0.0
         self._row_marks = RowMarks()
+        self._meter = UsageMeter()
         self._keeps = keeps
         self._open: dict[FindingKey, Episode] = {}
         self._unsampled: Report | None = None
@@ -83,14 +104,13 @@ class Timeline:
         self._follow_findings(report)
         self.marks += [mark for mark in self._row_marks.of(report) if self._keeps(mark.subject)]
         self._unsampled = report
+        self._meter.add(report, (), True)
         if self._sampled_s is None or report.monotonic_s - self._sampled_s >= self._step_s:
             self._sample(report)
 
     def finish(self) -> None:
         if self._unsampled:
             self._sample(self._unsampled)
-        for series in self.series.values():
-            series.is_gone = series.seen_s != self._sampled_s
 
     def _follow_findings(self, report: Report) -> None:
         current = {finding.key: finding for finding in report.findings if self._keeps(finding.subject)}
@@ -107,59 +127,47 @@ class Timeline:
 
     def _sample(self, report: Report) -> None:
         self._unsampled, self._sampled_s = None, report.monotonic_s
-        for row in report.containers:
-            if not self._keeps(row.subject):
+        rows = {row.subject: row for row in report.containers}
+        for subject, _, usage in self._meter.take(report):
+            if not self._keeps(subject):
                 continue
-            series = self.series.setdefault(row.subject, Series(row, report.monotonic_s, report.wall_s))
-            series.node = report.host.name
-            span_s = report.monotonic_s - series.seen_s
-            if span_s > 0 and row.cgroup == series.row.cgroup:
-                series.points.append(_point(series.row, row, span_s, report.wall_s))
-            series.row, series.seen_s, series.seen_wall_s = row, report.monotonic_s, report.wall_s
-            if len(series.points) > _MOST_POINTS:
-                series.points = thinned(series.points, _MOST_POINTS // 2)
-                self._step_s = max(self._step_s, 0.9 * sum(p.span_s for p in series.points) / len(series.points))
+            series = self.series.setdefault(subject, Series(subject, node=report.host.name))
+            series.steps.append(point_of(usage))
+            series.is_gone = subject not in rows
+            series.oom_kills = rows[subject].oom_kills if subject in rows else series.oom_kills
+            if len(series.steps) > _MOST_POINTS:
+                series.steps = thinned(series.steps, _MOST_POINTS // 2)
+                self._step_s = max(self._step_s, 0.9 * sum(p.span_s for p in series.steps) / len(series.steps))
 
 
-def _point(before: Row, after: Row, span_s: float, wall_s: float) -> Point:
-    used_us = increase(before.sample.cpu_usage_us, after.sample.cpu_usage_us)
-    stalled_before_s = before.stalled_s
-    stalls_s = {name: total_s - stalled_before_s.get(name, 0.0) for name, total_s in after.stalled_s.items()}
-    return Point(
-        start_wall_s=wall_s - span_s,
-        end_wall_s=wall_s,
-        use_cores=None if used_us is None else used_us / 1e6 / span_s,
-        stall=None if min(stalls_s.values(), default=-1) < 0 else min(1.0, sum(stalls_s.values()) / span_s),
-        cpu_limit_cores=after.cpu_limit_cores,
-        working_set_bytes=after.sample.working_set_bytes,
-        memory_limit_bytes=after.memory_limit_bytes,
-        stalls={name: min(1.0, each_s / span_s) for name, each_s in stalls_s.items() if each_s >= 0},
-    )
+def point_of(usage: Usage) -> Point:
+    """Return the usage with its totals as rates."""
+    values = {}
+    for counter in COUNTERS:
+        if (value := usage.get(counter.name)) is not None and (counter.kind != "total" or usage.observed_s):
+            values[counter.name] = value / usage.observed_s if counter.kind == "total" else value
+    return Point(usage.start_wall_s, usage.end_wall_s if usage.observed_s else usage.start_wall_s, values)
 
 
 def thinned(points: Sequence[Point], most: int) -> list[Point]:
-    """At most that many points, each the merger of a few neighbours."""
+    """Return at most that many points, by merging neighbours."""
     size = -(-len(points) // most) or 1
     return [merged(points[first : first + size]) for first in range(0, len(points), size)]
 
 
 def merged(points: Sequence[Point]) -> Point:
-    """Means over the time that is known, and the peak of memory."""
-    return Point(
-        start_wall_s=points[0].start_wall_s,
-        end_wall_s=points[-1].end_wall_s,
-        use_cores=_mean([(point.use_cores, point.span_s) for point in points]),
-        stall=_mean([(point.stall, point.span_s) for point in points]),
-        cpu_limit_cores=points[-1].cpu_limit_cores,
-        working_set_bytes=max((p.working_set_bytes for p in points if p.working_set_bytes is not None), default=None),
-        memory_limit_bytes=points[-1].memory_limit_bytes,
-        stalls={
-            name: _mean([(point.stalls.get(name), point.span_s) for point in points]) or 0.0
-            for name in {name for point in points for name in point.stalls}
-        },
-    )
-
-
-def _mean(weighted: list[tuple[float | None, float]]) -> float | None:
-    known = [(value, weight) for value, weight in weighted if value is not None and weight > 0]
-    return sum(value * weight for value, weight in known) / sum(weight for _, weight in known) if known else None
+    """Return the points as one. A rate is the mean over the time in which it is known."""
+    if len(points) == 1:
+        return points[0]
+    values = {}
+    for counter in COUNTERS:
+        known = [point for point in points if counter.name in point.values]
+        each = [point.values[counter.name] for point in known]
+        if counter.kind == "total":
+            if known_s := sum(point.span_s for point in known):
+                values[counter.name] = sum(point.values[counter.name] * point.span_s for point in known) / known_s
+        elif each:
+            values[counter.name] = (
+                each[-1] if counter.kind == "last" else min(each) if counter.kind == "floor" else max(each)
+            )
+    return Point(points[0].start_wall_s, points[-1].end_wall_s, values)

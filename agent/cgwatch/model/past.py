@@ -1,5 +1,6 @@
 """What an agent's history says of a span of wall time. The store and the API keep these types by field name."""
 
+import math
 from typing import Final, Literal
 
 from msgspec import Struct
@@ -8,11 +9,12 @@ from cgwatch.model.doubt import Skipped
 from cgwatch.model.finding import Finding, Severity, Subject
 from cgwatch.model.host import Host
 from cgwatch.model.pod import Pod
-from cgwatch.model.sample import Limit
 from cgwatch.model.selector import parse_selector
 
 STEPS_S: Final = (20, 300, 3600)
 """The steps at which usage is kept. The finest lasts for some hours, the others for as long as the history."""
+STALLED: Final = "_stalled_s"
+"""A counter whose name ends with this holds the time lost to the resource that the name starts with."""
 
 
 class PastQuery(Struct, frozen=True, omit_defaults=True):
@@ -34,37 +36,29 @@ class PastQuery(Struct, frozen=True, omit_defaults=True):
         return is_named and self.namespace in (None, pod.namespace) and may_match
 
 
-class Usage(Struct, frozen=True, gc=False, array_like=True):
-    """One container over one step. None is unknown. Times are sums over `observed_s`; limits are as of its end."""
+class Usage(Struct, gc=False, array_like=True, omit_defaults=True):
+    """One container over one step. None is unknown. The topics declare the counters, which `get` reads by name."""
 
     start_wall_s: float
     end_wall_s: float
-    observed_s: float
-    cpu_used_s: float | None = None
-    cpu_stalled_s: float | None = None  # wall time in which none of it could run
-    cpu_throttled_s: float | None = None  # held by its own quota, summed over CPUs
-    cpu_throttled_periods_s: float | None = None  # the length of the periods in which that quota ran out
-    cpu_periods_s: float | None = None  # the length of the periods in which it ran
-    memory_stalled_s: float | None = None
-    io_stalled_s: float | None = None
-    io_bytes: int | None = None  # read and written
+    observed_s: float  # the time that the totals were summed over
     oom_kills: int | None = None
-    cpu_peak_cores: float | None = None  # the most between two samples
     stall_peak_share: float | None = None  # the most in 20 seconds, by all resources
-    memory_peak_bytes: int | None = None  # this and the next are of the working set
-    memory_floor_bytes: int | None = None
-    memory_high_water_bytes: int | None = None  # the kernel's own peak since the container started, with cache
-    memory_cache_bytes: int | None = None  # the most
-    cpu_limit_millicores: Limit = None  # this and the next are the kernel's effective limits
-    memory_limit_bytes: Limit = None
-    cpu_request_millicores: int | None = None
-    memory_request_bytes: int | None = None
+    values: tuple[int | float | Literal["max"] | None, ...] = ()
+    positions: dict[str, int] | None = None  # of each counter in `values`; sent only once, as Past.counters
+
+    def get(self, counter: str) -> float | None:
+        """Return the value of the counter with this name: None if it is unknown, and infinity if it is unlimited."""
+        if not self.positions or (position := self.positions.get(counter)) is None:
+            return None
+        value = self.values[position]
+        return math.inf if isinstance(value, str) else value
 
     @property
     def stalled_s(self) -> dict[str, float]:
-        """By resource, where it is known."""
-        stalls_s = {"cpu": self.cpu_stalled_s, "memory": self.memory_stalled_s, "io": self.io_stalled_s}
-        return {resource: each for resource, each in stalls_s.items() if each is not None}
+        """The time lost to each resource for which it is known."""
+        names = (name for name in self.positions or () if name.endswith(STALLED))
+        return {name.removesuffix(STALLED): each for name in names if (each := self.get(name)) is not None}
 
 
 class PastContainer(Struct):
@@ -93,7 +87,6 @@ class PastFinding(Struct, frozen=True):
     is_cut_off: bool = False  # it was still open when the history broke off
 
 
-MarkKind = Literal["created", "deleted", "exit", "oom-kill", "evicted", "resize", "receipt"]
 DEATHS: Final = ("exit", "oom-kill", "evicted")
 
 
@@ -101,7 +94,7 @@ class Mark(Struct, frozen=True):
     """Something that happened to a pod or a container at one moment. A rollout shows as pods created and deleted."""
 
     wall_s: float
-    kind: str  # a MarkKind; a plain string, so that a plugin can read those of a newer agent
+    kind: str  # created, deleted, exit, oom-kill, evicted, resize or receipt
     subject: Subject
     message: str
     oom_kills: int = 0
@@ -124,6 +117,9 @@ class ChapterEntry(Struct, frozen=True):
     start_wall_s: float
     end_wall_s: float
     pods: tuple[str, ...] | None = None  # the UIDs of those that it was cut down to; None for the whole node
+
+    def holds_any(self, owners: set[str]) -> bool:
+        return self.pods is None or not owners.isdisjoint(self.pods)
 
 
 class ChaptersQuery(Struct, frozen=True, omit_defaults=True):
@@ -150,6 +146,7 @@ class Past(Struct, kw_only=True, omit_defaults=True):
     reasons: tuple[str, ...] = ()  # those that the agent looks for
     skipped: tuple[Skipped, ...] = ()
     step_s: int | None = None  # of the usage
+    counters: tuple[str, ...] = ()  # the names of each Usage's values
     gaps: list[Gap] = []
     notes: list[str] = []  # what else a reader should know, such as a step of the clock
     pods: list[PastPod] = []

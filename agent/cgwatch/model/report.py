@@ -11,7 +11,7 @@ from cgwatch.model.explanation import ContainerExplanation
 from cgwatch.model.finding import Finding, Reason, Subject
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host, NodeInfo
-from cgwatch.model.pod import Container, Pod
+from cgwatch.model.pod import Container, Pod, Resources
 from cgwatch.model.receipt import Receipt
 from cgwatch.model.sample import Sample
 from cgwatch.model.verification import Verification
@@ -27,6 +27,11 @@ class Row(Struct, frozen=True, gc=False):
     memory_limit_bytes: float | None
     totals: dict[str, float] = {}  # the counters that topics keep for it
     spec: Container | None = None  # what the pod says of it
+
+    @property
+    def resources(self) -> Resources:
+        """The requests and limits that the kubelet says are in force, or else those of the spec."""
+        return (self.spec.status or self.spec.spec) if self.spec else Resources()
 
     @property
     def oom_kills(self) -> int | None:

@@ -48,11 +48,13 @@ def history_plot(points: Sequence[Point], resource: str, width: int) -> Plot:
         if not inside:
             columns.append(Column(None, None, None))
         elif (mean := merged(inside)) and resource == "memory":
-            columns.append(Column(mean.working_set_bytes, mean.memory_limit_bytes, mean.stall))
+            columns.append(
+                Column(mean.values.get("memory_peak_bytes"), mean.values.get("memory_limit_bytes"), mean.stall)
+            )
         elif resource == "stall":
             columns.append(Column(mean.stall, None, None))
         else:
-            columns.append(Column(mean.use_cores, mean.cpu_limit_cores, mean.stall))
+            columns.append(Column(mean.values.get("cpu_used_s"), mean.scaled("cpu_limit_millicores", 1000), mean.stall))
     if resource == "memory":
         return Plot("Memory use", "bytes", column_s, columns, start_s)
     if resource == "stall":

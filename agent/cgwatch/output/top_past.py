@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from cgwatch.history.episodes import gravity
-from cgwatch.history.past import covered_s, row_of
+from cgwatch.history.past import covered_s, series_of
+from cgwatch.history.timeline import STALLS
 from cgwatch.model.finding import Finding
 from cgwatch.model.past import Past, PastContainer, PastPod, Usage
 from cgwatch.output.top import TopRow
@@ -21,31 +22,32 @@ def past_rows(past: Past) -> list[TopRow]:
 
 
 def _row(container: PastContainer, pod: PastPod | None, finding: Finding | None, past: Past) -> TopRow:
-    row, usage = row_of(container, pod), container.usage
-    shares = {
-        name: _ratio((each.stalled_s.get(name), each.observed_s) for each in usage) for name in ("cpu", "memory", "io")
-    }
+    series, usage = series_of(container), container.usage
+    whole, specs = series.whole, pod.pod.containers if pod else ()
+    shares = dict.fromkeys(STALLS.values()) | whole.stalls
     resource = max(shares, key=lambda name: -1.0 if shares[name] is None else shares[name] or 0.0)
     latest = next((each for each in reversed(usage) if each.observed_s), usage[-1])
+    periods = ((each.get("cpu_throttled_periods_s"), each.get("cpu_periods_s")) for each in usage)
+    peak_bytes, request_bytes = whole.values.get("memory_peak_bytes"), latest.get("memory_request_bytes")
     return TopRow(
-        subject=structs.replace(row.subject, cgroup=row.cgroup),
+        subject=structs.replace(container.subject, cgroup=container.cgroup),
         node=past.node,
         stall_share=shares[resource],
-        throttled_periods_ratio=_ratio((each.cpu_throttled_periods_s, each.cpu_periods_s) for each in usage),
-        use_cores=_ratio((each.cpu_used_s, each.observed_s) for each in usage),
-        limit_cores=row.cpu_limit_cores,
-        working_set_bytes=row.sample.working_set_bytes,
-        memory_limit_bytes=row.memory_limit_bytes,
+        throttled_periods_ratio=_ratio(periods),
+        use_cores=whole.values.get("cpu_used_s"),
+        limit_cores=whole.scaled("cpu_limit_millicores", 1000),
+        working_set_bytes=None if peak_bytes is None else int(peak_bytes),
+        memory_limit_bytes=whole.values.get("memory_limit_bytes"),
         cause=(finding.cause or finding.reason) if finding else None,
         severity=finding.severity if finding else None,
         muted=bool(finding and finding.muted),
         stall_history=_peaks(usage, past),
         resource=resource,
         stall_shares={name: share and round(share, 4) for name, share in shares.items()},
-        oom_kills=row.oom_kills,
-        restarts=row.spec.restart_count if row.spec else None,
-        request_cores=latest.cpu_request_millicores and latest.cpu_request_millicores / 1000,
-        memory_request_bytes=latest.memory_request_bytes,
+        oom_kills=series.oom_kills,
+        restarts=next((each.restart_count for each in specs if each.name == container.subject.container), None),
+        request_cores=(millicores := latest.get("cpu_request_millicores")) and millicores / 1000,
+        memory_request_bytes=None if request_bytes is None else int(request_bytes),
     )
 
 

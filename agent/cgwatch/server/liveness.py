@@ -20,6 +20,11 @@ class Liveness:
     def beat(self) -> None:
         self._beat = time.monotonic(), time.clock_gettime(self._cpu_clock)
 
+    def overdue_s(self) -> float | None:
+        """Return how long the loop has been silent, hung or not, if that is more than `silence_s`."""
+        silent_s = time.monotonic() - self._beat[0]
+        return silent_s if silent_s > self._silence_s else None
+
     def is_hung(self) -> bool:
         """Whether the loop has been silent for `silence_s`, and uses either no CPU or far more than a tick needs."""
         now_s, cpu_s = time.monotonic(), time.clock_gettime(self._cpu_clock)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from cgwatch.model.past import STEPS_S, Past, PastQuery, Usage
 from cgwatch.model.pod import Pod, Resources, Workload
-from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.sizing.history import BUSY_QUANTILE, DAY_S, Grid, History, Replica, Window
 from cgwatch.sizing.workloads import PodKey, Workloads
 
@@ -69,7 +68,7 @@ class NodeHistory:
         return math.ceil((self._grid.until_wall_s - usage.start_wall_s) / self._grid.window_s) - 1
 
     def _add_trail(self, key: _ContainerKey, usage: Sequence[Usage]) -> None:
-        floors = [(each.end_wall_s, float(each.memory_floor_bytes)) for each in usage if each.memory_floor_bytes]
+        floors = [(each.end_wall_s, float(floor)) for each in usage if (floor := each.get("memory_floor_bytes"))]
         if kills_s := [each.end_wall_s for each in usage if each.oom_kills]:
             both = self._floors.get(key, []) + floors
             self.replicas[key].trail = [each for each in both if kills_s[-1] - DAY_S <= each[0] <= kills_s[-1]]
@@ -97,7 +96,9 @@ def _window(age: int, usage: Sequence[Usage], declared: Resources | None) -> Win
     """`declared` stands in for a container that was killed before it could be sampled."""
 
     def known(name: str) -> list[float]:
-        return [value for each in usage if (value := getattr(each, name)) is not None]
+        return [
+            value for each in usage if (value := each.oom_kills if name == "oom_kills" else each.get(name)) is not None
+        ]
 
     window = Window(age, sum(each.observed_s for each in usage), declared, _busy_cores(usage))
     for names, combine in ((_SUMS, sum), (_PEAKS, max), (("memory_floor_bytes",), min)):
@@ -106,10 +107,10 @@ def _window(age: int, usage: Sequence[Usage], declared: Resources | None) -> Win
                 setattr(window, name, combine(values))
     if observed := [each for each in usage if each.observed_s]:
         window.resources = Resources(
-            min(each.cpu_request_millicores or 0 for each in observed) or None,
-            _lowest(each.cpu_limit_millicores for each in observed),
-            min(each.memory_request_bytes or 0 for each in observed) or None,
-            _lowest(each.memory_limit_bytes for each in observed),
+            int(min(each.get("cpu_request_millicores") or 0 for each in observed)) or None,
+            _lowest(each.get("cpu_limit_millicores") for each in observed),
+            int(min(each.get("memory_request_bytes") or 0 for each in observed)) or None,
+            _lowest(each.get("memory_limit_bytes") for each in observed),
         )
     return window
 
@@ -117,9 +118,9 @@ def _window(age: int, usage: Sequence[Usage], declared: Resources | None) -> Win
 def _busy_cores(usage: Sequence[Usage]) -> float | None:
     """Each step weighs as much as it lasted."""
     rates = sorted(
-        (each.cpu_used_s / each.observed_s, each.observed_s)
+        (used_s / each.observed_s, each.observed_s)
         for each in usage
-        if each.cpu_used_s is not None and each.observed_s
+        if (used_s := each.get("cpu_used_s")) is not None and each.observed_s
     )
     left_s = BUSY_QUANTILE * sum(span_s for _, span_s in rates)
     for cores, span_s in rates:
@@ -128,5 +129,5 @@ def _busy_cores(usage: Sequence[Usage]) -> float | None:
     return None
 
 
-def _lowest(limits: Iterable[Limit]) -> int | None:
-    return min((each for each in limits if each is not None and each != UNLIMITED), default=None)
+def _lowest(limits: Iterable[float | None]) -> int | None:
+    return min((int(each) for each in limits if each is not None and each < math.inf), default=None)

@@ -115,7 +115,7 @@ class PastLook(Look):
         for subject, series in timeline.series.items() if self._plan.is_whole else ():
             finer = replayed.series[subject].points if subject in replayed.series else []
             if sum(each.span_s for each in finer) >= sum(each.span_s for each in series.points) - 2 * STEPS_S[0]:
-                series.points = finer or series.points
+                series.steps = finer or series.steps
         return timeline
 
     @property

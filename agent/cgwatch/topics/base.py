@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from cgwatch.model.collector import Collector
+from cgwatch.model.counter import Counter
 from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.explanation import Change, Explanation
 from cgwatch.model.finding import Finding, Reason, Undecided
@@ -146,6 +147,8 @@ class Topic:
     """Counters for the container's row, made by the meter. Stalled time is named RESOURCE_stalled_s."""
     pod_totals: Callable[[PodView], dict[str, float]] | None = None
     node_totals: Callable[[NodeView], dict[str, float]] | None = None
+
+    counters: tuple[Counter, ...] = ()  # what history keeps of each container
 
     checks: tuple[Check, ...] = ()
     gate_checks: tuple[Check, ...] = ()  # too costly for the agent; `check --scope node` adds them

@@ -20,6 +20,7 @@ TOPICS: tuple[Topic, ...] = (
 )
 
 CHECKS = tuple(check for topic in TOPICS for check in topic.checks)
+COUNTERS = tuple(counter for topic in TOPICS for counter in topic.counters)
 SECTIONS = tuple(topic.settings for topic in TOPICS if topic.settings)
 SERIES = tuple(family for topic in TOPICS for family in topic.series)
 POD_SERIES = tuple(family for topic in TOPICS for family in topic.pod_series)

@@ -22,7 +22,7 @@ def test_a_long_run_is_thinned_and_keeps_its_means():
     (series,) = history.series.values()
     assert len(series.points) <= 720
     assert sum(point.span_s for point in series.points) == pytest.approx(2999)
-    assert sum(point.use_cores * point.span_s for point in series.points) == pytest.approx(180, abs=0.2)
+    assert sum(point.values["cpu_used_s"] * point.span_s for point in series.points) == pytest.approx(180, abs=0.2)
 
 
 def test_no_rate_is_taken_across_a_restart():
@@ -32,7 +32,7 @@ def test_no_rate_is_taken_across_a_restart():
     scenario.set("web", cpu_usage_us=9_000_000)
     follow(scenario, history, 3, cpu_usage_us=0.01)
     (series,) = history.series.values()
-    assert [round(point.use_cores, 3) for point in series.points] == [0.01] * 4
+    assert [round(point.values["cpu_used_s"], 3) for point in series.points] == [0.01] * 4
 
 
 def test_a_bar_that_uses_the_whole_limit_touches_its_line():

@@ -18,7 +18,7 @@ from tests.unit.history.night import FORMATS
 from tools.support.agent import get
 from tools.support.kept import NIGHT_WALL_S, KeptNode
 
-NIGHT = lzma.decompress((FORMATS / f"{FILE_NAME}.xz").read_bytes())
+NIGHT = lzma.decompress((FORMATS / "history-v1.sqlite.xz").read_bytes())
 
 
 def throttle(node):
@@ -60,7 +60,7 @@ def test_what_can_be_read_of_a_truncated_file_is_kept_and_check_says_so(tmp_path
         throttle(node)
         assert pods_with_findings(node) == {"web-1", "cart-1", "new"}
         assert "found damaged" in cgwatch("check", "--agent", node.url).out
-    assert sorted(path.name for path in tmp_path.iterdir()) == [FILE_NAME]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["history-damaged.sqlite", FILE_NAME]
 
 
 @pytest.mark.parametrize(("table", "found", "status"), [("findings", 0, 2), ("runs", 2, 1), ("containers", 2, 1)])

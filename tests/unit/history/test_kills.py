@@ -14,8 +14,7 @@ from contextlib import closing
 import pytest
 
 from cgwatch.history.chapters import read_frames
-from cgwatch.history.schema import FILE_NAME
-from cgwatch.history.store import connect
+from cgwatch.history.schema import FILE_NAME, connect
 from tools.support.kept import NIGHT_WALL_S, KeptNode
 
 

@@ -126,10 +126,10 @@ def test_each_step_keeps_the_sums_and_the_peaks(tmp_path):
             past = node.past(step_s=step_s)
             usage = past.containers[0].usage
             assert (past.step_s, len(usage)) == (step_s, -(-700 // step_s))
-            assert sum(each.cpu_used_s for each in usage) == pytest.approx(used_us / 1e6)
-            assert max(each.memory_peak_bytes for each in usage) == peak_bytes
-            assert max(each.cpu_peak_cores for each in usage) > 0.195
-            assert usage[0].io_stalled_s is None, "unknown is never zero"
+            assert sum(each.get("cpu_used_s") for each in usage) == pytest.approx(used_us / 1e6)
+            assert max(each.get("memory_peak_bytes") for each in usage) == peak_bytes
+            assert max(each.get("cpu_peak_cores") for each in usage) > 0.195
+            assert usage[0].get("io_stalled_s") is None, "unknown is never zero"
 
 
 def test_a_time_of_stale_pod_data_is_no_all_clear(tmp_path, cgwatch):

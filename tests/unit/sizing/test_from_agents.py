@@ -19,12 +19,21 @@ def pod(name, node):
     return Pod(name, "shop", name, (Container("app", spec=SPEC),), node, workload=Workload("Deployment", "web"))
 
 
+def usage_of(at_s, oom_kills, **counters):
+    positions = {name: index for index, name in enumerate(counters)}
+    return Usage(at_s, at_s + 300, 300, oom_kills, None, tuple(counters.values()), positions)
+
+
 def node(pod, start_s=0, end_s=UNTIL_S, kills_at=(), mebibytes=lambda _: 220):
     """Answers as an agent does: with every step that touches the span."""
     steps = [
-        Usage(
-            *(at_s, at_s + 300, 300, 60, 0, 0, 0),
-            oom_kills=int(at_s in kills_at),
+        usage_of(
+            at_s,
+            int(at_s in kills_at),
+            cpu_used_s=60,
+            cpu_stalled_s=0,
+            cpu_throttled_s=0,
+            cpu_throttled_periods_s=0,
             memory_peak_bytes=mebibytes(at_s) * MIB,
             memory_floor_bytes=mebibytes(at_s) * MIB,
             cpu_limit_millicores=2000,

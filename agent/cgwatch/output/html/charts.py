@@ -29,13 +29,19 @@ class _Kind:
 
 
 _KINDS = (
-    _Kind("cpu", "CPU use", lambda p: p.use_cores, lambda p: p.cpu_limit_cores, format_cores),
+    _Kind(
+        "cpu",
+        "CPU use",
+        lambda p: p.values.get("cpu_used_s"),
+        lambda p: p.scaled("cpu_limit_millicores", 1000),
+        format_cores,
+    ),
     _Kind("stall", "Share of time stalled", lambda p: p.stall, lambda p: None, "{:.0%}".format, top=1.0),
     _Kind(
         "memory",
         "Memory working set",
-        lambda p: p.working_set_bytes,
-        lambda p: p.memory_limit_bytes,
+        lambda p: p.values.get("memory_peak_bytes"),
+        lambda p: p.values.get("memory_limit_bytes"),
         lambda size: format_bytes(round(size)),
     ),
 )

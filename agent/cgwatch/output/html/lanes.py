@@ -61,14 +61,14 @@ def _stall_lanes(series: Sequence[Series], axis: Axis) -> Iterator[Element]:
 
 def _memory_lanes(series: Sequence[Series], axis: Axis) -> Iterator[Element]:
     def fullness(point: Point) -> float | None:
-        limit, used = point.memory_limit_bytes, point.working_set_bytes
+        limit, used = point.values.get("memory_limit_bytes"), point.values.get("memory_peak_bytes")
         return used / limit if limit and used is not None else None
 
-    sizes = _highest(series, axis, lambda point: point.working_set_bytes)
+    sizes = _highest(series, axis, lambda point: point.values.get("memory_peak_bytes"))
     largest = max((each[0] for each in sizes if each), default=0.0)
     top = 2.0 ** math.ceil(math.log2(max(largest, 1 << 20)))
     yield _plot("memory", "Memory in use", sizes, top, lambda size: format_bytes(round(size)))
-    if any((point.memory_limit_bytes or math.inf) < math.inf for each in series for point in each.points):
+    if any((point.values.get("memory_limit_bytes") or math.inf) < math.inf for each in series for point in each.points):
         yield _plot("fullness", "Share of memory limit", _highest(series, axis, fullness), 1.0, format_share)
 
 
@@ -81,7 +81,7 @@ def _highest(series: Sequence[Series], axis: Axis, value_of: Callable[[Point], f
             first = min(_COLUMNS - 1, round(axis.share(point.start_wall_s) * _COLUMNS))
             for index in range(first, max(first + 1, round(axis.share(point.end_wall_s) * _COLUMNS))):
                 if (known := columns[index]) is None or value > known[0]:
-                    columns[index] = value, each.row.subject
+                    columns[index] = value, each.subject
     return columns
 
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element
 
 from cgwatch import __version__
-from cgwatch.history.timeline import Episode, Point, Series, Timeline, merged
+from cgwatch.history.timeline import Episode, Series, Timeline
 from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.finding import SEVERITY_RANK, Subject
 from cgwatch.model.past import Mark
@@ -49,7 +49,7 @@ def render(
     flagged = {episode.finding.subject for episode in episodes if not episode.finding.muted}
     ranked = sorted(history.series.values(), key=lambda series: _interest(series, flagged))
     plotted = [series for series in ranked if series.points][:_MOST_PLOTTED]
-    anchors = {series.row.subject: f"plot-{index}" for index, series in enumerate(plotted)}
+    anchors = {series.subject: f"plot-{index}" for index, series in enumerate(plotted)}
     nodes = sorted({series.node for series in ranked if series.node})
     title = f"cgwatch report: {title or (report and report.host.name) or 'unnamed node'}"
     sentence, tone = verdict(
@@ -88,17 +88,14 @@ def _urgency(episode: Episode) -> tuple[bool, bool, int, float]:
 
 
 def _interest(series: Series, flagged: set[Subject]) -> tuple[bool, float, float, str]:
-    whole = _whole(series)
-    subject = series.row.subject
-    return (subject not in flagged, -round(whole.stall or 0.0, 2), -(whole.use_cores or 0.0), str(subject))
-
-
-def _whole(series: Series) -> Point:
-    row, wall_s = series.row, series.seen_wall_s
-    latest = Point(
-        wall_s, wall_s, None, None, row.cpu_limit_cores, row.sample.working_set_bytes, row.memory_limit_bytes
+    whole = series.whole
+    subject = series.subject
+    return (
+        subject not in flagged,
+        -round(whole.stall or 0.0, 2),
+        -(whole.values.get("cpu_used_s") or 0.0),
+        str(subject),
     )
-    return merged([*series.points, latest])
 
 
 def _facts(report: Report | None, nodes: Sequence[str], axis: Axis) -> Element:
@@ -202,15 +199,15 @@ def _table(
         return tag("p", "None was found.")
     rows, marked = [], Counter(mark.subject for mark in marks if mark.kind == "oom-kill")
     for series in ranked:
-        subject, whole = series.row.subject, _whole(series)
-        kills = max(series.row.oom_kills or 0, marked[subject]) or series.row.oom_kills  # its row may predate them
+        subject, whole = series.subject, series.whole
+        kills = max(series.oom_kills or 0, marked[subject]) or series.oom_kills  # its row may predate them
         cells = {"Node": series.node or "unknown"} if with_nodes else {}
         cells |= {
             "Stalled": format_share(whole.stall),
-            "CPU use": format_cores(whole.use_cores),
-            "CPU limit": format_cores(whole.cpu_limit_cores),
-            "Peak memory": _size(whole.working_set_bytes),
-            "Memory limit": _size(whole.memory_limit_bytes),
+            "CPU use": format_cores(whole.values.get("cpu_used_s")),
+            "CPU limit": format_cores(whole.scaled("cpu_limit_millicores", 1000)),
+            "Peak memory": _size(whole.values.get("memory_peak_bytes")),
+            "Memory limit": _size(whole.values.get("memory_limit_bytes")),
             "OOM kills": "unknown" if kills is None else str(kills),
         }
         cells |= {"At its worst": _at_worst(worst.get(subject, ()))} if worst else {}
@@ -240,9 +237,9 @@ def _plots(plotted: Sequence[Series], count: int, anchors: _Anchors, axis: Axis)
     sections = (
         tag(
             "section",
-            tag("h3", str(series.row.subject)),
+            tag("h3", str(series.subject)),
             charts(series.points, axis),
-            id=anchors[series.row.subject],
+            id=anchors[series.subject],
         )
         for series in plotted
     )

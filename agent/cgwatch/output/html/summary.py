@@ -37,7 +37,7 @@ def verdict(episodes: Sequence[Episode], axis: Axis, is_doubtful: bool) -> tuple
 
 def highlights(history: Timeline, events: Sequence[Event], axis: Axis) -> Iterator[str]:
     for resource, name in RESOURCES.items():
-        losses = [(*_loss(series, resource), series.row.subject) for series in history.series.values()]
+        losses = [(*_loss(series, resource), series.subject) for series in history.series.values()]
         if stalled := [each for each in losses if each[1] >= MINOR_SHARE]:
             lost_s, share, subject = max(stalled, key=lambda each: each[0])
             whose = f"Of {len(stalled)} containers, {subject} stalled longest" if stalled[1:] else f"{subject} stalled"

@@ -3,6 +3,7 @@
 from functools import partial
 
 from cgwatch.topics.base import PodCheck, Topic
+from cgwatch.topics.io.counters import COUNTERS
 from cgwatch.topics.io.diagnosis import IO, diagnose, io_totals
 from cgwatch.topics.io.series import SERIES
 from cgwatch.topics.io.settings import IoSettings
@@ -23,6 +24,7 @@ TOPIC = Topic(
     diagnose=diagnose,
     is_active=lambda _pod, container, node: has_waited(container, node),
     series=SERIES,
+    counters=COUNTERS,
     causes={
         "IOStalled": {
             "io-limit": "a cap on its disk use (io.max) holds it",

@@ -3,6 +3,7 @@
 from functools import partial
 
 from cgwatch.topics.base import PodCheck, Topic
+from cgwatch.topics.memory.counters import COUNTERS
 from cgwatch.topics.memory.diagnosis import diagnose, is_active
 from cgwatch.topics.memory.examiner import MemoryExaminer
 from cgwatch.topics.memory.history import MemoryHistory
@@ -35,6 +36,7 @@ TOPIC = Topic(
     is_active=is_active,
     examiner=MemoryExaminer,
     series=SERIES,
+    counters=COUNTERS,
     stopping_reasons=("OOMKilled",),
     causes={
         "MemoryStalled": {
