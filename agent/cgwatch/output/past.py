@@ -197,9 +197,10 @@ def worst_finding(pod: PastPod, past: Past) -> PastFinding | None:
 def _pod_cells(pod: PastPod, past: Past, worst: PastFinding | None) -> list[str]:
     """A peak is that of its largest container."""
     usage = [each for one in past.containers if one.subject.pod_uid == pod.pod.uid for each in one.usage]
-    cores, share, size = (
-        max((value for each in usage if (value := getattr(each, name)) is not None), default=None)
-        for name in ("cpu_peak_cores", "stall_peak_share", "memory_peak_bytes")
+    share = max((each.stall_peak_share for each in usage if each.stall_peak_share is not None), default=None)
+    cores, size = (
+        max((value for each in usage if (value := each.get(name)) is not None), default=None)
+        for name in ("cpu_peak_cores", "memory_peak_bytes")
     )
     return [
         pod.pod.name,
@@ -208,6 +209,6 @@ def _pod_cells(pod: PastPod, past: Past, worst: PastFinding | None) -> list[str]
         format_local(pod.last_wall_s, "%m-%d %H:%M") if pod.is_gone else (pod.pod.phase or "now").lower(),
         "?" if cores is None else format_cores(cores),
         "?" if share is None else format_share(share),
-        "?" if size is None else format_bytes(size),
+        "?" if size is None else format_bytes(round(size)),
         f"{worst.finding.reason} ({worst.finding.severity})" if worst else "-",
     ]
