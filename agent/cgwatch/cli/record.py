@@ -13,7 +13,6 @@ from cgwatch.app.record import RecordRequest, record
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.cli.definition import command
-from cgwatch.cli.files import replaced
 from cgwatch.cli.options import (
     complete_file,
     duration_option,
@@ -24,6 +23,7 @@ from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import FLEET, NODE, span_options
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import counted, printable, shell
+from cgwatch.output.files import replaced
 from cgwatch.stderr import print_error
 
 

@@ -228,8 +228,9 @@ def _workload(meta: _Metadata) -> tuple[Workload, str | None]:
     if owner is None or owner.kind == "Node":
         return Workload("Pod", meta.name), None
     stem, _, suffix = owner.name.rpartition("-")
-    if owner.kind == "ReplicaSet" and suffix == (meta.labels or {}).get("pod-template-hash"):
-        return Workload("Deployment", stem), None
+    for label, kind in (("rollouts-pod-template-hash", "Rollout"), ("pod-template-hash", "Deployment")):
+        if owner.kind == "ReplicaSet" and suffix == (meta.labels or {}).get(label):
+            return Workload(kind, stem), None
     if owner.kind == "Job" and _is_schedule_stamp(suffix, meta.creation_timestamp):
         return Workload("CronJob", stem), None
     return Workload(owner.kind, owner.name), owner.uid

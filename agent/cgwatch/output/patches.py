@@ -1,31 +1,39 @@
 """The advice of `cgwatch rightsize` as strategic-merge patches."""
 
+import io
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import yaml
 from msgspec import Struct
-from msgspec.structs import replace
 
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import printable
+from cgwatch.output.files import replaced
 from cgwatch.recommend.render import workload_patch
 from cgwatch.sizing.advice import Row
 
 _API_VERSIONS = {"CronJob": "batch/v1", "ReplicationController": "v1"}
+_OUR_COMMENT = "# cgwatch:"  # a later run replaces these comments, and no others
 _MOST_FILE_BYTES = 1 << 16
 
 
 class Patch(Struct, frozen=True):
     file_name: str
-    comments: str
+    reasons: dict[str, str]  # by container
     document: dict[str, Any]
 
     @property
     def text(self) -> str:
         return self.comments + yaml.safe_dump(self.document, sort_keys=False)
+
+    @property
+    def comments(self) -> str:
+        return "".join(printable(f"{_OUR_COMMENT} {name}: {reason}") + "\n" for name, reason in self.reasons.items())
 
 
 def patches_of(rows: Sequence[Row]) -> tuple[list[Patch], list[str]]:
@@ -46,41 +54,74 @@ def patches_of(rows: Sequence[Row]) -> tuple[list[Patch], list[str]]:
         if body:
             head: dict[str, Any] = {"apiVersion": _API_VERSIONS.get(kind, "apps/v1"), "kind": kind}
             document = head | {"metadata": {"name": name, "namespace": namespace}} | body
-            comments = "".join(printable(f"# {row.container}: {row.reason}") + "\n" for row in patched)
-            patches.append(Patch(f"{namespace}.{kind.lower()}.{name}.yaml".replace("/", "_"), comments, document))
+            reasons = {row.container: row.reason for row in patched}
+            patches.append(Patch(f"{namespace}.{kind.lower()}.{name}.yaml".replace("/", "_"), reasons, document))
     return patches, left_out
 
 
 def write_patches(patches: Sequence[Patch], directory: Path) -> None:
     """Each is merged into the file of an earlier run: under Kustomize, replacing that would undo its changes.
 
-    Raises UserError, and writes nothing, if such a file is no patch for the same workload.
+    Raises UserError, and changes no file, if one cannot be written or holds something else than such a patch.
     """
-    merged = [_over_earlier(patch, directory / patch.file_name) for patch in patches]
-    directory.mkdir(parents=True, exist_ok=True)
-    for patch in merged:
-        (directory / patch.file_name).write_text(patch.text, encoding="utf-8")
-
-
-def _over_earlier(patch: Patch, path: Path) -> Patch:
-    if not path.exists():
-        return patch
+    texts = {(path := directory / patch.file_name): _over_earlier(patch, path) for patch in patches}
+    new = [path for path in texts if not path.exists()]
     try:
-        earlier = yaml.safe_load(path.read_bytes()) if path.stat().st_size <= _MOST_FILE_BYTES else None
-    except (yaml.YAMLError, RecursionError):
+        directory.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as drafts:  # none takes the place of its file until all are written
+            for path, text in texts.items():
+                file = drafts.enter_context(replaced(str(path)))
+                file.write(text.encode())
+                file.close()
+    except OSError as error:
+        for path in filter(Path.exists, new):
+            path.unlink()
+        raise UserError(f"cannot write to {directory}: {error.strerror}; nothing was written") from error
+
+
+def _over_earlier(patch: Patch, path: Path) -> str:
+    """The text of the file with the patch merged in. Its comments, quotes and order stay."""
+    if not path.exists() or not path.stat().st_size:
+        return patch.text
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml.reader import Reader
+    from ruamel.yaml.util import load_yaml_guess_indent
+
+    editor = YAML()
+    editor.preserve_quotes, editor.width = True, _MOST_FILE_BYTES
+    outdated = tuple(f"{_OUR_COMMENT} {name}:" for name in patch.reasons)
+    try:
+        whole = Reader(path.read_bytes()).buffer if path.stat().st_size <= _MOST_FILE_BYTES else ""
+        lines = [f"{line}\n" for line in whole.strip("\ufeff\0").splitlines() if not line.startswith(outdated)]
+        # The library drops what stands before `---`, so that is kept apart.
+        head = list(takewhile(lambda line: line.partition("#")[0].strip() in ("", "---"), lines))
+        earlier, indent, dash_indent = load_yaml_guess_indent("".join(lines[len(head) :]), yaml=editor)
+    except (YAMLError, RecursionError, ValueError):
         earlier = None
     if not isinstance(earlier, dict) or earlier.get("kind") != patch.document["kind"]:
         raise UserError(f"{path} is not one {patch.document['kind']} patch in YAML, so nothing was written")
-    return replace(patch, document=_merged(earlier, patch.document))
+    editor.indent(sequence=indent, offset=dash_indent)
+    text = io.StringIO()
+    editor.dump(_merged(earlier, editor.load(patch.text.removeprefix(patch.comments))), text)
+    return "".join(head) + patch.comments + text.getvalue()
 
 
 def _merged(earlier: Any, later: Any) -> Any:
-    """The only lists in our patches are of containers, which merge by name."""
+    """Merge `later` into a copy of `earlier`. The only lists in our patches are of containers, which merge by name."""
     if isinstance(earlier, dict) and isinstance(later, dict):
-        return earlier | {key: _merged(earlier.get(key), value) for key, value in later.items()}
+        merged: Any = earlier.copy()  # another container may share it through an anchor
+        if merged.anchor.value:
+            delattr(merged, merged.anchor.attrib)
+        for key, value in later.items():
+            merged[key] = _merged(earlier.get(key), value)
+        return merged
     if isinstance(earlier, list) and isinstance(later, list):
-        by_name = [
-            {str(each.get("name")): each for each in side if isinstance(each, dict)} for side in (earlier, later)
-        ]
-        return list(_merged(*by_name).values())
+        places = {str(each.get("name")): index for index, each in enumerate(earlier) if isinstance(each, dict)}
+        for each in later:
+            if (index := places.get(each["name"])) is None:
+                earlier.append(each)
+            else:
+                earlier[index] = _merged(earlier[index], each)
+        return earlier
     return later

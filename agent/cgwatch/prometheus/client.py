@@ -1,5 +1,6 @@
 """Prometheus's query API, which VictoriaMetrics, Thanos and Mimir also serve. An answer is whole, or an error."""
 
+import math
 import re
 import ssl
 import time
@@ -11,12 +12,14 @@ import httpx2
 import msgspec
 
 from cgwatch.model.errors import UserError
-from cgwatch.model.text import format_duration
+from cgwatch.model.text import format_bytes, format_duration
 
 _TOO_LARGE = re.compile(
     r"too (many|large|long|big)|exceed|limit|not enough memory|cannot select more than|timed out|timeout", re.IGNORECASE
 )
 _NO_PARTIAL_ANSWERS = {"partial_response": "false", "deny_partial_response": "1"}  # for Thanos and VictoriaMetrics
+_UNKNOWN_PARAMETER = b"Cannot bind query parameter"  # how Google's managed Prometheus refuses those two
+_MOST_ANSWER_BYTES = 64 << 20
 _BUSY_STATUSES = (429, 502, 503)
 _RETRY_PAUSES_S = (0.5, 2.0)
 _MOST_QUOTED = 200
@@ -42,6 +45,13 @@ class Sample(NamedTuple):
     value: float
 
 
+class Trace(NamedTuple):
+    """One series over time."""
+
+    labels: dict[str, str]
+    points: list[tuple[float, float]]  # wall time and value
+
+
 class _Series(msgspec.Struct, gc=False):
     metric: dict[str, str] = {}
     value: tuple[float, str] | None = None
@@ -61,11 +71,12 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 
 class Prometheus:
-    """Threads may share one."""
+    """A connection to one server, which threads may share. Every failure is a UserError that names the server."""
 
     def __init__(self, access: Access) -> None:
         self.name = f"Prometheus at {access.name}"
         self._timeout_s = access.timeout_s
+        self._extra_parameters = _NO_PARTIAL_ANSWERS
         try:
             verify = ssl.create_default_context(cafile=access.ca_file) if access.ca_file else True
         except OSError as error:
@@ -85,17 +96,16 @@ class Prometheus:
     def query(self, expression: str, wall_s: float) -> list[Sample]:
         """The finite values of an instant query."""
         found = self._ask("query", query=expression, time=f"{wall_s:.3f}")
-        return [Sample(each.metric, float(each.value[1])) for each in found if each.value and _is_finite(each.value[1])]
+        values = ((each.metric, _number(each.value[1])) for each in found if each.value)
+        return [Sample(labels, value) for labels, value in values if math.isfinite(value)]
 
-    def raw_samples(self, range_selector: str, wall_s: float) -> list[list[tuple[float, float]]]:
-        """Wall time and value of the stored samples, for each series."""
-        return _points(self._ask("query", query=range_selector, time=f"{wall_s:.3f}"))
+    def raw_samples(self, range_selector: str, wall_s: float) -> list[Trace]:
+        """The stored samples of each series that the selector matches."""
+        return _traces(self._ask("query", query=range_selector, time=f"{wall_s:.3f}"))
 
-    def query_range(
-        self, expression: str, start_s: float, end_s: float, step_s: int
-    ) -> list[list[tuple[float, float]]]:
-        """Wall time and value at each step, for each series."""
-        return _points(self._ask("query_range", query=expression, start=int(start_s), end=int(end_s), step=step_s))
+    def query_range(self, expression: str, start_s: float, end_s: float, step_s: int) -> list[Trace]:
+        """The value of the expression at each step."""
+        return _traces(self._ask("query_range", query=expression, start=int(start_s), end=int(end_s), step=step_s))
 
     def _ask(self, route: str, **form: Any) -> list[_Series]:
         for pause_s in (*_RETRY_PAUSES_S, None):
@@ -103,9 +113,12 @@ class Prometheus:
             if response.status_code not in _BUSY_STATUSES or pause_s is None:
                 break
             time.sleep(pause_s)
+        if response.status_code == 400 and _UNKNOWN_PARAMETER in body:
+            self._extra_parameters = {}
+            response, body = self._post(route, form)
         try:
             answer = msgspec.json.decode(body, type=_Answer)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             answer = None
         if answer is None or answer.status != "success" or not response.is_success:
             raise self._refusal(response, answer.error if answer else body.decode(errors="replace"))
@@ -117,15 +130,18 @@ class Prometheus:
             )
         return (answer.data and answer.data.result) or []
 
-    def _post(self, route: str, form: dict[str, Any]) -> tuple[httpx2.Response, bytes]:
+    def _post(self, route: str, form: dict[str, Any]) -> tuple[httpx2.Response, bytearray]:
         deadline_s = time.monotonic() + self._timeout_s
         try:
-            with self._client.stream("POST", f"api/v1/{route}", data=form | _NO_PARTIAL_ANSWERS) as response:
-                chunks = []
+            with self._client.stream("POST", f"api/v1/{route}", data=form | self._extra_parameters) as response:
+                body = bytearray()
                 for chunk in response.iter_bytes():
                     if time.monotonic() > deadline_s:
                         raise httpx2.ReadTimeout("too slow")
-                    chunks.append(chunk)
+                    if len(body) + len(chunk) > _MOST_ANSWER_BYTES:
+                        most = format_bytes(_MOST_ANSWER_BYTES)
+                        raise UserError(f"{self.name} sent an answer of more than {most}; ask for less, as with -n")
+                    body += chunk
         except httpx2.ConnectTimeout as error:
             raise UserError(f"cannot reach {self.name}: no connection in {format_duration(self._timeout_s)}") from error
         except httpx2.TimeoutException as error:
@@ -135,7 +151,7 @@ class Prometheus:
             cause = re.sub(r"^\[[^]]*\] | \(_ssl\.c:\d+\)", "", str(error)) or type(error).__name__
             hint = "; name its CA with --prometheus-ca-file" if "certificate verify" in cause else ""
             raise UserError(f"cannot reach {self.name}: {cause}{hint}") from error
-        return response, b"".join(chunks)
+        return response, body
 
     def _refusal(self, response: httpx2.Response, said: str) -> UserError:
         status = response.status_code
@@ -155,15 +171,21 @@ class Prometheus:
         return UserError(f"{self.name} refused a query ({cause})")
 
 
-def _is_finite(text: str) -> bool:
-    return text[-1:].isdigit()  # not NaN or +Inf
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise UserError(f"Prometheus sent {_quoted(text)!r} where a number belongs") from None
 
 
-def _points(found: list[_Series]) -> list[list[tuple[float, float]]]:
-    return [[(wall_s, float(value)) for wall_s, value in each.values if _is_finite(value)] for each in found]
+def _traces(found: list[_Series]) -> list[Trace]:
+    return [
+        Trace(each.metric, [(wall_s, value) for wall_s, text in each.values if math.isfinite(value := _number(text))])
+        for each in found
+    ]
 
 
 def _quoted(said: str) -> str:
-    """Its end, since servers put the query first and the cause last."""
+    """Shorten a server's message to one line. The end is kept, since servers put the query first and the cause last."""
     line = " ".join(said.split())
     return line if len(line) <= _MOST_QUOTED else f"...{line[-_MOST_QUOTED:]}"

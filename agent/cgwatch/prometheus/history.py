@@ -15,9 +15,11 @@ from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod, Resources, Workload
 from cgwatch.model.text import format_time
 from cgwatch.prometheus import queries as promql
-from cgwatch.prometheus.client import Prometheus, Sample
-from cgwatch.prometheus.pods import ContainerKey, KubeState, container_key, resources_by_container
-from cgwatch.prometheus.scope import Queries, Scope
+from cgwatch.prometheus.client import Prometheus
+from cgwatch.prometheus.clusters import refuse_mixed_clusters, refuse_renamed_labels
+from cgwatch.prometheus.kills import KillReader, WindowKills
+from cgwatch.prometheus.pods import KubeState, resources_by_container
+from cgwatch.prometheus.scope import ContainerKey, Queries, Scope, container_key
 from cgwatch.sizing.history import DAY_S, ContainerHistory, Grid, History, Window
 from cgwatch.sizing.workloads import Choice, PodKey, Workloads
 
@@ -31,16 +33,17 @@ _PREFIX_LENGTH = 40  # a long name is cut short in the names of its pods
 _USUAL_INTERVAL_S = 60.0
 _PROBED_PODS = 5
 _TRAIL_STEP_S = 120
+_NOTABLE_STALL_SHARE = 0.001
 
 
 class _Answers(NamedTuple):
-    """Of one scope in one window."""
+    """What the server said of one scope in one window."""
 
     age: int
     owners: dict[PodKey, Workload]
-    resources: dict[ContainerKey, Resources]
+    resources: dict[ContainerKey, Resources]  # only of the containers that were stalled or killed
     measures: dict[str, dict[ContainerKey, float]]
-    kills: dict[ContainerKey, int]
+    kills: WindowKills
 
 
 def read_history(
@@ -51,14 +54,17 @@ def read_history(
     progress: Progress,
     pods: Sequence[Pod] | None = None,
 ) -> tuple[Workloads, History]:
-    """`labels` choose the cluster. Without `pods` from the API server, they are those at the end of the span."""
+    """Find the chosen workloads and their history. `labels` choose the cluster.
+
+    Without `pods` from the API server, the pods are those that kube-state-metrics saw at the end of the span.
+    """
     queries, (since_wall_s, until_wall_s) = Queries(server), span
     scope = Scope(tuple(labels), (choice.namespace,) if choice.namespace else ())
-    _refuse_mixed_series(queries, scope, until_wall_s)
+    refuse_renamed_labels(queries, scope, until_wall_s)
     state = KubeState(queries, scope, until_wall_s)
+    refuse_mixed_clusters(queries, scope, until_wall_s, state.exists)
     if pods is not None:
-        owners = state.owners()  # it knows the owners of ReplicaSets, which a pod does not name
-        pods = [replace(pod, workload=owners.get((pod.namespace, pod.name), pod.workload)) for pod in pods]
+        pods = [replace(pod, workload=state.parent(pod.namespace, pod.workload)) for pod in pods]
     elif not state.exists:
         raise UserError(_why_no_pods(queries, scope, choice, until_wall_s))
     workloads = Workloads(state.pods(choice) if pods is None else pods, choice)
@@ -75,19 +81,6 @@ def read_history(
             "it needs cAdvisor's container_memory_working_set_bytes and container_cpu_usage_seconds_total"
         )
     return workloads, History(reader.grid, workloads.all())
-
-
-def _refuse_mixed_series(queries: Queries, scope: Scope, wall_s: float) -> None:
-    """Raise UserError if namespace and pod would not name one pod."""
-    template = "count by (cluster) (kube_pod_owner{$}) or count by (cluster) (container_memory_working_set_bytes{$})"
-    clusters = sorted({each.labels.get("cluster", "") for each in queries.ask(template, scope, wall_s)} - {""})
-    if len(clusters) > 1:
-        raise UserError(
-            f"{queries.server.name} holds the clusters {', '.join(clusters)}: "
-            f"choose one, as in --prometheus-label cluster={clusters[0]}"
-        )
-    if queries.ask('count(kube_pod_owner{$,exported_pod!=""})', scope._replace(namespaces=()), wall_s):
-        raise UserError(f"{queries.server.name} renames the labels of kube-state-metrics: scrape it with honor_labels")
 
 
 def _why_no_pods(queries: Queries, scope: Scope, choice: Choice, wall_s: float) -> str:
@@ -110,20 +103,27 @@ class _Reader:
         interval_s, self._from_agents = self._probe(until_s)
         self.grid = Grid.over(since_s, until_s, interval_s)
         self._interval_s = interval_s
-        self._measures = promql.measures(self.grid, interval_s)
-        self._kills = promql.kills(self.grid, interval_s)
+        self._kills = KillReader(queries, self.grid, interval_s)
+        self._owned: set[PodKey] = set(workloads.pods)  # the pods whose owner has been asked for
+        self._seen_ending: set[tuple[str, Workload, str]] = set()  # the containers of which any run has an exit reason
 
     def read(self, progress: Progress) -> None:
-        jobs = [(scope, age) for scope in self._scopes for age in range(self.grid.window_count)]
+        jobs = [(scope, age) for scope in self._scopes for age in reversed(range(self.grid.window_count))]
         pool = ThreadPoolExecutor(_PARALLEL, "prometheus")
         try:
             for done, answers in enumerate(pool.map(lambda job: self._ask_window(*job), jobs), 1):
                 self._store(answers)
                 progress(done, len(jobs))
-            containers = ((each, *item) for each in self._workloads.all() for item in each.containers.items())
-            list(pool.map(lambda item: self._add_trail(item[0].pod.namespace, item[1], item[2]), containers))
+            killed = [
+                (each.pod.namespace, name, history)
+                for each in self._workloads.all()
+                for name, history in each.containers.items()
+                if any(window.oom_kills for window in history.windows())
+            ]
+            list(pool.map(lambda each: self._add_trail(*each), killed))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+        self._forget_kills_of_unseen_endings()
         self._add_runtimes()
 
     def _parts(self) -> Iterator[Scope]:
@@ -155,95 +155,118 @@ class _Reader:
             for pod in pods[:_PROBED_PODS]:
                 selector = promql.use_series(from_agents)[0].replace("$", self._of_pod(pod.namespace, pod.name))
                 series = self._queries.server.raw_samples(f"{selector}[1h]", wall_s)
-                if len(points := max(series, key=len, default=[])) > 1:
+                if len(points := max((each.points for each in series), key=len, default=[])) > 1:
                     intervals_s.append(median(later[0] - earlier[0] for earlier, later in pairwise(points)))
             if intervals_s:
                 return max(intervals_s), from_agents
         return _USUAL_INTERVAL_S, False
 
     def _of_pod(self, namespace: str, pod: str) -> str:
-        return f"{self._scope._replace(namespaces=(namespace,)).matchers('pod')},pod={json.dumps(pod)}"
+        return self._scope._replace(namespaces=(namespace,), pods=(pod,)).matchers()
 
     def _ask_window(self, scope: Scope, age: int) -> _Answers:
-        wall_s = self.grid.end_wall_s(age)
+        """Ask about one window. What takes the server longest is asked only for the pods that need it."""
+        wall_s, grid = self.grid.end_wall_s(age), self.grid
 
-        def ask(template: str) -> list[Sample]:
-            return self._queries.ask(template, scope, wall_s)
+        def measure(templates: dict[str, str], of: Scope) -> dict[str, dict[ContainerKey, float]]:
+            return {name: self._queries.by_container(each, of, wall_s) for name, each in templates.items()}
 
-        def by_container(template: str) -> dict[ContainerKey, float]:
-            return {container_key(each): each.value for each in ask(template)}
+        refuse_mixed_clusters(self._queries, scope, wall_s, self._state.exists)
+        kills, use = self._kills.ask(scope, age), measure(promql.use(grid, self._interval_s), scope)
+        stalls = measure(promql.stalls(grid, exact=False), scope)
+        observed_s = use["cpu_observed_s"] | use["memory_observed_s"]
+        stalled = {
+            key
+            for values in stalls.values()
+            for key, stall_s in values.items()
+            if stall_s > _NOTABLE_STALL_SHARE * observed_s.get(key, 0)
+        }
+        if stalled:
+            for name, values in measure(
+                promql.stalls(grid, exact=True), scope.of_pods(key[1] for key in stalled)
+            ).items():
+                stalls[name] |= values
+        _use_our_periods(stalls)
+        harmed = stalled | {key for key, count in kills.counts.items() if count} | kills.inherited.keys()
+        resources = self._ask_resources(scope.of_pods(key[1] for key in harmed), wall_s) if harmed else {}
+        if self._state.exists:  # it saw these, so they had no values
+            resources = dict.fromkeys(harmed & kills.counts.keys(), Resources()) | resources
+        strangers = {key[:2] for key in (*observed_s, *kills.counts, *kills.inherited)} - self._owned
+        owners = {}
+        if strangers and self._state.exists:
+            owners = self._state.past_owners(scope.of_pods(pod for _, pod in strangers), wall_s, grid.window_s)
+        return _Answers(age, owners, resources, use | stalls, kills)
 
-        kills = _kills(**{name: by_container(template) for name, template in self._kills.items()})
-        measures = {"observed_s": by_container(self._measures["observed_s"])}
-        if not (measures["observed_s"] or kills):
-            return _Answers(age, {}, {}, {}, {})
-        measures |= {name: by_container(template) for name, template in self._measures.items() if name not in measures}
-        _use_our_periods(measures)
+    def _ask_resources(self, scope: Scope, wall_s: float) -> dict[ContainerKey, Resources]:
         if not self._state.exists:
-            return _Answers(
-                age, {}, resources_by_container((), ask(promql.enforced_limits(self.grid))), measures, kills
-            )
-        resources = resources_by_container(*(ask(promql.declared(each, self.grid)) for each in ("requests", "limits")))
-        return _Answers(age, self._state.past_owners(scope, wall_s, self.grid.window_s), resources, measures, kills)
+            return resources_by_container((), self._queries.ask(promql.enforced_limits(self.grid), scope, wall_s))
+        templates = (promql.declared(section, self.grid) for section in ("requests", "limits"))
+        return resources_by_container(*(self._queries.ask(each, scope, wall_s) for each in templates))
 
     def _store(self, answers: _Answers) -> None:
+        """Add one window's answers to the workloads. The windows of a scope must come oldest first."""
         self._workloads.add_past_pods(answers.owners)
+        self._owned = self._owned.union(answers.owners) if answers.owners else self._owned  # other threads read it
+        kills = self._kills.counts(answers.kills)
         windows: dict[ContainerKey, Window] = {}
-        for key in {*answers.kills, *(key for values in answers.measures.values() for key in values)}:
+        for key in set(kills).union(*answers.measures.values()):
             if workload := self._workloads.of_pod(*key[:2]):
                 window = windows[key] = workload.replica(*key[1:]).window(answers.age)
-                window.oom_kills = answers.kills.get(key)
-                window.resources = self._resources(key, answers)
+                window.oom_kills = kills.get(key)
+                window.resources = self._resources(key, answers.resources.get(key), workload.pod)
+                if key in answers.kills.ended:
+                    self._seen_ending.add((key[0], workload.workload, key[2]))
         for name, values in answers.measures.items():
             for key in values.keys() & windows.keys():
                 setattr(windows[key], name, max(0.0, values[key]))
-        for window in windows.values():  # before Prometheus 3, a range counts the steps at both of its ends
-            window.observed_s = min(window.observed_s, self.grid.window_s)
+        for each in windows.values():  # before Prometheus 3, a range counts the steps at both of its ends
+            each.observed_s = min(max(each.cpu_observed_s, each.memory_observed_s), self.grid.window_s)
 
-    def _resources(self, key: ContainerKey, answers: _Answers) -> Resources | None:
-        """Those that a container had then; where no series tells, those that its pod has now."""
-        then = answers.resources.get(key)
-        if self._state.exists and (then or key[:2] in answers.owners):
-            return _shared(then or Resources())
-        pod = self._workloads.pods.get(key[:2])
-        now = next((each.spec for each in pod.containers if each.name == key[2]), None) if pod else None
+    def _resources(self, key: ContainerKey, then: Resources | None, newest: Pod) -> Resources | None:
+        """The values that a container had in a window. Where `then` does not tell, they are those that it has now."""
+        if then and self._state.exists:
+            return _shared(then)
+        pod = self._workloads.pods.get(key[:2], newest)
+        now = next((each.spec for each in pod.containers if each.name == key[2]), None)
         if then and now:
             then = replace(
                 then, cpu_request_millicores=now.cpu_request_millicores, memory_request_bytes=now.memory_request_bytes
             )
         return _shared(then) if then else now
 
+    def _forget_kills_of_unseen_endings(self) -> None:
+        """A Job's container need not restart after a kill, so "no restarts" proves nothing without its exit reasons."""
+        for workload in (each for each in self._workloads.all() if each.workload.kind == "CronJob"):
+            for name, history in workload.containers.items():
+                if (workload.pod.namespace, workload.workload, name) not in self._seen_ending:
+                    for window in history.windows():
+                        window.oom_kills = window.oom_kills or None
+
     def _add_trail(self, namespace: str, container: str, history: ContainerHistory) -> None:
-        """The working set in the day up to the latest kill, which shows whether it grew all the way there."""
-        killed = [
-            (age, pod)
-            for pod, replica in history.replicas.items()
-            for age, each in replica.windows.items()
-            if each.oom_kills
-        ]
-        if not killed:
-            return
-        age, pod = min(killed)
+        """Add the working set of the day up to the latest kill, which shows whether it grew all the way there."""
+        replicas = history.replicas.items()
+        age, pod = min((age, pod) for pod, own in replicas for age, each in own.windows.items() if each.oom_kills)
         end_s, step_s = self.grid.end_wall_s(age), min(_TRAIL_STEP_S, self.grid.step_s)
         matchers = f"{self._of_pod(namespace, pod)},container={json.dumps(container)}"
         selector = promql.use_series(self._from_agents)[1].replace("$", matchers)
         # The lowest, since cAdvisor's series of a killed container lingers beside that of the next.
         lowest = f"min(last_over_time({selector}[{max(step_s, round(2.2 * self._interval_s))}s]))"
         start_s = max(end_s - DAY_S, self.grid.end_wall_s(self.grid.window_count))
-        history.replicas[pod].trail = next(iter(self._queries.server.query_range(lowest, start_s, end_s, step_s)), [])
+        for trace in self._queries.server.query_range(lowest, start_s, end_s, step_s):
+            history.replicas[pod].trail = trace.points
 
     def _add_runtimes(self) -> None:
         for name, template in promql.RUNTIMES.items():
             for sample in (
                 each for scope in self._scopes for each in self._queries.ask(template, scope, self.grid.until_wall_s)
             ):
-                namespace, pod, container = container_key(sample)
+                namespace, pod, container = container_key(sample.labels)
                 value = True if name == "heap_may_follow_limit" else int(sample.value)
                 for history in self._containers(namespace, pod, container):
                     history.runtime = replace(history.runtime, **{name: value})
 
     def _containers(self, namespace: str, pod: str, container: str) -> Iterable[ContainerHistory]:
-        """All of the pod's, where the series does not say which one exports it."""
+        """The history of this container; or of all in the pod, where the series does not say which one exports it."""
         workload = self._workloads.of_pod(namespace, pod)
         return [each for name, each in workload.containers.items() if container in ("", name)] if workload else []
 
@@ -255,19 +278,6 @@ def _use_our_periods(measures: dict[str, dict[ContainerKey, float]]) -> None:
         if (held_s := held.pop(key, None)) and periods.get(key):
             held[key] = held_s / periods[key] * ours_s
         periods[key] = ours_s
-
-
-def _kills(
-    counted: dict[ContainerKey, float],
-    restarts: dict[ContainerKey, float],
-    ended_by_kill: dict[ContainerKey, float],
-    first: dict[ContainerKey, float],
-) -> dict[ContainerKey, int]:
-    """A container with a count of restarts, and no such reason for them, is known to have had none."""
-    return {
-        key: round(max(0, counted.get(key, 0), restarts.get(key, 0) * (key in ended_by_kill), key in first))
-        for key in {*counted, *restarts, *first}
-    }
 
 
 @lru_cache(maxsize=16384)

@@ -11,11 +11,8 @@ from msgspec.structs import replace
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.prometheus.client import Sample
-from cgwatch.prometheus.scope import Queries, Scope
+from cgwatch.prometheus.scope import ContainerKey, Queries, Scope, container_key
 from cgwatch.sizing.workloads import Choice, PodKey, Workloads
-
-ContainerKey = tuple[str, str, str]
-"""Namespace, pod and container."""
 
 _OWNER = "max by (namespace, pod, owner_kind, owner_name)"
 _CONTROLLER = 'owner_is_controller!="false"'
@@ -39,25 +36,23 @@ class KubeState:
             by = f"max by (namespace, {label}, owner_kind, owner_name)"
             for labels, _ in self._now(by, f"kube_{series}_owner{{$,{_CONTROLLER}}}", label):
                 own = Workload(kind, labels.get(label, ""))
-                self._parents[labels["namespace"], kind, own.name] = _owner(labels) or own
-        self._parent_kinds = {
-            (namespace, kind, each.name): each for (namespace, kind, _), each in self._parents.items()
-        }
+                self._parents[_namespace(labels), kind, own.name] = _owner(labels) or own
 
     @property
     def exists(self) -> bool:
         return bool(self._owners)
 
-    def owners(self) -> dict[PodKey, Workload]:
-        return self._workloads(self._owners)
+    def parent(self, namespace: str, workload: Workload | None) -> Workload | None:
+        """What controls this ReplicaSet or Job, if anything does; else the workload itself."""
+        return workload and self._parents.get((namespace, workload.kind, workload.name), workload)
 
     def past_owners(self, scope: Scope, wall_s: float, window_s: int) -> dict[PodKey, Workload]:
-        """Those of the pods that existed at any time in a window."""
+        """The workloads of the pods that existed at any time in a window."""
         template = f"{_OWNER} (last_over_time(kube_pod_owner{{$,{_CONTROLLER}}}[{window_s}s]))"
         return self._workloads(self._queries.ask(template, scope, wall_s))
 
     def pods(self, choice: Choice) -> list[Pod]:
-        """With a node and labels only where the choice goes by them."""
+        """The pods of that time. They have a node and labels only where the choice goes by them."""
         created = {_pod_key(each): each.value for each in self._of_pods("kube_pod_created{$}")}
         ended = self._of_pods('kube_pod_status_phase{$,phase=~"Succeeded|Failed"}')
         finished = {_pod_key(each) for each in ended if each.value}
@@ -80,7 +75,7 @@ class KubeState:
                 created_wall_s=created.get(key),
                 deleting=key in deleting,
             )
-            for key, workload in self.owners().items()
+            for key, workload in self._workloads(self._owners).items()
         ]
 
     def add_autoscalers(self, workloads: Workloads) -> None:
@@ -88,22 +83,22 @@ class KubeState:
         infos = self._now(
             f"max by (namespace, {name}, scaletargetref_kind, scaletargetref_name)", f"kube_{name}_info{{$}}", name
         )
-        targets = {(each["namespace"], each.get(name)): each for each, _ in infos}
+        targets = {(_namespace(each), each.get(name)): each for each, _ in infos}
         metrics = f'kube_{name}_spec_target_metric{{$,metric_name=~"cpu|memory"}}'
         for labels, _ in self._now(f"max by (namespace, {name}, metric_name)", metrics, name):
-            target = targets.get((labels["namespace"], labels.get(name)), {})
+            target = targets.get((_namespace(labels), labels.get(name)), {})
             # Old versions of kube-state-metrics do not name the target, which is usually the HPA's namesake.
             for kind in (
                 [target["scaletargetref_kind"]] if "scaletargetref_kind" in target else ["Deployment", "StatefulSet"]
             ):
                 scaled = Workload(kind, target.get("scaletargetref_name") or labels.get(name, ""))
-                if workload := workloads.named(labels["namespace"], scaled):
+                if workload := workloads.named(_namespace(labels), scaled):
                     workload.autoscalers[labels["metric_name"]] = "HPA"
         for prefix in _VPA_MODES:
             modes = f'{prefix}_spec_updatepolicy_updatemode{{$,update_mode!="Off"}}'
             for labels, is_on in self._now("max by (namespace, target_kind, target_name)", modes, "target_name"):
                 owned = Workload(labels.get("target_kind", ""), labels.get("target_name", ""))
-                if is_on and (workload := workloads.named(labels["namespace"], owned)):
+                if is_on and (workload := workloads.named(_namespace(labels), owned)):
                     workload.autoscalers |= {"cpu": "VPA", "memory": "VPA"}
 
     def _now(self, aggregation: str, selector: str, name_label: str = "pod") -> list[Sample]:
@@ -117,7 +112,7 @@ class KubeState:
         return {_pod_key(each): self._workload(each.labels) for each in owners}
 
     def _workload(self, labels: dict[str, str]) -> Workload:
-        namespace, owner = labels["namespace"], _owner(labels)
+        namespace, owner = _namespace(labels), _owner(labels)
         if owner is None:
             return Workload("Pod", labels.get("pod", ""))
         if parent := self._parents.get((namespace, owner.kind, owner.name)):
@@ -125,7 +120,7 @@ class KubeState:
         # Its ReplicaSet or Job is gone, or has no series. Both are named after their parent.
         stem, _, suffix = owner.name.rpartition("-")
         if stem and owner.kind == "ReplicaSet":
-            return self._parent_kinds.get((namespace, owner.kind, stem)) or Workload("Deployment", stem)
+            return Workload("Deployment", stem)
         return Workload("CronJob", stem) if owner.kind == "Job" and re.fullmatch("[0-9]{8}", suffix) else owner
 
     def _labels(self, choice: Choice) -> dict[PodKey, dict[str, str]]:
@@ -153,9 +148,9 @@ class KubeState:
             )
             specs = resources_by_container(requests, limits)
             infos = self._of_pods(f"{family}_info{{$}}", "container", "restart_policy")
-            sidecars = {container_key(each) for each in infos if each.labels.get("restart_policy") == "Always"}
+            sidecars = {container_key(each.labels) for each in infos if each.labels.get("restart_policy") == "Always"}
             restarts = self._of_pods(f"{family}_status_restarts_total{{$}}", "container")
-            for key in sorted({*specs, *map(container_key, infos + restarts)}):
+            for key in sorted({*specs, *(container_key(each.labels) for each in infos + restarts)}):
                 role: Literal["app", "sidecar", "init"]
                 role = "sidecar" if key in sidecars else "init" if "init" in family else "app"
                 containers[key[:2]].append(Container(key[2], role, spec=specs.get(key, Resources())))
@@ -163,7 +158,7 @@ class KubeState:
 
 
 def resources_by_container(requests: Iterable[Sample], limits: Iterable[Sample]) -> dict[ContainerKey, Resources]:
-    """From samples with a `resource` label, in cores and bytes."""
+    """Gather samples that have a `resource` label, and are in cores and bytes, by container."""
     found: dict[ContainerKey, Resources] = {}
     for section, samples in (("request", requests), ("limit", limits)):
         for key, name, amount in _amounts(samples, section):
@@ -174,17 +169,17 @@ def resources_by_container(requests: Iterable[Sample], limits: Iterable[Sample])
 def _amounts(samples: Iterable[Sample], section: str) -> Iterator[tuple[ContainerKey, str, int]]:
     for each in samples:
         if each.value > 0 and each.labels.get("resource") == "cpu":
-            yield container_key(each), f"cpu_{section}_millicores", round(each.value * 1000)
+            yield container_key(each.labels), f"cpu_{section}_millicores", round(each.value * 1000)
         elif each.value > 0 and each.labels.get("resource") == "memory":
-            yield container_key(each), f"memory_{section}_bytes", math.ceil(each.value)
-
-
-def container_key(sample: Sample) -> ContainerKey:
-    return sample.labels["namespace"], sample.labels.get("pod", ""), sample.labels.get("container", "")
+            yield container_key(each.labels), f"memory_{section}_bytes", math.ceil(each.value)
 
 
 def _pod_key(sample: Sample) -> PodKey:
-    return sample.labels["namespace"], sample.labels.get("pod", "")
+    return container_key(sample.labels)[:2]
+
+
+def _namespace(labels: dict[str, str]) -> str:
+    return container_key(labels)[0]
 
 
 def _owner(labels: dict[str, str]) -> Workload | None:

@@ -100,7 +100,7 @@ def _window(age: int, usage: Sequence[Usage], declared: Resources | None) -> Win
             value for each in usage if (value := each.oom_kills if name == "oom_kills" else each.get(name)) is not None
         ]
 
-    window = Window(age, sum(each.observed_s for each in usage), declared, _busy_cores(usage))
+    window = Window(age, sum(each.observed_s for each in usage), resources=declared, cpu_busy_cores=_busy_cores(usage))
     for names, combine in ((_SUMS, sum), (_PEAKS, max), (("memory_floor_bytes",), min)):
         for name in names:
             if values := known(name):

@@ -45,7 +45,9 @@ class Window(Struct, gc=False):
     """One container of one pod, in one window of the grid."""
 
     age: int  # how many windows ago
-    observed_s: float = 0.0
+    observed_s: float = 0.0  # the longer of the next two
+    cpu_observed_s: float = 0.0
+    memory_observed_s: float = 0.0
     resources: Resources | None = None  # the lowest that were in force
     cpu_busy_cores: float | None = None  # the BUSY_QUANTILE of its use
     cpu_stalled_s: float | None = None  # wall time in which none of it could run, for any cause
@@ -55,6 +57,7 @@ class Window(Struct, gc=False):
     memory_floor_bytes: float | None = None
     memory_high_water_bytes: float | None = None  # the kernel's own peak since the container started, with cache
     memory_cache_bytes: float | None = None
+    memory_anon_bytes: float | None = None  # what is not backed by a file, so that the kernel cannot drop it
     memory_stalled_s: float | None = None
     oom_kills: int | None = None
 

@@ -12,6 +12,7 @@ from cgwatch.sizing.history import WorkloadHistory
 PodKey = tuple[str, str]
 """Namespace and name."""
 
+_KINDS_WITHOUT_REPLICA_SETS = ("Pod", "Job", "CronJob", "StatefulSet", "DaemonSet")
 _RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"  # the alphabet of generated names
 _POD_NAMES = {
     "Deployment": re.compile(rf"(.+)-{_RANDOM}{{5,10}}-{_RANDOM}{{5}}"),
@@ -56,6 +57,10 @@ class Workloads:
         self._by_name: dict[tuple[str, Workload], WorkloadHistory] = {}
         self.pods: dict[PodKey, Pod] = {}
         self._owners: dict[PodKey, WorkloadHistory | None] = {}
+        self._present = set(grouped)
+        self._over_replica_sets = {
+            (namespace, each.name): each for namespace, each in grouped if each.kind not in _KINDS_WITHOUT_REPLICA_SETS
+        }
         for key, own in grouped.items():
             if any(map(choice.holds, own)):
                 newest = max(own, key=lambda pod: (pod.created_wall_s or 0, pod.name))
@@ -68,6 +73,14 @@ class Workloads:
         return list(self._by_name.values())
 
     def named(self, namespace: str, workload: Workload) -> WorkloadHistory | None:
+        """The chosen workload of this kind and name.
+
+        Without its ReplicaSet, a pod does not tell a Deployment from another controller such as a Rollout. So where
+        no workload of this kind is present, any controller of ReplicaSets with that name stands for it.
+        """
+        if (namespace, workload) not in self._present and workload.kind not in _KINDS_WITHOUT_REPLICA_SETS:
+            name = workload.name.rpartition("-")[0] if workload.kind == "ReplicaSet" else workload.name
+            workload = self._over_replica_sets.get((namespace, name), workload)
         return self._by_name.get((namespace, workload))
 
     def add_past_pods(self, owners: Mapping[PodKey, Workload]) -> None:

@@ -25,8 +25,8 @@ def replaced(path: str) -> Iterator[IO[bytes]]:
     try:
         with open(descriptor, "wb") as file:
             yield file
-            file.flush()
-            os.fsync(descriptor)
+        with open(draft, "ab") as written:  # the caller may have closed it, to hold many drafts at once
+            os.fsync(written.fileno())
         shutil.copymode(target, draft)
         os.replace(draft, target)
     finally:
