@@ -175,6 +175,34 @@ def test_explain_takes_the_replica_that_suffers(fleet, stalled):
     assert "Of 2 pods, taking shop/web-b" in result.stderr
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "check",
+        "check -o json",
+        "check --since=1m -o json",
+        "advise --duration=2s",
+        "advise --duration=2s -o csv",
+        "explain web-b --duration=1s",
+        "verify web-b --plan cpu=100m",
+        "verify web-b --plan cpu=100m -o json",
+        "report - web-b --duration=2s",
+    ],
+)
+def test_every_printed_command_names_the_context(fleet, stalled, words):
+    printed = fleet(*words.split(), "-n", "shop", "--context=lab").stdout
+    assert set(re.findall(r"kubectl (?:cgwatch \w+ ?)?([-=\w]*)", printed)) == {"--context=lab"}
+
+
+def test_a_printed_command_acts_on_the_cluster_that_was_asked(fleet, stalled):
+    flags = (f"--kubeconfig={fleet.plane.kubeconfig}", "--context=lab")
+    elsewhere = fleet.environment | {"KUBECONFIG": os.devnull}
+    words = fleet.command("verify", "shop/web-b", "--plan=cpu=100m", "-o", "json", *flags)
+    command = json.loads(subprocess.run(words, env=elsewhere, capture_output=True).stdout)["command"]
+    tried = subprocess.run(f"{command} --dry-run=server", shell=True, env=elsewhere, capture_output=True, text=True)
+    assert (tried.stdout, tried.stderr) == ("pod/web-b patched\n", "")
+
+
 def test_verify_takes_every_replica(fleet):
     result = fleet("verify", "deployment/web", "-n", "shop")
     assert result.returncode == 0, result.stdout + result.stderr

@@ -14,5 +14,5 @@ def run_plugin(words, documents, silences=(), **more):
         readers = {name: mock.Mock(**{"agent_report.return_value": each}) for name, each in documents.items()}
         return Answers({name: question(reader) for name, reader in readers.items()}, list(silences))
 
-    with mock.patch.multiple(Fleet, ask=ask, reports=lambda *_: Answers(documents, list(silences)), **more):
+    with mock.patch.multiple(Fleet, ask=ask, agents=lambda *_: [], **more):
         return PLUGIN.run(words)

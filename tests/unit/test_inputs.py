@@ -243,7 +243,7 @@ def test_bad_places_and_usage(refused, saved, tmp_path):
     assert "No such file" in refused("--pods", tmp_path / "none")
     assert "larger than 64 MiB" in refused("--pods", "/dev/zero")
     assert "--interval: '2 ticks' is not a duration" in refused("--interval", "2 ticks")
-    assert "unrecognized arguments: --colour" in refused("--colour")
+    assert "no such option '--colour'" in refused("--colour")
     assert "cannot use the kubeconfig" in refused("--kubeconfig", saved("clusters: 3"), "--node-name", "a")
     assert "--node-name" in refused("--kubeconfig", saved(""))
 

@@ -12,9 +12,9 @@ from cgwatch.history.timeline import Timeline
 from cgwatch.model.text import shell
 
 T = TypeVar("T")
-# kubectl takes a plugin's flags only after the plugin's name.
-_IN_COMMAND = re.compile(r"(?:^|(?<= && ))kubectl(?: cgwatch \w+)?(?= )")
-_IN_SENTENCE = re.compile(r"(?<=`)kubectl(?: cgwatch \w+)?(?=[ `])")
+_PROGRAM = r"(?P<program>kubectl(?: cgwatch \w+)?)"  # kubectl takes a plugin's flags only after the plugin's name
+_IN_COMMAND = re.compile(rf"'[^']*'|\"[^\"]*\"|(?:^|(?<=[&|;] )){_PROGRAM}(?= )")  # quoted words are passed over
+_IN_SENTENCE = re.compile(rf"(?<=`){_PROGRAM}(?=[ `])")
 
 
 def addressed(result: T, cluster_flags: Sequence[str]) -> T:
@@ -28,7 +28,7 @@ def addressed(result: T, cluster_flags: Sequence[str]) -> T:
 def _addressed(value: Any, flags: str, field: str = "") -> Any:
     if isinstance(value, str):
         pattern = _IN_COMMAND if field == "command" else _IN_SENTENCE
-        return pattern.sub(lambda start: f"{start[0]} {flags}", value) if "kubectl" in value else value
+        return pattern.sub(lambda found: f"{found[0]} {flags}" if found["program"] else found[0], value)
     if isinstance(value, list | tuple):
         items = [_addressed(each, flags) for each in value]
         return getattr(value, "_make", type(value))(items)

@@ -17,6 +17,7 @@ from cgwatch.kube.selection import PodQuery
 from cgwatch.model.errors import UserError
 
 _COMPLETION_TIMEOUT_S = 5.0
+_TARGETS = "POD, deployment/NAME or another workload, svc/NAME, node/NAME"
 
 
 def span_options(default_since: str | None = None) -> tuple[click.Option, ...]:
@@ -47,14 +48,14 @@ CONTAINER = option("-c", "--container", metavar="NAME", help="only this containe
 CONTEXT = option("--context", metavar="NAME", shell_complete=_complete_name, help="the kubeconfig context to use")
 NAMESPACE = option("-n", "--namespace", metavar="NAME", shell_complete=_complete_name, help="only this namespace")
 AGENT = option("--agent", metavar="URL", help="look through a running agent's API")
-POD = click.Argument(["what"], metavar="POD")
+POD = click.Argument(["what"], metavar="POD", help="NAME or NAMESPACE/NAME; without Kubernetes, a cgroup's path")
 KUBECONFIG = (CONFIG, *setting_flags("kubeconfig"))
 
 SELECTION = (
-    click.Argument(["what"], metavar="[TARGET]", required=False, shell_complete=_complete_name),
-    click.Argument(["what_name"], metavar="[NAME]", required=False),  # as in kubectl, `deployment web`
+    click.Argument(["what"], metavar="[TARGET]", required=False, shell_complete=_complete_name, help=_TARGETS),
+    click.Argument(["what_name"], metavar="[NAME]", required=False, help="`deployment web` is deployment/web"),
     NAMESPACE,
-    flag("-A", "--all-namespaces", help="every namespace"),
+    flag("-A", "--all-namespaces", help="every namespace, where the plugin would take that of the context"),
     option("-l", "--selector", metavar="LABELS", help="only the pods with these labels"),
 )
 NODE = (
