@@ -3,6 +3,7 @@
 from unittest import mock
 
 from cgwatch.app.fleet import Fleet
+from cgwatch.app.reader import NodeReader
 from cgwatch.cli.main import PLUGIN
 from cgwatch.sources.fanout import Answers
 
@@ -10,8 +11,8 @@ from cgwatch.sources.fanout import Answers
 def run_plugin(words, documents, silences=(), **more):
     """Run a command and return its status. `documents` is by node; `more` replaces attributes of the fleet."""
 
-    def ask(_fleet, question, nodes=None):
-        readers = {name: mock.Mock(**{"agent_report.return_value": each}) for name, each in documents.items()}
+    def ask(fleet, question, nodes=None):
+        readers = {name: NodeReader(fleet.reader.config, agent=name, _report=each) for name, each in documents.items()}
         return Answers({name: question(reader) for name, reader in readers.items()}, list(silences))
 
     with mock.patch.multiple(Fleet, ask=ask, agents=lambda *_: [], **more):

@@ -28,7 +28,7 @@ from cgwatch.stderr import print_error
 
 
 @command(
-    click.Argument(["file"], shell_complete=complete_file),
+    click.Argument(["file"], shell_complete=complete_file, help="where to write; - is standard output"),
     duration_option("30s", "how long; Ctrl-C ends it early"),
     *span_options(),
     flag("--force", help="replace FILE if it exists"),
@@ -37,7 +37,7 @@ from cgwatch.stderr import print_error
     examples=("cgwatch record node.cgw --duration 1m", "kubectl cgwatch record web.cgw deployment/web"),
 )
 def run(site: Site, when: When, file: str, force: bool) -> int:
-    """FILE holds one whole node; - is standard output. A pod that is named is also sampled fast, for `explain`."""
+    """It holds one whole node. A pod that is named is also sampled fast, for `explain`."""
     if site.reader.recording and os.path.exists(file) and os.path.samefile(site.reader.recording, file):
         raise UserError(f"{file}: cannot be both read and written")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -20,9 +20,13 @@ from cgwatch.model.errors import UserError
 from cgwatch.model.text import counted, printable
 from cgwatch.output.files import replaced
 
+_FILE = "cgwatch-report.html"
+
 
 @command(
-    click.Argument(["file"], default="cgwatch-report.html", shell_complete=complete_file),
+    click.Argument(
+        ["file"], default=_FILE, shell_complete=complete_file, help=f"- is standard output (default: {_FILE})"
+    ),
     duration_option("10s", "how long to look"),
     *span_options(),
     node=NODE,
@@ -30,10 +34,7 @@ from cgwatch.output.files import replaced
     examples=("cgwatch report node.html --since 1h", "kubectl cgwatch report web.html deployment/web --since 1h"),
 )
 def run(site: Site, when: When, file: str) -> int:
-    """FILE is cgwatch-report.html unless you name another; - is standard output.
-
-    A page shows one node or, with --since, the pods that are named, on whichever nodes they ran.
-    """
+    """A page shows one node or, with --since, the pods that are named, on whichever nodes they ran."""
     _check_destination(file)
     result = report(site, when)
     if file == "-":
