@@ -12,13 +12,14 @@ from cgwatch.model.finding import Finding
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
-from cgwatch.output.document import Document, NodeEntry, finding_entry
+from cgwatch.output.document import NodeEntry
 from cgwatch.output.top import Board, headline
 from cgwatch.topics.resize import drift
 from tests.support import bandwidth as kernel
 from tests.support.fleet import run_plugin
 from tests.unit.explain.test_command import sampled
 from tools.support import fleet as made
+from tools.support.documents import document_of
 from tools.support.loads import count, node_with, run, saturate, spin
 from tools.support.pods import container, pod
 from tools.support.scenario import Scenario
@@ -235,7 +236,7 @@ def test_nodes_fails_on_drivers_that_differ_though_no_condition_says_so(
     capsys, monkeypatch, runtime_driver, severity, status
 ):
     findings = [Finding(reason="CgroupDriverMismatch", severity=severity, message="")] if severity else []
-    document = Document(1, "", NodeEntry("a", 2, "systemd", runtime_driver), [], list(map(finding_entry, findings)))
+    document = document_of(NodeEntry("a", 2, "systemd", runtime_driver), findings)
     node = made.node("a", 0) | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
     monkeypatch.setattr(Kubectl, "json", lambda *_: {"items": [node]})
 

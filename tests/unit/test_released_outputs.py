@@ -2,19 +2,24 @@
 
 import pytest
 
+from cgwatch.api.schema import DOCUMENTS
 from tools.generate import golden
+from tools.support.documents import schema_faults
 
 _HOW = 'If that is intended: python -m tools.generate.golden accept NAME "REASON" --input {}'
 
 
 @pytest.mark.parametrize("name", golden.INPUTS)
-def test_outputs_keep_what_the_release_printed(name, tmp_path):
+def test_outputs_keep_what_the_release_printed_and_fit_their_schema(name, tmp_path):
     released = golden.saved(name)
 
     present = golden.outputs_of(released, golden.source_flags(name, tmp_path))
 
     found = golden.differences(name, released, present, golden.corrections())
     assert not found, "\n".join([*map(str, found), _HOW.format(name)])
+    for command, output in present.items():
+        if "-o json" in command and command.split()[0] in DOCUMENTS and "json" in output:
+            assert not schema_faults(command.split()[0], output["json"]), command
 
 
 def test_every_correction_is_of_one_field_of_a_saved_command():

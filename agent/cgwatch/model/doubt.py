@@ -1,9 +1,9 @@
 """Why the lack of a finding may be no all-clear, and how far an all-clear reaches. The field names are public."""
 
 from collections.abc import Iterable, Iterator
-from typing import Final
+from typing import Annotated, Final
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 # The kinds of doubt. `Doubt.kind` is a plain string, so that a plugin can read those of a newer agent.
 STALE_PODS: Final = "stale-pods"
@@ -38,7 +38,7 @@ class Skipped(Struct, frozen=True, omit_defaults=True):
     reasons: tuple[str, ...]
     why: str
     failed: bool  # it raised: a defect of ours
-    traceback: str | None = None  # for the log alone
+    traceback: Annotated[str | None, Meta(extra_json_schema={"writeOnly": True})] = None  # for the log alone
 
 
 class Reach(Struct, frozen=True):

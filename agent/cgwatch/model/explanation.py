@@ -82,7 +82,9 @@ class Plot(Struct, frozen=True):
     start_wall_s: float | None = None  # None labels the time from 0
 
 
-class Explanation(Struct, frozen=True, kw_only=True):
+class ResourceEntry(Struct, frozen=True, kw_only=True):
+    """What one resource did to one container, and what to change."""
+
     namespace: str | None
     pod: str | None
     container: str | None
@@ -106,7 +108,11 @@ class Explanation(Struct, frozen=True, kw_only=True):
     change: Change | None = None
     alternative: Change | None = None
     notes: list[str] = []
-    # The rest is for the terminal, and is left out of the JSON.
+
+
+class Explanation(ResourceEntry, frozen=True, kw_only=True):
+    """The JSON's fields, and those that only the terminal and the page show."""
+
     caveat: str | None = None  # the note that is shown even where the resource is not
     facts: list[tuple[str, str]] = []  # the evidence in words, each with a short label
     plots: list[Plot] = []

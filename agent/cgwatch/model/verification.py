@@ -10,6 +10,7 @@ from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.text import format_bytes, format_cores
 
+LandingOutcome = Literal["landed", "failed", "pending", "unknown"]
 # In the order in which a resize meets them.
 PlanOutcome = Literal["rejected", "infeasible", "deferred", "blocked", "not-landed", "unknown", "restart", "landed"]
 
@@ -17,7 +18,7 @@ PlanOutcome = Literal["rejected", "infeasible", "deferred", "blocked", "not-land
 class Landing(Struct, frozen=True):
     """Whether a pod's resize landed."""
 
-    outcome: Literal["landed", "failed", "pending", "unknown"]
+    outcome: LandingOutcome
     message: str
     final: bool = True  # False while a few more seconds of looking may change it
 

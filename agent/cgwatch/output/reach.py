@@ -2,21 +2,10 @@
 
 from collections.abc import Sequence
 
-from cgwatch.model.doubt import Reach
+from cgwatch.api.check import covering
 from cgwatch.model.text import counted, format_duration
 from cgwatch.output.document import Document
 from cgwatch.topics.catalog import TITLES
-
-
-def common_reach(documents: Sequence[Document]) -> Reach | None:
-    """The resources and the span that all of them cover. None if an agent is too old to say."""
-    reaches = [each.reach for each in documents if each.reach]
-    if not reaches or len(reaches) < len(documents):
-        return None
-    shortest = min(reaches, key=lambda each: each.span_s)
-    resources = tuple(name for name in shortest.resources if all(name in each.resources for each in reaches))
-    counts = sum(each.pods for each in reaches), sum(each.containers for each in reaches)
-    return Reach(resources, shortest.start, shortest.end, shortest.span_s, *counts)
 
 
 def reach_json(documents: Sequence[Document]) -> dict[str, object]:
@@ -26,12 +15,12 @@ def reach_json(documents: Sequence[Document]) -> dict[str, object]:
         for document in documents
         for doubt in document.doubts
     ]
-    return {"reach": common_reach(documents), "doubts": doubts}
+    return {"reach": covering(documents).reach, "doubts": doubts}
 
 
 def reach_line(documents: Sequence[Document], open_only: bool = False) -> str:
     """Empty if it is not known. With `open_only`, the answer is about the end of the span and not all of it."""
-    if (reach := common_reach(documents)) is None:
+    if (reach := covering(documents).reach) is None:
         return ""
     what = ", ".join(TITLES.get(name, name) for name in reach.resources) or "nothing"
     whom = counted(reach.containers, "container") + (f" in {counted(reach.pods, 'pod')}" if reach.pods else "")

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from cgwatch.api.common import finding_entry
+from cgwatch.api.verify import VerifyDocument, VerifySummaryDocument, plan_document, verify_document
 from cgwatch.model.finding import Finding
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED
-from cgwatch.model.verification import KernelValue, Landing, Layers, Plan, Verification, name_of, show_amount
-from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
+from cgwatch.model.verification import Landing, Layers, Plan, Verification, name_of, show_amount
 from cgwatch.output.findings import print_finding
 from cgwatch.output.terminal import open_console, print_json, table, text
 
@@ -39,42 +40,11 @@ class PodAnswer(NamedTuple):
     verification: Verification | None = None  # None if its agent gave none
     findings: Sequence[Finding] = ()
 
-
-def _kernel_json(held: KernelValue | None) -> dict[str, object] | None:
-    if held is None:
-        return None
-    period = {} if held.period_us is None else {"period_us": held.period_us}
-    return {"cgroup": held.cgroup, "file": held.file, "value": held.value, **period}
-
-
-def _head_json(pod: Pod) -> dict[str, object]:
-    names = {"namespace": pod.namespace, "pod": pod.name, "pod_uid": pod.uid}
-    return {"version": DOCUMENT_VERSION, **names, "generation": pod.generation}
-
-
-def layers_json(verification: Verification, findings: Sequence[Finding]) -> dict[str, object]:
-    values = [
-        {
-            "container": each.container,
-            "value": each.field,
-            "unit": "millicores" if each.field.startswith("cpu") else "bytes",
-            "spec": None if each.spec == UNLIMITED else each.spec,
-            "allocated": each.allocated,
-            "status": each.status,
-            "pod_cgroup": _kernel_json(each.pod_cgroup),
-            "container_cgroup": _kernel_json(each.container_cgroup),
-            "effective": each.effective,
-            "state": each.state,
-            "note": each.note,
-        }
-        for each in verification.values
-    ]
-    return _head_json(verification.pod) | {
-        "outcome": verification.landing.outcome,
-        "message": verification.landing.message,
-        "values": values,
-        "findings": [finding_entry(finding) for finding in findings],
-    }
+    def document(self) -> VerifyDocument:
+        values = self.verification.values if self.verification else ()
+        return verify_document(
+            self.verification.pod if self.verification else self.pod, self.landing, values, self.findings
+        )
 
 
 def _cells(row: Layers) -> Sequence[str | Text]:
@@ -105,7 +75,7 @@ def print_answer(answer: PodAnswer, form: str, with_table: bool) -> None:
     if verification is None:
         return
     if form == "json":
-        print_json(layers_json(verification, findings))
+        print_json(answer.document())
         return
     console = open_console()
     # A finding that is the outcome's reason is printed in full below.
@@ -161,25 +131,11 @@ def print_summary_json(
     differences: Mapping[str, Sequence[str]] | None = None,
     note: str | None = None,
 ) -> None:
-    def entry(each: PodAnswer) -> dict[str, object]:
-        unseen = {"outcome": each.landing.outcome, "message": each.landing.message, "values": [], "findings": []}
-        return layers_json(each.verification, each.findings) if each.verification else _head_json(each.pod) | unseen
-
-    head = {"version": DOCUMENT_VERSION, "outcome": verdict.outcome, "message": verdict.message, "note": note}
-    print_json(
-        head | {"replicas": replicas, "differ_from_template": differences or {}, "pods": list(map(entry, answers))}
-    )
+    pods = [each.document() for each in answers]
+    print_json(VerifySummaryDocument(verdict.outcome, verdict.message, pods, note, replicas, differences or {}))
 
 
-def plan_json(pod: Pod, plan: Plan) -> dict[str, object]:
-    return _head_json(pod) | {
-        "container": plan.container,
-        "outcome": plan.outcome,
-        "changes": [{"value": field, "from": before, "to": after} for field, before, after in plan.changes],
-        "predictions": plan.predictions,
-        "notes": plan.notes,
-        "command": plan.fix and plan.fix.command,
-    }
+plan_json = plan_document
 
 
 _FORECASTS = {

@@ -1,8 +1,9 @@
 """A claim's sizes and the verdict on them, as a table or JSON."""
 
+from cgwatch.api.common import finding_entry
+from cgwatch.api.verify import volume_document
 from cgwatch.model.text import format_bytes
 from cgwatch.model.volume import VolumeClaim
-from cgwatch.output.document import DOCUMENT_VERSION, finding_entry
 from cgwatch.output.findings import print_finding
 from cgwatch.output.terminal import open_console, table, text
 from cgwatch.topics.volume import VolumeResult
@@ -11,22 +12,7 @@ _HEADINGS = ("REQUEST", "VOLUME", "STATUS", "FILESYSTEM", "USED", "CLASS", "EXPA
 _STYLES = {"landed": "green", "allowed": "green", "pending": "yellow", "failed": "bold red", "refused": "bold red"}
 
 
-def volume_json(claim: VolumeClaim, verdict: VolumeResult) -> dict[str, object]:
-    return {
-        "version": DOCUMENT_VERSION,
-        "namespace": claim.namespace,
-        "claim": claim.name,
-        "outcome": verdict.outcome,
-        "message": verdict.message,
-        "request_bytes": claim.request_bytes,
-        "volume_bytes": claim.volume_bytes,
-        "capacity_bytes": claim.capacity_bytes,
-        "filesystem": claim.filesystem,
-        "storage_class": claim.storage_class,
-        "expandable": claim.expandable,
-        "findings": [finding_entry(verdict.finding)] if verdict.finding else [],
-        "notes": verdict.notes,
-    }
+volume_json = volume_document
 
 
 def print_volume(claim: VolumeClaim, verdict: VolumeResult) -> None:

@@ -1,0 +1,30 @@
+"""The JSON Schema of what each command prints, made from the types."""
+
+from typing import Any
+
+import msgspec
+
+from cgwatch.api.check import CheckDocument, FleetCheckDocument
+from cgwatch.api.error import ErrorDocument
+from cgwatch.api.explain import ExplainDocument
+from cgwatch.api.history import PastCheckDocument
+from cgwatch.api.verify import PlanDocument, VerifyDocument, VerifySummaryDocument, VolumeDocument
+
+DOCUMENTS: dict[str, tuple[type, ...]] = {
+    "check": (CheckDocument, FleetCheckDocument, PastCheckDocument),
+    "explain": (ExplainDocument,),
+    "verify": (VerifyDocument, VerifySummaryDocument, PlanDocument, VolumeDocument),
+    "demo": (CheckDocument,),
+}
+"""What each command can print with `-o json`, in either program, besides an error."""
+
+
+def schema_of(command: str) -> dict[str, Any]:
+    """Return the schema of a command's JSON. It allows unknown fields, since a later release may add some."""
+    documents, types = msgspec.json.schema_components((*DOCUMENTS[command], ErrorDocument), schema_hook=lambda _: {})
+    for each in types.values():
+        each["properties"] = {name: field for name, field in each["properties"].items() if "writeOnly" not in field}
+        # A default is for our own code: the field is printed all the same.
+        each["required"] += [name for name, field in each["properties"].items() if field.pop("default", ...) is not ...]
+    draft = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": draft, "title": f"cgwatch {command} -o json", "anyOf": documents, "$defs": types}
