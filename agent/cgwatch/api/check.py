@@ -36,7 +36,7 @@ class ContainerEntry(Struct, frozen=True):
     memory_limit_bytes: int | Literal["max"] | None = None
 
 
-class CheckDocument(Versioned, frozen=True):
+class CheckDocument(Versioned):
     """The open findings of one node. With any doubt, the lack of a finding is no all-clear."""
 
     time: Time
@@ -50,7 +50,7 @@ class CheckDocument(Versioned, frozen=True):
     notices: list[str] = []  # about the agent itself, where that hides no finding
 
 
-class FleetCheckDocument(Versioned, frozen=True):
+class FleetCheckDocument(Versioned):
     """The open findings of each node that answered."""
 
     nodes: list[CheckDocument]
@@ -63,7 +63,7 @@ class NodeDoubt(Doubt, frozen=True):
     node: str | None = None
 
 
-class CoveringDocument(Versioned, frozen=True, kw_only=True):
+class CoveringDocument(Versioned, kw_only=True):
     """An answer from one node or from several, with what it covers and what it is unsure of."""
 
     reach: Reach | None = None  # None if no node answered

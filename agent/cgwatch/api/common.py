@@ -16,7 +16,7 @@ LimitOrMax = Annotated[float, Meta(extra_json_schema={"type": ["number", "string
 """A limit that is infinite where there is none, until `rounded` writes that as "max"."""
 
 
-class Versioned(Struct, frozen=True, kw_only=True):
+class Versioned(Struct, kw_only=True):
     """All that one command prints. Within a version, fields are only added."""
 
     version: int = DOCUMENT_VERSION

@@ -14,7 +14,7 @@ class ErrorEntry(Struct, frozen=True):
     message: str
 
 
-class ErrorDocument(Versioned, frozen=True):
+class ErrorDocument(Versioned):
     """The command gave no answer. This is never an all-clear."""
 
     error: ErrorEntry

@@ -24,7 +24,7 @@ class ExplainedFinding(FindingEntry, frozen=True, kw_only=True):
     closed: Time | None
 
 
-class ExplainDocument(CoveringDocument, frozen=True, kw_only=True):
+class ExplainDocument(CoveringDocument, kw_only=True):
     """Why a pod is slow or died, worst container first. `history` is there with `--since`."""
 
     containers: list[ExplainedContainer]

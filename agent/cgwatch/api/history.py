@@ -65,7 +65,7 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     pods: list[PastPodEntry]
 
 
-class PastCheckDocument(CoveringDocument, frozen=True, kw_only=True):
+class PastCheckDocument(CoveringDocument, kw_only=True):
     """What opened, closed and happened in the span of `--since`."""
 
     since: Time | None

@@ -40,14 +40,14 @@ class LayersEntry(Struct, frozen=True):
     note: str | None
 
 
-class PodDocument(Versioned, frozen=True):
+class PodDocument(Versioned):
     namespace: str
     pod: str
     pod_uid: str
     generation: int | None
 
 
-class VerifyDocument(PodDocument, frozen=True):
+class VerifyDocument(PodDocument):
     """Whether the kernel holds what one pod declares."""
 
     outcome: LandingOutcome
@@ -56,7 +56,7 @@ class VerifyDocument(PodDocument, frozen=True):
     findings: list[FindingEntry]
 
 
-class VerifySummaryDocument(Versioned, frozen=True):
+class VerifySummaryDocument(Versioned):
     """One outcome for all the pods that were asked about, from `-o json-summary`."""
 
     outcome: LandingOutcome
@@ -75,7 +75,7 @@ class PlannedValue(Struct, frozen=True):
     after: int = field(name="to")
 
 
-class PlanDocument(PodDocument, frozen=True):
+class PlanDocument(PodDocument):
     """What would come of the resize in `--plan`."""
 
     container: str | None
@@ -86,7 +86,7 @@ class PlanDocument(PodDocument, frozen=True):
     command: str | None
 
 
-class VolumeDocument(Versioned, frozen=True):
+class VolumeDocument(Versioned):
     """Whether the resize of a PersistentVolumeClaim reached its filesystem."""
 
     namespace: str
