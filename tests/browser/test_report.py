@@ -14,7 +14,7 @@ from cgwatch.app.report import NodePage, page_of
 from cgwatch.cli.main import main
 from cgwatch.history.timeline import Timeline
 from cgwatch.model.frame import PodFeed
-from cgwatch.sources.fanout import Silence
+from cgwatch.api.common import Silence
 from tools.support.loads import count, saturate
 from tools.support.pods import container, pod
 from tools.support.scenario import Scenario

@@ -216,7 +216,7 @@ def test_fan_out_is_bounded_and_a_signal_ends_every_port_forward(fleet):
         wait_for(lambda: fleet.open_forwards() >= 2, "two port-forwards")
         counts = [fleet.open_forwards() for _ in range(20) if not select.select([], [], [], 0.05)[0]]
         process.send_signal(signal.SIGTERM)
-    assert (max(counts), fleet.open_forwards(), process.returncode) == (2, 0, 130)
+    assert (max(counts), fleet.open_forwards(), process.returncode) == (2, 0, 143)
 
 
 @pytest.mark.parametrize(

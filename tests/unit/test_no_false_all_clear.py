@@ -12,7 +12,7 @@ from cgwatch.model.finding import Finding
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
-from cgwatch.output.document import NodeEntry
+from cgwatch.api.check import NodeEntry
 from cgwatch.output.top import Board, headline
 from cgwatch.topics.resize import drift
 from tests.support import bandwidth as kernel

@@ -1,11 +1,14 @@
 """How `kubectl cgwatch check` merges a large fleet."""
 
+from tools.support.documents import document_of
 from cgwatch.kube.selection import Selection
 from cgwatch.model.doubt import doubts_from
 from cgwatch.model.finding import Finding, Subject
 from cgwatch.model.pod import Workload
-from cgwatch.output.document import Document, NodeEntry, finding_entry
-from cgwatch.sources.fanout import Silence
+from cgwatch.api.check import CheckDocument
+from cgwatch.api.check import NodeEntry
+from cgwatch.api.common import finding_entry
+from cgwatch.api.common import Silence
 from tests.support.fleet import run_plugin
 
 OLD = Finding(reason="CgroupV1", severity="info", message="Old.")
@@ -18,7 +21,7 @@ def killed(namespace):
 def check(findings_by_node, *silences, stale_why=None, flags=()):
     doubts = list(doubts_from(stale_why, (), True))
     documents = {
-        name: Document(1, "", NodeEntry(name, 1, None, None), [], list(map(finding_entry, findings)), doubts=doubts)
+        name: document_of(NodeEntry(name, 1, None, None), findings, doubts)
         for name, findings in findings_by_node.items()
     }
     return run_plugin(["check", *flags], documents, silences, selection=Selection(None, "shop"))

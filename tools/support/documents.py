@@ -10,8 +10,8 @@ from cgwatch.api.schema import schema_of
 from cgwatch.model.doubt import Reach
 
 
-def document_of(node, findings):
-    return CheckDocument("", node, [], list(map(finding_entry, findings)), Reach((), "", "", 0.0, 0, 0))
+def document_of(node, findings, doubts=()):
+    return CheckDocument("", node, [], list(map(finding_entry, findings)), Reach((), "", "", 0.0, 0, 0), doubts=list(doubts))
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from cgwatch.api.common import FindingEntry, Time, Unanswered, Versioned, entry_of, finding_entry
+from cgwatch.api.common import FindingEntry, Time, Silence, Versioned, entry_of, finding_entry
 from cgwatch.model.doubt import Doubt, Reach, Skipped
 from cgwatch.model.report import Report, Row
 from cgwatch.model.text import format_time
@@ -53,8 +53,8 @@ class CheckDocument(Versioned):
 class FleetCheckDocument(Versioned):
     """The open findings of each node that answered."""
 
-    nodes: list[CheckDocument]
-    unanswered: list[Unanswered]
+    nodes: Sequence[CheckDocument]
+    unanswered: Sequence[Silence]
 
 
 class NodeDoubt(Doubt, frozen=True):
@@ -68,10 +68,10 @@ class CoveringDocument(Versioned, kw_only=True):
 
     reach: Reach | None = None  # None if no node answered
     doubts: list[NodeDoubt] = []
-    unanswered: Sequence[Unanswered] = ()
+    unanswered: Sequence[Silence] = ()
 
 
-def covering(nodes: Sequence[CheckDocument], unanswered: Sequence[Unanswered] = ()) -> CoveringDocument:
+def covering(nodes: Sequence[CheckDocument], unanswered: Sequence[Silence] = ()) -> CoveringDocument:
     """Sum up the nodes' doubts, and the resources and the span that all of them cover."""
     doubts = [entry_of(NodeDoubt, doubt, node=each.node.name) for each in nodes for doubt in each.doubts]
     reaches = [each.reach for each in nodes]

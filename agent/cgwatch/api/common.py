@@ -22,7 +22,7 @@ class Versioned(Struct, kw_only=True):
     version: int = DOCUMENT_VERSION
 
 
-class Unanswered(Struct, frozen=True):
+class Silence(Struct, frozen=True):
     """A node whose agent did not answer."""
 
     node: str

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from cgwatch.api.common import Versioned
 
-ErrorKind = Literal["usage", "failed", "internal", "interrupted", "terminated"]
+ErrorKind = Literal["usage", "failed", "internal", "interrupted"]
 
 
 class ErrorEntry(Struct, frozen=True):

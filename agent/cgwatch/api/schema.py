@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from cgwatch.api.nodes import NodesDocument
 from cgwatch.api.check import CheckDocument, FleetCheckDocument
 from cgwatch.api.error import ErrorDocument
 from cgwatch.api.explain import ExplainDocument
@@ -14,6 +15,7 @@ DOCUMENTS: dict[str, tuple[type, ...]] = {
     "check": (CheckDocument, FleetCheckDocument, PastCheckDocument),
     "explain": (ExplainDocument,),
     "verify": (VerifyDocument, VerifySummaryDocument, PlanDocument, VolumeDocument),
+    "nodes": (NodesDocument,),
     "demo": (CheckDocument,),
 }
 """What each command can print with `-o json`, in either program, besides an error."""

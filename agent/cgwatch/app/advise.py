@@ -20,7 +20,7 @@ from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.output.advice import AdviceRow, advice_rows, resizes_itself, with_fix
-from cgwatch.output.document import Document
+from cgwatch.api.check import CheckDocument
 from cgwatch.recommend.bounds import Bounds, bounded
 
 
@@ -30,7 +30,7 @@ class AdviseResult(CommandResult, kw_only=True):
 
 class _NodeAdvice(NamedTuple):
     replicas: list[tuple[Diagnosis, ...]]  # each container's worst moment, by resource
-    document: Document
+    document: CheckDocument
     past: Past | None = None
 
 

@@ -15,7 +15,10 @@ from cgwatch.history.past import report_of
 from cgwatch.model.finding import Severity
 from cgwatch.model.past import Past
 from cgwatch.model.question import Question
-from cgwatch.output.document import Document, FindingEntry, finding_entry, to_document
+from cgwatch.api.check import CheckDocument
+from cgwatch.api.common import FindingEntry
+from cgwatch.api.common import finding_entry
+from cgwatch.api.check import to_document
 from cgwatch.topics.catalog import CHECKS, checks_of
 
 SCOPES = {"node": checks_of("node"), "workload": checks_of("workload"), "all": CHECKS}
@@ -64,7 +67,7 @@ def _scope(request: CheckRequest, holds: PodFilter) -> Scope:
     return Scope(reasons & only if only else reasons, holds, request.scope != "node", bool(only), unjudged)
 
 
-def _look(reader: NodeReader, request: CheckRequest, scope: Scope) -> Document:
+def _look(reader: NodeReader, request: CheckRequest, scope: Scope) -> CheckDocument:
     if reader.agent:  # which has been looking for longer than we could
         return reader.agent_report()
     for_node = request.scope == "node"

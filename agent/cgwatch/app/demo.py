@@ -17,7 +17,8 @@ from cgwatch.kube.selection import PodQuery
 from cgwatch.model.errors import UserError, describe
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
-from cgwatch.output.document import Document, to_document
+from cgwatch.api.check import CheckDocument
+from cgwatch.api.check import to_document
 from cgwatch.sources.base import Source
 from cgwatch.sources.look import Look
 from cgwatch.topics.catalog import checks_of
@@ -27,7 +28,7 @@ _LONGEST_S = 60.0  # on a machine so busy that the findings take longer
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def demo_findings(observer: Observer) -> Document:
+def demo_findings(observer: Observer) -> CheckDocument:
     settings = Settings()
     with ExitStack() as made:
         source: Source

@@ -22,7 +22,7 @@ from cgwatch.model.frame import Focus
 from cgwatch.model.past import Past, PastPod, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
-from cgwatch.output.document import Document
+from cgwatch.api.check import CheckDocument
 from cgwatch.sources.look import Look
 
 SAMPLE_S = 8.0
@@ -39,7 +39,7 @@ class ExplainRequest:
 class ExplainResult(CommandResult, kw_only=True):
     explanations: tuple[ContainerExplanation, ...]
     timeline: Timeline
-    pod_document: Document  # of the pod that is explained
+    pod_document: CheckDocument  # of the pod that is explained
     is_of_past: bool
     pasts: Sequence[Past] = ()  # from the agents' history
     title: str | None = None  # of the pods in `pasts`, where a whole cluster was searched for them
@@ -128,7 +128,7 @@ def _look(request: ExplainRequest, focus: Focus, observer: Observer, reader: Nod
     )
 
 
-def _measured(document: Document, report: Report, timeline: Timeline) -> Document:
+def _measured(document: CheckDocument, report: Report, timeline: Timeline) -> CheckDocument:
     """Without an explanation there is only a finding that closed or is mere info, or usage without its frames."""
     explanations = [each for container in report.explanations for each in container.resources]
     if any(map(is_alarm, explanations)):  # a death has no stall to measure
@@ -150,7 +150,7 @@ def _watch(look: Look, focus: Focus, timeline: Timeline, observer: Observer) -> 
                 break
 
 
-def _of_pod(report: Report, focus: Focus, container_count: int) -> Document:
+def _of_pod(report: Report, focus: Focus, container_count: int) -> CheckDocument:
     rows = tuple(row for row in report.containers if focus.holds(row.subject))
     # Another pod's missing cgroup is no doubt about one that has been explained and has gone.
     skipped = tuple(each for each in report.skipped if each.check != COVERAGE or not report.explanations)

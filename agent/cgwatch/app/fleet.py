@@ -21,10 +21,12 @@ from cgwatch.model.past import DEATHS, Past, PastPod, PastQuery
 from cgwatch.model.pod import Pod
 from cgwatch.model.selector import parse_selector
 from cgwatch.model.text import counted, format_duration
-from cgwatch.output.document import Document
+from cgwatch.api.check import CheckDocument
 from cgwatch.output.past import GONE_NODES, worst_finding
 from cgwatch.output.times import format_span
-from cgwatch.sources.fanout import Answers, Silence, fan_out
+from cgwatch.sources.fanout import Answers
+from cgwatch.api.common import Silence
+from cgwatch.sources.fanout import fan_out
 
 T = TypeVar("T")
 NO_POD_NAMED = "say which pod: give its name, deployment/NAME or -l"
@@ -83,7 +85,7 @@ class Fleet(Site):
                 show(len(answers.by_node) + len(answers.silences), len(agents))
         return answers
 
-    def reports(self, nodes: Iterable[str] | None = None) -> Answers[Document]:
+    def reports(self, nodes: Iterable[str] | None = None) -> Answers[CheckDocument]:
         """What each agent holds now, which takes no time to look."""
         return self.ask(NodeReader.agent_report, nodes)
 

@@ -5,24 +5,24 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from cgwatch.api.nodes import NodeRow
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.scope import Scope, reasons_of
 from cgwatch.app.site import Site
 from cgwatch.app.status import EXIT_CLEAR, EXIT_FINDING, CommandResult, is_alarm
 from cgwatch.controller.object_json import decode_node, decode_pod
 from cgwatch.controller.objects import DaemonPod
-from cgwatch.controller.overview import NodeRow, node_rows
+from cgwatch.controller.overview import node_rows
 from cgwatch.controller.store import NODES
 from cgwatch.kube.agents import AGENT_SELECTOR
 from cgwatch.kube.client import Api, ApiError
 from cgwatch.kube.watch import list_all
 from cgwatch.model.conditions import FACTS_TYPE, NodeFacts
-from cgwatch.output.document import Document
+from cgwatch.api.check import CheckDocument
 
 
 class NodesResult(CommandResult, kw_only=True):
     rows: Sequence[NodeRow]
-    faults: dict[str, list[str]]  # by node: those in its conditions, and those that only its agent holds
 
 
 def list_nodes(site: Site, selector: str = "") -> NodesResult:
@@ -34,11 +34,11 @@ def list_nodes(site: Site, selector: str = "") -> NodesResult:
     return site.addressed(judge_nodes(node_rows(nodes, _agents(api), time.time()), {}))
 
 
-def judge_nodes(rows: Sequence[NodeRow], documents: Mapping[str, Document]) -> NodesResult:
+def judge_nodes(rows: Sequence[NodeRow], documents: Mapping[str, CheckDocument]) -> NodesResult:
     reported = {name: _faults(each) for name, each in documents.items()}
-    faults = {row.name: sorted({*row.faults, *reported.get(row.name, ())}) for row in rows}
-    status = EXIT_FINDING if any(faults[row.name] or row.coverage == "unmonitored" for row in rows) else EXIT_CLEAR
-    return NodesResult(answered_status=status, documents=list(documents.values()), rows=rows, faults=faults)
+    rows = [replace(row, faults=sorted({*row.faults, *reported.get(row.name, ())})) for row in rows]
+    status = EXIT_FINDING if any(row.faults or row.coverage == "unmonitored" for row in rows) else EXIT_CLEAR
+    return NodesResult(answered_status=status, documents=list(documents.values()), rows=rows)
 
 
 def _agents(api: Api) -> list[DaemonPod] | None:
@@ -65,7 +65,7 @@ def _from_fleet(fleet: Fleet, selector: str) -> NodesResult:
     return fleet.addressed(replace(judge_nodes(rows, documents), silences=reports.silences))
 
 
-def _faults(document: Document) -> list[str]:
+def _faults(document: CheckDocument) -> list[str]:
     """Drivers that differ are a fault before the agent has confirmed it, unless it has found that harmless."""
     faults, node = [each.reason for each in document.findings if is_alarm(each)], document.node
     differ = None not in (node.kubelet_driver, node.runtime_driver) and node.kubelet_driver != node.runtime_driver

@@ -16,7 +16,8 @@ from cgwatch.model.frame import Focus
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import AskedPod, Report
-from cgwatch.output.document import DOCUMENT_VERSION, Document, decode_document
+from cgwatch.api.common import DOCUMENT_VERSION
+from cgwatch.api.check import CheckDocument
 from cgwatch.sources.look import Look
 from cgwatch.topics.catalog import CHECKS, Check
 
@@ -35,7 +36,7 @@ class NodeReader:
     recording: str | None = None
     agent: str | None = None
     timeout_s: float = 20.0  # for the agent's report
-    _report: Document | None = None
+    _report: CheckDocument | None = None
 
     @contextmanager
     def look(
@@ -79,14 +80,14 @@ class NodeReader:
         with self.look(Question(), when, about) as look:
             return look.summary()
 
-    def agent_report(self) -> Document:
+    def agent_report(self) -> CheckDocument:
         """The findings that the agent holds now. It is asked only once."""
         from cgwatch.sources.agent import get_from_agent
 
         if self._report is None:
             refusal = f"what the agent at {self.agent} serves is no report that this cgwatch can read"
             try:
-                self._report = decode_document(get_from_agent(str(self.agent), "report", self.timeout_s))
+                self._report = msgspec.json.decode(get_from_agent(str(self.agent), "report", self.timeout_s), type=CheckDocument)
             except msgspec.DecodeError as error:
                 raise UserError(f"{refusal}: {error}") from error
             if self._report.version != DOCUMENT_VERSION:

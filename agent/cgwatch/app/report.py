@@ -22,7 +22,7 @@ from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.output.html.page import render
 from cgwatch.output.reach import reach_line
-from cgwatch.sources.fanout import Silence
+from cgwatch.api.common import Silence
 
 
 class ReportResult(CommandResult, kw_only=True):

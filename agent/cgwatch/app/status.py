@@ -5,10 +5,11 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from cgwatch.api.check import CoveringDocument, covering
 from cgwatch.model.doubt import Doubt
 from cgwatch.model.finding import Severity, rank_of
-from cgwatch.output.document import Document
-from cgwatch.sources.fanout import Silence
+from cgwatch.api.check import CheckDocument
+from cgwatch.api.common import Silence
 
 EXIT_CLEAR = 0
 EXIT_FINDING = 1
@@ -21,12 +22,16 @@ class CommandResult(Struct, kw_only=True):
     """The part that every command's result has. Each command adds what it found."""
 
     answered_status: int = EXIT_CLEAR  # by the nodes that answered
-    documents: Sequence[Document] = ()  # one for each of those nodes, with its reach and its doubts
+    documents: Sequence[CheckDocument] = ()  # one for each of those nodes, with its reach and its doubts
     silences: Sequence[Silence] = ()
 
     @property
     def doubts(self) -> list[Doubt]:
         return [doubt for document in self.documents for doubt in document.doubts]
+
+    @property
+    def covered(self) -> CoveringDocument:
+        return covering(self.documents, self.silences)
 
     @property
     def status(self) -> int:

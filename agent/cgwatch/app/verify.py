@@ -16,7 +16,7 @@ from cgwatch.kube.selection import list_pods, without_service
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod, Workload
 from cgwatch.model.verification import Landing, Verification
-from cgwatch.output.document import Document
+from cgwatch.api.check import CheckDocument
 from cgwatch.output.verify import PodAnswer
 from cgwatch.recommend import gate
 from cgwatch.rules.wishes import parse_plan
@@ -102,7 +102,7 @@ def _verify_group(fleet: Fleet, request: VerifyRequest, expected: dict[str, int]
     """With `wait`, go on until the verdict stands for a list of pods that was made after each of them was verified."""
     end_s = time.monotonic() + (request.timeout_s if request.wait else 0.0)
     known: dict[tuple[str, int | None, bool], PodAnswer] = {}
-    documents: dict[str, Document] = {}  # by pod
+    documents: dict[str, CheckDocument] = {}  # by pod
     while True:
         group = _group(fleet)
         placed = {(each.uid, each.generation, gate.is_running(each)): each for each in group.pods if each.node_name}

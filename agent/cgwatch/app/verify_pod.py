@@ -14,7 +14,7 @@ from cgwatch.model.frame import Focus
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.model.verification import Landing, Verification
-from cgwatch.output.document import Document
+from cgwatch.api.check import CheckDocument
 from cgwatch.output.verify import PodAnswer
 from cgwatch.recommend.gate import unexpected
 from cgwatch.sources.look import Look
@@ -49,7 +49,7 @@ def predict(focus: Focus, wishes: dict[str, int], reader: NodeReader) -> Verific
 
 def verify_pod(
     focus: Focus, expected: dict[str, int] | None, wait_s: float | None, reader: NodeReader
-) -> tuple[PodAnswer, Document]:
+) -> tuple[PodAnswer, CheckDocument]:
     """The pod's outcome, and the document that holds the doubts about it."""
     with reader.look(Question(focus=focus, verify=True), checks=checks_of("resize")) as look:
         verification, findings = _follow(look, focus, wait_s)

@@ -2,6 +2,8 @@
 
 import click
 
+from cgwatch.api.check import FleetCheckDocument
+from cgwatch.api.history import past_check_document
 from cgwatch.app.check import SCOPES, CheckRequest, CheckResult, check
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.site import Site
@@ -18,10 +20,10 @@ from cgwatch.cli.sites import CLUSTER, NODE, SELECTION, span_options
 from cgwatch.model.finding import Severity
 from cgwatch.model.past import DEATHS
 from cgwatch.output import past as story
-from cgwatch.output.document import DOCUMENT_VERSION
+from cgwatch.api.common import DOCUMENT_VERSION
 from cgwatch.output.findings import one_line
 from cgwatch.output.fleet_findings import print_fleet_findings
-from cgwatch.output.reach import reach_json, reach_line
+from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.topics.catalog import REASONS
 
@@ -55,18 +57,15 @@ def run(
 ) -> int:
     result = check(site, CheckRequest(when, scope, frozenset(only), fail_on))
     documents = result.documents
-    unanswered = {"unanswered": result.silences} if isinstance(site, Fleet) else {}
     if output == "line":
         print(one_line(result.alarms, next((each.why for each in result.doubts), None)))
     elif output == "json" and when.is_past:
-        print_json(
-            {"version": DOCUMENT_VERSION, **story.past_json(result.pasts), **reach_json(documents), **unanswered}
-        )
+        print_json(past_check_document(result.pasts, result.covered))
     elif output == "json":
-        print_json({"version": DOCUMENT_VERSION, "nodes": documents, **unanswered} if unanswered else documents[0])
+        print_json(FleetCheckDocument(documents, result.silences) if isinstance(site, Fleet) else documents[0])
     elif when.is_past:
         _print_timeline(result, lists_all)
-        if unanswered:
+        if isinstance(site, Fleet):
             print(story.GONE_NODES)
     else:
         print_fleet_findings(documents, len(documents) + len(result.silences), lists_all)

@@ -1,5 +1,7 @@
 """The options and the output of `explain`."""
 
+from msgspec.structs import replace
+from cgwatch.api.explain import explain_document
 from cgwatch.app.explain import ExplainRequest, ExplainResult, explain
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
@@ -14,9 +16,7 @@ from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import CONTAINER, FLEET, NODE, POD, span_options
 from cgwatch.model.text import printable
 from cgwatch.output.explain import print_explanations
-from cgwatch.output.explain_json import explanations_json
-from cgwatch.output.past import GONE_NODES, past_events_json, print_story
-from cgwatch.output.reach import reach_json
+from cgwatch.output.past import GONE_NODES, print_story
 from cgwatch.output.terminal import print_json
 
 
@@ -41,9 +41,8 @@ def run(site: Site, when: When, container: str | None, target_share: float | Non
     """Of several pods, the one with the gravest finding is explained. --since also finds pods that are gone."""
     result = explain(site, ExplainRequest(when, container, target_share))
     if output == "json":
-        of_cluster = {"doubts": reach_json(result.documents)["doubts"], "unanswered": result.silences}
-        explained = explanations_json(result.explanations, result.timeline, result.pod_document)
-        print_json(explained | past_events_json(result.pasts) | (of_cluster if result.title else {}))
+        covered = replace(result.covered, reach=result.pod_document.reach)
+        print_json(explain_document(result.explanations, result.timeline, result.pasts, covered))
     else:
         print_explained(result, is_sizing=target_share is not None)
     return finish(result)

@@ -3,17 +3,22 @@
 import importlib
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from cgwatch import __version__
-from cgwatch.model.errors import UserError, describe
+from cgwatch.model.errors import UserError, describe, is_defect
+
+if TYPE_CHECKING:
+    from cgwatch.api.error import ErrorKind
 
 _EXIT_ERROR = 2  # Python's own status 1 would read as a finding
-_EXIT_INTERRUPTED = 130
+_ASKS_FOR_JSON = re.compile(r"(^| )(-o[ =]?|--output[ =])json(-summary)?( |$)")
 COMPLETE_VARIABLE = "_CGWATCH_COMPLETE"
 FLAGS_WITH_VALUE = ("-n", "--namespace", "-l", "--selector", "--context", "--kubeconfig", "--agent-namespace")
 
@@ -34,9 +39,14 @@ _SUMMARIES = {
     "controller": "taint broken nodes",
     "nodes": "list every node's agent, drivers, conditions and taints",
     "undo": "remove every taint, condition and burst that cgwatch set",
+    "schema": "print the JSON Schema of a command's -o json",
     "completion": "print a script that completes these commands in a shell",
 }
 _ONLY_ON_A_NODE = {"demo", "run", "burst", "controller", "undo", "completion"}
+
+
+class _UsageError(UserError):
+    """The command line itself is wrong."""
 
 
 class Program(click.Group):
@@ -70,7 +80,7 @@ class Program(click.Group):
         except click.UsageError as error:
             message = " ".join(error.format_message().split()).rstrip(".")
             path = error.ctx.command_path if error.ctx else self.name
-            raise UserError(f"{message[:1].lower()}{message[1:]} (see `{path} --help`)") from error
+            raise _UsageError(f"{message[:1].lower()}{message[1:]} (see `{path} --help`)") from error
 
 
 CGWATCH = Program("cgwatch", "Report what the kernel enforces on a Kubernetes node.", _SUMMARIES.keys() - {"fix"})
@@ -88,7 +98,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def plugin_main(argv: Sequence[str] | None = None) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the port-forwards would outlive us
     return _guarded(PLUGIN.run, command_first(sys.argv[1:] if argv is None else argv))
 
 
@@ -100,23 +109,43 @@ def command_first(words: Sequence[str]) -> list[str]:
     return list(words)
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM came. It unwinds as Ctrl-C does, so that no port-forward outlives us."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
 def _guarded(command: Callable[[Sequence[str]], int], argv: Sequence[str]) -> int:
-    """Run a command so that every failure is one line and status 2."""
+    """Run a command so that every failure is one line and status 2, and with `-o json` is JSON too."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell is no failure
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         status = command(argv)
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return _EXIT_INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
         return _EXIT_ERROR
-    except Exception as error:
-        if os.environ.get("CGWATCH_TRACEBACK"):
+    except (KeyboardInterrupt, Exception) as error:
+        if isinstance(error, Exception) and os.environ.get("CGWATCH_TRACEBACK"):
             raise
-        from cgwatch.stderr import print_error
-
-        print_error(describe(error))
-        return _EXIT_ERROR
+        # The words decide, since a usage error leaves no parsed options.
+        return _report(error, as_json=_ASKS_FOR_JSON.search(" ".join(argv)) is not None)
     return status
+
+
+def _report(error: KeyboardInterrupt | Exception, as_json: bool) -> int:
+    """Tell what ended the command, with any notes that were added to it, and return the exit status."""
+    from cgwatch.output.terminal import print_failure
+
+    notes = getattr(error, "__notes__", [])
+    if isinstance(error, Exception):
+        kind: ErrorKind = "usage" if isinstance(error, _UsageError) else "internal" if is_defect(error) else "failed"
+        print_failure(kind, "; ".join([describe(error), *notes]), as_json)
+        return _EXIT_ERROR
+    number = signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT
+    if as_json or notes:
+        print_failure("interrupted", "; ".join([f"cut short by {number.name}", *notes]), as_json)
+    return 128 + number

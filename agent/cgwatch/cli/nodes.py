@@ -14,9 +14,9 @@ from cgwatch.cli.options import (
 )
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import CLUSTER, KUBECONFIG
-from cgwatch.controller.overview import NodeRow
+from cgwatch.api.nodes import NodeRow, NodesDocument
 from cgwatch.model.text import counted
-from cgwatch.output.document import DOCUMENT_VERSION
+from cgwatch.api.common import DOCUMENT_VERSION
 from cgwatch.output.terminal import open_console, print_json, table, text
 
 _HEADINGS = ("NODE", "AGENT", "IMAGE", "KERNEL", "RUNTIME", "CGROUP", "DRIVERS", "CONDITIONS", "TAINTS")
@@ -34,16 +34,15 @@ def run(site: Site, labels: str, output: str) -> int:
 
 
 def print_nodes(result: NodesResult, output: str) -> int:
-    rows, faults = result.rows, result.faults
+    rows = result.rows
     if output == "json":
-        nodes = [structs.asdict(row) | {"faults": faults[row.name]} for row in rows]
-        print_json({"version": DOCUMENT_VERSION, "nodes": nodes})
+        print_json(NodesDocument(rows, result.silences))
     else:
         console = open_console()
         if rows:
             console.print(table(_HEADINGS, map(_cells, rows)))
             console.print()
-        console.print(text(_summary(rows, faults)))
+        console.print(text(_summary(rows)))
     return finish(result)
 
 
@@ -71,8 +70,8 @@ def _conditions(row: NodeRow) -> str:
     return ", ".join(notable) or ("ok" if row.conditions else "-")
 
 
-def _summary(rows: Sequence[NodeRow], by_node: Mapping[str, Sequence[str]]) -> str:
+def _summary(rows: Sequence[NodeRow]) -> str:
     covered = sum(row.coverage == "covered" for row in rows)
-    faults = Counter(fault for its in by_node.values() for fault in its)
+    faults = Counter(fault for row in rows for fault in row.faults)
     parts = [f"{covered} of {counted(len(rows), 'node')} covered"]
     return "; ".join(parts + [f"{fault} on {count}" for fault, count in faults.most_common()]) + "."

@@ -40,7 +40,6 @@ def run(site: Site, when: When, file: str, force: bool) -> int:
     """It holds one whole node. A pod that is named is also sampled fast, for `explain`."""
     if site.reader.recording and os.path.exists(file) and os.path.samefile(site.reader.recording, file):
         raise UserError(f"{file}: cannot be both read and written")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = record(site, RecordRequest(when, lambda: _created(file, force)))
     replay = "" if file == "-" else f" to {printable(file)}. Replay: {shell('cgwatch', 'check', '--from', file)}"
     print(f"Wrote {counted(result.frame_count, 'frame')} {result.span}{replay}", file=sys.stderr)

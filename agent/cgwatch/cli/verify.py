@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cgwatch.api.verify import VerifySummaryDocument, plan_document, volume_document
 from cgwatch.app.site import Site
 from cgwatch.app.verify import PlanResult, VerifyRequest, VerifyResult, verify
 from cgwatch.app.verify_volume import is_claim
@@ -15,9 +16,9 @@ from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import CONTAINER, CONTEXT, FLEET, NODE, POD
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings.base import Duration
-from cgwatch.output.terminal import print_json
-from cgwatch.output.verify import plan_json, print_answer, print_plan, print_summary, print_summary_json
-from cgwatch.output.volume import print_volume, volume_json
+from cgwatch.output.terminal import print_failure, print_json
+from cgwatch.output.verify import print_answer, print_plan, print_summary
+from cgwatch.output.volume import print_volume
 from cgwatch.stderr import print_error
 
 
@@ -53,7 +54,7 @@ def run(site: Site, with_table: bool, output: str, **request: Any) -> int:
     elif isinstance(result, PlanResult):
         _print_plans(result, output)
     elif output == "json":
-        print_json(volume_json(result.claim, result.verdict))
+        print_json(volume_document(result.claim, result.verdict))
     else:
         print_volume(result.claim, result.verdict)
     return finish(result)
@@ -65,12 +66,16 @@ def _print_verdict(result: VerifyResult, output: str, with_table: bool) -> None:
         if each.verification is None:
             print_error(f"{each.pod.namespace}/{each.pod.name}: {each.landing.message}")
     if output == "json-summary":
-        print_summary_json(verdict, answers, result.replicas, result.differences, result.note)
+        pods, more = [each.document() for each in answers], (result.note, result.replicas, result.differences)
+        print_json(VerifySummaryDocument(verdict.outcome, verdict.message, pods, *more))
     elif output == "json" or result.is_one_pod:
         for each in answers:
-            print_answer(each, output, with_table)
+            if output == "json":
+                print_json(each.document())
+            else:
+                print_answer(each, with_table)
         if verdict.outcome != "landed" and not result.is_one_pod:
-            print_error(f"{verdict.outcome}: {verdict.message}")
+            print_failure("failed", f"{verdict.outcome}: {verdict.message}", as_json=output == "json" and not answers)
     else:
         print_summary(verdict, answers, result.differences, result.note, with_table)
 
@@ -79,10 +84,10 @@ def _print_plans(result: PlanResult, output: str) -> None:
     for index, each in enumerate(result.verifications):
         assert each.plan is not None
         if output == "json":
-            print_json(plan_json(each.pod, each.plan))
+            print_json(plan_document(each.pod, each.plan))
             continue
         if index:
             print()
         print_plan(each, each.plan)
     for line in result.failures:
-        print_error(line)
+        print_failure("failed", line, as_json=output == "json")

@@ -6,45 +6,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from cgwatch.api.nodes import ConditionRow, Coverage, NodeRow
 from cgwatch.controller.guards import is_exempt
 from cgwatch.controller.objects import Condition, DaemonPod, Node
 from cgwatch.controller.placement import is_virtual, operating_system
 from cgwatch.model.conditions import CONDITION_TYPES, FACTS_TYPE, STALE_AFTER_S, NodeFacts, parse_facts
 from cgwatch.model.settings.controller import STARTING_KEY
 from cgwatch.model.text import format_duration, format_time
-
-Coverage = Literal["covered", "unmonitored", "unknown", "not-applicable"]
-
-
-class ConditionRow(Struct, frozen=True):
-    type: str
-    status: str
-    reason: str
-    message: str
-    since: str | None
-    stale: bool
-
-
-class NodeRow(Struct, frozen=True, kw_only=True):
-    name: str
-    ready: bool
-    coverage: Coverage
-    coverage_detail: str | None  # why it is not covered
-    exempt: bool
-    image: str | None
-    kernel: str | None
-    runtime: str | None
-    kubelet: str | None
-    cgroup_version: int | None
-    kubelet_driver: str | None
-    runtime_driver: str | None
-    conditions: tuple[ConditionRow, ...]
-    taints: tuple[str, ...]
-    waiting_for: str | None  # what its start-up taint waits for
-
-    @property
-    def faults(self) -> list[str]:
-        return [each.type for each in self.conditions if each.status == "True" and not each.stale]
 
 
 def node_rows(
@@ -71,6 +39,7 @@ def _row(node: Node, agents: Sequence[DaemonPod] | None, facts: NodeFacts | None
     facts = facts or (parse_facts(ours[FACTS_TYPE].message) if FACTS_TYPE in ours else NodeFacts())
     silent_s = min((_age_s(condition, wall_s) for condition in ours.values()), default=None)
     coverage, detail = _coverage(node, agents, silent_s)
+    conditions = tuple(_condition_row(kind, condition, wall_s) for kind, condition in ours.items())
     return NodeRow(
         name=node.name,
         ready=node.ready,
@@ -84,9 +53,10 @@ def _row(node: Node, agents: Sequence[DaemonPod] | None, facts: NodeFacts | None
         cgroup_version=facts.cgroup_version,
         kubelet_driver=facts.kubelet_driver,
         runtime_driver=facts.runtime_driver,
-        conditions=tuple(_condition_row(kind, condition, wall_s) for kind, condition in ours.items()),
+        conditions=conditions,
         taints=tuple(map(str, node.taints)),
         waiting_for=_waiting_for(node),
+        faults=[each.type for each in conditions if each.status == "True" and not each.stale],
     )
 
 

@@ -21,7 +21,8 @@ from cgwatch.model.past import ChaptersQuery, PastQuery
 from cgwatch.model.report import Report
 from cgwatch.model.selector import parse_selector
 from cgwatch.model.text import format_duration, format_time
-from cgwatch.output.document import finding_entry, to_document
+from cgwatch.api.common import finding_entry
+from cgwatch.api.check import to_document
 from cgwatch.server.http import Request, Response, Route, shared
 from cgwatch.sources.agent import START_HEADER
 from cgwatch.sources.live import MAX_CAPTURE_S
@@ -81,8 +82,6 @@ def _report(loop: Loop, report: Report, _request: Request) -> Response:
     document, doubts = to_document(report), loop.doubts()
     document.doubts += doubts
     document.notices = list(filter(None, [loop.history.status(report).trouble]))
-    # An older plugin reads no doubts, but gives no all-clear after a failed check.
-    document.skipped += [Skipped("agent", (), each.why, failed=True) for each in doubts]
     return _json(document)
 
 

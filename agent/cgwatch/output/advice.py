@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
+from cgwatch.api.check import covering
 from cgwatch.model.action import EDIT_TEMPLATE, Edit
 from cgwatch.model.diagnosis import MINOR_SHARE, STARTING, Diagnosis, worst_first
 from cgwatch.model.finding import Fix, Severity, Subject, rank_of
 from cgwatch.model.text import format_share, printable
-from cgwatch.output.document import DOCUMENT_VERSION, Document
-from cgwatch.output.reach import reach_json, reach_line
+from cgwatch.api.common import DOCUMENT_VERSION
+from cgwatch.api.check import CheckDocument
+from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
 from cgwatch.recommend.merge import is_resize_of, joined
 from cgwatch.rules.resize import amount_of
@@ -143,10 +145,10 @@ def _one_fix_each(rows: Sequence[AdviceRow]) -> Iterator[tuple[str, Fix]]:
         yield from ((name, row.fix) for row in own if row.fix and not (is_joined and row.fix in resizes))
 
 
-def print_advice(rows: Sequence[AdviceRow], documents: Sequence[Document], output: str = "table") -> None:
+def print_advice(rows: Sequence[AdviceRow], documents: Sequence[CheckDocument], output: str = "table") -> None:
     if output == "json":
         workloads = [{key: json_number(value) for key, value in structs.asdict(row).items()} for row in rows]
-        print_json({"version": DOCUMENT_VERSION, "workloads": workloads, **reach_json(documents)})
+        print_json({"version": DOCUMENT_VERSION, "workloads": workloads, **structs.asdict(covering(documents))})
     elif output == "csv":
         _print_csv(rows)
     elif rows:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cgwatch.model.text import counted, printable
-from cgwatch.output.document import Document, FindingEntry
+from cgwatch.api.check import CheckDocument
+from cgwatch.api.common import FindingEntry
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, text
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 _LINE_BYTES = 80  # what node-problem-detector keeps of a plugin's output
 
 
-def print_document(console: "Console", document: Document) -> None:
+def print_document(console: "Console", document: CheckDocument) -> None:
     console.print(text(_heading(document), "bold"))
     for name, value in (document.node.capabilities or {}).items():
         console.print(text(f"  {name.replace('_', ' ')}: {_plain(value)}"))
@@ -72,7 +73,7 @@ def _print_indented(console: "Console", line: str, style: str = "") -> None:
         console.print(text("  ").append(part))
 
 
-def _heading(document: Document) -> str:
+def _heading(document: CheckDocument) -> str:
     node = document.node
     facts = [f"cgroup v{node.cgroup_version}"]
     if node.kubelet_driver or node.runtime_driver:
@@ -82,7 +83,7 @@ def _heading(document: Document) -> str:
     return f"{node.name or 'This node'}: {', '.join(facts)}"
 
 
-def _notes(document: Document) -> list[str]:
+def _notes(document: CheckDocument) -> list[str]:
     told = {each.why for each in document.skipped}
     notes = [
         f"{each.why[:1].upper()}{each.why[1:]} ({', '.join(each.reasons) or each.check})" for each in document.skipped
@@ -95,7 +96,7 @@ def _notes(document: Document) -> list[str]:
     return notes
 
 
-def _summary(document: Document) -> str:
+def _summary(document: CheckDocument) -> str:
     counts = Counter("muted" if finding.muted else finding.severity for finding in document.findings)
     if not counts:
         return "No findings, but no all-clear: see above." if document.doubts else "No findings."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from cgwatch.model.pod import Workload
-from cgwatch.output.document import DOCUMENT_VERSION
+from cgwatch.api.common import DOCUMENT_VERSION
 from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.resize.result import Result
 

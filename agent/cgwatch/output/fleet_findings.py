@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from cgwatch.model.finding import SEVERITY_RANK
 from cgwatch.model.text import counted
-from cgwatch.output.document import Document, FindingEntry
+from cgwatch.api.check import CheckDocument
+from cgwatch.api.common import FindingEntry
 from cgwatch.output.findings import print_document, print_finding
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import open_console, text
@@ -14,7 +15,7 @@ _NAMED_NODES = 5
 _MOST_FINDINGS = 30
 
 
-def print_fleet_findings(documents: Sequence[Document], asked: int, each_pod: bool) -> None:
+def print_fleet_findings(documents: Sequence[CheckDocument], asked: int, each_pod: bool) -> None:
     """Print the worst first. What many nodes or a workload's pods say alike is said once."""
     console = open_console()
     if len(documents) == asked == 1:
@@ -61,7 +62,7 @@ def _some(nodes: list[str]) -> str:
     return ", ".join(nodes[:_NAMED_NODES]) + (f" and {counted(more, 'other node')}" if more > 0 else "")
 
 
-def _summary(documents: Sequence[Document], asked: int) -> str:
+def _summary(documents: Sequence[CheckDocument], asked: int) -> str:
     counts = Counter("muted" if each.muted else each.severity for document in documents for each in document.findings)
     found = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no findings"
     containers = counted(sum(len(document.containers) for document in documents), "container")

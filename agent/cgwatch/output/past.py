@@ -12,7 +12,7 @@ from cgwatch.history.past import is_open_at_end
 from cgwatch.model.finding import Subject
 from cgwatch.model.past import DEATHS, Mark, Past, PastFinding, PastPod
 from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share, format_time
-from cgwatch.output.document import finding_entry
+from cgwatch.api.common import finding_entry
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
 from cgwatch.output.times import format_local, format_span
 
@@ -32,58 +32,6 @@ class Line(NamedTuple):
     detail: str
     node: str | None
     likeness: object = None  # lines that share one may be folded into the first
-
-
-def past_json(pasts: Sequence[Past]) -> dict[str, object]:
-    return {
-        "since": format_time(min(each.since_wall_s for each in pasts)) if pasts else None,
-        "until": format_time(max(each.until_wall_s for each in pasts)) if pasts else None,
-        "findings": [_finding_json(each, past) for past in pasts for each in past.findings],
-        "events": [_mark_json(each, past) for past in pasts for each in past.marks],
-        "gaps": [
-            {
-                "node": past.node,
-                "start": format_time(gap.start_wall_s),
-                "end": format_time(gap.end_wall_s),
-                "why": gap.why,
-            }
-            for past in pasts
-            for gap in past.gaps
-        ],
-        "notes": [{"node": past.node, "note": note} for past in pasts for note in past.notes],
-    }
-
-
-def past_events_json(pasts: Sequence[Past]) -> dict[str, object]:
-    """What `explain` adds to its JSON for a span of history."""
-    if not pasts:
-        return {}
-    return {"history": past_json(pasts) | {"pods": _pods_json(pasts)}}
-
-
-def _pods_json(pasts: Sequence[Past]) -> list[dict[str, object]]:
-    return [
-        {"namespace": each.pod.namespace, "pod": each.pod.name, "pod_uid": each.pod.uid, "node": past.node}
-        | {
-            "first_seen": format_time(each.first_wall_s),
-            "last_seen": format_time(each.last_wall_s),
-            "gone": each.is_gone,
-        }
-        for past in pasts
-        for each in past.pods
-    ]
-
-
-def _finding_json(episode: PastFinding, past: Past) -> dict[str, object]:
-    """As `check` prints it, with its end. `cut_off`: it was still open when the history broke off, at `closed`."""
-    closed = None if is_open_at_end(episode, past) else format_time(episode.ended_wall_s or 0.0)
-    more = {"node": past.node, "closed": closed, "cut_off": episode.is_cut_off and closed is not None}
-    return structs.asdict(finding_entry(episode.finding)) | more
-
-
-def _mark_json(mark: Mark, past: Past) -> dict[str, object]:
-    when = {"time": format_time(mark.wall_s), "kind": mark.kind, "node": past.node}
-    return when | structs.asdict(mark.subject) | {"message": mark.message}
 
 
 def span_line(pasts: Sequence[Past]) -> str:

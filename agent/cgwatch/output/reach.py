@@ -4,22 +4,15 @@ from collections.abc import Sequence
 
 from cgwatch.api.check import covering
 from cgwatch.model.text import counted, format_duration
-from cgwatch.output.document import Document
+from cgwatch.api.check import CheckDocument
 from cgwatch.topics.catalog import TITLES
 
 
-def reach_json(documents: Sequence[Document]) -> dict[str, object]:
-    """The fields that every command's JSON has."""
-    doubts = [
-        {"kind": doubt.kind, "why": doubt.why, "reasons": doubt.reasons, "node": document.node.name}
-        for document in documents
-        for doubt in document.doubts
-    ]
-    return {"reach": covering(documents).reach, "doubts": doubts}
+def reach_line(documents: Sequence[CheckDocument], open_only: bool = False) -> str:
+    """Say what was checked, and when. Empty if no node answered.
 
-
-def reach_line(documents: Sequence[Document], open_only: bool = False) -> str:
-    """Empty if it is not known. With `open_only`, the answer is about the end of the span and not all of it."""
+    With `open_only`, the answer is about the end of the span and not all of it.
+    """
     if (reach := covering(documents).reach) is None:
         return ""
     what = ", ".join(TITLES.get(name, name) for name in reach.resources) or "nothing"

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 
+from cgwatch.api.error import ErrorDocument, ErrorEntry, ErrorKind
+from cgwatch.stderr import print_error
 from cgwatch.model.text import printable
 
 if TYPE_CHECKING:
@@ -72,6 +74,13 @@ def json_number(value: object) -> object:
     if isinstance(value, float):
         return "max" if math.isinf(value) else round(value, 4)
     return value
+
+
+def print_failure(kind: ErrorKind, message: str, as_json: bool) -> None:
+    """Say on standard error why there is no answer. With `as_json`, a program reads the same on standard output."""
+    print_error(message)
+    if as_json:
+        print_json(ErrorDocument(ErrorEntry(kind, message)))
 
 
 def print_json(document: object) -> None:

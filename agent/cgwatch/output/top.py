@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
+from cgwatch.api.check import covering
 from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.finding import Severity, Subject
 from cgwatch.model.pod import Resources
 from cgwatch.model.report import Report, Row
 from cgwatch.model.text import counted, format_bytes, format_cores, format_share
-from cgwatch.output.document import DOCUMENT_VERSION, Document
-from cgwatch.output.reach import reach_json, reach_line
+from cgwatch.api.common import DOCUMENT_VERSION
+from cgwatch.api.check import CheckDocument
+from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
 
 if TYPE_CHECKING:
@@ -79,7 +81,7 @@ SORTS: dict[str, Callable[[TopRow], tuple[float, ...]]] = {
 
 class NodeTop(NamedTuple):
     rows: list[TopRow]
-    document: Document
+    document: CheckDocument
 
 
 class Board:
@@ -180,7 +182,7 @@ def print_top(nodes: Sequence[NodeTop], output: str = "table", sort: str = "stal
     )
     if output == "json":
         containers = [_document(row) for row in ordered]
-        print_json({"version": DOCUMENT_VERSION, "containers": containers, **reach_json(documents)})
+        print_json({"version": DOCUMENT_VERSION, "containers": containers, **structs.asdict(covering(documents))})
     elif ordered:
         console = open_console()
         console.print(top_table(ordered, console.width, not console.is_terminal or console.options.ascii_only, sort))

@@ -41,10 +41,8 @@ class PodAnswer(NamedTuple):
     findings: Sequence[Finding] = ()
 
     def document(self) -> VerifyDocument:
-        values = self.verification.values if self.verification else ()
-        return verify_document(
-            self.verification.pod if self.verification else self.pod, self.landing, values, self.findings
-        )
+        pod, values = (self.verification.pod, self.verification.values) if self.verification else (self.pod, [])
+        return verify_document(pod, self.landing, values, self.findings)
 
 
 def _cells(row: Layers) -> Sequence[str | Text]:
@@ -69,13 +67,10 @@ def _headline(landing: Landing, message: str) -> Text:
     return text(landing.outcome.capitalize() + ".", _STYLES.get(landing.outcome, "")) + text(f" {message}")
 
 
-def print_answer(answer: PodAnswer, form: str, with_table: bool) -> None:
+def print_answer(answer: PodAnswer, with_table: bool) -> None:
     """The verdict, then the findings. The table follows if the pod has not landed, or on request."""
     verification, findings, landing = answer.verification, answer.findings, answer.landing
     if verification is None:
-        return
-    if form == "json":
-        print_json(answer.document())
         return
     console = open_console()
     # A finding that is the outcome's reason is printed in full below.
@@ -121,21 +116,7 @@ def print_summary(
         console.print(text(f"{name} differs from its template ({'; '.join(found)})."))
     for each in shown:
         console.print()
-        print_answer(each, "table", with_table)
-
-
-def print_summary_json(
-    verdict: Landing,
-    answers: Sequence[PodAnswer],
-    replicas: int | None = None,
-    differences: Mapping[str, Sequence[str]] | None = None,
-    note: str | None = None,
-) -> None:
-    pods = [each.document() for each in answers]
-    print_json(VerifySummaryDocument(verdict.outcome, verdict.message, pods, note, replicas, differences or {}))
-
-
-plan_json = plan_document
+        print_answer(each, with_table)
 
 
 _FORECASTS = {

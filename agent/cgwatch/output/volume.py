@@ -12,7 +12,6 @@ _HEADINGS = ("REQUEST", "VOLUME", "STATUS", "FILESYSTEM", "USED", "CLASS", "EXPA
 _STYLES = {"landed": "green", "allowed": "green", "pending": "yellow", "failed": "bold red", "refused": "bold red"}
 
 
-volume_json = volume_document
 
 
 def print_volume(claim: VolumeClaim, verdict: VolumeResult) -> None:

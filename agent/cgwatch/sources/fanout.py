@@ -9,22 +9,13 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from cgwatch.api.common import Silence
 from cgwatch.kube.agents import Agent
 from cgwatch.kube.tunnel import Tunnels
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import printable
 
 T = TypeVar("T")
-
-
-class Silence(Struct, frozen=True):
-    """A node that did not answer."""
-
-    node: str
-    why: str
-
-    def __str__(self) -> str:
-        return printable(f"no answer from {self.node}: {self.why}")
 
 
 class Answers(Struct, Generic[T]):

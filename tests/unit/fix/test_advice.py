@@ -15,7 +15,7 @@ from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
 from cgwatch.model.verification import Landing
 from cgwatch.output.advice import advice_rows, print_advice, with_fix
-from cgwatch.output.document import to_document
+from cgwatch.api.check import to_document
 from cgwatch.recommend import gate
 from cgwatch.recommend.bounds import Bounds, Range, bounded
 from cgwatch.rules.resize import amount_of
