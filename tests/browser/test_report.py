@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from cgwatch.api.common import Silence
 from cgwatch.app.report import NodePage, page_of
 from cgwatch.cli.main import main
 from cgwatch.history.timeline import Timeline
 from cgwatch.model.frame import PodFeed
-from cgwatch.api.common import Silence
 from tools.support.loads import count, saturate
 from tools.support.pods import container, pod
 from tools.support.scenario import Scenario

@@ -1,15 +1,13 @@
 """How `kubectl cgwatch check` merges a large fleet."""
 
-from tools.support.documents import document_of
+from cgwatch.api.check import NodeEntry
+from cgwatch.api.common import Silence
 from cgwatch.kube.selection import Selection
 from cgwatch.model.doubt import doubts_from
 from cgwatch.model.finding import Finding, Subject
 from cgwatch.model.pod import Workload
-from cgwatch.api.check import CheckDocument
-from cgwatch.api.check import NodeEntry
-from cgwatch.api.common import finding_entry
-from cgwatch.api.common import Silence
 from tests.support.fleet import run_plugin
+from tools.support.documents import document_of
 
 OLD = Finding(reason="CgroupV1", severity="info", message="Old.")
 

@@ -11,7 +11,9 @@ from cgwatch.model.doubt import Reach
 
 
 def document_of(node, findings, doubts=()):
-    return CheckDocument("", node, [], list(map(finding_entry, findings)), Reach((), "", "", 0.0, 0, 0), doubts=list(doubts))
+    return CheckDocument(
+        "", node, [], list(map(finding_entry, findings)), Reach((), "", "", 0.0, 0, 0), doubts=list(doubts)
+    )
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from cgwatch.api.common import FindingEntry, Time, Silence, Versioned, entry_of, finding_entry
+from cgwatch.api.common import FindingEntry, Silence, Time, Versioned, entry_of, finding_entry
 from cgwatch.model.doubt import Doubt, Reach, Skipped
 from cgwatch.model.report import Report, Row
 from cgwatch.model.text import format_time

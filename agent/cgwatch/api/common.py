@@ -16,10 +16,8 @@ LimitOrMax = Annotated[float, Meta(extra_json_schema={"type": ["number", "string
 """A limit that is infinite where there is none, until `rounded` writes that as "max"."""
 
 
-class Versioned(Struct, kw_only=True):
+class Versioned(Struct, tag_field="version", tag=DOCUMENT_VERSION):
     """All that one command prints. Within a version, fields are only added."""
-
-    version: int = DOCUMENT_VERSION
 
 
 class Silence(Struct, frozen=True):

@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from cgwatch.api.nodes import NodesDocument
 from cgwatch.api.check import CheckDocument, FleetCheckDocument
 from cgwatch.api.error import ErrorDocument
 from cgwatch.api.explain import ExplainDocument
 from cgwatch.api.history import PastCheckDocument
+from cgwatch.api.nodes import NodesDocument
 from cgwatch.api.verify import PlanDocument, VerifyDocument, VerifySummaryDocument, VolumeDocument
 
 DOCUMENTS: dict[str, tuple[type, ...]] = {
@@ -23,10 +23,14 @@ DOCUMENTS: dict[str, tuple[type, ...]] = {
 
 def schema_of(command: str) -> dict[str, Any]:
     """Return the schema of a command's JSON. It allows unknown fields, since a later release may add some."""
-    documents, types = msgspec.json.schema_components((*DOCUMENTS[command], ErrorDocument), schema_hook=lambda _: {})
+    documents, types = msgspec.json.schema_components((*DOCUMENTS[command], ErrorDocument), schema_hook=_any_value)
     for each in types.values():
         each["properties"] = {name: field for name, field in each["properties"].items() if "writeOnly" not in field}
         # A default is for our own code: the field is printed all the same.
         each["required"] += [name for name, field in each["properties"].items() if field.pop("default", ...) is not ...]
     draft = "https://json-schema.org/draft/2020-12/schema"
-    return {"$schema": draft, "title": f"cgwatch {command} -o json", "anyOf": documents, "$defs": types}
+    return {"$schema": draft, "title": f"cgwatch {command} -o json", "anyOf": list(documents), "$defs": types}
+
+
+def _any_value(_: type) -> dict[str, str]:
+    return {"description": "Any JSON value."}

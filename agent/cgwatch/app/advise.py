@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
+from cgwatch.api.check import CheckDocument
 from cgwatch.app.fleet import Fleet, names_pods
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.scope import PodFilter, stalls_in, unmeasured
@@ -20,7 +21,6 @@ from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.output.advice import AdviceRow, advice_rows, resizes_itself, with_fix
-from cgwatch.api.check import CheckDocument
 from cgwatch.recommend.bounds import Bounds, bounded
 
 

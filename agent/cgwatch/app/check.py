@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from cgwatch.api.check import CheckDocument, to_document
+from cgwatch.api.common import FindingEntry, finding_entry
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.scope import PodFilter, Scope, reasons_of
 from cgwatch.app.site import Site
@@ -15,10 +17,6 @@ from cgwatch.history.past import report_of
 from cgwatch.model.finding import Severity
 from cgwatch.model.past import Past
 from cgwatch.model.question import Question
-from cgwatch.api.check import CheckDocument
-from cgwatch.api.common import FindingEntry
-from cgwatch.api.common import finding_entry
-from cgwatch.api.check import to_document
 from cgwatch.topics.catalog import CHECKS, checks_of
 
 SCOPES = {"node": checks_of("node"), "workload": checks_of("workload"), "all": CHECKS}

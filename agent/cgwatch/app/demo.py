@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib import resources
 
+from cgwatch.api.check import CheckDocument, to_document
 from cgwatch.app.explain import ExplainRequest, ExplainResult, explain
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.site import Observer, Site
@@ -17,8 +18,6 @@ from cgwatch.kube.selection import PodQuery
 from cgwatch.model.errors import UserError, describe
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
-from cgwatch.api.check import CheckDocument
-from cgwatch.api.check import to_document
 from cgwatch.sources.base import Source
 from cgwatch.sources.look import Look
 from cgwatch.topics.catalog import checks_of

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from cgwatch.api.check import CheckDocument
 from cgwatch.app.fleet import NO_POD_NAMED, Fleet, names_pods, title_of, worst_past_pod
 from cgwatch.app.reader import FOR_PLOTS, NodeReader, find_pod
 from cgwatch.app.scope import Scope, reasons_of, unmeasured
@@ -22,7 +23,6 @@ from cgwatch.model.frame import Focus
 from cgwatch.model.past import Past, PastPod, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
-from cgwatch.api.check import CheckDocument
 from cgwatch.sources.look import Look
 
 SAMPLE_S = 8.0

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from cgwatch.api.check import CheckDocument
+from cgwatch.api.common import Silence
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.site import Observer, PodAt, Site
 from cgwatch.app.span import When
@@ -21,12 +23,9 @@ from cgwatch.model.past import DEATHS, Past, PastPod, PastQuery
 from cgwatch.model.pod import Pod
 from cgwatch.model.selector import parse_selector
 from cgwatch.model.text import counted, format_duration
-from cgwatch.api.check import CheckDocument
 from cgwatch.output.past import GONE_NODES, worst_finding
 from cgwatch.output.times import format_span
-from cgwatch.sources.fanout import Answers
-from cgwatch.api.common import Silence
-from cgwatch.sources.fanout import fan_out
+from cgwatch.sources.fanout import Answers, fan_out
 
 T = TypeVar("T")
 NO_POD_NAMED = "say which pod: give its name, deployment/NAME or -l"

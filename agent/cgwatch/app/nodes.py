@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from cgwatch.api.check import CheckDocument
 from cgwatch.api.nodes import NodeRow
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.scope import Scope, reasons_of
@@ -18,7 +19,6 @@ from cgwatch.kube.agents import AGENT_SELECTOR
 from cgwatch.kube.client import Api, ApiError
 from cgwatch.kube.watch import list_all
 from cgwatch.model.conditions import FACTS_TYPE, NodeFacts
-from cgwatch.api.check import CheckDocument
 
 
 class NodesResult(CommandResult, kw_only=True):

@@ -8,6 +8,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from cgwatch.api.check import CheckDocument
 from cgwatch.app.span import When, resolve_span
 from cgwatch.config.load import Config
 from cgwatch.history.recording import RecordingSource
@@ -16,8 +17,6 @@ from cgwatch.model.frame import Focus
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import AskedPod, Report
-from cgwatch.api.common import DOCUMENT_VERSION
-from cgwatch.api.check import CheckDocument
 from cgwatch.sources.look import Look
 from cgwatch.topics.catalog import CHECKS, Check
 
@@ -87,11 +86,11 @@ class NodeReader:
         if self._report is None:
             refusal = f"what the agent at {self.agent} serves is no report that this cgwatch can read"
             try:
-                self._report = msgspec.json.decode(get_from_agent(str(self.agent), "report", self.timeout_s), type=CheckDocument)
+                self._report = msgspec.json.decode(
+                    get_from_agent(str(self.agent), "report", self.timeout_s), type=CheckDocument
+                )
             except msgspec.DecodeError as error:
                 raise UserError(f"{refusal}: {error}") from error
-            if self._report.version != DOCUMENT_VERSION:
-                raise UserError(f"{refusal}: it has version {self._report.version}")
         return self._report
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cgwatch.api.common import Silence
 from cgwatch.app.fleet import names_pods, title_of
 from cgwatch.app.reader import FOR_PLOTS, NodeReader
 from cgwatch.app.scope import Scope
@@ -22,7 +23,6 @@ from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.output.html.page import render
 from cgwatch.output.reach import reach_line
-from cgwatch.api.common import Silence
 
 
 class ReportResult(CommandResult, kw_only=True):

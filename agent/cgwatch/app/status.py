@@ -5,11 +5,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from cgwatch.api.check import CoveringDocument, covering
+from cgwatch.api.check import CheckDocument, CoveringDocument, covering
+from cgwatch.api.common import Silence
 from cgwatch.model.doubt import Doubt
 from cgwatch.model.finding import Severity, rank_of
-from cgwatch.api.check import CheckDocument
-from cgwatch.api.common import Silence
 
 EXIT_CLEAR = 0
 EXIT_FINDING = 1

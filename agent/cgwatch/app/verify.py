@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from cgwatch.api.check import CheckDocument
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.site import PodAt, Site
 from cgwatch.app.status import EXIT_UNKNOWN, CommandResult, outcome_status, worst_status
@@ -16,7 +17,6 @@ from cgwatch.kube.selection import list_pods, without_service
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod, Workload
 from cgwatch.model.verification import Landing, Verification
-from cgwatch.api.check import CheckDocument
 from cgwatch.output.verify import PodAnswer
 from cgwatch.recommend import gate
 from cgwatch.rules.wishes import parse_plan

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from cgwatch.api.check import CheckDocument
 from cgwatch.app.reader import NodeReader, find_pod
 from cgwatch.app.scope import Scope, reasons_of
 from cgwatch.app.status import outcome_status
@@ -14,7 +15,6 @@ from cgwatch.model.frame import Focus
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.model.verification import Landing, Verification
-from cgwatch.api.check import CheckDocument
 from cgwatch.output.verify import PodAnswer
 from cgwatch.recommend.gate import unexpected
 from cgwatch.sources.look import Look

@@ -20,7 +20,6 @@ from cgwatch.cli.sites import CLUSTER, NODE, SELECTION, span_options
 from cgwatch.model.finding import Severity
 from cgwatch.model.past import DEATHS
 from cgwatch.output import past as story
-from cgwatch.api.common import DOCUMENT_VERSION
 from cgwatch.output.findings import one_line
 from cgwatch.output.fleet_findings import print_fleet_findings
 from cgwatch.output.reach import reach_line

@@ -1,6 +1,7 @@
 """The options and the output of `explain`."""
 
 from msgspec.structs import replace
+
 from cgwatch.api.explain import explain_document
 from cgwatch.app.explain import ExplainRequest, ExplainResult, explain
 from cgwatch.app.site import Site

@@ -1,10 +1,9 @@
 """The options and the output of `nodes`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from msgspec import structs
-
+from cgwatch.api.nodes import NodeRow, NodesDocument
 from cgwatch.app.nodes import NodesResult, list_nodes
 from cgwatch.app.site import Site
 from cgwatch.cli.definition import command
@@ -14,9 +13,7 @@ from cgwatch.cli.options import (
 )
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import CLUSTER, KUBECONFIG
-from cgwatch.api.nodes import NodeRow, NodesDocument
 from cgwatch.model.text import counted
-from cgwatch.api.common import DOCUMENT_VERSION
 from cgwatch.output.terminal import open_console, print_json, table, text
 
 _HEADINGS = ("NODE", "AGENT", "IMAGE", "KERNEL", "RUNTIME", "CGROUP", "DRIVERS", "CONDITIONS", "TAINTS")

@@ -1,7 +1,6 @@
 """The options and the output of `record`."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -2,9 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
-
-from msgspec import Struct
 
 from cgwatch.api.nodes import ConditionRow, Coverage, NodeRow
 from cgwatch.controller.guards import is_exempt

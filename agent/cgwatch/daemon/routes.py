@@ -10,19 +10,18 @@ from typing import TypeVar
 import msgspec
 from prometheus_client.exposition import gzip_accepted
 
+from cgwatch.api.check import to_document
+from cgwatch.api.common import finding_entry
 from cgwatch.config.load import changed_sections
 from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.streams import Client
 from cgwatch.history.archive import MEMORY_SPAN_S
-from cgwatch.model.doubt import Skipped
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
 from cgwatch.model.past import ChaptersQuery, PastQuery
 from cgwatch.model.report import Report
 from cgwatch.model.selector import parse_selector
 from cgwatch.model.text import format_duration, format_time
-from cgwatch.api.common import finding_entry
-from cgwatch.api.check import to_document
 from cgwatch.server.http import Request, Response, Route, shared
 from cgwatch.sources.agent import START_HEADER
 from cgwatch.sources.live import MAX_CAPTURE_S

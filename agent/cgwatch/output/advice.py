@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
-from cgwatch.api.check import covering
+from cgwatch.api.check import CheckDocument, covering
+from cgwatch.api.common import DOCUMENT_VERSION
 from cgwatch.model.action import EDIT_TEMPLATE, Edit
 from cgwatch.model.diagnosis import MINOR_SHARE, STARTING, Diagnosis, worst_first
 from cgwatch.model.finding import Fix, Severity, Subject, rank_of
 from cgwatch.model.text import format_share, printable
-from cgwatch.api.common import DOCUMENT_VERSION
-from cgwatch.api.check import CheckDocument
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
 from cgwatch.recommend.merge import is_resize_of, joined

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cgwatch.model.text import counted, printable
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.common import FindingEntry
+from cgwatch.model.text import counted, printable
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, text
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from cgwatch.model.pod import Workload
 from cgwatch.api.common import DOCUMENT_VERSION
+from cgwatch.model.pod import Workload
 from cgwatch.output.terminal import open_console, print_json, text
 from cgwatch.resize.result import Result
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from cgwatch.model.finding import SEVERITY_RANK
-from cgwatch.model.text import counted
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.common import FindingEntry
+from cgwatch.model.finding import SEVERITY_RANK
+from cgwatch.model.text import counted
 from cgwatch.output.findings import print_document, print_finding
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import open_console, text

@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
-from msgspec import structs
-
 from cgwatch.history.episodes import gravity
 from cgwatch.history.past import is_open_at_end
 from cgwatch.model.finding import Subject
-from cgwatch.model.past import DEATHS, Mark, Past, PastFinding, PastPod
-from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share, format_time
-from cgwatch.api.common import finding_entry
+from cgwatch.model.past import DEATHS, Past, PastFinding, PastPod
+from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
 from cgwatch.output.times import format_local, format_span
 

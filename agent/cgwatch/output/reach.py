@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from cgwatch.api.check import covering
+from cgwatch.api.check import CheckDocument, covering
 from cgwatch.model.text import counted, format_duration
-from cgwatch.api.check import CheckDocument
 from cgwatch.topics.catalog import TITLES
 
 

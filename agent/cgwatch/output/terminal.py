@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, TextIO
 import msgspec
 
 from cgwatch.api.error import ErrorDocument, ErrorEntry, ErrorKind
-from cgwatch.stderr import print_error
 from cgwatch.model.text import printable
+from cgwatch.stderr import print_error
 
 if TYPE_CHECKING:
     from rich.console import Console

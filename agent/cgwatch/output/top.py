@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
-from cgwatch.api.check import covering
+from cgwatch.api.check import CheckDocument, covering
+from cgwatch.api.common import DOCUMENT_VERSION
 from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.finding import Severity, Subject
 from cgwatch.model.pod import Resources
 from cgwatch.model.report import Report, Row
 from cgwatch.model.text import counted, format_bytes, format_cores, format_share
-from cgwatch.api.common import DOCUMENT_VERSION
-from cgwatch.api.check import CheckDocument
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from rich.text import Text
 
 from cgwatch.api.common import finding_entry
-from cgwatch.api.verify import VerifyDocument, VerifySummaryDocument, plan_document, verify_document
+from cgwatch.api.verify import VerifyDocument, verify_document
 from cgwatch.model.finding import Finding
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED
 from cgwatch.model.verification import Landing, Layers, Plan, Verification, name_of, show_amount
 from cgwatch.output.findings import print_finding
-from cgwatch.output.terminal import open_console, print_json, table, text
+from cgwatch.output.terminal import open_console, table, text
 
 _STYLES = {
     **dict.fromkeys(("matches", "landed"), "green"),

@@ -1,7 +1,6 @@
 """A claim's sizes and the verdict on them, as a table or JSON."""
 
 from cgwatch.api.common import finding_entry
-from cgwatch.api.verify import volume_document
 from cgwatch.model.text import format_bytes
 from cgwatch.model.volume import VolumeClaim
 from cgwatch.output.findings import print_finding
@@ -10,8 +9,6 @@ from cgwatch.topics.volume import VolumeResult
 
 _HEADINGS = ("REQUEST", "VOLUME", "STATUS", "FILESYSTEM", "USED", "CLASS", "EXPANDABLE", "NODE")
 _STYLES = {"landed": "green", "allowed": "green", "pending": "yellow", "failed": "bold red", "refused": "bold red"}
-
-
 
 
 def print_volume(claim: VolumeClaim, verdict: VolumeResult) -> None:

@@ -13,7 +13,6 @@ from cgwatch.api.common import Silence
 from cgwatch.kube.agents import Agent
 from cgwatch.kube.tunnel import Tunnels
 from cgwatch.model.errors import UserError
-from cgwatch.model.text import printable
 
 T = TypeVar("T")
 

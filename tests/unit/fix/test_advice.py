@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from cgwatch.api.check import to_document
 from cgwatch.engine.step import Engine
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.finding import Finding
@@ -15,7 +16,6 @@ from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
 from cgwatch.model.verification import Landing
 from cgwatch.output.advice import advice_rows, print_advice, with_fix
-from cgwatch.api.check import to_document
 from cgwatch.recommend import gate
 from cgwatch.recommend.bounds import Bounds, Range, bounded
 from cgwatch.rules.resize import amount_of
