@@ -37,7 +37,7 @@ def lifelike_node(index):
 def populate(stage, count):
     stage.create(NODES, map(lifelike_node, range(count)))
     stage.create(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets", [fleet.daemon_set("cni")])
-    # They never turn ready, so every node is weighed in every round. A long grace period excuses them.
+    # They never turn ready, so a rule finds fault on every node. A long grace period excuses them.
     stage.create(PODS, (fleet.daemon_pod("cni", f"node-{index:04}") for index in range(count)))
 
 

@@ -1,12 +1,13 @@
 """The cluster as last seen, with each rule's state on each node. Only the nodes that changed are read again."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cgwatch.controller.objects import DaemonPod, DaemonSet, Node
-from cgwatch.controller.placement import belongs
+from cgwatch.controller.placement import belongs, is_exempt
 from cgwatch.controller.rules import Now, Rule, RuleState, read_condition, read_daemon_set, rules_of
 from cgwatch.model.settings.controller import ControllerSettings
 
@@ -24,8 +25,8 @@ class News(Struct, frozen=True):
 class Member(Struct, frozen=True, gc=False):
     node: Node
     states: dict[Rule, RuleState]
-    suspect: bool  # some rule finds fault
-    watched: bool  # some rule that taints applies to it
+    not_due_before_s: float  # so that a plan can pass over the node without reading its rules
+    counts_for_caps: bool  # some rule could taint it; other nodes would only swell a percentage
 
 
 class Fleet:
@@ -83,9 +84,9 @@ class Fleet:
             known = self.members.get(node.name)
             before = known.states if known and known.node.uid == node.uid else {}
             states = {rule: self._state(rule, node, before.get(rule), now) for rule in self.rules}
-            suspect = any(state.health == "faulty" for state in states.values())
-            watched = any(self._applies(rule, node) for rule in self.rules if rule.taint)
-            self.members[node.name] = Member(node, states, suspect, watched)
+            due_s = min((state.due_at_s(rule) for rule, state in states.items()), default=math.inf)
+            counts = not is_exempt(node) and any(self._applies(rule, node) for rule in self.rules if rule.taint)
+            self.members[node.name] = Member(node, states, due_s, counts)
 
     def _applies(self, rule: Rule, node: Node) -> bool:
         if rule.kind == "condition":

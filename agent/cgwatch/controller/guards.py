@@ -10,23 +10,9 @@ from cgwatch.controller.objects import Node
 from cgwatch.controller.placement import is_leaving, is_virtual, operating_system
 from cgwatch.model.settings.controller import ControllerSettings, nodes_allowed
 
-OPT_OUT_LABEL = "cgwatch/isolate"
-_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
-
 Guard = Literal[
     "cap", "pool-cap", "hourly-limit", "last-node", "not-tolerated", "paused", "bad-config", "no-reservations"
 ]
-
-
-def is_exempt(node: Node) -> bool:
-    labels = node.labels
-    in_control_plane = any(label in labels for label in _CONTROL_PLANE_LABELS)
-    return labels.get(OPT_OUT_LABEL) == "false" or in_control_plane or is_virtual(node)
-
-
-def counts_for_caps(member: Member) -> bool:
-    """Whether a percentage is also of this node. Nodes that no rule could taint would only swell it."""
-    return member.watched and not is_exempt(member.node)
 
 
 def pool_of(node: Node, pool_labels: Iterable[str]) -> str:
@@ -55,7 +41,7 @@ class Budget:
         for member in members:
             node = member.node
             pool = pool_of(node, settings.pool_labels)
-            self._sizes[pool] += counts_for_caps(member)
+            self._sizes[pool] += member.counts_for_caps
             if node.name in self._taken or any(taint.key in fault_keys for taint in node.taints):
                 self._taken[node.name] = pool
             elif self._is_schedulable(node):

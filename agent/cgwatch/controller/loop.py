@@ -27,6 +27,8 @@ from cgwatch.model.errors import UserError
 from cgwatch.output.log import ErrorLog, Logger
 
 _TICK_S = 0.5
+_PLANNING_CPU_SHARE = 0.0125  # a plan that changed no node is kept until it has cost no more than this share of a CPU
+_MAX_PLAN_AGE_S = 10.0
 _LEDGER_REREAD_S = 2.0  # for the pause annotation's sake; a swap would notice any change by itself
 _LEDGER_RETRY_S = 10.0
 _BLIND_S = 60.0  # a longer gap between two looks means that we were frozen
@@ -51,6 +53,7 @@ class Controller:
         self._stored: StoredLedger | None = None
         self._ledger_error: UserError | None = None
         self._ledger_due_s = -math.inf
+        self._plan_due_s = -math.inf
         self._ticked_s = time.monotonic()
         self._looked_s = -math.inf
 
@@ -89,7 +92,9 @@ class Controller:
         plan: Plan | None = None
         done: list[Change] = []
         if leads and self._feeds.is_current and self._feeds.is_settled:
-            plan, done = self._lead(now)
+            plan = self.status.plan
+            if plan is None or now.monotonic_s >= self._plan_due_s:
+                plan, done = self._lead(now)
         problems = list(self._problems(plan))
         self._announcer.say(self._problem_topics.new(notices.of_problems(problems)), as_events=leads)
         self.status = Status(
@@ -106,6 +111,7 @@ class Controller:
         settings = self._config.settings.controller
         if settings != self._fleet.settings:
             self._fleet.configure(settings, now)
+            self._plan_due_s = -math.inf
             self._log.info("configuration reloaded", dry_run=settings.dry_run, paused=settings.paused)
 
     def _look(self, now: Now) -> None:
@@ -120,13 +126,19 @@ class Controller:
 
     def _lead(self, now: Now) -> tuple[Plan, list[Change]]:
         self._read_ledger(now)
+        started_cpu_s = time.thread_time()
         plan = make_plan(self._fleet, self._stored.ledger if self._stored else Ledger(), now, self._hold())
         standing = notices.of_gaps(plan) | notices.of_held(plan)
+        # With thousands of nodes held back, each plan is dear and says the same.
+        rest_s = min((time.thread_time() - started_cpu_s) / _PLANNING_CPU_SHARE, _MAX_PLAN_AGE_S)
+        self._plan_due_s = now.monotonic_s + rest_s if standing else -math.inf
         if self._fleet.settings.dry_run:
             self._announcer.say(self._topics.new(standing | notices.of_dry_run(plan)))
             return plan, []
         outcome = self._applier.apply(plan, self._fleet, self._stored, now)
         self._stored = outcome.stored
+        if outcome.done or outcome.stored is None:
+            self._plan_due_s = -math.inf
         if outcome.ledger_error:
             self._ledger_error, self._ledger_due_s = outcome.ledger_error, now.monotonic_s + _LEDGER_RETRY_S
         self._count(outcome.done)

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from cgwatch.api.nodes import ConditionRow, Coverage, NodeRow
-from cgwatch.controller.guards import is_exempt
 from cgwatch.controller.objects import Condition, DaemonPod, Node
-from cgwatch.controller.placement import is_virtual, operating_system
+from cgwatch.controller.placement import is_exempt, is_virtual, operating_system
 from cgwatch.model.conditions import CONDITION_TYPES, FACTS_TYPE, STALE_AFTER_S, NodeFacts, parse_facts
 from cgwatch.model.settings.controller import STARTING_KEY
 from cgwatch.model.text import format_duration, format_time

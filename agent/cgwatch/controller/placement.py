@@ -40,6 +40,8 @@ VIRTUAL_NODE_LABELS = {
     "node.kubernetes.io/instance-type": "eklet",
 }
 _VIRTUAL_NODE_TAINT = "virtual-kubelet.io/provider"
+_OPT_OUT_LABEL = "cgwatch/isolate"
+_CONTROL_PLANE_LABELS = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 _DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _LEAVING_KEYS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 
@@ -108,6 +110,11 @@ def is_leaving(node: Node) -> bool:
 def is_virtual(node: Node) -> bool:
     labelled = not node.labels.items().isdisjoint(VIRTUAL_NODE_LABELS.items())
     return labelled or any(taint.key == _VIRTUAL_NODE_TAINT for taint in node.taints)
+
+
+def is_exempt(node: Node) -> bool:
+    in_control_plane = not _CONTROL_PLANE_LABELS.isdisjoint(node.labels)
+    return node.labels.get(_OPT_OUT_LABEL) == "false" or in_control_plane or is_virtual(node)
 
 
 def operating_system(node: Node) -> str:

@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cgwatch.controller.fleet import Fleet, Member
-from cgwatch.controller.guards import Budget, Guard, counts_for_caps, is_exempt, pool_of
+from cgwatch.controller.guards import Budget, Guard, pool_of
 from cgwatch.controller.ledger import Ledger, Reservation
 from cgwatch.controller.objects import Node, Taint
-from cgwatch.controller.placement import is_leaving, tolerates
+from cgwatch.controller.placement import is_exempt, is_leaving, tolerates
 from cgwatch.controller.rules import Now, Rule
 from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.settings.controller import nodes_allowed
@@ -124,13 +124,13 @@ class _Planner:
         self._held: list[Held] = []
 
     def plan(self) -> Plan:
-        members = self._fleet.members
+        members, now_s = self._fleet.members, self._now.monotonic_s
         own_keys = self._fault_keys | self._startup_keys
-        marked = {name for name, each in members.items() if any(t.key in own_keys for t in each.node.taints)}
+        marked = {name for name, each in members.items() for taint in each.node.taints if taint.key in own_keys}
         notable = [
             each
             for name, each in members.items()
-            if each.suspect or each.node.waiting_for or name in marked or name in self._ledger.nodes
+            if each.not_due_before_s <= now_s or each.node.waiting_for or name in marked or name in self._ledger.nodes
         ]
         changes = [self._change(member) for member in sorted(notable, key=self._turn)]
         borne = [{taint.key for taint in members[name].node.taints} for name in marked]
@@ -148,7 +148,7 @@ class _Planner:
             startup_keys=tuple(sorted(old_startup_keys | ({startup.key} if startup.enabled else set()))),
             tainted=sum(not keys.isdisjoint(self._fault_keys) for keys in borne),
             starting=sum(not keys.isdisjoint(self._startup_keys) for keys in borne),
-            cap=nodes_allowed(self._settings.max_tainted, sum(map(counts_for_caps, members.values()))),
+            cap=nodes_allowed(self._settings.max_tainted, sum(each.counts_for_caps for each in members.values())),
         )
 
     def _turn(self, member: Member) -> tuple[bool, float, str]:

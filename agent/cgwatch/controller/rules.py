@@ -51,11 +51,14 @@ class RuleState(Struct, frozen=True, gc=False):
     def has_been(self, health: Health, duration_s: float, now_s: float) -> bool:
         return self.health_at(now_s) == health and now_s - self.since_s >= duration_s
 
+    def due_at_s(self, rule: Rule) -> float:
+        """Return when a fault that goes on is due for its taint. Even a stuck rollout gets no more than the grace."""
+        if self.health != "faulty":
+            return math.inf
+        return max(self.since_s + rule.taint_after_s, min(self.excused_until_s, self.since_s + rule.grace_s))
+
     def is_due(self, rule: Rule, now_s: float) -> bool:
-        """An excuse ends at the latest when the fault has outlasted the grace period, so a stuck rollout has none."""
-        return self.has_been("faulty", rule.taint_after_s, now_s) and (
-            now_s >= self.excused_until_s or now_s - self.since_s >= rule.grace_s
-        )
+        return self.due_at_s(rule) <= now_s <= self.fresh_until_s
 
 
 def rules_of(settings: ControllerSettings, namespace: str) -> tuple[Rule, ...]:
