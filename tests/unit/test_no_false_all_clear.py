@@ -7,13 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from cgwatch.api.check import NodeEntry
+from cgwatch.app.top_rows import Board
 from cgwatch.engine.step import Engine
 from cgwatch.kube.kubectl import Kubectl
 from cgwatch.model.finding import Finding
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
-from cgwatch.output.top import Board, headline
+from cgwatch.output.top import headline
 from cgwatch.topics.resize import drift
 from tests.support import bandwidth as kernel
 from tests.support.fleet import run_plugin

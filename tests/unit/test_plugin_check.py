@@ -37,13 +37,17 @@ def test_the_worst_comes_first_and_what_nodes_share_is_said_once(capsys):
         "  Old.",
         "  On n0, n1, n2, n3, n4 and 2 other nodes.",
         "",
-        "8 of 9 nodes answered, for 0 containers: 7 info, 1 critical.",
+        "8 of 9 nodes answered, for 0 containers: 7 info, 1 critical. "
+        "Checked CPU: 0 containers, at 2026-01-01T00:00:00Z.",
     ]
 
 
 def test_another_namespaces_finding_does_not_fail_the_check(capsys):
     assert check({"a": [killed("other")], "b": []}) == 0
-    assert capsys.readouterr().out == "2 of 2 nodes answered, for 0 containers: no findings.\n"
+    assert (
+        capsys.readouterr().out
+        == "2 of 2 nodes answered, for 0 containers: no findings. Checked CPU: 0 containers, at 2026-01-01T00:00:00Z.\n"
+    )
 
 
 def test_agents_with_stale_pods_give_no_all_clear(capsys):

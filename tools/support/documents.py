@@ -11,8 +11,9 @@ from cgwatch.model.doubt import Reach
 
 
 def document_of(node, findings, doubts=()):
+    time = "2026-01-01T00:00:00Z"
     return CheckDocument(
-        "", node, [], list(map(finding_entry, findings)), Reach((), "", "", 0.0, 0, 0), doubts=list(doubts)
+        time, node, [], list(map(finding_entry, findings)), Reach(("cpu",), time, time, 0.0, 0, 0), doubts=list(doubts)
     )
 
 

@@ -9,10 +9,12 @@ from cgwatch.api.error import ErrorDocument
 from cgwatch.api.explain import ExplainDocument
 from cgwatch.api.history import PastCheckDocument
 from cgwatch.api.nodes import NodesDocument
+from cgwatch.api.top import TopDocument
 from cgwatch.api.verify import PlanDocument, VerifyDocument, VerifySummaryDocument, VolumeDocument
 
 DOCUMENTS: dict[str, tuple[type, ...]] = {
     "check": (CheckDocument, FleetCheckDocument, PastCheckDocument),
+    "top": (TopDocument,),
     "explain": (ExplainDocument,),
     "verify": (VerifyDocument, VerifySummaryDocument, PlanDocument, VolumeDocument),
     "nodes": (NodesDocument,),

@@ -6,6 +6,8 @@ from itertools import chain
 
 import click
 
+from cgwatch.api.common import entry_of, rounded
+from cgwatch.api.top import TopDocument, TopRow
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.top import TopResult, follow_top, top
@@ -19,7 +21,8 @@ from cgwatch.cli.options import (
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import FLEET, NODE, span_options
 from cgwatch.output.past import span_line
-from cgwatch.output.top import SORTS, NodeTop, print_top
+from cgwatch.output.terminal import print_json
+from cgwatch.output.top import SORTS, print_top, sort_rows
 
 
 @command(
@@ -45,8 +48,11 @@ def run(site: Site, when: When, once: bool, sort: str, output: str) -> int:
         result = next(updates)
         if result.is_live:
             return finish(_show_live(result, updates, sort))
-    if result.nodes:
-        print_top(result.nodes, output, sort)
+    rows = sort_rows(result.rows, sort)
+    if output == "json":
+        print_json(entry_of(TopDocument, result.covered, containers=list(map(rounded, rows))))
+    elif result.documents:
+        print_top(rows, result.documents, sort)
     if result.pasts and output == "table":
         print(f"{span_line(result.pasts)} STALL and CPU are means; HISTORY and MEMORY are peaks.", file=sys.stderr)
     return finish(result)
@@ -55,15 +61,11 @@ def run(site: Site, when: When, once: bool, sort: str, output: str) -> int:
 def _show_live(latest: TopResult, updates: Iterator[TopResult], sort: str) -> TopResult:
     from cgwatch.output.top_live import show_live
 
-    def tables() -> Iterator[Sequence[NodeTop]]:
+    def tables() -> Iterator[tuple[Sequence[TopRow], Sequence[str]]]:
         nonlocal latest
         for each in chain([latest], updates):
-            latest = each
-            yield each.nodes
+            latest, silent = each, ", ".join(silence.node for silence in each.silences)
+            yield each.rows, [silent and f"no answer from {silent}", *(doubt.why for doubt in each.doubts[:1])]
 
-    def notice() -> str:
-        silent = ", ".join(silence.node for silence in latest.silences)
-        return silent and f"no answer from {silent}"
-
-    show_live(tables(), sort, notice)
+    show_live(tables(), sort)
     return latest

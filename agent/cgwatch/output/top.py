@@ -1,63 +1,26 @@
 """The table of `cgwatch top`."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from msgspec import Struct, structs
-
-from cgwatch.api.check import CheckDocument, covering
-from cgwatch.api.common import DOCUMENT_VERSION
-from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
-from cgwatch.model.finding import Severity, Subject
-from cgwatch.model.pod import Resources
-from cgwatch.model.report import Report, Row
+from cgwatch.api.check import CheckDocument
+from cgwatch.api.top import TopRow
+from cgwatch.model.diagnosis import MINOR_SHARE
 from cgwatch.model.text import counted, format_bytes, format_cores, format_share
 from cgwatch.output.reach import reach_line
-from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
+from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
 
 if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-_HISTORY_LENGTH = 12
 _BARS = "_▁▂▃▄▅▆▇█"
 _PLAIN_BARS = "_12345678"  # the same eighths
 _LEAST_NAME_WIDTH = 28
 _NUMBERS = ("CPU", "REQUEST", "LIMIT", "PERIODS", "MEMORY", "MEM-REQ", "MEM-LIMIT", "RESTARTS", "KILLS")
 _SHED_FIRST = ("MEM-REQ", "PERIODS", "MEM-LIMIT", "RESTARTS", "REQUEST", "HISTORY", "KILLS", "MEMORY")
 _SORTED_COLUMNS = {"periods": "PERIODS", "memory": "MEMORY"}
-
-
-class TopRow(Struct, frozen=True):
-    """None is unknown; a limit is infinite where there is none."""
-
-    subject: Subject
-    node: str | None
-    stall_share: float | None  # this, the cause and the severity are those of its worst resource
-    throttled_periods_ratio: float | None
-    use_cores: float | None
-    limit_cores: float | None
-    working_set_bytes: int | None
-    memory_limit_bytes: float | None
-    cause: str | None
-    severity: Severity | None  # of the open finding
-    muted: bool
-    stall_history: tuple[float, ...]  # one for each frame, oldest first
-    resource: str
-    stall_shares: dict[str, float | None]  # by resource
-    oom_kills: int | None
-    restarts: int | None
-    request_cores: float | None  # None where there is none
-    memory_request_bytes: int | None
-    is_stopped: bool = False  # it was killed, or is refused tasks: worse than any stall
-
-    @property
-    def lost_share(self) -> float:
-        """The stall by its worst resource, and by each other that is more than noise."""
-        others = (share or 0.0 for name, share in self.stall_shares.items() if name != self.resource)
-        return min(1.0, (self.stall_share or 0.0) + sum(share for share in others if share >= MINOR_SHARE))
 
 
 def _most_first(value: float | None) -> float:
@@ -78,111 +41,19 @@ SORTS: dict[str, Callable[[TopRow], tuple[float, ...]]] = {
 }
 
 
-class NodeTop(NamedTuple):
-    rows: list[TopRow]
-    document: CheckDocument
-
-
-class Board:
-    """One node's rows. Add every report, so that each row has its history."""
-
-    def __init__(self) -> None:
-        self._histories: dict[str, deque[float]] = {}  # by cgroup
-
-    def add(self, report: Report) -> None:
-        histories = {}
-        for row in report.containers:
-            histories[row.cgroup] = history = self._histories.get(row.cgroup) or deque(maxlen=_HISTORY_LENGTH)
-            shares = [each.latest_stall_share for each in report.diagnoses.get(row.subject, ())]
-            if known := [share for share in shares if share is not None]:
-                history.append(round(min(1.0, sum(known)), 3))
-        self._histories = histories
-
-    def rows(self, report: Report) -> list[TopRow]:
-        rows = ((row, report.diagnoses.get(row.subject)) for row in report.containers)
-        running = {row.subject for row in report.containers}
-        return [self._row(row, diagnoses, report.host.name) for row, diagnoses in rows if diagnoses] + [
-            _killed_row(diagnoses[0], report.host.name)
-            for subject, diagnoses in report.diagnoses.items()
-            if subject not in running and _is_stopped(diagnoses[0])
-        ]
-
-    def _row(self, row: Row, diagnoses: Sequence[Diagnosis], node: str | None) -> TopRow:
-        worst, declared = diagnoses[0], (row.spec.status or row.spec.spec) if row.spec else Resources()
-        figures = {key: value for each in diagnoses for key, value in each.evidence.items() if isinstance(value, float)}
-        return TopRow(
-            subject=structs.replace(row.subject, cgroup=row.cgroup),
-            node=node,
-            stall_share=worst.stall_share,
-            throttled_periods_ratio=figures.get("throttled_periods_ratio"),
-            use_cores=figures.get("use_cores"),
-            limit_cores=row.cpu_limit_cores,
-            working_set_bytes=row.sample.working_set_bytes,
-            memory_limit_bytes=row.memory_limit_bytes,
-            cause=worst.label,
-            severity=worst.finding.severity if worst.finding else None,
-            muted=worst.muted,
-            stall_history=tuple(self._histories.get(row.cgroup, ())),
-            resource=worst.resource,
-            stall_shares={each.resource: each.stall_share and round(each.stall_share, 4) for each in diagnoses},
-            oom_kills=row.oom_kills,
-            restarts=row.spec.restart_count if row.spec else None,
-            request_cores=declared.cpu_request_millicores and declared.cpu_request_millicores / 1000,
-            memory_request_bytes=declared.memory_request_bytes,
-            is_stopped=_is_stopped(worst),
-        )
-
-
-def _is_stopped(diagnosis: Diagnosis) -> bool:
-    return diagnosis.stops_work and diagnosis.severity != "info" and not diagnosis.muted
-
-
-def _killed_row(diagnosis: Diagnosis, node: str | None) -> TopRow:
-    """For a container that has not run again since its OOM kill."""
-    kills, limit_bytes = diagnosis.evidence.get("kills"), diagnosis.evidence.get("limit_bytes")
-    return TopRow(
-        subject=diagnosis.subject,
-        node=node,
-        stall_share=None,
-        throttled_periods_ratio=None,
-        use_cores=None,
-        limit_cores=None,
-        working_set_bytes=None,
-        memory_limit_bytes=limit_bytes if isinstance(limit_bytes, int) else None,
-        cause=diagnosis.label,
-        severity=diagnosis.severity,
-        muted=False,
-        stall_history=(),
-        resource=diagnosis.resource,
-        stall_shares={},
-        oom_kills=kills if isinstance(kills, int) else None,
-        restarts=None,
-        request_cores=None,
-        memory_request_bytes=None,
-        is_stopped=True,
-    )
-
-
 def headline(rows: Sequence[TopRow]) -> str:
-    """It counts the rows that show a stall, whether or not that is a finding yet."""
+    """Count the rows, those that show a stall (a finding or not), and those with a warning."""
     stalled = sum(row.lost_share >= MINOR_SHARE for row in rows)
     alarms = sum(row.severity in ("warning", "critical") and not row.muted for row in rows)
     return f"{counted(len(rows), 'container')}, {stalled} stalled, {alarms} with a warning"
 
 
 def sort_rows(rows: Iterable[TopRow], sort: str = "stall", reverse: bool = False) -> list[TopRow]:
-    return sorted(rows, key=lambda row: (*SORTS[sort](row), str(row.subject)), reverse=reverse)
+    return sorted(rows, key=lambda row: (*SORTS[sort](row), str(row)), reverse=reverse)
 
 
-def print_top(nodes: Sequence[NodeTop], output: str = "table", sort: str = "stall") -> None:
-    ordered, documents = (
-        sort_rows((row for node in nodes for row in node.rows), sort),
-        [node.document for node in nodes],
-    )
-    if output == "json":
-        containers = [_document(row) for row in ordered]
-        print_json({"version": DOCUMENT_VERSION, "containers": containers, **structs.asdict(covering(documents))})
-    elif ordered:
+def print_top(ordered: Sequence[TopRow], documents: Sequence[CheckDocument], sort: str) -> None:
+    if ordered:
         console = open_console()
         console.print(top_table(ordered, console.width, not console.is_terminal or console.options.ascii_only, sort))
         open_console(stderr=True).print(text(f"{headline(ordered)}. {reach_line(documents)}", "dim"))
@@ -216,7 +87,7 @@ def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:
     history = "".join(bars[math.ceil(share * 8) if share >= MINOR_SHARE else 0] for share in row.stall_history)
     ratio, memory_limit = row.throttled_periods_ratio, row.memory_limit_bytes
     return {
-        "CONTAINER": text(str(row.subject)),
+        "CONTAINER": text(str(row)),
         "STALL": text("?" if row.stall_share is None else format_share(row.lost_share), style),
         "HISTORY": text(history or "-", style),
         "CAUSE": text(
@@ -238,8 +109,3 @@ def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:
 
 def _limit(value: float | None, formatted: Callable[[float], str]) -> str:
     return "?" if value is None else "none" if math.isinf(value) else formatted(value)
-
-
-def _document(row: TopRow) -> dict[str, object]:
-    fields = structs.asdict(row)
-    return structs.asdict(fields.pop("subject")) | {key: json_number(value) for key, value in fields.items()}

@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 from rich.console import Console, Group
 from rich.live import Live
 
+from cgwatch.api.top import TopRow
 from cgwatch.output.terminal import open_console, text
-from cgwatch.output.top import SORTS, NodeTop, headline, sort_rows, top_table
+from cgwatch.output.top import SORTS, headline, sort_rows, top_table
 
 _SORT_KEYS = {name[0]: name for name in SORTS}
 _HELP = "sort: " + " ".join(f"[{key}]{name[1:]}" for key, name in _SORT_KEYS.items()) + "  [r]everse  [q]uit"
@@ -23,12 +24,12 @@ _POLL_S = 0.1
 
 
 class _Screen:
-    def __init__(self, console: Console, sort: str, notice: Callable[[], str]) -> None:
-        self._notice = notice
+    def __init__(self, console: Console, sort: str) -> None:
         self._console = console
         self._sort = sort
         self._reverse = False
-        self.nodes: Sequence[NodeTop] = ()
+        self.rows: Sequence[TopRow] = ()
+        self.notices: Sequence[str] = ()
 
     def press(self, key: str) -> None:
         if key == "r":
@@ -38,12 +39,11 @@ class _Screen:
 
     def render(self) -> Group:
         console = self._console
-        rows = sort_rows((row for node in self.nodes for row in node.rows), self._sort, self._reverse)
+        rows = sort_rows(self.rows, self._sort, self._reverse)
         shown = rows[: max(1, console.height - _FIXED_LINES)]
         status = f"{headline(rows)}, by {self._sort}"
-        status += " reversed" * self._reverse + (f"; {len(shown)} shown" if len(shown) < len(rows) else "")
-        doubt = next((each.why for node in self.nodes for each in node.document.doubts), None)
-        status = "; ".join(filter(None, (status, self._notice(), doubt)))
+        status += (" reversed" if self._reverse else "") + (f"; {len(shown)} shown" if len(shown) < len(rows) else "")
+        status = "; ".join(filter(None, (status, *self.notices)))
         return Group(
             text(status, "bold"),
             text(_HELP, "dim"),
@@ -51,15 +51,10 @@ class _Screen:
         )
 
 
-def show_live(
-    updates: Iterable[Sequence[NodeTop]], sort: str = "stall", notice: Callable[[], str] = str
-) -> Sequence[NodeTop]:
-    """Redraw for each update until there are no more, or the user quits, and return the last.
-
-    `notice` adds to the status line.
-    """
+def show_live(updates: Iterable[tuple[Sequence[TopRow], Sequence[str]]], sort: str) -> None:
+    """Redraw for each update, of rows and notices for the status line, until there are no more or the user quits."""
     console = open_console()
-    screen = _Screen(console, sort, notice)
+    screen = _Screen(console, sort)
     quitting = threading.Event()
     live = Live(console=console, screen=True, auto_refresh=False, get_renderable=screen.render)
 
@@ -73,11 +68,10 @@ def show_live(
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     with suppress(KeyboardInterrupt), live, _keys(press):
-        for screen.nodes in updates:
+        for screen.rows, screen.notices in updates:
             live.refresh()
             if quitting.is_set():
                 break
-    return screen.nodes
 
 
 @contextmanager

@@ -7,9 +7,10 @@ import json
 import pytest
 from rich.console import Console
 
+from cgwatch.app.top_rows import Board
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.question import Question
-from cgwatch.output.top import Board, top_table
+from cgwatch.output.top import top_table
 from tools.support.loads import count, inspected, node_with, saturate, spin
 from tools.support.pods import container, pod
 
