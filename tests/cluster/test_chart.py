@@ -10,8 +10,9 @@ import yaml
 from cgwatch import __version__
 from cgwatch.cli.main import CGWATCH
 from cgwatch.config.load import Config
-from cgwatch.controller.object_json import decode_daemon_set, decode_node
 from cgwatch.controller.placement import VIRTUAL_NODE_LABELS, selects
+from cgwatch.kube.daemon_set_json import decode_daemon_set
+from cgwatch.kube.node_json import decode_node
 from cgwatch.model.conditions import CONDITION_TYPES
 from tools.generate import chart_settings
 from tools.lab.agent import CONFIGURATION_PATHS

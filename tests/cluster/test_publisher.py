@@ -6,10 +6,9 @@ from contextlib import closing, contextmanager
 import pytest
 from msgspec.structs import replace
 
+from cgwatch.daemon.publisher import Publisher
 from cgwatch.kube.client import Api, ApiError
-from cgwatch.kube.events import BURST, REFILL_EVERY_S, REPEAT_EVERY_S, EventWriter
-from cgwatch.kube.notes import Note, Target, node_target
-from cgwatch.kube.publisher import Publisher
+from cgwatch.kube.events import BURST, REFILL_EVERY_S, REPEAT_EVERY_S, EventNote, EventTarget, EventWriter, node_target
 from cgwatch.model.conditions import PROVEN
 from cgwatch.model.settings import Settings
 from cgwatch.model.settings.publishing import ConditionSettings, EventSettings
@@ -149,7 +148,7 @@ def test_a_deletion_in_mid_resize_is_found_on_the_workload(site, kind, command):
 
 
 def test_repeats_are_counted_in_one_event_across_writers(site):
-    note = Note(node_target(site.name), "Warning", "Flaps", "first")
+    note = EventNote(node_target(site.name), "Warning", "Flaps", "first")
     for _ in range(2):
         writer = EventWriter(site.api, "cgwatch", site.name)
         for now_s in range(3):
@@ -165,9 +164,9 @@ def test_repeats_are_counted_in_one_event_across_writers(site):
 def test_a_storm_is_rate_limited_and_does_not_hold_up_the_node(site):
     writer = EventWriter(site.api, "cgwatch", site.name)
     for index in range(1000):
-        writer.add(Note(Target("Pod", f"web-{index}", "cgwatch", "uid"), "Warning", "OOMKilled", "killed"))
+        writer.add(EventNote(EventTarget("Pod", f"web-{index}", "cgwatch", "uid"), "Warning", "OOMKilled", "killed"))
         if index == 0:
-            writer.add(Note(node_target(site.name), "Warning", KIND, "broken"))
+            writer.add(EventNote(node_target(site.name), "Warning", KIND, "broken"))
     writer.flush(0, 1_700_000_000)
     assert (len(site.events("cgwatch")), site.counts()) == (BURST, {KIND: 1})
     writer.flush(REFILL_EVERY_S, 1_700_000_000)
@@ -179,7 +178,9 @@ def test_an_event_in_a_namespace_that_is_going_is_dropped(site):
     site.plane.kubectl("delete", "namespace", doomed.name, "--wait=false")
     writer = EventWriter(site.api, "cgwatch", site.name)
     for namespace in (doomed.name, "gone", "default"):
-        writer.add(Note(Target("Deployment", "web", namespace, None, "apps/v1"), "Warning", "Deleted", "gone"))
+        writer.add(
+            EventNote(EventTarget("Deployment", "web", namespace, None, "apps/v1"), "Warning", "Deleted", "gone")
+        )
     writer.flush(0, 1_700_000_000)
     assert site.counts() == {"Deleted": 1}
 

@@ -2,12 +2,13 @@
 
 import errno
 import itertools
+import math
 
 import pytest
 
-from cgwatch.burst.apply import Applier
+from cgwatch.burst.apply import BurstApplier
 from cgwatch.burst.files import BurstFiles
-from cgwatch.burst.journal import Journal
+from cgwatch.burst.journal import BurstJournal
 from cgwatch.burst.plan import Grant
 from cgwatch.burst.undo import undo_burst
 from cgwatch.kernel.layout import Layout
@@ -32,7 +33,7 @@ class Files(BurstFiles):
 class Node:
     def __init__(self, root):
         self.layout = Layout(root, root / "proc", live=True, unified=root / "cgroup", v1={})
-        self.journal = Journal(str(root))
+        self.journal = BurstJournal(str(root))
         self.journal.path.parent.mkdir(parents=True)
         self.files = Files(self.layout)
         self.make(POD)
@@ -52,7 +53,7 @@ class Node:
         return [Grant(Subject("shop", "web"), cgroup, burst_us) for cgroup in cgroups]
 
     def applier(self, dry_run=False):
-        return Applier(self.files, self.journal, dry_run)
+        return BurstApplier(self.files, self.journal, dry_run)
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ def node(tmp_path):
 def test_it_writes_once_and_leaves_no_journal_when_done(node):
     applier = node.applier()
     assert len(applier.apply(node.grants(30_000))) == 2
-    applier.forget_readings()
+    applier.forget_old_readings(math.inf)
     assert applier.apply(node.grants(30_000)) == []
     assert (node.burst(POD), node.burst(APP)) == (30_000, 30_000)
     applier.apply([])
@@ -183,7 +184,7 @@ def test_a_dry_run_tells_each_change_once_and_writes_nothing(node):
     applier = node.applier(dry_run=True)
     told = []
     for grants in (node.grants(30_000, APP), node.grants(30_000, APP), [], []):
-        applier.forget_readings()
+        applier.forget_old_readings(math.inf)
         told += [(write.before_us, write.after_us) for write in applier.apply(grants)]
         assert node.burst(APP) == 0
         assert not node.journal.path.exists()

@@ -3,8 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.kube.node_conditions import Condition, ConditionPlanner, checked_types
-from cgwatch.kube.notes import Narrator, Target
+from cgwatch.daemon.conditions import ConditionPlanner, checked_types
+from cgwatch.daemon.notes import EventNarrator
+from cgwatch.kube.events import EventTarget
+from cgwatch.kube.wire import Condition
 from cgwatch.model.conditions import HEARTBEAT_S, PROVEN, SUSPECTED, NodeFacts, parse_facts
 from cgwatch.model.doubt import Skipped
 from cgwatch.model.finding import Subject
@@ -113,7 +115,7 @@ def test_a_long_hostile_message_stays_one_line_and_keeps_the_facts():
 
 
 def told(*reports, resize_success=False):
-    narrator = Narrator("node-a")
+    narrator = EventNarrator("node-a")
     return [note for each in reports for note in narrator.notes(each, maybe_told=False, resize_success=resize_success)]
 
 
@@ -136,7 +138,10 @@ def test_muted_findings_and_throttling_are_not_told():
 
 def test_receipts():
     receipts = [Receipt(WEB, 2, each, 1.0, each) for each in ("landed", "superseded", "failed", "deleted")]
-    pod, deployment = Target("Pod", "web-1", "shop", "u"), Target("Deployment", "web", "shop", api_version="apps/v1")
+    pod, deployment = (
+        EventTarget("Pod", "web-1", "shop", "u"),
+        EventTarget("Deployment", "web", "shop", api_version="apps/v1"),
+    )
     notes = told(report(0, receipts=receipts))
     assert [(each.reason, each.target) for each in notes] == [("ResizeFailed", pod), ("PodDeletedInResize", deployment)]
     assert told(report(0, receipts=receipts), resize_success=True)[0].reason == "ResizeLanded"

@@ -3,7 +3,7 @@
 import pytest
 
 from cgwatch.config.schema import AllSettings
-from cgwatch.kube.node_conditions import judge
+from cgwatch.daemon.conditions import judge
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.host import Host
 from cgwatch.model.process import Inspection, Process

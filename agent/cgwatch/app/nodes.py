@@ -11,12 +11,11 @@ from cgwatch.app.fleet import Fleet
 from cgwatch.app.scope import Scope, reasons_of
 from cgwatch.app.site import Site
 from cgwatch.app.status import EXIT_CLEAR, EXIT_FINDING, CommandResult, is_alarm
-from cgwatch.controller.object_json import decode_node, decode_pod
-from cgwatch.controller.objects import DaemonPod
 from cgwatch.controller.overview import node_rows
-from cgwatch.controller.store import NODES
 from cgwatch.kube.agents import AGENT_SELECTOR
 from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.daemon_set_json import DaemonPod, decode_daemon_pod
+from cgwatch.kube.node_json import NODES, decode_node
 from cgwatch.kube.watch import list_all
 from cgwatch.model.conditions import FACTS_TYPE, NodeFacts
 
@@ -43,7 +42,7 @@ def judge_nodes(rows: Sequence[NodeRow], documents: Mapping[str, CheckDocument])
 
 def _agents(api: Api) -> list[DaemonPod] | None:
     try:
-        return list_all(api, "/api/v1/pods", {"labelSelector": AGENT_SELECTOR}, decode_pod)[0]
+        return list_all(api, "/api/v1/pods", {"labelSelector": AGENT_SELECTOR}, decode_daemon_pod)[0]
     except ApiError as error:
         if error.status == 403:
             return None
@@ -58,7 +57,7 @@ def _from_fleet(fleet: Fleet, selector: str) -> NodesResult:
         name: NodeFacts(report.node.cgroup_version, report.node.kubelet_driver, report.node.runtime_driver)
         for name, report in reports.by_node.items()
     }
-    rows = node_rows(nodes, map(decode_pod, fleet.agent_pods), time.time(), facts)
+    rows = node_rows(nodes, map(decode_daemon_pod, fleet.agent_pods), time.time(), facts)
     documents = {
         name: Scope(reasons_of("node"), needs_pods=False).of_document(each) for name, each in reports.by_node.items()
     }

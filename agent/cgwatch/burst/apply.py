@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cgwatch.burst.files import BurstFiles, Reading
-from cgwatch.burst.journal import Entry, Journal
+from cgwatch.burst.files import BurstFiles, BurstReading
+from cgwatch.burst.journal import BurstJournal, Entry
 from cgwatch.burst.plan import Access, Grant
 from cgwatch.model.cgroup import Cgroup
+
+_REREAD_S = 5.0
 
 
 class Write(NamedTuple):
@@ -24,28 +26,31 @@ class _Wish(NamedTuple):
     burst_us: int
 
 
-class Applier:
-    """Unless it is a dry run, the caller holds the journal's lock. Raises OSError if the journal cannot be saved."""
+class BurstApplier:
+    """Writes burst files under the journal's lock, which the caller holds. A failed save raises OSError."""
 
-    def __init__(self, files: BurstFiles, journal: Journal, dry_run: bool) -> None:
+    def __init__(self, files: BurstFiles, journal: BurstJournal, dry_run: bool) -> None:
         self._files = files
         self._journal = journal
         self._dry_run = dry_run
         self._ours = journal.load()
         self._saved = dict(self._ours)
-        self._readings: dict[int, Reading | None] = {}
+        self._readings: dict[int, BurstReading | None] = {}
+        self._reread_s = 0.0
         self._pretended_us: dict[int, int] = {}
 
-    def forget_readings(self) -> None:
-        """Read the files again when they are next needed, to notice another writer."""
-        self._readings.clear()
+    def forget_old_readings(self, now_s: float) -> None:
+        """Have the files read again every few seconds, to notice another writer."""
+        if now_s >= self._reread_s:
+            self._readings.clear()
+            self._reread_s = now_s + _REREAD_S
 
     def access(self, cgroup: Cgroup) -> Access:
         reading = self._read(cgroup.id, cgroup.path)
         return "missing" if reading is None else "free" if self._is_free(cgroup.id, reading) else "taken"
 
     def apply(self, grants: Iterable[Grant]) -> list[Write]:
-        """Set these, and put every other value of ours back to 0."""
+        """Set the granted values, and put every other value of ours back to 0."""
         wishes = {each.cgroup_id: _Wish(each.cgroup_id, each.path, each.owner, 0) for each in self._ours.values()}
         for grant in grants:
             wishes[grant.cgroup.id] = _Wish(grant.cgroup.id, grant.cgroup.path, str(grant.subject), grant.burst_us)
@@ -70,8 +75,8 @@ class Applier:
         self._save()
         return writes
 
-    def _write(self, wish: _Wish, expected: Reading) -> Write | None:
-        """Writing only what differs matters: each write also hands the cgroup a fresh quota."""
+    def _write(self, wish: _Wish, expected: BurstReading) -> Write | None:
+        """Write one value that differs. An equal one is never written, since a write gives the cgroup a fresh quota."""
         self._readings.pop(wish.cgroup_id)
         if self._read(wish.cgroup_id, wish.path) != expected:
             return None  # the next tick plans with what is there now
@@ -89,7 +94,7 @@ class Applier:
         self._note(wish, expected.period_us, wish.burst_us)
         return write
 
-    def _read(self, cgroup_id: int, path: str) -> Reading | None:
+    def _read(self, cgroup_id: int, path: str) -> BurstReading | None:
         if cgroup_id not in self._readings:
             reading = self._files.read(cgroup_id, path)
             if reading is not None and cgroup_id in self._pretended_us:
@@ -97,7 +102,7 @@ class Applier:
             self._readings[cgroup_id] = reading
         return self._readings[cgroup_id]
 
-    def _is_free(self, cgroup_id: int, reading: Reading) -> bool:
+    def _is_free(self, cgroup_id: int, reading: BurstReading) -> bool:
         entry = self._ours.get(cgroup_id)
         return reading.burst_us == 0 or (entry is not None and entry.accounts_for(*reading))
 

@@ -15,7 +15,7 @@ _IN_A_POD = re.compile(r"/(?:[^/]+-)?kubepods(?:\.slice)?/(?:[^/]+/)?(?:[^/]+-)?
 _ABSENT = (errno.ENOENT, errno.ENODEV, errno.ENOTDIR)
 
 
-class Reading(NamedTuple):
+class BurstReading(NamedTuple):
     burst_us: int
     period_us: int
 
@@ -32,11 +32,13 @@ class BurstFiles:
         if os.statvfs(top).f_flag & os.ST_RDONLY:
             raise UserError(f"{top} is mounted read-only: mount it writable, or use --dry-run")
 
-    def read(self, cgroup_id: int, path: str) -> Reading | None:
-        """None if that cgroup is gone, is no pod's, or has no burst file."""
+    def read(self, cgroup_id: int, path: str) -> BurstReading | None:
+        """Read a cgroup's burst and period. None if it is gone, is no pod's, or has no burst file."""
         try:
             with self._opened(cgroup_id, path) as directory:
-                return Reading(_last_number(directory, self._burst_name), _last_number(directory, self._period_name))
+                return BurstReading(
+                    _last_number(directory, self._burst_name), _last_number(directory, self._period_name)
+                )
         except (ValueError, IndexError):
             return None
         except OSError as error:
@@ -45,7 +47,7 @@ class BurstFiles:
             raise
 
     def write(self, cgroup_id: int, path: str, burst_us: int) -> bool:
-        """False if the cgroup has gone, or its quota has just fallen below the value."""
+        """Set a cgroup's burst. False if the cgroup has gone, or its quota has just fallen below the value."""
         try:
             with self._opened(cgroup_id, path) as directory:
                 descriptor = os.open(self._burst_name, os.O_WRONLY | os.O_NOFOLLOW, dir_fd=directory)
@@ -61,7 +63,7 @@ class BurstFiles:
 
     @contextmanager
     def _opened(self, cgroup_id: int, path: str) -> Iterator[int]:
-        """Paths also come from the journal, so this is where writes are held to pods' cgroups."""
+        """Open a cgroup's directory. Only a pod's cgroup opens, since a path may come from a damaged journal."""
         if ".." in path.split("/") or not _IN_A_POD.search(path):
             raise FileNotFoundError(errno.ENOENT, "not in a pod's cgroup", path)
         directory = os.open(self._layout.directory(path), os.O_RDONLY | os.O_DIRECTORY)

@@ -20,7 +20,7 @@ class Entry(Struct, frozen=True):
     period_us: int
 
     def accounts_for(self, burst_us: int, period_us: int) -> bool:
-        """When its timer is overloaded, the kernel doubles period, quota and burst together."""
+        """Say whether this burst is ours, also after the kernel has doubled it and the period under load."""
         return any(burst_us == ours or burst_us * self.period_us == ours * period_us for ours in self.values_us)
 
 
@@ -29,7 +29,7 @@ class _Document(Struct):
     entries: list[Entry]
 
 
-class Journal:
+class BurstJournal:
     def __init__(self, root: str) -> None:
         self.path = Path(root, "run/cgwatch/burst.json")
         self._lock_fd: int | None = None
@@ -64,7 +64,7 @@ class Journal:
         return {entry.cgroup_id: entry for entry in document.entries}
 
     def save(self, entries: Iterable[Entry]) -> None:
-        """All or nothing. There is no fsync: what loses the page cache takes the cgroups with it."""
+        """Replace the journal in one step. It needs no fsync: a crash of the node also takes the cgroups."""
         document = _Document(1, list(entries))
         if not document.entries:
             self.path.unlink(missing_ok=True)

@@ -1,17 +1,17 @@
 """What the burst writer logs."""
 
 from cgwatch.burst.apply import Write
-from cgwatch.burst.plan import Refusal
+from cgwatch.burst.plan import Denial
 from cgwatch.output.log import Logger
 
 
-class Narrator:
+class BurstNarrator:
     """Logs each write, and each lasting state once."""
 
     def __init__(self, log: Logger, dry_run: bool) -> None:
         self._log = log
         self._event = "burst would be set" if dry_run else "burst set"
-        self._refusals: set[Refusal] = set()
+        self._refusals: set[Denial] = set()
         self._failures: set[Write] = set()
         self._pause: str | None = None
 
@@ -24,7 +24,7 @@ class Narrator:
                 self._log.error("burst could not be set", **facts, error=write.error)
         self._failures = {write for write in writes if write.error}
 
-    def tell_refusals(self, refusals: list[Refusal]) -> None:
+    def tell_refusals(self, refusals: list[Denial]) -> None:
         for refusal in refusals:
             if refusal not in self._refusals:
                 self._log.warning("no burst", subject=str(refusal.subject), why=refusal.why)

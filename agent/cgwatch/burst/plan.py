@@ -28,27 +28,27 @@ class Grant(Struct, frozen=True):
     burst_us: int
 
 
-class Refusal(Struct, frozen=True):
-    """Why something that asked gets nothing."""
+class Denial(Struct, frozen=True):
+    """A pod or container that asked for burst and gets none, with the reason."""
 
     subject: Subject
     why: str
 
 
-def plan(node: NodeView, settings: BurstSettings, access: Callable[[Cgroup], Access]) -> Iterator[Grant | Refusal]:
-    """Whatever has no grant should have no burst of ours. A pod's grant comes before its containers'."""
+def plan(node: NodeView, settings: BurstSettings, access: Callable[[Cgroup], Access]) -> Iterator[Grant | Denial]:
+    """Answer each pod that asks for burst. A pod's grant comes before its containers'. No grant means no burst."""
     for view in node.pods.values():
         if view.pod is None or not view.pod.annotations or view.pod.finished:
             continue
         try:
             request = read_request(view.pod, settings)
         except ValueError as error:
-            yield Refusal(view.subject, str(error))
+            yield Denial(view.subject, str(error))
             continue
         if request is None:
             continue
         if why := _why_not(view.pod, settings):
-            yield Refusal(view.subject, why)
+            yield Denial(view.subject, why)
         else:
             yield from _plan_pod(view, view.pod, request, settings, access)
 
@@ -69,7 +69,7 @@ def _why_not(pod: Pod, settings: BurstSettings) -> str | None:
 
 def _plan_pod(
     view: PodView, pod: Pod, request: Request, settings: BurstSettings, access: Callable[[Cgroup], Access]
-) -> Iterator[Grant | Refusal]:
+) -> Iterator[Grant | Denial]:
     grants: list[Grant] = []
     total_us = total_millicores = 0
     for container in view.containers:
@@ -81,7 +81,7 @@ def _plan_pod(
         limit_millicores = _limit_millicores(container.spec, pod)
         levels = [track for track in (container.track, container.track.inner) if track and _kernel_quota_us(track)]
         if why := _why_not_container(container, limit_millicores, levels, access):
-            yield Refusal(container.subject, why)
+            yield Denial(container.subject, why)
         elif burst_us := _burst_us(amount, min(_room_us(track, limit_millicores) for track in levels), settings):
             grants += [Grant(container.subject, track.cgroup, burst_us) for track in levels]
             total_us += burst_us
@@ -94,7 +94,7 @@ def _plan_pod(
             least_millicores = min(total_millicores, _pod_limit_millicores(pod) or total_millicores)
             yield Grant(view.subject, view.track.cgroup, min(total_us, _room_us(view.track, least_millicores)))
         else:
-            yield Refusal(view.subject, _NO_ACCESS[state])
+            yield Denial(view.subject, _NO_ACCESS[state])
     yield from grants
 
 
@@ -115,7 +115,7 @@ def _burst_us(amount: Amount, room_us: int, settings: BurstSettings) -> int:
 
 
 def _limit_millicores(container: Container, pod: Pod) -> int:
-    """A container without a limit of its own is given the pod's. 0 if there is neither."""
+    """Return the container's CPU limit, else the pod's, else 0."""
     return container.spec.cpu_limit_millicores or _pod_limit_millicores(pod)
 
 
@@ -124,13 +124,13 @@ def _pod_limit_millicores(pod: Pod) -> int:
 
 
 def _kernel_quota_us(track: Track) -> int:
-    """0 unless there is a quota, and both it and its period are known."""
+    """Return the cgroup's quota, or 0 if it has none, or the quota or the period is unknown."""
     found_us = track.sample.cpu_quota_us
     return found_us if isinstance(found_us, int) and track.sample.cpu_period_us else 0
 
 
 def _room_us(track: Track, limit_millicores: int) -> int:
-    """The lower of the kernel's quota and the spec's.
+    """Return the lower of the kernel's quota and the spec's.
 
     The kernel refuses a quota below the burst. So the spec lowers a burst before the kubelet comes to write, and only
     the kernel's own quota raises it. This also stays under both of the roundings that systemd alternates between.

@@ -1,8 +1,8 @@
 """Puts back the burst values that a writer left behind."""
 
-from cgwatch.burst.apply import Applier
+from cgwatch.burst.apply import BurstApplier
 from cgwatch.burst.files import BurstFiles
-from cgwatch.burst.journal import Journal
+from cgwatch.burst.journal import BurstJournal
 from cgwatch.kernel.layout import find_layout
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings import Settings
@@ -10,8 +10,8 @@ from cgwatch.model.text import counted, printable
 
 
 def undo_burst(settings: Settings, dry_run: bool) -> list[str]:
-    """One line for each value that was reset, or would be. Does nothing on a machine that has no journal."""
-    journal = Journal(settings.root)
+    """Reset the values in the node's journal, if it has one, and return a line for each."""
+    journal = BurstJournal(settings.root)
     if not journal.path.exists():
         return []
     files = BurstFiles(find_layout(settings))
@@ -20,7 +20,7 @@ def undo_burst(settings: Settings, dry_run: bool) -> list[str]:
         if not journal.try_lock():
             raise UserError("`cgwatch burst` still runs on this node: stop it, and it resets its own values")
     try:
-        writes = Applier(files, journal, dry_run).apply(())
+        writes = BurstApplier(files, journal, dry_run).apply(())
     finally:
         journal.unlock()
     if failed := [write for write in writes if write.error]:

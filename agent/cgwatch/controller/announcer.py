@@ -10,8 +10,7 @@ from cgwatch.controller.notices import Notice
 from cgwatch.controller.store import LEDGER_NAME
 from cgwatch.kube.backoff import Backoff
 from cgwatch.kube.client import Api
-from cgwatch.kube.events import MAX_WAITING, EventWriter
-from cgwatch.kube.notes import Note, Target, node_target
+from cgwatch.kube.events import MAX_WAITING, EventNote, EventTarget, EventWriter, node_target
 from cgwatch.output.log import ErrorLog, Logger
 
 _COMPONENT = "cgwatch-controller"
@@ -24,8 +23,8 @@ _BACKOFF_S = (2.0, 20.0)
 class Announcer:
     def __init__(self, api: Api, namespace: str, log: Logger) -> None:
         self._log = log
-        self._whole = Target("ConfigMap", LEDGER_NAME, namespace)
-        self._notes: queue.Queue[Note] = queue.Queue(MAX_WAITING)
+        self._whole = EventTarget("ConfigMap", LEDGER_NAME, namespace)
+        self._notes: queue.Queue[EventNote] = queue.Queue(MAX_WAITING)
         self._writer = EventWriter(api, _COMPONENT, burst=_EVENT_BURST)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="events", daemon=True)
@@ -45,9 +44,11 @@ class Announcer:
         self._closed.set()
         self._thread.join(timeout=2)
 
-    def _note(self, notice: Notice) -> Note:
+    def _note(self, notice: Notice) -> EventNote:
         target = node_target(notice.node.name) if notice.node else self._whole
-        return Note(target, "Warning" if notice.is_warning else "Normal", notice.reason, notice.message, notice.message)
+        return EventNote(
+            target, "Warning" if notice.is_warning else "Normal", notice.reason, notice.message, notice.message
+        )
 
     def _run(self) -> None:
         backoff, errors, is_last = Backoff(*_BACKOFF_S), ErrorLog(self._log), False

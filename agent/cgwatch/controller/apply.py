@@ -15,11 +15,11 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from cgwatch.controller.fleet import Fleet
-from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.plan import Change, Plan, next_ledger
+from cgwatch.controller.fleet import Roster
+from cgwatch.controller.ledger import TaintLedger
+from cgwatch.controller.plan import NodeChange, TaintPlan, next_ledger
 from cgwatch.controller.rules import Now, judge_daemon_set
-from cgwatch.controller.store import Store, StoredLedger
+from cgwatch.controller.store import ClusterStore, StoredLedger
 from cgwatch.kube.client import ApiError
 
 _BATCH = 25  # of each kind, between two looks at the cluster, the settings and the pause
@@ -27,25 +27,25 @@ _RETRY_S = 10.0
 _OVERTAKEN = (404, 409)  # the node has changed or gone, and the watch is about to say so
 
 
-class Outcome(Struct):
+class Applied(Struct):
     stored: StoredLedger | None  # None when it must be read again
-    done: list[Change] = []
+    done: list[NodeChange] = []
     ledger_error: ApiError | None = None
 
 
-class Applier:
-    def __init__(self, store: Store, may_write: Callable[[], bool]) -> None:
+class TaintApplier:
+    def __init__(self, store: ClusterStore, may_write: Callable[[], bool]) -> None:
         self._store = store
         self._may_write = may_write
         self._resting: dict[str, tuple[str, float]] = {}  # a node's version that is not worth a try, and until when
         self.refusals: dict[str, ApiError] = {}  # by node, while it rests
 
-    def apply(self, plan: Plan, fleet: Fleet, stored: StoredLedger | None, now: Now) -> Outcome:
-        """`stored` is the ledger that the plan was made from."""
+    def apply(self, plan: TaintPlan, fleet: Roster, stored: StoredLedger | None, now: Now) -> Applied:
+        """Write one batch of the plan's changes. `stored` is the ledger that the plan was made from."""
         self._resting = {name: rest for name, rest in self._resting.items() if now.monotonic_s < rest[1]}
         self.refusals = {name: error for name, error in self.refusals.items() if name in self._resting}
         changes = [each for each in plan.changes if not self._rests(each.node.name, each.node.version)]
-        outcome = Outcome(stored)
+        outcome = Applied(stored)
 
         # A change that only says what a new node waits for must not delay the lifting of a taint.
         releasing = sorted((each for each in changes if not each.reserve), key=lambda each: not each.lift)[:_BATCH]
@@ -78,8 +78,8 @@ class Applier:
         if error and error.status not in _OVERTAKEN:
             self.refusals[name] = error
 
-    def _patch(self, change: Change, outcome: Outcome, now: Now) -> bool:
-        """Whether the node now has a new version, with the planned taints."""
+    def _patch(self, change: NodeChange, outcome: Applied, now: Now) -> bool:
+        """Write one node, and say whether it now has a new version with the planned taints."""
         if not self._may_write():
             return False
         node, taints = change.node, change.taints_after(now.wall_s)
@@ -96,7 +96,7 @@ class Applier:
         return True
 
     def _is_gone(self, name: str, now: Now) -> bool:
-        """Our watch may lag. A node that is created again has a version that no waiting patch names."""
+        """Ask whether the node is gone, since our watch may lag. No waiting patch fits one that is created again."""
         try:
             if self._may_write() and self._store.read_node(name) is None:
                 return True
@@ -105,8 +105,8 @@ class Applier:
             self._rest(name, "", now, error)
         return False
 
-    def _is_confirmed(self, change: Change, fleet: Fleet, now: Now) -> bool:
-        """The node's version vouches for its conditions, but not for its pods, and a lagging watch looks quiet."""
+    def _is_confirmed(self, change: NodeChange, fleet: Roster, now: Now) -> bool:
+        """Read the missing DaemonSets' pods again before a taint: the node's version covers only its conditions."""
         node = change.node
         try:
             if self._may_write() and all(
@@ -121,5 +121,5 @@ class Applier:
         return False
 
 
-def _keys_differ(ledger: Ledger, plan: Plan) -> bool:
+def _keys_differ(ledger: TaintLedger, plan: TaintPlan) -> bool:
     return (ledger.keys, ledger.startup_keys) != (plan.keys, plan.startup_keys)

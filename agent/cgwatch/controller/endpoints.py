@@ -1,28 +1,17 @@
 """The controller's /metrics, /healthz and /readyz."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.core import Metric
 from prometheus_client.exposition import choose_encoder
-from prometheus_client.registry import Collector
 
 from cgwatch.controller.loop import Controller
-from cgwatch.controller.metrics import families
 from cgwatch.server.http import Request, Response, Route
-
-
-class _Collector(Collector):
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-
-    def collect(self) -> Iterator[Metric]:
-        return families(self._controller.status, self._controller.totals)
 
 
 def routes(controller: Controller) -> dict[str, Route]:
     registry = CollectorRegistry()
-    registry.register(_Collector(controller))
+    registry.register(controller.metrics)
     ProcessCollector(registry=registry)
 
     def metrics(request: Request) -> Response:

@@ -8,10 +8,10 @@ from typing import Generic, TypeVar
 from msgspec import Raw
 
 from cgwatch.controller.fleet import News, PodKey
-from cgwatch.controller.object_json import decode_daemon_set, decode_node, decode_pod
-from cgwatch.controller.objects import DaemonPod, DaemonSet
-from cgwatch.controller.store import NODES, daemon_sets_path, pods_path
+from cgwatch.controller.store import daemon_sets_path, pods_path
 from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.daemon_set_json import DaemonPod, DaemonSet, decode_daemon_pod, decode_daemon_set
+from cgwatch.kube.node_json import NODES, decode_node
 from cgwatch.kube.watch import Watch
 from cgwatch.model.errors import OnError
 from cgwatch.model.selector import format_selector
@@ -43,19 +43,19 @@ class Feed(Generic[K, T]):
         self.watch = Watch(api, path, params, decode, self, on_error)
 
     def take(self) -> tuple[dict[K, T | None], bool]:
-        """The news, and whether it brings the taker up to date."""
+        """Return what changed since the last call, and whether the caller is up to date with that."""
         with self._lock:
             news, self._news = self._news, {}
             return news, self._is_listed and self.error is None
 
     @property
     def error(self) -> ApiError | None:
-        """Why it has been out of date for longer than a reconnection takes."""
+        """Return the watch's error, if it has lasted longer than a reconnection takes."""
         failure = self._failure
         return failure[1] if failure and time.monotonic() - failure[0] >= _RECONNECT_S else None
 
     def close(self) -> dict[K, T | None]:
-        """The news that everything is gone."""
+        """Stop the watch, and return news that deletes every object."""
         self.watch.stop()
         with self._lock:
             return dict.fromkeys(self._known | self._news.keys())
@@ -131,7 +131,7 @@ class _DaemonSetFeed:
             self._api,
             pods_path(self._namespace),
             {"labelSelector": selector},
-            decode_pod,
+            decode_daemon_pod,
             lambda p: (p.node, p.name),
             self._on_error,
         )

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgwatch.controller.objects import DaemonPod, DaemonSet, Node
 from cgwatch.controller.placement import belongs, is_exempt
 from cgwatch.controller.rules import Now, Rule, RuleState, read_condition, read_daemon_set, rules_of
+from cgwatch.kube.daemon_set_json import DaemonPod, DaemonSet
+from cgwatch.kube.node_json import Node
 from cgwatch.model.settings.controller import ControllerSettings
 
 PodKey = tuple[str, str]  # node, name
@@ -29,7 +30,7 @@ class Member(Struct, frozen=True, gc=False):
     counts_for_caps: bool  # some rule could taint it; other nodes would only swell a percentage
 
 
-class Fleet:
+class Roster:
     def __init__(self, settings: ControllerSettings, namespace: str) -> None:
         self.members: dict[str, Member] = {}
         self.daemon_sets: dict[str, DaemonSet | None] = {}
@@ -38,7 +39,7 @@ class Fleet:
         self._adopt(settings)
 
     def configure(self, settings: ControllerSettings, now: Now) -> None:
-        """A rule that was edited starts its clocks anew."""
+        """Judge every node by new settings. A rule that was edited starts its clocks anew."""
         self._adopt(settings)
         self._read([member.node for member in self.members.values()], now)
 
@@ -59,7 +60,7 @@ class Fleet:
         self._read(nodes.values(), now)
 
     def restart_clocks(self, now: Now) -> None:
-        """After a time in which we were not looking, nothing is known to have lasted."""
+        """Time every verdict from now, since nothing is known to have lasted while we were not looking."""
         for member in self.members.values():
             for rule, state in member.states.items():
                 member.states[rule] = replace(state, since_s=now.monotonic_s)

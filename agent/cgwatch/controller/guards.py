@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Literal
 
 from cgwatch.controller.fleet import Member
-from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.objects import Node
+from cgwatch.controller.ledger import TaintLedger
 from cgwatch.controller.placement import is_leaving, is_virtual, operating_system
+from cgwatch.kube.node_json import Node
 from cgwatch.model.settings.controller import ControllerSettings, nodes_allowed
 
 Guard = Literal[
@@ -16,7 +16,7 @@ Guard = Literal[
 
 
 def pool_of(node: Node, pool_labels: Iterable[str]) -> str:
-    """Nodes that have none of the labels form one pool, with no name."""
+    """Name the node's pool. Nodes that have none of the labels form one pool, whose name is empty."""
     return next((f"{label}={node.labels[label]}" for label in pool_labels if label in node.labels), "")
 
 
@@ -26,7 +26,7 @@ class Budget:
     def __init__(
         self,
         members: Iterable[Member],
-        ledger: Ledger,
+        ledger: TaintLedger,
         settings: ControllerSettings,
         fault_keys: set[str],
         startup_keys: set[str],
@@ -71,7 +71,7 @@ class Budget:
         return None
 
     def must_spare(self, node: Node) -> bool:
-        """Whether no other node of its pool takes the pods that this one would. A pool may be tainted throughout."""
+        """Say whether this is the last node of its pool that takes its pods. All of a pool may bear another's taint."""
         barriers, others = self._barriers(node), self._open[pool_of(node, self._settings.pool_labels)]
         return not self._settings.taint_last_node and not any(
             theirs <= barriers and len(names) > (node.name in names) for theirs, names in others.items()
@@ -82,6 +82,6 @@ class Budget:
         return node.ready and not (node.cordoned or starting or is_leaving(node) or is_virtual(node))
 
     def _barriers(self, node: Node) -> frozenset[str]:
-        """What keeps pods off it: other people's taints, and its operating system."""
+        """Return what keeps some pods off the node: the taints of others, and its operating system."""
         taints = (str(taint) for taint in node.taints if taint.repels and taint.key not in self._own_keys)
         return frozenset((*taints, operating_system(node)))

@@ -11,7 +11,7 @@ class Reservation(Struct, frozen=True, gc=False):
     causes: tuple[str, ...]  # the rules that must find the node sound again
 
 
-class Ledger(Struct, frozen=True, kw_only=True):
+class TaintLedger(Struct, frozen=True, kw_only=True):
     nodes: dict[str, Reservation] = {}
     tainted_wall_s: tuple[int, ...] = ()  # when each node was reserved, whatever became of it
     keys: tuple[str, ...] = ()  # so that a taint is still known as ours when its rule, or the whole chart, is gone
@@ -19,10 +19,10 @@ class Ledger(Struct, frozen=True, kw_only=True):
     serial: int = 0  # the API server ignores a write that changes nothing, and each of ours must count
 
     def recent(self, wall_s: float) -> tuple[int, ...]:
-        """The last hour's. Those of a leader whose clock was ahead count too."""
+        """Return the times of the last hour's reservations, including those from a leader whose clock was ahead."""
         return tuple(each for each in self.tainted_wall_s if abs(wall_s - each) < HOUR_S)
 
     def reservation(self, name: str, uid: str) -> Reservation | None:
-        """A new node under an old name inherits nothing."""
+        """Return this node's reservation. That of an earlier node with the same name does not count."""
         found = self.nodes.get(name)
         return found if found and found.uid == uid else None

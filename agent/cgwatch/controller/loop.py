@@ -6,23 +6,24 @@ A standby runs it too, short of the plan, so that its clocks are as old as the l
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 
 from cgwatch.config.load import Config
 from cgwatch.controller import notices
 from cgwatch.controller.announcer import Announcer
-from cgwatch.controller.apply import Applier
+from cgwatch.controller.apply import TaintApplier
 from cgwatch.controller.feeds import Feeds
-from cgwatch.controller.fleet import Fleet
+from cgwatch.controller.fleet import Roster
 from cgwatch.controller.guards import Guard
-from cgwatch.controller.lease import Election
-from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.metrics import Status, Totals
-from cgwatch.controller.notices import Problem, Topics
-from cgwatch.controller.plan import Change, Plan, make_plan
+from cgwatch.controller.ledger import TaintLedger
+from cgwatch.controller.metrics import ControllerMetrics
+from cgwatch.controller.notices import OpenNotices, Problem
+from cgwatch.controller.plan import NodeChange, TaintPlan, make_plan
 from cgwatch.controller.rules import Now
-from cgwatch.controller.store import Store, StoredLedger, namespace_of
+from cgwatch.controller.store import ClusterStore, StoredLedger, namespace_of
 from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.lease import Election
 from cgwatch.model.errors import UserError
 from cgwatch.output.log import ErrorLog, Logger
 
@@ -39,17 +40,16 @@ class Controller:
     def __init__(self, api: Api, config: Config, log: Logger) -> None:
         settings = config.settings.controller
         self.stop = threading.Event()
-        self.status = Status(dry_run=settings.dry_run)
-        self.totals = Totals()
+        self.metrics = ControllerMetrics(settings.dry_run)
         self._config = config
         self._log = log
-        self._store = Store(api, namespace_of(settings, api))
+        self._store = ClusterStore(api, namespace_of(settings, api))
         self._election = Election(api, self._store.namespace, settings.lease_duration_s)
         self._feeds = Feeds(api, ErrorLog(log))
-        self._fleet = Fleet(settings, self._store.namespace)
-        self._applier = Applier(self._store, lambda: self._election.leads() and not self.stop.is_set())
+        self._fleet = Roster(settings, self._store.namespace)
+        self._applier = TaintApplier(self._store, lambda: self._election.leads() and not self.stop.is_set())
         self._announcer = Announcer(api, self._store.namespace, log)
-        self._topics, self._problem_topics = Topics(), Topics()
+        self._topics, self._problem_topics = OpenNotices(), OpenNotices()
         self._stored: StoredLedger | None = None
         self._ledger_error: UserError | None = None
         self._ledger_due_s = -math.inf
@@ -64,7 +64,7 @@ class Controller:
         return self._feeds.is_current and self._election.error is None
 
     def run(self) -> None:
-        """Until `stop` is set."""
+        """Run rounds until `stop` is set."""
         settings = self._fleet.settings
         self._feeds.start()
         self._election.start()
@@ -80,30 +80,26 @@ class Controller:
             self._announcer.close()
 
     def _tick(self) -> bool:
-        """Whether a node was changed, in which case more may be waiting."""
+        """Run one round, and say whether it changed a node, in which case more may be waiting."""
         now = Now(time.monotonic(), time.time())
         self._ticked_s = now.monotonic_s
         self._reload(now)
         self._look(now)
         leads = self._election.leads()
-        if leads != self.status.leads:
+        if leads != self.metrics.leads:
             self._log.info("leading" if leads else "standing by")
-            self._stored, self._ledger_error, self._topics = None, None, Topics()
-        plan: Plan | None = None
-        done: list[Change] = []
+            self._stored, self._ledger_error, self._topics = None, None, OpenNotices()
+        plan: TaintPlan | None = None
+        done: list[NodeChange] = []
         if leads and self._feeds.is_current and self._feeds.is_settled:
-            plan = self.status.plan
+            plan = self.metrics.plan
             if plan is None or now.monotonic_s >= self._plan_due_s:
                 plan, done = self._lead(now)
         problems = list(self._problems(plan))
         self._announcer.say(self._problem_topics.new(notices.of_problems(problems)), as_events=leads)
-        self.status = Status(
-            leads=leads,
-            dry_run=self._fleet.settings.dry_run,
-            plan=plan,
-            daemon_sets=tuple(name for name, known in self._fleet.daemon_sets.items() if known),
-            problems=tuple(problem for problem, _ in problems),
-        )
+        self.metrics.leads, self.metrics.dry_run, self.metrics.plan = leads, self._fleet.settings.dry_run, plan
+        self.metrics.daemon_sets = [name for name, known in self._fleet.daemon_sets.items() if known]
+        self.metrics.problems = Counter((problem,) for problem, _ in problems)
         return bool(done)
 
     def _reload(self, now: Now) -> None:
@@ -124,10 +120,10 @@ class Controller:
             self._fleet.restart_clocks(now)
         self._looked_s = now.monotonic_s
 
-    def _lead(self, now: Now) -> tuple[Plan, list[Change]]:
+    def _lead(self, now: Now) -> tuple[TaintPlan, list[NodeChange]]:
         self._read_ledger(now)
         started_cpu_s = time.thread_time()
-        plan = make_plan(self._fleet, self._stored.ledger if self._stored else Ledger(), now, self._hold())
+        plan = make_plan(self._fleet, self._stored.ledger if self._stored else TaintLedger(), now, self._hold())
         standing = notices.of_gaps(plan) | notices.of_held(plan)
         # With thousands of nodes held back, each plan is dear and says the same.
         rest_s = min((time.thread_time() - started_cpu_s) / _PLANNING_CPU_SHARE, _MAX_PLAN_AGE_S)
@@ -141,7 +137,8 @@ class Controller:
             self._plan_due_s = -math.inf
         if outcome.ledger_error:
             self._ledger_error, self._ledger_due_s = outcome.ledger_error, now.monotonic_s + _LEDGER_RETRY_S
-        self._count(outcome.done)
+        for change in outcome.done:
+            self.metrics.count(change)
         self._announcer.say(notice for change in outcome.done for notice in notices.of_change(change))
         self._announcer.say(self._topics.new(standing))
         return plan, outcome.done
@@ -163,13 +160,7 @@ class Controller:
         # The edit that was refused may have been meant to stop us.
         return "bad-config" if self._config.error else None
 
-    def _count(self, done: Iterable[Change]) -> None:
-        for change in done:
-            self.totals.added += len(change.added)
-            self.totals.removed += len(change.lift)
-            self.totals.startup_timeouts += any(lift.why == "waited-too-long" for lift in change.lift)
-
-    def _problems(self, plan: Plan | None) -> Iterator[tuple[Problem, str]]:
+    def _problems(self, plan: TaintPlan | None) -> Iterator[tuple[Problem, str]]:
         errors: list[ApiError | None] = [self._election.error, *self._feeds.errors]
         for message in dict.fromkeys(str(error) for error in errors if error):
             yield "api", message

@@ -6,12 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cgwatch.controller.fleet import Fleet
+from cgwatch.controller.fleet import Roster
 from cgwatch.controller.guards import Guard
-from cgwatch.controller.objects import Node, Taint
 from cgwatch.controller.placement import tolerates
-from cgwatch.controller.plan import Change, Held, Lift, Plan
+from cgwatch.controller.plan import Held, Lift, NodeChange, TaintPlan
 from cgwatch.controller.rules import Rule
+from cgwatch.kube.node_json import Node, Taint
 from cgwatch.model.text import counted
 
 Problem = Literal[
@@ -44,7 +44,7 @@ class Notice(Struct, frozen=True):
     is_event: bool = True
 
 
-class Topics:
+class OpenNotices:
     """Turns the notices that hold now into those that are new."""
 
     def __init__(self) -> None:
@@ -55,8 +55,8 @@ class Topics:
         return [notice for key, notice in standing.items() if key not in known]
 
 
-def of_change(change: Change) -> Iterator[Notice]:
-    """For a change that was made."""
+def of_change(change: NodeChange) -> Iterator[Notice]:
+    """Describe a change that has been written to its node."""
     for taint in change.added:
         yield Notice("NodeTainted", f"Added the taint {taint} for {_causes(change, taint)}.", change.node)
     for lift in change.lift:
@@ -68,7 +68,7 @@ def of_change(change: Change) -> Iterator[Notice]:
         yield Notice("StartupWaiting", message, change.node, is_warning=False)
 
 
-def of_dry_run(plan: Plan) -> dict[Hashable, Notice]:
+def of_dry_run(plan: TaintPlan) -> dict[Hashable, Notice]:
     notices: dict[Hashable, Notice] = {}
     for change in plan.changes:
         for taint in change.added:
@@ -80,7 +80,7 @@ def of_dry_run(plan: Plan) -> dict[Hashable, Notice]:
     return notices
 
 
-def of_gaps(plan: Plan) -> dict[Hashable, Notice]:
+def of_gaps(plan: TaintPlan) -> dict[Hashable, Notice]:
     return {
         (gap.node.uid, gap.daemon_set): Notice(
             "RequiredDaemonSetMissing", f"The DaemonSet {gap.daemon_set} should run here, but {gap.detail}.", gap.node
@@ -89,8 +89,8 @@ def of_gaps(plan: Plan) -> dict[Hashable, Notice]:
     }
 
 
-def of_held(plan: Plan) -> dict[Hashable, Notice]:
-    """One for each guard. It is said again when the commonest cause changes or the number of nodes doubles."""
+def of_held(plan: TaintPlan) -> dict[Hashable, Notice]:
+    """Describe what each guard holds back. It is said again when the main cause changes or the nodes double."""
     by_guard: dict[Guard, list[Held]] = {}
     for held in plan.held:
         by_guard.setdefault(held.guard, []).append(held)
@@ -105,15 +105,15 @@ def of_held(plan: Plan) -> dict[Hashable, Notice]:
 
 
 def of_problems(problems: Iterable[tuple[Problem, str]]) -> dict[Hashable, Notice]:
-    """An Event about the API server's silence could not be written."""
+    """Describe the controller's own problems. One with the API server is only logged, since its Event would fail."""
     return {
         (problem, message): Notice("ControllerProblem", message, is_event=problem != "api")
         for problem, message in problems
     }
 
 
-def setup_problems(fleet: Fleet, absent: Iterable[str], plan: Plan) -> Iterator[tuple[Problem, str]]:
-    """Mistakes in how the controller and the cluster were set up."""
+def setup_problems(fleet: Roster, absent: Iterable[str], plan: TaintPlan) -> Iterator[tuple[Problem, str]]:
+    """Find mistakes in how the controller and the cluster were set up."""
     startup = fleet.settings.startup
     for name in absent:
         yield "daemonset-not-found", f"The required DaemonSet {name} does not exist, so its rule moves no taint."
@@ -125,7 +125,7 @@ def setup_problems(fleet: Fleet, absent: Iterable[str], plan: Plan) -> Iterator[
         yield "startup-off", "Nodes bear the start-up taint, and nothing lifts it: controller.startup.enabled is off."
 
 
-def _intolerable(fleet: Fleet, rule: Rule) -> list[Taint]:
+def _intolerable(fleet: Roster, rule: Rule) -> list[Taint]:
     daemon_set, startup = fleet.daemon_sets.get(rule.name), fleet.settings.startup
     if rule.kind != "daemon-set" or daemon_set is None or rule.taint is None:
         return []
@@ -133,7 +133,7 @@ def _intolerable(fleet: Fleet, rule: Rule) -> list[Taint]:
     return [taint for taint in taints if not tolerates(daemon_set, taint)]
 
 
-def _causes(change: Change, taint: Taint) -> str:
+def _causes(change: NodeChange, taint: Taint) -> str:
     rules = [rule for rule in change.add if rule.taint == taint]
     return ", ".join(rule.name if rule.kind == "condition" else f"the missing DaemonSet {rule.name}" for rule in rules)
 

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from cgwatch.api.nodes import ConditionRow, Coverage, NodeRow
-from cgwatch.controller.objects import Condition, DaemonPod, Node
 from cgwatch.controller.placement import is_exempt, is_virtual, operating_system
+from cgwatch.kube.daemon_set_json import DaemonPod
+from cgwatch.kube.node_json import ConditionState, Node
 from cgwatch.model.conditions import CONDITION_TYPES, FACTS_TYPE, STALE_AFTER_S, NodeFacts, parse_facts
 from cgwatch.model.settings.controller import STARTING_KEY
 from cgwatch.model.text import format_duration, format_time
@@ -33,7 +34,7 @@ def node_rows(
 def _row(node: Node, agents: Sequence[DaemonPod] | None, facts: NodeFacts | None, wall_s: float) -> NodeRow:
     ours = {kind: node.conditions[kind] for kind in CONDITION_TYPES if kind in node.conditions}
     facts = facts or (parse_facts(ours[FACTS_TYPE].message) if FACTS_TYPE in ours else NodeFacts())
-    silent_s = min((_age_s(condition, wall_s) for condition in ours.values()), default=None)
+    silent_s = min((wall_s - condition.heard_wall_s for condition in ours.values()), default=None)
     coverage, detail = _coverage(node, agents, silent_s)
     conditions = tuple(_condition_row(kind, condition, wall_s) for kind, condition in ours.items())
     return NodeRow(
@@ -63,13 +64,9 @@ def _waiting_for(node: Node) -> str | None:
     return "the controller" if any(taint.key == STARTING_KEY for taint in node.taints) else None
 
 
-def _age_s(condition: Condition, wall_s: float) -> float:
-    return wall_s - (condition.heartbeat_wall_s or condition.changed_wall_s or 0.0)
-
-
-def _condition_row(kind: str, condition: Condition, wall_s: float) -> ConditionRow:
+def _condition_row(kind: str, condition: ConditionState, wall_s: float) -> ConditionRow:
     since = format_time(condition.changed_wall_s) if condition.changed_wall_s else None
-    stale = _age_s(condition, wall_s) > STALE_AFTER_S
+    stale = wall_s - condition.heard_wall_s > STALE_AFTER_S
     return ConditionRow(kind, condition.status, condition.reason, condition.message, since, stale)
 
 

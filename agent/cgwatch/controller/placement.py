@@ -4,7 +4,8 @@ import re
 from collections.abc import Container
 from typing import Literal
 
-from cgwatch.controller.objects import DaemonPod, DaemonSet, Node, Taint, Term, Toleration
+from cgwatch.kube.daemon_set_json import DaemonPod, DaemonSet, Term, Toleration
+from cgwatch.kube.node_json import Node, Taint
 from cgwatch.model.selector import matches
 
 # Every DaemonSet pod is given these.
@@ -47,7 +48,7 @@ _LEAVING_KEYS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 
 
 def belongs(daemon_set: DaemonSet, node: Node, own_keys: Container[str]) -> Literal["yes", "no", "later"]:
-    """Our own taints do not count: a taint would otherwise excuse the very gap that it stands for."""
+    """Say whether the node should run the DaemonSet. Our own taints are ignored, or they would excuse its absence."""
     if is_virtual(node):
         return "no"
     if not selects(daemon_set, node):
@@ -60,10 +61,11 @@ def belongs(daemon_set: DaemonSet, node: Node, own_keys: Container[str]) -> Lite
 
 
 def selects(daemon_set: DaemonSet, node: Node) -> bool:
+    pod, required = daemon_set.placement, daemon_set.placement.affinity.node_affinity.required
     return (
-        daemon_set.node_name in ("", node.name)
-        and daemon_set.node_selector.items() <= node.labels.items()
-        and (daemon_set.affinity is None or any(_fits(term, node) for term in daemon_set.affinity))
+        pod.node_name in ("", node.name)
+        and pod.node_selector.items() <= node.labels.items()
+        and (required is None or any(_fits(term, node) for term in required.node_selector_terms))
     )
 
 
@@ -76,7 +78,8 @@ def _fits(term: Term, node: Node) -> bool:
 
 
 def tolerates(daemon_set: DaemonSet, taint: Taint) -> bool:
-    tolerations = (*daemon_set.tolerations, *_IMPLIED, *(_HOST_NETWORK if daemon_set.host_network else ()))
+    pod = daemon_set.placement
+    tolerations = (*pod.tolerations, *_IMPLIED, *(_HOST_NETWORK if pod.host_network else ()))
     return not taint.repels or any(
         each.key in ("", taint.key) and each.effect in ("", taint.effect) and _accepts(each, taint.value)
         for each in tolerations
@@ -93,17 +96,17 @@ def _accepts(toleration: Toleration, value: str) -> bool:
 
 
 def _int64(text: str) -> int | None:
-    """Kubernetes takes no plus sign and no leading zero."""
+    """Parse a whole number as Kubernetes does, with no plus sign and no leading zero. None if it is not one."""
     return int(text) if _DECIMAL.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
 def owns(daemon_set: DaemonSet, pod: DaemonPod) -> bool:
-    """For a pod that its selector matches. One without an owner is about to be adopted."""
+    """Say whether a pod that the selector matches is the DaemonSet's. One without an owner is about to be adopted."""
     return pod.owner in (None, f"DaemonSet/{daemon_set.name}")
 
 
 def is_leaving(node: Node) -> bool:
-    """An autoscaler or an operator is taking it away, DaemonSet pods and all."""
+    """Say whether an autoscaler or an operator is removing the node, and so its DaemonSet pods too."""
     return node.deleting or any(taint.key in _LEAVING_KEYS for taint in node.taints)
 
 

@@ -7,12 +7,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgwatch.controller.fleet import Fleet, Member
+from cgwatch.controller.fleet import Member, Roster
 from cgwatch.controller.guards import Budget, Guard, pool_of
-from cgwatch.controller.ledger import Ledger, Reservation
-from cgwatch.controller.objects import Node, Taint
+from cgwatch.controller.ledger import Reservation, TaintLedger
 from cgwatch.controller.placement import is_exempt, is_leaving, tolerates
 from cgwatch.controller.rules import Now, Rule
+from cgwatch.kube.node_json import Node, Taint
 from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.settings.controller import nodes_allowed
 from cgwatch.model.text import format_time
@@ -24,8 +24,8 @@ class Lift(Struct, frozen=True):
     waited_for: str = ""
 
 
-class Change(Struct, frozen=True):
-    """For one node, valid only at the version that `node` has."""
+class NodeChange(Struct, frozen=True):
+    """What to write on one node. It is valid only at the version that `node` has."""
 
     node: Node
     add: tuple[Rule, ...] = ()
@@ -55,7 +55,7 @@ class Held(Struct, frozen=True, gc=False):
     causes: tuple[str, ...]
 
 
-class Gap(Struct, frozen=True, gc=False):
+class MissingDaemonSet(Struct, frozen=True, gc=False):
     """A RequiredDaemonSetMissing finding."""
 
     node: Node
@@ -63,11 +63,11 @@ class Gap(Struct, frozen=True, gc=False):
     detail: str
 
 
-class Plan(Struct, frozen=True, kw_only=True):
-    changes: tuple[Change, ...]
+class TaintPlan(Struct, frozen=True, kw_only=True):
+    changes: tuple[NodeChange, ...]
     vanished: tuple[str, ...]  # reserved names of nodes that we do not see
     held: tuple[Held, ...]
-    gaps: tuple[Gap, ...]
+    gaps: tuple[MissingDaemonSet, ...]
     keys: tuple[str, ...]  # for the ledger
     startup_keys: tuple[str, ...]
     tainted: int
@@ -75,19 +75,21 @@ class Plan(Struct, frozen=True, kw_only=True):
     cap: int
 
 
-def make_plan(fleet: Fleet, ledger: Ledger, now: Now, hold: Guard | None = None) -> Plan:
-    """With `hold`, no taint is added."""
+def make_plan(fleet: Roster, ledger: TaintLedger, now: Now, hold: Guard | None = None) -> TaintPlan:
+    """Decide what to write on each node now. With `hold`, no taint is added."""
     return _Planner(fleet, ledger, now, "paused" if fleet.settings.paused else hold).plan()
 
 
-def next_ledger(ledger: Ledger, plan: Plan, reserving: Iterable[Change], freed: Collection[str], now: Now) -> Ledger:
+def next_ledger(
+    ledger: TaintLedger, plan: TaintPlan, reserving: Iterable[NodeChange], freed: Collection[str], now: Now
+) -> TaintLedger:
     nodes = {name: reservation for name, reservation in ledger.nodes.items() if name not in freed}
     recent = list(ledger.recent(now.wall_s))
     for change in reserving:
         assert change.reserve is not None
         nodes[change.node.name] = change.reserve
         recent += [math.ceil(now.wall_s)] * change.is_new
-    return Ledger(
+    return TaintLedger(
         nodes=nodes,
         tainted_wall_s=tuple(recent),
         keys=plan.keys,
@@ -97,7 +99,7 @@ def next_ledger(ledger: Ledger, plan: Plan, reserving: Iterable[Change], freed: 
 
 
 def _stands_for(rule: Rule, member: Member, taint: Taint, causes: Collection[str]) -> bool:
-    """Whether this taint is the rule's, or may be the one that the rule had before an edit.
+    """Say whether this taint is the rule's, or may be the one that the rule had before an edit.
 
     The old taint stays until the new one is on the node. `causes` are empty when the reservations are unreadable or
     lost; then it may be the taint of any rule that has its key or finds fault.
@@ -112,7 +114,7 @@ def _stands_for(rule: Rule, member: Member, taint: Taint, causes: Collection[str
 
 
 class _Planner:
-    def __init__(self, fleet: Fleet, ledger: Ledger, now: Now, hold: Guard | None) -> None:
+    def __init__(self, fleet: Roster, ledger: TaintLedger, now: Now, hold: Guard | None) -> None:
         self._fleet = fleet
         self._settings = fleet.settings
         self._ledger = ledger
@@ -123,7 +125,7 @@ class _Planner:
         self._budget: Budget | None = None
         self._held: list[Held] = []
 
-    def plan(self) -> Plan:
+    def plan(self) -> TaintPlan:
         members, now_s = self._fleet.members, self._now.monotonic_s
         own_keys = self._fault_keys | self._startup_keys
         marked = {name for name, each in members.items() for taint in each.node.taints if taint.key in own_keys}
@@ -132,14 +134,14 @@ class _Planner:
             for name, each in members.items()
             if each.not_due_before_s <= now_s or each.node.waiting_for or name in marked or name in self._ledger.nodes
         ]
-        changes = [self._change(member) for member in sorted(notable, key=self._turn)]
+        changes = [self._change(member) for member in sorted(notable, key=self._priority)]
         borne = [{taint.key for taint in members[name].node.taints} for name in marked]
         in_use = {key for keys in borne for key in keys}
         startup = self._settings.startup
         # While a name is reserved, a patch with an old key may still be on its way.
         old_keys = self._fault_keys if self._ledger.nodes else self._fault_keys & in_use
         old_startup_keys = self._startup_keys & set(self._ledger.startup_keys) & in_use
-        return Plan(
+        return TaintPlan(
             changes=tuple(each for each in changes if each.is_needed),
             vanished=tuple(name for name in self._ledger.nodes if name not in members),
             held=tuple(self._held),
@@ -151,19 +153,19 @@ class _Planner:
             cap=nodes_allowed(self._settings.max_tainted, sum(each.counts_for_caps for each in members.values())),
         )
 
-    def _turn(self, member: Member) -> tuple[bool, float, str]:
-        """Those who have a reservation, then whoever has been broken longest."""
+    def _priority(self, member: Member) -> tuple[bool, float, str]:
+        """Order the nodes for the cap: reserved ones come first, and then those that have been faulty longest."""
         since_s = min((each.since_s for each in member.states.values() if each.health == "faulty"), default=0.0)
         return member.node.name not in self._ledger.nodes, since_s, member.node.name
 
-    def _gaps(self, member: Member) -> list[Gap]:
+    def _gaps(self, member: Member) -> list[MissingDaemonSet]:
         due = {rule.name: member.states[rule].detail for rule in self._due(member) if rule.kind == "daemon-set"}
-        return [Gap(member.node, name, detail) for name, detail in due.items()]
+        return [MissingDaemonSet(member.node, name, detail) for name, detail in due.items()]
 
     def _due(self, member: Member) -> list[Rule]:
         return [rule for rule, state in member.states.items() if state.is_due(rule, self._now.monotonic_s)]
 
-    def _change(self, member: Member) -> Change:
+    def _change(self, member: Member) -> NodeChange:
         node = member.node
         reservation = self._ledger.reservation(node.name, node.uid)
         causes = set(reservation.causes if reservation else ())
@@ -177,7 +179,7 @@ class _Planner:
         if add or (all_causes != causes and self._hold != "no-reservations"):
             reserve = Reservation(node.uid, pool_of(node, self._settings.pool_labels), tuple(sorted(all_causes)))
         startup_lifts, waiting_for = self._startup(member)
-        return Change(
+        return NodeChange(
             node,
             add=tuple(add),
             lift=(*lifts, *startup_lifts),
@@ -206,7 +208,7 @@ class _Planner:
         return bool(daemon_set and rule.taint and not tolerates(daemon_set, rule.taint))
 
     def _room(self) -> Budget:
-        """Made only when a node is due, since it walks the whole fleet."""
+        """Return the room under the caps. It is counted only once a node is due, since that reads every node."""
         if self._budget is None:
             members = self._fleet.members.values()
             self._budget = Budget(
@@ -215,7 +217,7 @@ class _Planner:
         return self._budget
 
     def _lift(self, member: Member, taint: Taint, causes: Collection[str]) -> Lift | None:
-        """The rules that caused a taint must all find the node sound, and no other rule for it may find fault."""
+        """Lift a taint once the rules that caused it all find the node sound, and no other rule for it finds fault."""
         if is_exempt(member.node):
             return Lift(taint, "exempt")
         rules = [rule for rule in member.states if _stands_for(rule, member, taint, causes)]

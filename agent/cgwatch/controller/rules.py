@@ -1,4 +1,4 @@
-"""What each rule makes of a node, and for how long it has."""
+"""Judges a node by each rule, and remembers since when that verdict has held."""
 
 import math
 from collections.abc import Collection, Container
@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgwatch.controller.objects import Condition, DaemonPod, DaemonSet, Node, Taint
 from cgwatch.controller.placement import belongs, is_leaving, owns
+from cgwatch.kube.daemon_set_json import DaemonPod, DaemonSet
+from cgwatch.kube.node_json import ConditionState, Node, Taint
 from cgwatch.model.conditions import TAINTING_TYPES, is_cleared, is_proven
 from cgwatch.model.settings.controller import ControllerSettings
 
@@ -20,7 +21,7 @@ class Now(NamedTuple):
     wall_s: float
 
     def place(self, wall_s: float) -> float:
-        """Another machine's timestamp on our monotonic clock. One from the future counts as now."""
+        """Convert another machine's timestamp to our monotonic clock. One from the future counts as now."""
         return self.monotonic_s - max(0.0, self.wall_s - wall_s)
 
 
@@ -36,13 +37,13 @@ class Rule(Struct, frozen=True, kw_only=True, cache_hash=True):
 
 
 class RuleState(Struct, frozen=True, gc=False):
-    """Durations are what this process saw itself: neither a node's clock nor its word can hasten a taint."""
+    """One rule's verdict on one node. This process times it, so a node's wrong clock cannot hasten a taint."""
 
     health: Health
     since_s: float
     fresh_until_s: float = math.inf
     excused_until_s: float = -math.inf
-    condition: Condition | None = None
+    condition: ConditionState | None = None
     detail: str = ""
 
     def health_at(self, now_s: float) -> Health:
@@ -106,14 +107,14 @@ def read_condition(rule: Rule, node: Node, before: RuleState | None, now: Now) -
         return RuleState("unknown", now.monotonic_s)
     if before and before.condition == condition:
         return before
-    heard_s = now.place(condition.heartbeat_wall_s or condition.changed_wall_s or 0.0)
+    heard_s = now.place(condition.heard_wall_s)
     state = RuleState(_judge(rule, condition), now.monotonic_s, heard_s + rule.stale_after_s, condition=condition)
     # Another transition time means that it changed and changed back between two looks.
     unbroken = before and before.condition and before.condition.changed_wall_s == condition.changed_wall_s
     return _continued(state, before if unbroken else None, now)
 
 
-def _judge(rule: Rule, condition: Condition) -> Health:
+def _judge(rule: Rule, condition: ConditionState) -> Health:
     if rule.name in TAINTING_TYPES:
         status = (condition.status, condition.reason)
         return "faulty" if is_proven(*status) else "sound" if is_cleared(*status) else "unknown"
@@ -131,7 +132,7 @@ def read_daemon_set(
     before: RuleState | None,
     now: Now,
 ) -> RuleState:
-    """`pods` are those on this node that the DaemonSet's selector matches."""
+    """Judge whether the node runs the DaemonSet. `pods` are those on the node that its selector matches."""
     health = judge_daemon_set(node, daemon_set, pods, own_keys)
     if daemon_set is None or health != "faulty":
         return _continued(RuleState(health, now.monotonic_s), before, now)

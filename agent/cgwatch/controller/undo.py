@@ -8,13 +8,12 @@ from urllib.parse import quote
 
 from msgspec import Raw, Struct
 
-from cgwatch.controller.lease import LEASE_NAME, RENEWALS_PER_DURATION, Lease, leases_path
-from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.object_json import decode_node
-from cgwatch.controller.objects import FENCE_ANNOTATION, Node
-from cgwatch.controller.store import LEDGER_NAME, NODES, Store, StoredLedger, find
+from cgwatch.controller.ledger import TaintLedger
+from cgwatch.controller.store import LEDGER_NAME, ClusterStore, StoredLedger
 from cgwatch.kube.backoff import Backoff
-from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.client import Api, ApiError, find
+from cgwatch.kube.lease import LEASE_NAME, RENEWALS_PER_DURATION, Lease, leases_path
+from cgwatch.kube.node_json import FENCE_ANNOTATION, NODES, Node, decode_node, node_path
 from cgwatch.kube.watch import list_all
 from cgwatch.model.conditions import CONDITION_TYPES
 from cgwatch.model.errors import UserError
@@ -30,7 +29,7 @@ _REFUSALS = 5
 _MAX_PAUSE_S = 30.0
 
 
-class Line(Struct, frozen=True):
+class UndoLine(Struct, frozen=True):
     text: str
     is_warning: bool = False
 
@@ -74,7 +73,7 @@ class Undo:
     ) -> None:
         self._api = api
         self._settings = settings
-        self._store = Store(api, namespace)
+        self._store = ClusterStore(api, namespace)
         self._lease_path = f"{leases_path(self._store.namespace)}/{LEASE_NAME}"
         self._keys = {*settings.fault_keys, settings.startup.key, *more_keys}
         self._dry_run = dry_run
@@ -82,8 +81,8 @@ class Undo:
         self._verb = "would remove" if dry_run else "removed"
         self._warnings: list[str] = []
 
-    def run(self) -> Iterator[Line]:
-        """Goes on past a node that fails, and raises UserError at the end."""
+    def run(self) -> Iterator[UndoLine]:
+        """Clean every node, and yield what was done. If some fail, it raises UserError after the rest."""
         problems = []
         try:
             stored = self._store.read_ledger()
@@ -94,20 +93,20 @@ class Undo:
             problems.append(f"taints with keys of your own may remain, since the record of them was not read: {error}")
         lease = self._optional(self._read_lease)
         lease_read_s = time.monotonic()
-        ledger = stored.ledger if stored else Ledger()
+        ledger = stored.ledger if stored else TaintLedger()
         self._keys |= {*ledger.keys, *ledger.startup_keys}
         nodes, _ = list_all(self._api, NODES, {}, decode_node)
         failures = []
         with ThreadPoolExecutor(_WORKERS) as pool:
             for lines, failure in pool.map(lambda node: self._clean(node, node.name in ledger.nodes), nodes):
-                yield from map(Line, lines)
+                yield from map(UndoLine, lines)
                 failures += [failure] if failure else []
         self._warn_of_startup(nodes, ledger)
         if lease and self._is_renewed(lease, lease_read_s):
             self._warnings.append("a controller is still running, and will taint nodes again: uninstall it first")
         elif not failures and not problems:
-            yield from map(Line, self._forget(stored, lease))
-        yield from (Line(warning, is_warning=True) for warning in self._warnings)
+            yield from map(UndoLine, self._forget(stored, lease))
+        yield from (UndoLine(warning, is_warning=True) for warning in self._warnings)
         if failures:
             problems.append(f"could not clean {counted(len(failures), 'node')}; the first: {failures[0]}")
         if problems:
@@ -134,7 +133,7 @@ class Undo:
                     node = self._store.write_taints(node, [taint for taint in node.taints if taint not in ours])
                 if not self._dry_run and node.fenced:
                     patch = {"metadata": {"annotations": {FENCE_ANNOTATION: None}}}
-                    self._api.patch(f"{NODES}/{node.name}", patch, Raw, "merge")
+                    self._api.patch(node_path(node.name), patch, Raw, "merge")
                 return [f"{self._verb} the taint {taint} from {node.name}" for taint in ours]
             except ApiError as error:
                 if error.status != 409:
@@ -146,10 +145,10 @@ class Undo:
         kinds = [kind for kind in self._conditions if kind in node.conditions]
         if kinds and not self._dry_run:
             patch = {"status": {"conditions": [{"type": kind, "$patch": "delete"} for kind in kinds]}}
-            self._api.patch(f"{NODES}/{node.name}/status", patch, Raw, "strategic")
+            self._api.patch(f"{node_path(node.name)}/status", patch, Raw, "strategic")
         return [f"{self._verb} {counted(len(kinds), 'condition')} from {node.name}"] if kinds else []
 
-    def _warn_of_startup(self, nodes: list[Node], ledger: Ledger) -> None:
+    def _warn_of_startup(self, nodes: list[Node], ledger: TaintLedger) -> None:
         startup = self._settings.startup
         borne = {taint.key for node in nodes for taint in node.taints}
         keys = {*ledger.startup_keys, *([startup.key] if startup.enabled or startup.key in borne else [])}
@@ -163,7 +162,7 @@ class Undo:
         return find(self._api, self._lease_path, Lease)
 
     def _is_renewed(self, lease: Lease, read_s: float) -> bool:
-        """A controller that was just uninstalled leaves a fresh Lease too, so look for a second renewal."""
+        """Say whether a controller still runs, by waiting for a renewal: one that just ended leaves a fresh Lease."""
         if not lease.spec.holder_identity:
             return False
         wait_s = min(2 * (lease.spec.lease_duration_seconds or 0) / RENEWALS_PER_DURATION + 1, 30)
@@ -184,7 +183,7 @@ class Undo:
             yield f"{self._verb} the {what}"
 
     def _optional(self, step: Callable[[], T]) -> T | None:
-        """For the Lease and for tidying up, without which the nodes still come clean. A refusal becomes a warning."""
+        """Run a step that the cleaning of nodes does not need. A refusal becomes a warning, and gives None."""
         try:
             return step()
         except UserError as error:

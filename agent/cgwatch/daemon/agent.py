@@ -56,8 +56,8 @@ def run_agent(config: Config, recording: str | None) -> None:
             ).port
         publisher = None
         if publishes:
+            from cgwatch.daemon.publisher import Publisher
             from cgwatch.kube.client import Api
-            from cgwatch.kube.publisher import Publisher
 
             publisher = parts.enter_context(closing(Publisher(Api(settings.kubeconfig), settings, journal.trouble)))
         log.info("started", version=__version__, node=settings.node_name, **ports)

@@ -21,7 +21,7 @@ from cgwatch.sources.live import LiveSource
 from cgwatch.sources.session import Session
 
 if TYPE_CHECKING:
-    from cgwatch.kube.publisher import Publisher
+    from cgwatch.daemon.publisher import Publisher
 
 _TRIM_EVERY_S = 60.0
 _SILENT_AFTER_S = 15.0  # beyond the interval

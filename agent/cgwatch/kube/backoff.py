@@ -9,7 +9,7 @@ from cgwatch.model.errors import OnError, is_defect
 
 
 class Backoff:
-    """Exponential, with jitter so that agents do not retry in step. Honours Retry-After, up to `max_s`."""
+    """A wait that doubles up to `max_s` and honours Retry-After. Jitter keeps agents from retrying in step."""
 
     def __init__(self, first_s: float, max_s: float) -> None:
         self._first_s = first_s

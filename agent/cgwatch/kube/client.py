@@ -39,7 +39,7 @@ class _Details(msgspec.Struct):
     causes: list[_Cause] = []
 
 
-class Status(msgspec.Struct):
+class ApiStatus(msgspec.Struct):
     """The body of a refusal."""
 
     code: int | None = None
@@ -56,7 +56,7 @@ class Stream:
         self.lines = self._read()
 
     def hang_up(self) -> None:
-        """From any thread: ends `lines`, even while it waits for the server."""
+        """End `lines` from any thread, even while it waits for the server."""
         self._has_hung_up = True
         with suppress(OSError):  # it is closed already
             # The plain socket's method: that of TLS would also drop state that the reading thread is using.
@@ -64,7 +64,7 @@ class Stream:
             socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def _read(self) -> Iterator[bytes]:
-        """Splits on newlines alone: httpx also splits on separators that may stand inside a JSON string."""
+        """Yield the answer's lines. httpx would also split at separators that may stand inside a JSON string."""
         rest = b""
         try:
             for chunk in self._response.iter_bytes():
@@ -76,7 +76,7 @@ class Stream:
 
 
 class Api:
-    """Safe to share between threads. Every failure is an ApiError."""
+    """A client of the API server that threads may share. Every failure is an ApiError."""
 
     def __init__(self, kubeconfig: str | None = None) -> None:
         """Without a path: the pod's service account, else $KUBECONFIG, else ~/.kube/config."""
@@ -122,7 +122,7 @@ class Api:
 
     @contextmanager
     def stream(self, path: str, params: Params, silence_s: float) -> Iterator[Stream]:
-        """Fails when the server says nothing for `silence_s`."""
+        """Open a long answer, such as a watch. It fails when the server says nothing for `silence_s`."""
         timeout = httpx.Timeout(_TIMEOUT_S, read=silence_s)
         with self._translated("GET", path), self._http.stream("GET", path, params=params, timeout=timeout) as response:
             _raise_if_refused(response, "GET", path)
@@ -146,13 +146,23 @@ class Api:
             raise ApiError(f"the API server's answer to {method} {path} is unreadable: {error}") from error
 
 
+def find(api: Api, path: str, shape: type[T]) -> T | None:
+    """Get one object, or None if there is no such object."""
+    try:
+        return api.get(path, shape)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
 def _raise_if_refused(response: httpx.Response, method: str, path: str) -> None:
     if response.is_success:
         return
     try:
-        status = msgspec.json.decode(response.read(), type=Status)
+        status = msgspec.json.decode(response.read(), type=ApiStatus)
     except msgspec.DecodeError:
-        status = Status()
+        status = ApiStatus()
     retry_after = response.headers.get("Retry-After", "")
     raise ApiError(
         f"the API server refused {method} {path} ({response.status_code}): {status.message or response.reason_phrase}",

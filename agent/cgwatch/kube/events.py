@@ -5,11 +5,13 @@ An Event's name is a digest of what it is about, so a writer that has restarted 
 
 import hashlib
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from cgwatch.kube.client import Api, ApiError
-from cgwatch.kube.notes import Note
+from cgwatch.kube.wire import ApiStruct
 from cgwatch.model.text import format_time, printable
 
 BURST = 25
@@ -19,13 +21,38 @@ MAX_WAITING = 256
 _MAX_MESSAGE = 1000
 
 
+class EventTarget(ApiStruct, frozen=True):
+    kind: str
+    name: str
+    namespace: str | None = None
+    uid: str | None = None
+    api_version: str | None = "v1"
+    field_path: str | None = None
+
+
+class EventNote(NamedTuple):
+    """An Event to write. Those with the same target, reason and identity are counted in one."""
+
+    target: EventTarget
+    kind: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+    identity: str = ""
+    maybe_told: bool = False  # an earlier agent may have written it, and then it is not counted again
+
+
+def node_target(name: str) -> EventTarget:
+    """Refer to a node with its name as the UID, which is what the kubelet does and `kubectl describe` looks for."""
+    return EventTarget("Node", name, uid=name)
+
+
 class _Event(Struct):
     count: int = 1
 
 
 @dataclass(slots=True)
 class _Waiting:
-    note: Note  # the latest
+    note: EventNote  # the latest
     repeats: int  # those that are news for certain
 
 
@@ -43,7 +70,7 @@ class _Bucket:
 
 
 class EventWriter:
-    """For one thread."""
+    """Collects notes and writes them within a rate limit. Only one thread may use it."""
 
     def __init__(self, api: Api, component: str, host: str | None = None, burst: int = BURST) -> None:
         self._api = api
@@ -53,8 +80,8 @@ class EventWriter:
         self._written_s: dict[str, float] = {}
         self._buckets = {True: _Bucket(burst), False: _Bucket(burst)}  # a storm of pods must not drown out the node
 
-    def add(self, note: Note) -> None:
-        """No I/O. When too many wait, the oldest that is not about a node is dropped."""
+    def add(self, note: EventNote) -> None:
+        """Queue a note for `flush`. When too many wait, the oldest that is not about a node is dropped."""
         waiting = self._waiting.setdefault(self._name(note), _Waiting(note, 0))
         waiting.note = note
         waiting.repeats += not note.maybe_told
@@ -93,20 +120,12 @@ class EventWriter:
                 count = self._api.patch(f"{path}/{name}", {}, _Event, "merge").count
                 self._api.patch(f"{path}/{name}", news | {"count": count + waiting.repeats}, _Event, "merge")
 
-    def _body(self, name: str, note: Note) -> dict[str, object]:
-        target = note.target
+    def _body(self, name: str, note: EventNote) -> dict[str, object]:
         return {
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"name": name},
-            "involvedObject": {
-                "apiVersion": target.api_version,
-                "kind": target.kind,
-                "namespace": target.namespace,
-                "name": target.name,
-                "uid": target.uid,
-                "fieldPath": target.field_path,
-            },
+            "involvedObject": note.target,
             "type": note.kind,
             "reason": note.reason,
             "source": {"component": self._component, "host": self._host},
@@ -114,6 +133,6 @@ class EventWriter:
             "reportingInstance": self._host,
         }
 
-    def _name(self, note: Note) -> str:
-        about = repr((self._component, self._host, *note.target, note.reason, note.identity))
+    def _name(self, note: EventNote) -> str:
+        about = repr((self._component, self._host, *astuple(note.target), note.reason, note.identity))
         return f"{note.target.name[:200].rstrip('.-')}.{hashlib.sha256(about.encode()).hexdigest()[:16]}"

@@ -1,4 +1,4 @@
-"""List, then watch, for ever."""
+"""Keeps a listener up to date with one collection of the API: a list, and then watches."""
 
 import math
 import random
@@ -10,7 +10,7 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from cgwatch.kube.backoff import Backoff
-from cgwatch.kube.client import Api, ApiError, Status, Stream
+from cgwatch.kube.client import Api, ApiError, ApiStatus, Stream
 from cgwatch.model.errors import OnError, error_text
 
 T = TypeVar("T")
@@ -29,10 +29,10 @@ _RELIST_GAP_S = 60.0
 
 
 class Listener(Protocol[T]):
-    """Called on the watch's threads."""
+    """What a Watch tells of its collection. These methods are called on the watch's threads."""
 
     def listed(self, items: list[T]) -> None:
-        """The whole set: whatever is not in it was deleted."""
+        """Take the whole set. Whatever is not in it was deleted."""
 
     def changed(self, item: T) -> None: ...
 
@@ -155,7 +155,7 @@ class Watch(Generic[T]):
         threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
 
     def stop(self) -> None:
-        """Does not wait for the thread to end."""
+        """Tell the watch's thread to end, without waiting for it."""
         self._stopped.set()
         self._interrupt()
 
@@ -221,7 +221,7 @@ class Watch(Generic[T]):
             raise ApiError(f"the API server closed the watch of {self._path} at once")
 
     def _prove(self, stream: Stream) -> None:
-        """A 200 proves nothing: a watch works once it has stayed open for a while without an error."""
+        """Count the watch as working if this stream is still open. Its status of 200 alone proves nothing."""
         with self._lock:
             if self._stream is stream:
                 self._failing_since_s = None
@@ -232,7 +232,7 @@ class Watch(Generic[T]):
         try:
             event = msgspec.json.decode(line, type=_Event)
             if event.type == "ERROR":
-                status = msgspec.json.decode(event.object, type=Status)
+                status = msgspec.json.decode(event.object, type=ApiStatus)
                 raise ApiError(f"the API server ended the watch of {self._path}: {status.message}", status.code)
             version = msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
             items = [] if event.type == "BOOKMARK" else [self._decode(event.object)]

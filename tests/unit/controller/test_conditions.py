@@ -3,7 +3,7 @@
 import pytest
 
 from cgwatch.controller import notices
-from cgwatch.controller.ledger import Ledger
+from cgwatch.controller.ledger import TaintLedger
 from cgwatch.model.conditions import PROVEN, SUSPECTED
 from tests.unit.controller.world import EPOCH_S, World, settings_of
 from tools.support.fleet import MISMATCH, UNHEALTHY, condition
@@ -106,7 +106,7 @@ def test_a_second_cause_keeps_the_taint_even_when_it_turns_unknown():
 
 def test_without_a_record_of_the_cause_every_rule_must_be_sound():
     world = isolated()
-    world.ledger = Ledger()
+    world.ledger = TaintLedger()
     world.put("a", conditions={MISMATCH: "Unknown"})
     assert not world.run(300).changes
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cgwatch.controller import notices
-from cgwatch.controller.object_json import decode_pod
+from cgwatch.kube.daemon_set_json import decode_daemon_pod
 from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.selector import format_selector, parse_selector
 from cgwatch.model.text import format_time
@@ -129,7 +129,7 @@ def test_a_pending_pod_is_found_by_its_affinity():
     pod = daemon_pod("cni", "")
     pod["spec"] |= affinity({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]})
     pod["status"] = {"conditions": [{"type": "PodScheduled", "status": "False", "message": "1 Too many pods."}]}
-    assert (decode_pod(pod).node, decode_pod(pod).trouble) == ("a", "Pending: 1 Too many pods.")
+    assert (decode_daemon_pod(pod).node, decode_daemon_pod(pod).trouble) == ("a", "Pending: 1 Too many pods.")
 
 
 def test_a_selector_survives_being_written_out():

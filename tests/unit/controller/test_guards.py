@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cgwatch.controller import notices
-from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.objects import DaemonSet, Taint, Toleration
+from cgwatch.controller.ledger import TaintLedger
 from cgwatch.controller.placement import tolerates
 from cgwatch.controller.plan import make_plan
 from cgwatch.controller.rules import Now
+from cgwatch.kube.daemon_set_json import DaemonSet, PodPlacement, Toleration
+from cgwatch.kube.node_json import Taint
 from cgwatch.model.conditions import TAINTING_TYPES
 from cgwatch.model.settings.controller import nodes_allowed
 from tests.unit.controller.world import World
@@ -234,7 +235,7 @@ def test_a_faulty_node_keeps_its_taint_until_the_edited_rule_can_replace_it(edit
     world.run(120)
     world.configure(rules=[{"condition": MISMATCH, **edit}, *other_rules])
     world.now = Now(world.now.monotonic_s + 200, world.now.wall_s + 200)
-    ledger = Ledger() if hold == "no-reservations" else world.ledger
+    ledger = TaintLedger() if hold == "no-reservations" else world.ledger
     assert [change.lift for change in make_plan(world.fleet, ledger, world.now, hold).changes if change.lift] == []
     world.run()
     world.run()
@@ -254,5 +255,5 @@ def test_a_faulty_node_keeps_its_taint_until_the_edited_rule_can_replace_it(edit
     ],
 )
 def test_numeric_tolerations(operator, bound, value, tolerated):
-    daemon_set = DaemonSet(name="cni", tolerations=(Toleration("sla", operator, bound),))
+    daemon_set = DaemonSet(name="cni", placement=PodPlacement(tolerations=(Toleration("sla", operator, bound),)))
     assert tolerates(daemon_set, Taint("sla", "NoSchedule", value)) == tolerated

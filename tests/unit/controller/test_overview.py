@@ -2,8 +2,9 @@
 
 from cgwatch.app.nodes import judge_nodes
 from cgwatch.cli.nodes import print_nodes
-from cgwatch.controller.object_json import decode_node, decode_pod
 from cgwatch.controller.overview import node_rows
+from cgwatch.kube.daemon_set_json import decode_daemon_pod
+from cgwatch.kube.node_json import decode_node
 from cgwatch.model.conditions import TAINTING_TYPES, NodeFacts, with_facts
 from tests.unit.controller.world import EPOCH_S
 from tools.support.fleet import MISMATCH, UNHEALTHY, condition, daemon_pod, node
@@ -18,7 +19,7 @@ def fleet():
 
 
 def test_the_table(capsys):
-    agents = [decode_pod(daemon_pod("cgwatch", name, ready=name != "c")) for name in "abc"]
+    agents = [decode_daemon_pod(daemon_pod("cgwatch", name, ready=name != "c")) for name in "abc"]
     rows = node_rows(fleet(), agents, EPOCH_S, {"a": NodeFacts(1, "cgroupfs", None)})
     assert print_nodes(judge_nodes(rows, {}), "table") == 1
     assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[1:]] == [

@@ -7,13 +7,13 @@ import random
 import msgspec
 import pytest
 
-from cgwatch.controller.apply import Applier
-from cgwatch.controller.fleet import Fleet, News
-from cgwatch.controller.object_json import decode_node
+from cgwatch.controller.apply import TaintApplier
+from cgwatch.controller.fleet import News, Roster
 from cgwatch.controller.plan import make_plan
 from cgwatch.controller.rules import Now
-from cgwatch.controller.store import Store
+from cgwatch.controller.store import ClusterStore
 from cgwatch.kube.client import ApiError
+from cgwatch.kube.node_json import decode_node
 from tests.unit.controller.world import EPOCH_S, settings_of
 from tools.support.fleet import MISMATCH, node
 
@@ -119,8 +119,8 @@ class Leader:
 
     def __init__(self, server):
         self.server = server
-        self.store = Store(server, "system")
-        self.fleet = Fleet(SETTINGS[0], "system")
+        self.store = ClusterStore(server, "system")
+        self.fleet = Roster(SETTINGS[0], "system")
         self.stored = None
 
     def round(self):
@@ -131,7 +131,7 @@ class Leader:
         if self.stored is None or chance() < 0.7:
             self.stored = self.store.read_ledger()
         plan = make_plan(self.fleet, self.stored.ledger, now)
-        self.stored = Applier(self.store, lambda: True).apply(plan, self.fleet, self.stored, now).stored
+        self.stored = TaintApplier(self.store, lambda: True).apply(plan, self.fleet, self.stored, now).stored
 
 
 SETTINGS = [

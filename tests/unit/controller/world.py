@@ -5,11 +5,12 @@ import itertools
 import msgspec
 from msgspec.structs import replace
 
-from cgwatch.controller.fleet import Fleet, News
-from cgwatch.controller.ledger import Ledger
-from cgwatch.controller.object_json import decode_daemon_set, decode_node, decode_pod
+from cgwatch.controller.fleet import News, Roster
+from cgwatch.controller.ledger import TaintLedger
 from cgwatch.controller.plan import make_plan, next_ledger
 from cgwatch.controller.rules import Now
+from cgwatch.kube.daemon_set_json import decode_daemon_pod, decode_daemon_set
+from cgwatch.kube.node_json import decode_node
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.settings.controller import ControllerSettings
 from cgwatch.model.text import format_time
@@ -26,8 +27,8 @@ def settings_of(**keys):
 class World:
     def __init__(self, healthy=0, **settings):
         self.now = Now(0.0, EPOCH_S)
-        self.fleet = Fleet(settings_of(**settings), "system")
-        self.ledger = Ledger()
+        self.fleet = Roster(settings_of(**settings), "system")
+        self.ledger = TaintLedger()
         self._versions = itertools.count(1)
         for index in range(healthy):
             self.put(f"healthy-{index}")
@@ -52,7 +53,7 @@ class World:
         self.fleet.observe(News(daemon_sets={f"system/{name}": daemon_set}), self.now)
 
     def put_pod(self, owner, node, **options):
-        pod = decode_pod(json.daemon_pod(owner, node, **options))
+        pod = decode_daemon_pod(json.daemon_pod(owner, node, **options))
         self.fleet.observe(News(pods={f"system/{owner}": {(node, pod.name): pod}}), self.now)
 
     def plan(self, hold=None):

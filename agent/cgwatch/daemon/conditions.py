@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from msgspec import Struct
-
+from cgwatch.kube.wire import Condition
 from cgwatch.model.conditions import (
     CONDITION_TYPES,
     FACTS_TYPE,
@@ -33,17 +32,6 @@ _HEALTHY_MESSAGES: dict[Reason, str] = {
     "CgroupLeak": "Cgroups are not piling up.",
     "RequiredLinkDown": "The required links and routes are up.",
 }
-
-
-class Condition(Struct, frozen=True, rename="camel"):
-    """As the API has it."""
-
-    type: str
-    status: str = "Unknown"
-    reason: str = ""
-    message: str = ""
-    last_heartbeat_time: str | None = None
-    last_transition_time: str | None = None
 
 
 class Judgement(NamedTuple):
@@ -98,7 +86,7 @@ class ConditionPlanner:
         self._written_s: dict[str, float] = {}
 
     def plan(self, report: Report, current: Mapping[str, Condition], kinds: Iterable[Reason]) -> Update:
-        """`current` is what the Node has now, and `kinds` are those that are checked."""
+        """Decide what to write and remove. `current` is what the Node has, and `kinds` are the types to check."""
         wanted = {kind: self._judgement(report, kind, current.get(kind)) for kind in kinds}
         remove: list[str] = [kind for kind in CONDITION_TYPES if kind in current and kind not in wanted]
         judgements = {kind: judgement for kind, judgement in wanted.items() if judgement}
@@ -119,7 +107,7 @@ class ConditionPlanner:
         self._written_s |= dict.fromkeys((condition.type for condition in update.write), now_s)
 
     def _judgement(self, report: Report, kind: Reason, before: Condition | None) -> Judgement | None:
-        """None leaves the condition as it is, without a heartbeat."""
+        """Return what the condition should say, or None to leave it as it is, without a heartbeat."""
         judgement = judge(report, kind)
         proven = is_proven(judgement.status, judgement.reason)
         if before and before.status == "True" and kind not in self._written_s:

@@ -1,4 +1,4 @@
-"""Leader election. It keeps replicas from getting in each other's way; the cap does not depend on it (see apply.py)."""
+"""Leader election. It keeps replicas out of each other's way, but cannot stop a frozen leader's late write."""
 
 import math
 import secrets
@@ -10,8 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from cgwatch.controller.store import find
-from cgwatch.kube.client import Api, ApiError
+from cgwatch.kube.client import Api, ApiError, find
 
 LEASE_NAME = "cgwatch-controller"
 RENEWALS_PER_DURATION = 5
@@ -36,7 +35,7 @@ def leases_path(namespace: str) -> str:
 
 
 class Election:
-    """Runs on a thread of its own, so that a long round of patches does not cost the lead."""
+    """Takes and renews the Lease on a thread of its own, so that a long round of patches does not cost the lead."""
 
     def __init__(self, api: Api, namespace: str, duration_s: float) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"

@@ -3,15 +3,14 @@
 import threading
 import time
 from collections import deque
-from urllib.parse import quote
 
-from msgspec import Struct
-
+from cgwatch.daemon.conditions import ConditionPlanner, checked_types
+from cgwatch.daemon.notes import EventNarrator
 from cgwatch.kube.backoff import Backoff
 from cgwatch.kube.client import Api
-from cgwatch.kube.events import MAX_WAITING, EventWriter
-from cgwatch.kube.node_conditions import Condition, ConditionPlanner, checked_types
-from cgwatch.kube.notes import Narrator, Note
+from cgwatch.kube.events import MAX_WAITING, EventNote, EventWriter
+from cgwatch.kube.node_json import NodeHealth, node_path
+from cgwatch.kube.wire import Condition
 from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.report import Report
 from cgwatch.model.settings import Settings
@@ -22,16 +21,8 @@ _BACKOFF_S = (2.0, 60.0)
 _FIRST_LOOKS_S = 90.0  # findings that open this soon after the start may have been open before it
 
 
-class _Status(Struct):
-    conditions: list[Condition] = []
-
-
-class _Node(Struct):
-    status: _Status
-
-
 class Publisher:
-    """Made only when conditions or Events are enabled. Writes on a thread of its own."""
+    """Writes conditions and Events on a thread of its own. It is made only when one of them is enabled."""
 
     def __init__(self, api: Api, settings: Settings, on_error: OnError) -> None:
         if not settings.node_name:
@@ -39,13 +30,13 @@ class Publisher:
         self.settings = settings  # the daemon replaces these when its configuration changes
         self._api = api
         self._on_error = on_error
-        self._path = f"/api/v1/nodes/{quote(settings.node_name, safe='')}"
+        self._path = node_path(settings.node_name)
         self._planner = ConditionPlanner()
         self._conditions: dict[str, Condition] | None = None  # as the Node has them; None until read
         self._inherited: frozenset[str] | None = None  # the faults that an earlier agent left on the Node
-        self._narrator = Narrator(settings.node_name)
+        self._narrator = EventNarrator(settings.node_name)
         self._events = EventWriter(api, "cgwatch", settings.node_name)
-        self._notes: deque[Note] = deque(maxlen=4 * MAX_WAITING)
+        self._notes: deque[EventNote] = deque(maxlen=4 * MAX_WAITING)
         self._report: Report | None = None
         self._woken_s = float("-inf")
         self._wake = threading.Event()
@@ -54,7 +45,7 @@ class Publisher:
         self._thread.start()
 
     def offer(self, report: Report) -> None:
-        """Called by the loop each tick; never blocks."""
+        """Take the loop's latest report, without blocking."""
         events, is_early = self.settings.events, report.age_s < _FIRST_LOOKS_S
         notes = self._narrator.notes(report, is_early, events.resize_success) if events.enabled else ()
         self._notes.extend(notes)
@@ -65,7 +56,7 @@ class Publisher:
             self._wake.set()
 
     def close(self) -> None:
-        """Returns within half a second. Conditions stay: an agent that stops has not seen the node recover."""
+        """Stop within half a second. Conditions stay, since an agent that stops has not seen the node recover."""
         self._closed = True
         self._wake.set()
         self._thread.join(0.4)
@@ -82,7 +73,7 @@ class Publisher:
         # After a failure we do not know whether the patch was applied, so the Node is read again.
         current, self._conditions = self._conditions, None
         if current is None:
-            current = _by_type(self._api.get(self._path, _Node))
+            current = _by_type(self._api.get(self._path, NodeHealth))
             if self._inherited is None:
                 self._inherited = frozenset(kind for kind, each in current.items() if each.status == "True")
         report = self._report
@@ -91,7 +82,7 @@ class Publisher:
         if update.write or update.remove:
             entries = [*update.write, *({"type": kind, "$patch": "delete"} for kind in update.remove)]
             body = {"status": {"conditions": entries}}
-            current = _by_type(self._api.patch(f"{self._path}/status", body, _Node, "strategic"))
+            current = _by_type(self._api.patch(f"{self._path}/status", body, NodeHealth, "strategic"))
             self._planner.written(update, report.monotonic_s)
         self._conditions = current
 
@@ -107,5 +98,5 @@ class Publisher:
         self._events.flush(time.monotonic(), time.time())
 
 
-def _by_type(node: _Node) -> dict[str, Condition]:
+def _by_type(node: NodeHealth) -> dict[str, Condition]:
     return {condition.type: condition for condition in node.status.conditions}
