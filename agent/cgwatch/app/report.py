@@ -48,8 +48,7 @@ def report(site: Site, when: When) -> ReportResult:
         if not pages.by_node:
             raise pages.failure("no agent of these pods answered")
         return page_of(site.addressed(list(pages.by_node.values())), title_of(query), pages.silences + found.silences)
-    namespace = None if site.typed_query.all_namespaces else site.typed_query.namespace
-    about = PastQuery(namespace=namespace, step_s=FOR_PLOTS)
+    about = PastQuery(namespace=site.typed_query.namespace and site.typed_query.parts()[2], step_s=FOR_PLOTS)
     return page_of([site.addressed(site.ask_one(site.one_node(when).node, partial(_look, when, about)))])
 
 

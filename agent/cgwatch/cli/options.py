@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-from click.shell_completion import CompletionItem
 
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import format_duration
@@ -34,8 +33,8 @@ def flag(*names: str, **more: Any) -> click.Option:
     return click.Option(names, is_flag=True, **more)
 
 
-def complete_file(_ctx: click.Context, _param: click.Parameter, start: str) -> list[CompletionItem]:
-    return [CompletionItem(start, type="file")]
+def complete_file(ctx: click.Context, param: click.Parameter, start: str) -> list[Any]:
+    return click.Path().shell_complete(ctx, param, start)
 
 
 def duration_within(least_s: float, most_s: float, hint: str = "") -> Callable[[str], float]:
