@@ -180,7 +180,7 @@ def test_explain_takes_the_replica_that_suffers(fleet, stalled):
     [
         "check",
         "check -o json",
-        "check --since=1m -o json",
+        "check web-b --since=1m -o json",
         "advise --duration=2s",
         "advise --duration=2s -o csv",
         "explain web-b --duration=1s",
