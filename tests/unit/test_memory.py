@@ -84,7 +84,8 @@ def test_a_kill_from_before_the_agent_started_has_its_count_and_no_time():
     report = scenario.tick(5)
     (finding,) = report.findings
     assert finding.severity == "info"
-    assert finding.evidence == {"level": "container", "limit_bytes": 100 * MI, "kills": 5, "last_kill": None}
+    counts = {"kills": 5, "kills_in_a_row": 5}
+    assert finding.evidence == {"level": "container", "limit_bytes": 100 * MI, "last_kill": None, **counts}
     assert report.containers[0].oom_kills == 5
 
 

@@ -10,6 +10,8 @@ from cgwatch.model.survey import KubeletPolicy, Survey
 from cgwatch.rules.wishes import parse_plan, propose
 from cgwatch.topics.shared.landing.plan import predict
 from tests.support.resizes import MI, running, web
+from tools.support.pods import resources
+from tools.support.scenario import Scenario
 
 
 @pytest.fixture
@@ -153,16 +155,48 @@ def test_a_memory_decrease_by_version_and_policy(version, restarts, expected):
     assert foretold(node, "memory=100Mi") == expected
 
 
-def test_the_kubelets_managers_and_swap_make_a_resize_infeasible():
+def test_the_kubelets_managers_make_a_resize_infeasible():
     node = running(web((None, 2000), (None, 64 * MI)))
     node.set("web", memory_current_bytes=MI)
     node.frame.survey = Survey(
         kubelet_policy=KubeletPolicy(cpu_manager_policy="static", memory_manager_policy="Static")
     )
     assert foretold(node, "cpu=1,memory=32Mi") == ("infeasible", ["cpu-manager", "memory-manager"])
+
+
+@pytest.mark.parametrize(
+    ("plan", "outcome", "causes"),
+    [("limits.memory=300Mi", "landed", []), ("requests.memory=16Mi", "infeasible", ["swap"])],
+)
+def test_with_swap_only_a_change_of_the_memory_request_is_refused(cgwatch, tmp_path, plan, outcome, causes):
     node = running(web())
     node.set("web", memory_current_bytes=MI, memory_swap_max_bytes=8 * MI)
-    assert foretold(node, "memory=300Mi") == ("infeasible", ["swap"])
+    node.tick(12)
+
+    result = cgwatch("verify", "web", "--plan", plan, "--from", node.save(tmp_path / "node.cgw"), "-o", "json")
+
+    found = json.loads(result.out)
+    assert (found["outcome"], [each["cause"] for each in found["predictions"]]) == (outcome, causes)
+
+
+def with_finished_init(init_bytes, generation):
+    declared, sized = web(generation=generation), resources((100, 500), (32 * MI, init_bytes))
+    declared["spec"]["initContainers"] = [{"name": "migrate", "image": "app:1", "resources": sized}]
+    ended = {"terminated": {"exitCode": 0, "reason": "Completed"}}
+    declared["status"]["initContainerStatuses"] = [{"name": "migrate", "state": ended, "resources": sized}]
+    return declared
+
+
+@pytest.mark.parametrize(("pod_bytes", "reasons"), [(200 * MI, []), (300 * MI, []), (150 * MI, ["ResizeNotLanded"])])
+def test_more_memory_for_a_finished_init_container_is_no_fault_if_the_rest_fits(cgwatch, tmp_path, pod_bytes, reasons):
+    node = Scenario()
+    node.add(with_finished_init(512 * MI, generation=2))
+    node.set("web", None, memory_max_bytes=pod_bytes, cpu_quota_us=50_000, cpu_weight=4)
+    node.tick(20)
+
+    result = cgwatch("check", "--from", node.save(tmp_path / "node.cgw"), "-o", "json")
+
+    assert [each["reason"] for each in json.loads(result.out)["findings"]] == reasons
 
 
 def test_unknown_usage_or_room_is_not_a_yes():

@@ -1,5 +1,9 @@
 """The verdict on a claim, for the states that need a storage driver to come about."""
 
+import json
+import sys
+import time
+
 import pytest
 from msgspec.structs import replace
 
@@ -114,6 +118,29 @@ def test_only_a_fresh_measurement_condemns_a_filesystem(looks, wait, timeout_s, 
     remaining = list(looks)
     _, verdict = follow(lambda: remaining.pop(0), Observer(), wait, timeout_s, poll_s=0)
     assert (verdict.outcome, remaining) == (outcome, [])
+
+
+FROM_100 = ClaimTemplate("db", 0, 100 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("looks", "status", "says_so"),
+    [
+        ([claim(101, 100, **mounted(98 * GIB)), claim(101, 101, **mounted(98 * GIB))], 2, True),
+        ([claim(101, 100, **mounted(98 * GIB)), claim(101, 101, **mounted(99 * GIB))], 0, False),
+        ([claim(101, 101, template=FROM_100, **mounted(98 * GIB))], 2, True),
+        ([claim(101, 101, **mounted(98 * GIB))], 0, True),  # nothing shows that it was ever resized
+    ],
+)
+def test_the_size_cannot_prove_a_growth_within_the_overhead(cgwatch, monkeypatch, looks, status, says_so):
+    remaining = list(looks)
+    monkeypatch.setattr(sys.modules[follow.__module__], "read_claim", lambda *_: remaining.pop(0))
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+
+    result = cgwatch("verify", "pvc/data-db-0", "--wait", "-o", "json")
+
+    assert result.status == status
+    assert ("cannot prove" in json.loads(result.out)["message"]) == says_so
 
 
 class OneClaim:

@@ -95,7 +95,7 @@ def to_document(report: Report) -> CheckDocument:
         ),
         containers=[_container_entry(row) for row in sorted(report.containers, key=lambda row: str(row.subject))],
         findings=[finding_entry(finding) for finding in report.findings],
-        skipped=[replace(each, traceback=None) for each in report.skipped],
+        skipped=[replace(each, traceback=None, doubt=None) for each in report.skipped],
         pending=sorted(report.pending),
         doubts=list(report.doubts),
         reach=_reach(report),

@@ -41,7 +41,8 @@ class Scope:
         doubts = (*whole.doubts, *doubts_from(None, skipped, bool(containers)), *self._unjudged(skipped, pending))
         by_why: dict[str, Doubt] = {}
         for each in doubts:
-            if self._bears(each.reasons) and (self.needs_pods or each.kind not in ABOUT_PODS):
+            is_asked = each.namespace is None or self.holds(each.namespace, each.pod)
+            if is_asked and self._bears(each.reasons) and (self.needs_pods or each.kind not in ABOUT_PODS):
                 by_why.setdefault(each.why, each)
         reach = whole.reach and replace(
             whole.reach,

@@ -60,9 +60,9 @@ def follow(
     """Look until the verdict stands. A filesystem is called too small only on a measurement newer than our first."""
     deadline_s = time.monotonic() + timeout_s
     doubted: Filesystem | None = None
+    claim = first = read()
     while True:
-        claim = read()
-        verdict = VolumeCheck(claim).verify()
+        verdict = VolumeCheck(claim).verify(first)
         left_s = deadline_s - time.monotonic()
         if verdict.rests_on_measurement and claim.filesystem:
             if doubted is None and left_s > 0:
@@ -80,3 +80,4 @@ def follow(
         if left_s <= 0:
             return claim, verdict
         time.sleep(min(poll_s, left_s))
+        claim = read()

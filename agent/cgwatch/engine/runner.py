@@ -7,7 +7,7 @@ from cgwatch.engine.failure import failure
 from cgwatch.engine.ledger import TICK_SLACK_S, Job, Ledger
 from cgwatch.engine.mirror import Touched
 from cgwatch.model.checkpoint import SavedJob
-from cgwatch.model.doubt import Skipped
+from cgwatch.model.doubt import NOT_JUDGED, UNEXPLAINED, Doubt, Skipped
 from cgwatch.model.finding import Undecided
 from cgwatch.model.frame import Want
 from cgwatch.model.view import NodeView, PodView
@@ -141,7 +141,7 @@ class Runner:
                     waits_s.append(outcome.after_s)
                 else:
                     wants.append(outcome)
-            skips = [Skipped(check.name, each.reasons, each.why, failed=False) for each in undecided]
+            skips = [Skipped(check.name, each.reasons, each.why, False, doubt=_doubt(each, pod)) for each in undecided]
         except Exception as error:  # one broken check must not stop the others
             skips = [failure(check.name, check.reasons, error)]
             claims, undecided, waits_s = [], [Undecided(check.reasons, skips[0].why)], [_RETRY_FAILED_S]
@@ -166,6 +166,12 @@ class Runner:
             self._skips.pop(job, None)
             if after:
                 self._skips[job] = after
+
+
+def _doubt(undecided: Undecided, pod: PodView | None) -> Doubt | None:
+    if undecided.doubt == "pod" and pod:
+        return Doubt(UNEXPLAINED, undecided.why, undecided.reasons, pod.subject.namespace, pod.subject.pod)
+    return Doubt(NOT_JUDGED, undecided.why, undecided.reasons) if undecided.doubt else None
 
 
 def _outcomes(check: Check, pod: PodView | None, node: NodeView) -> Iterable[Outcome]:

@@ -18,6 +18,7 @@ from cgwatch.engine.runner import Runner
 from cgwatch.model.checkpoint import Checkpoint
 from cgwatch.model.doubt import FULL_LOOK_S, NOT_JUDGED, TOO_SHORT, Doubt, Skipped, doubts_from
 from cgwatch.model.errors import UserError
+from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Focus, Frame, ReadClosely, Want
 from cgwatch.model.question import Question
 from cgwatch.model.report import AskedPod, Report
@@ -196,6 +197,8 @@ class Engine:
         failed += (*self._meters.failures.values(), *self._diagnoses.failures.values())
         skipped = tuple(dict.fromkeys((*self._runner.skipped(), *failed)))
         doubts = doubts_from(node.pod_feed.why_stale, skipped, bool(report.containers))
+        if focus:
+            doubts = (each for each in doubts if not each.pod or focus.holds(Subject(each.namespace, each.pod)))
         return replace(report, skipped=skipped, doubts=(*dict.fromkeys(doubts), *early, *self._checkpoint_doubts))
 
     def _completed(self, report: Report) -> tuple[Report, list[Skipped]]:

@@ -51,7 +51,7 @@ class Marker:
         """From the findings: the runtime may call a kill a plain error, and a short run leaves no sample."""
         known, self._kills = self._kills, {}
         for finding in report.findings:
-            when, count = finding.evidence.get("last_kill"), finding.evidence.get("kills")
+            when, count = finding.evidence.get("last_kill"), finding.evidence.get("kills_in_a_row")
             if finding.reason != "OOMKilled" or not (isinstance(when, str) and isinstance(count, int)):
                 continue
             before = known.get(finding.subject, (None, 0))

@@ -23,5 +23,10 @@ class NodeProcFiles:
         with open(f"{self._layout.proc}/{path}", "rb") as file:
             return file.read(max_bytes)
 
+    def names(self, path: str) -> list[str]:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return os.listdir(f"{self._layout.proc}/{path}")
+        return []
+
     def size(self, path: str) -> int:
         return os.stat(f"{self._layout.proc}/{path}").st_size

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -20,6 +20,9 @@ class ProcFiles(Protocol):
     def read(self, path: str, max_bytes: int = 65536) -> bytes:
         """Return the start of a file. A result of `max_bytes` may have been cut."""
 
+    def names(self, path: str) -> list[str]:
+        """Return the entries of a directory; none if it is gone."""
+
     def size(self, path: str) -> int:
         """Return the size that stat gives. For PID/fd it is the count of descriptors, from Linux 6.2."""
 
@@ -30,7 +33,7 @@ class Collector(Generic[T]):
 
     name: str
     scope: Literal["node", "pod", "container"]
-    shape: type[T]
+    shape: Any  # the type T, for msgspec
     read: Callable[[ProcFiles], T]
     every_s: float | None = None
     """With a pace it runs in the agent's loop, and must be quick. A `Collect` want runs it once, on a thread."""

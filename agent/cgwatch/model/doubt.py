@@ -10,6 +10,7 @@ STALE_PODS: Final = "stale-pods"
 NO_CGROUPS: Final = "no-cgroups"
 CHECK_FAILED: Final = "check-failed"
 NOT_JUDGED: Final = "not-judged"
+UNEXPLAINED: Final = "unexplained"
 TOO_SHORT: Final = "too-short"
 SHORT_HISTORY: Final = "short-history"
 AGENT_HUNG: Final = "agent-hung"
@@ -29,6 +30,8 @@ class Doubt(Struct, frozen=True):
     kind: str
     why: str
     reasons: tuple[str, ...] = ()  # the findings that it may hide; any, if it names none
+    namespace: str | None = None  # this and the next are set if it is about one pod alone
+    pod: str | None = None
 
 
 class Skipped(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +42,7 @@ class Skipped(Struct, frozen=True, omit_defaults=True):
     why: str
     failed: bool  # it raised: a defect of ours
     traceback: Annotated[str | None, Meta(extra_json_schema={"writeOnly": True})] = None  # for the log alone
+    doubt: Annotated[Doubt | None, Meta(extra_json_schema={"writeOnly": True})] = None  # output lists it as a doubt
 
 
 class Reach(Struct, frozen=True):
@@ -59,5 +63,7 @@ def doubts_from(stale_why: str | None, skipped: Iterable[Skipped], has_container
     for each in skipped:
         if each.failed:
             yield Doubt(CHECK_FAILED, each.why, each.reasons)
+        elif each.doubt:
+            yield each.doubt
         elif each.check == COVERAGE and not has_containers:
             yield Doubt(NO_CGROUPS, each.why)

@@ -84,6 +84,7 @@ class Undecided(Struct, frozen=True):
     reasons: tuple[Reason, ...]
     why: str
     only: frozenset[FindingKey] | None = None  # just these findings stay open; the others could be judged
+    doubt: Literal["pod", "node"] | None = None  # there is a sign of a fault, so this pod or node gets no all-clear
 
     def holds(self, key: FindingKey) -> bool:
         return key[0] in self.reasons and (self.only is None or key in self.only)

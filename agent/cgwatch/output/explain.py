@@ -68,11 +68,12 @@ def _print_container(
     verdict = text(f"{container.subject}: ", "bold") + _verdict(worst, past) + text(_lost_time(container))
     console.print(verdict, soft_wrap=True)
     caveats = [each.caveat for each in others if each not in shown and each.caveat]
-    _print_resource(console, worst, series, past, is_sizing, caveats)
+    is_unexplained = any(each.caveat and each.stall_share is not None for each in container.resources)
+    _print_resource(console, worst, series, past, is_sizing, caveats, is_unexplained)
     for explanation in shown:
         console.print()
         console.print(text("Also ", "bold") + _verdict(explanation, past), soft_wrap=True)
-        _print_resource(console, explanation, series, past, is_sizing, [])
+        _print_resource(console, explanation, series, past, is_sizing, [], is_unexplained)
 
 
 def _is_news(explanation: Explanation) -> bool:
@@ -81,13 +82,19 @@ def _is_news(explanation: Explanation) -> bool:
 
 
 def _print_resource(
-    console: Console, explanation: Explanation, series: Series | None, past: bool, is_sizing: bool, caveats: list[str]
+    console: Console,
+    explanation: Explanation,
+    series: Series | None,
+    past: bool,
+    is_sizing: bool,
+    caveats: list[str],
+    is_unexplained: bool,
 ) -> None:
     """The cause and the next step take one line each. Evidence follows only for a finding, or when sizing."""
     is_wanted = bool(explanation.severity or is_sizing)
     cause = cause_title(explanation) if explanation.severity else None
     console.print(text(_INDENT + (f"Cause: {cause}." if cause else explanation.message)), soft_wrap=True)
-    _print_next_step(console, explanation, is_wanted)
+    _print_next_step(console, explanation, is_wanted, is_unexplained)
     if cause:
         _heading(console, "What happened")
         _indented(console, text(explanation.message))
@@ -132,11 +139,12 @@ def _lost_time(container: ContainerExplanation) -> str:
     return f". Time lost: {', '.join(parts)}." if parts else ""
 
 
-def _print_next_step(console: Console, explanation: Explanation, is_wanted: bool) -> None:
+def _print_next_step(console: Console, explanation: Explanation, is_wanted: bool, is_unexplained: bool) -> None:
     if explanation.change and is_wanted:
         _print_change(console, "Change", explanation.change, explanation.resource)
     elif explanation.stall_share is not None:
-        _indented(console, text("Change: none can be named" if explanation.severity else "Change: none needed", "bold"))
+        is_needed = explanation.severity or is_unexplained
+        _indented(console, text("Change: none can be named" if is_needed else "Change: none needed", "bold"))
 
 
 def _print_grid(console: Console, heading: str, rows: Sequence[tuple[str, str]]) -> None:

@@ -55,14 +55,15 @@ class VolumeCheck:
         self._claim = claim
         self._kubectl = (*kubectl, "-n", claim.namespace)
 
-    def verify(self) -> VolumeResult:
+    def verify(self, earlier: VolumeClaim | None = None) -> VolumeResult:
+        """`earlier` is the first look at the claim, which may tell what it has grown from."""
         claim = self._claim
         if claim.phase != "Bound" or claim.capacity_bytes is None:
             verdict = VolumeResult("unknown", f"The claim is {claim.phase}: it has no volume to compare.")
         elif claim.request_bytes > claim.capacity_bytes:
             verdict = self._growing(claim.capacity_bytes)
         else:
-            verdict = self._settled()
+            verdict = self._settled(earlier or claim)
         notes = [*self._shrink_note(), *self._template_note(claim.request_bytes), *self._unread_notes()]
         if claim.expandable is False and not (verdict.finding and verdict.finding.cause == "not-expandable"):
             notes.insert(0, Note("not-expandable", f"{self._why_not_expandable()}.", self._allow_expansion()))
@@ -102,7 +103,7 @@ class VolumeCheck:
             size_bytes, filesystem.inodes if filesystem else None, self._claim.filesystem_type
         )
 
-    def _settled(self) -> VolumeResult:
+    def _settled(self, earlier: VolumeClaim) -> VolumeResult:
         """The status says that the claim has what it asks for."""
         claim, filesystem = self._claim, self._claim.filesystem
         capacity = format_bytes(claim.capacity_bytes)
@@ -111,15 +112,28 @@ class VolumeCheck:
             return VolumeResult("unknown", f"The claim's status says {capacity}, but its filesystem is unknown: {why}.")
         size = format_bytes(filesystem.size_bytes)
         if self._holds(filesystem, claim.request_bytes):
-            return VolumeResult(
-                "landed", f"The claim asks for {format_bytes(claim.request_bytes)}, and {size} is mounted."
-            )
+            return self._large_enough(filesystem, earlier)
         message = f"The claim's status says {capacity}, but the filesystem on {filesystem.node} holds only {size}."
         text = (
             f"On {filesystem.node}, check that the device has grown (lsblk), then grow the filesystem on it: "
             "resize2fs DEVICE for ext4, xfs_growfs MOUNTPOINT for XFS. Both work while it is mounted."
         )
         return self._found("failed", "filesystem", message, Fix(text))
+
+    def _large_enough(self, filesystem: Filesystem, earlier: VolumeClaim) -> VolumeResult:
+        """A filesystem within the allowance for overhead may also be that of a slightly smaller device."""
+        claim, size = self._claim, format_bytes(filesystem.size_bytes)
+        message = f"The claim asks for {format_bytes(claim.request_bytes)}, and {size} is mounted."
+        has_grown = earlier.filesystem is not None and earlier.filesystem.size_bytes < filesystem.size_bytes
+        if has_grown or filesystem.size_bytes >= claim.request_bytes:
+            return VolumeResult("landed", message)
+        for old_bytes in filter(
+            None, (earlier.capacity_bytes, claim.template.request_bytes if claim.template else None)
+        ):
+            if filesystem.size_bytes <= old_bytes < claim.request_bytes:
+                why = f"The size cannot prove the growth from {format_bytes(old_bytes)}: overhead may take more."
+                return VolumeResult("unknown", f"{message} {why} Compare `df` in the pod with its earlier output.")
+        return VolumeResult("landed", f"{message} If it had {size} or more before, the size cannot prove that it grew.")
 
     def _growing(self, capacity_bytes: int) -> VolumeResult:
         claim, filesystem = self._claim, self._claim.filesystem

@@ -12,6 +12,7 @@ from cgwatch.topics.cpu.case import Case, CpuDiagnosis
 from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.shared.cpu_window import CpuMeter
+from cgwatch.topics.shared.excuses import OWN_WAIT
 from cgwatch.topics.shared.findings import finding_of
 from cgwatch.topics.shared.queueing import busy_thread_count, cpu_window_of
 
@@ -59,6 +60,9 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
     at_work = window.waiting_share is None or CpuMeter.of(container).last_busy_s >= node.now_s - EVERY_S
     if suspect and at_work and node.now_s - inspected_s >= _inspection_lasts_s(diagnosis, container, node):
         yield Inspect(track.cgroup.id)
+    if diagnosis.excuse == OWN_WAIT:
+        why = "cgwatch itself waits for a CPU on this node, so its samples come late and may miss short stalls"
+        yield Undecided(REASONS, why, frozenset(), doubt="node")
     if diagnosis.reason is None or diagnosis.severity is None or _is_fading(case, diagnosis):
         return
     if window.span_s < _INSPECTION_S:

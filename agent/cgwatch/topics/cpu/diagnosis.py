@@ -15,6 +15,7 @@ from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.throttling import judge_throttling
 from cgwatch.topics.shared import queueing
 from cgwatch.topics.shared.cpu_window import CpuMeter
+from cgwatch.topics.shared.excuses import OWN_WAIT, is_agent
 
 _FEWEST_THROTTLED_PERIODS = 2.5
 _HARMLESS_SHARE = 0.05
@@ -61,6 +62,9 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
         waiting_share = max(waiting_share, stall_share - window.throttled_share)
     throttled_share = min(stall_share, window.throttled_share)
     attribution, severity, excuse = _judge(case, throttled_share, waiting_share or 0.0)
+    if attribution and attribution.reason == "CPUContended" and is_agent(pod):
+        attribution = replace(attribution, advise=None)
+        severity, excuse = (severity, excuse) if severity in (None, "info") else ("info", OWN_WAIT)
     evidence = _evidence(case, stall_share, throttled_share, waiting_share)
     message = _headline(case, attribution, stall_share)
     if attribution:

@@ -9,6 +9,7 @@ from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix
 from cgwatch.model.text import format_bytes, format_share
 from cgwatch.recommend.needs import after_memory_harm
+from cgwatch.topics.io import unexplained
 from cgwatch.topics.io.settings import IoSettings
 from cgwatch.topics.shared.excuses import BATCH, excuse_of
 from cgwatch.topics.shared.levels import level_of, owner_of
@@ -20,7 +21,6 @@ from cgwatch.topics.shared.waits.trail import Trail
 from cgwatch.topics.shared.waits.window import Traffic, traffic_between, window_of
 
 _LEAST_SHARE = 0.03  # below this, a wait needs no cause
-_LEAST_UNEXPLAINED_SHARE = 0.1
 _STREAMING_REQUEST_BYTES = 64 << 10
 _FULL_DISK_SHARE = 0.6  # from here on, no cache would catch up between bursts
 _OTHERS_SHARE = 0.6  # of a disk's load, for the neighbours to be the cause
@@ -39,7 +39,7 @@ class _User(NamedTuple):
 def find_cause(case: Case) -> Cause | None:
     waits = case.waits
     if (waits.io_share or 0.0) < max(_LEAST_SHARE, waits.unexplained_share / 4):
-        return _unexplained(case) if waits.unexplained_share >= _LEAST_UNEXPLAINED_SHARE else None
+        return _unexplained(case) if waits.unexplained_share >= unexplained.LEAST_SHARE else None
     if waits.cap:
         return _io_limit(case, waits.cap)
     traffic = waits.window.traffic
@@ -56,11 +56,16 @@ def find_cause(case: Case) -> Cause | None:
 
 def _unexplained(case: Case) -> Cause:
     share = case.waits.unexplained_share
+    is_idle = unexplained.is_idle(case.container, share)
     return Cause(
         message=f"The kernel shows {format_share(share)} more I/O pressure than its disk traffic accounts for. "
-        "An idle io_uring server does that; so does a wait for a network filesystem or a hung disk.",
+        + (
+            "Its threads only sleep, as those of an idle io_uring server do."
+            if is_idle
+            else "Look for a hung disk or a slow network filesystem. An idle io_uring server could not be confirmed."
+        ),
         evidence={"unexplained_pressure_share": round(share, 4)},
-        is_doubt=True,
+        is_doubt=not is_idle,
     )
 
 

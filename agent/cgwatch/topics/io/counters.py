@@ -5,8 +5,9 @@ from cgwatch.model.report import Row
 
 
 def _traffic_bytes(row: Row) -> int | None:
+    """Count the busiest device alone, since a request is counted on each device of a stack."""
     devices = row.sample.io
-    return None if devices is None else sum([each.read_bytes + each.written_bytes for each in devices])
+    return None if devices is None else max([each.read_bytes + each.written_bytes for each in devices], default=0)
 
 
 COUNTERS = (

@@ -38,7 +38,7 @@ class MemoryExaminer(Examiner):
         when = str(explanation.evidence.get("last_kill"))
         if (kill := self._kills.get(when)) is None:
             return explanation
-        facts = [("killed", when), ("kills", str(kill.recent_count))]
+        facts = [("killed", when), ("kills", str(explanation.evidence["kills"]))]
         if kill.earlier and kill.earlier.wall_s is not None:
             kill = kill.earlier
             facts.append(

@@ -32,7 +32,8 @@ def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Dia
     evidence: dict[str, object] = {
         "level": kill.level,
         "limit_bytes": kill.limit_bytes,
-        "kills": kill.recent_count,
+        "kills": OomLog.of(pod).totals[key_of(container.subject)],
+        "kills_in_a_row": kill.recent_count,
         "last_kill": None if kill.wall_s is None else format_time(kill.wall_s),
     }
     if kill.wall_s is None:

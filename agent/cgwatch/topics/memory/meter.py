@@ -24,6 +24,7 @@ from cgwatch.topics.shared.waits.trail import Trail
 _STATUS_LAG_S = 15.0  # a runtime stamps an exit when it notices it
 _READ_LAG_S = 30.0
 _FULL_SHARE = 0.8
+_GROUP_KILL_S = 1.5  # two samples can fall into the killing of one container's processes
 
 
 def advance_memory(pod: PodView, node: NodeView) -> None:
@@ -111,9 +112,10 @@ def _was_oom_kill(ended: Termination, container: ContainerView, pod: PodView) ->
 
 
 def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[tuple[float | None, str | None, int]]:
-    """Each as its monotonic time, if known, the run that it hit, and how many kills it stands for.
+    """Each as its monotonic time, if known, the run that it hit, and how many deaths it stands for.
 
     The kernel's counter shows a kill that the container survived; the status, one whose cgroup went before we looked.
+    With memory.oom.group that counter rises by each process of the container, so one rise is one death.
     """
     spec, track, log = container.spec, container.track, OomLog.of(pod)
     kills: list[tuple[float | None, str | None, int]] = []
@@ -122,7 +124,7 @@ def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[t
         latest, ended_s = log.latest.get(key_of(container.subject)), pod.time_s(ended.finished_wall_s)
         ended_s = node.now_s if ended_s is None else ended_s  # it ended before the clock stepped back
         if latest is None or (latest.container_id != ended.container_id and latest.at_s < ended_s):
-            kills.append((ended_s, ended.container_id, 1))
+            kills.append((ended_s, ended.container_id, 1 if latest else _deaths_so_far(container, pod)))
     if track is None:
         return kills
     count = (track.inner or track).sample.oom_kills if node.host.cgroup_version == 1 else track.sample.oom_kills
@@ -133,8 +135,28 @@ def _new_kills(container: ContainerView, pod: PodView, node: NodeView) -> list[t
     log.kernel_counts[track.cgroup.id] = count
     if count:
         is_recent = known is not None or node.started_s < track.first_seen_s == node.now_s
-        kills.append((node.now_s if is_recent else None, track.cgroup.container_id, count - (known or 0)))
+        latest = log.latest.get(key_of(container.subject))
+        if not (known and latest and latest.wall_s and node.now_s - latest.at_s < _GROUP_KILL_S):
+            kills.append((node.now_s if is_recent else None, track.cgroup.container_id, 1 if is_recent else count))
     return kills
+
+
+def _deaths_so_far(container: ContainerView, pod: PodView) -> int:
+    """Count the OOM deaths of a container whose first we learn of from its status. There may be earlier ones.
+
+    The pod's cgroup outlives them. Its counters can be used if no other container has been killed.
+    """
+    others = [each for each in pod.containers if each is not container]
+    if not (pod.track and container.spec) or any(map(_may_have_been_killed, others)):
+        return 1
+    ended_runs = container.spec.restart_count + (container.spec.state != "running")
+    return max(1, min(ended_runs, pod.track.sample.oom_kills or 0, pod.track.sample.oom_events or 0))
+
+
+def _may_have_been_killed(container: ContainerView) -> bool:
+    spec, track = container.spec, container.track
+    has_failed = spec and (spec.restart_count or (spec.termination and spec.termination.exit_code))
+    return bool(has_failed or (track and track.sample.oom_kills))
 
 
 def _log_kill(

@@ -17,7 +17,7 @@ SERIES = (
     ),
     Family(
         "oom_kills_total",
-        "Processes killed for lack of memory, across restarts.",
+        "OOM kills, across restarts. Processes that were killed together count once.",
         lambda row: row.oom_kills,
         "standard",
     ),

@@ -73,6 +73,9 @@ def _advice(view: PodView, container: ContainerView | None, node: NodeView, need
     advice = change.resized(view, container, field, result.value)
     keeps_stopgap = advice.stopgap and in_place and _would_land(view, spec, node, field, result.value)
     advice = replace(advice, result=result, stopgap=advice.stopgap if keeps_stopgap else None)
+    if pod and pod.workload and pod.workload.kind == "DaemonSet" and need.is_harmed and not is_limit(field):
+        text = "This is the wait of one node, so leave the DaemonSet's template as it is."
+        advice = replace(advice, lasting=Fix(text if advice.stopgap else f"{text} Make room on this node."))
     if need.cause == "leak":
         advice = replace(advice, summary=f"find the leak; until then, {advice.summary}")
     return advice.remarked(remarks(result)).remarked(remark)

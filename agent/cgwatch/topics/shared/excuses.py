@@ -5,6 +5,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.shared.settings import StallSettings
 
 BATCH = "it runs to completion"
+OWN_WAIT = "this is cgwatch's own wait"
 _UNREADY_STARTUPS = 5  # a container that never turns ready has this many start-up times before it counts
 
 
@@ -20,6 +21,12 @@ def excuse_of(pod: PodView, container: ContainerView, node: NodeView, span_s: fl
     if declared and declared.workload and _is_batch(declared.workload.kind, declared.restart_policy):
         return BATCH
     return STARTING if _is_starting(pod, container, node, span_s) else None
+
+
+def is_agent(pod: PodView) -> bool:
+    """Return whether this is a pod of cgwatch's own DaemonSet, by the label that the chart gives it."""
+    kind = pod.subject.workload.kind if pod.subject.workload else None
+    return kind == "DaemonSet" and pod.pod is not None and pod.pod.labels.get("app.kubernetes.io/name") == "cgwatch"
 
 
 def _is_batch(kind: str, restart_policy: str) -> bool:

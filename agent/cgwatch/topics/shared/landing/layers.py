@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec.structs import replace
+
 from cgwatch.model.field import FIELDS, Field, is_limit
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.sample import UNLIMITED, Limit
@@ -195,10 +197,26 @@ class _Judge:
         """Could a status limit be a plugin's? Not if we saw the pod's cgroup agree with the spec before the refusal."""
         return self.view.track is None or not ResizeHistory.of(self.view).log_of(self.view.track.cgroup.id, field)
 
+    def _differs_by_finished_init(self, reading: CgroupValue, spec: Limit) -> bool:
+        """Return whether the pod's cgroup is right but for init containers that will not run again.
+
+        The kubelet writes the pod's cgroup only on the way to resizing a running container.
+        """
+        pod, field = self.pod, reading.field
+        ended = (each for each in pod.containers if each.role == "init" and each.state == "terminated")
+        finished = {each.name for each in ended if each.termination and each.termination.exit_code == 0}
+        if not finished or pod.spec or reading.value == UNLIMITED:
+            return False
+        needed = spec_total(replace(pod, containers=tuple(c for c in pod.containers if c.name not in finished)), field)
+        fits = reading.holds(needed) or not reading.is_below(needed)
+        return isinstance(needed, int) and needed != spec and fits and reading.is_below(spec)
+
     def _excuse(self, container: ContainerView | None, reading: CgroupValue, spec: Limit) -> str | None:
         pod, node, field = self.pod, self.node, reading.field
         if pod.config_hash and any(amount(each.spec, field) != amount(each.status, field) for each in pod.containers):
             return "admission may have changed this mirror of a static pod"
+        if container is None and self._differs_by_finished_init(reading, spec):
+            return "only an init container that has finished would need another value"
         if field == "cpu-limit" and policy.has_quota_tuner(node):
             return "a quota tuner runs on this node"
         if field == "cpu-limit" and policy.shares_cpus(pod, container):

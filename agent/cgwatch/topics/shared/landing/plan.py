@@ -133,8 +133,10 @@ def _admission(proposal: Resize, view: PodView, node: NodeView) -> Iterator[Pred
     track = next((each.track for each in view.containers if each.spec == proposal.container), None)
     swap_bytes = (track.inner or track).sample.memory_swap_max_bytes if track else None
     swaps = node.host.cgroup_version == 2 and isinstance(swap_bytes, int) and swap_bytes > 0
-    if swaps and _touches(proposal, "memory") and not _restarts(proposal, "memory"):
-        message = "The container may swap, so its memory changes only with the resizePolicy RestartContainer."
+    # The kubelet sizes swap by the request: see disallowResizeForSwappableContainers in its allocation/handlers.go.
+    present = amount(proposal.present, "memory-request")
+    if swaps and proposal.values.get("memory-request", present) != present and not _restarts(proposal, "memory"):
+        message = "The container may swap, so its memory request changes only with the resizePolicy RestartContainer."
         yield Prediction("infeasible", "swap", message)
 
 

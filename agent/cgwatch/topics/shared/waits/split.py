@@ -5,13 +5,14 @@ reclaim counts as memory pressure, and an idle io_uring server counts as waiting
 """
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 
 from cgwatch.model.sample import UNLIMITED, increase
 from cgwatch.model.view import ContainerView, NodeView, Track
 from cgwatch.topics.shared.cpu_window import CpuMeter
-from cgwatch.topics.shared.usage import DiskLoad, disk_loads
-from cgwatch.topics.shared.waits.window import Traffic, Window, traffic_between, window_of
+from cgwatch.topics.shared.usage import DiskLoad, disk_loads, latest_usage
+from cgwatch.topics.shared.waits.window import Traffic, Window, counted_once, traffic_between, window_of
 
 NOTICEABLE_SHARE = 0.01
 _LEAST_REFAULTS_PER_S = 5.0
@@ -61,9 +62,10 @@ def waits_of(container: ContainerView, node: NodeView) -> Waits | None:
 
 
 def _split(window: Window, memory: float, io: float, node: NodeView) -> Waits:
-    disks, traffic = disk_loads(node, window.start_s), window.traffic
-    device = max(traffic or (), key=lambda each: _time_on((traffic or {})[each], disks.get(each)), default=None)
-    own = traffic[device] if traffic and device else None
+    disks, usage, by_device = disk_loads(node, window.start_s), latest_usage(node), window.traffic or {}
+    traffic = None if window.traffic is None else counted_once(by_device, usage.disks if usage else {})
+    device = _slowest_device(by_device, traffic or {}, disks)
+    own = by_device.get(device or "")
     page_bytes = node.host.page_size_bytes or 4096
     cache_part = _refault_part(window, page_bytes, traffic)
     is_warming = False
@@ -74,7 +76,8 @@ def _split(window: Window, memory: float, io: float, node: NodeView) -> Waits:
 
     explained = io
     if traffic is not None and not (cap or is_dirty or swap_part):
-        explained = min(io, sum(_longest_wait(each, disks.get(name)) for name, each in traffic.items()))
+        longest = {name: _longest_wait(each, disks.get(name)) for name, each in by_device.items()}
+        explained = min(io, max([sum(longest[name] for name in traffic), *longest.values()]))
     if cache_part or swap_part:
         memory = max(memory, explained * min(1.0, cache_part + swap_part))
         explained = max(0.0, explained - memory)
@@ -116,7 +119,7 @@ def _refault_part(window: Window, page_bytes: int, traffic: dict[str, Traffic] |
     if (window.file_refaults_per_s or 0.0) < _LEAST_REFAULTS_PER_S:
         return 0.0
     total = Traffic(*map(sum, zip(*traffic.values(), strict=True))) if traffic else None
-    if total is None or not total.reads_per_s or (share := window.reread_share(page_bytes)) is None:
+    if total is None or not total.reads_per_s or (share := window.reread_share(page_bytes, traffic or ())) is None:
         return 1.0  # also a network filesystem, which io.stat does not count
     return share * total.reads_per_s / total.operations_per_s
 
@@ -133,6 +136,12 @@ def _is_dirty(window: Window, own: Traffic | None) -> bool:
     limit_bytes = window.track.memory_limit_bytes or math.inf
     mostly_writes = own is not None and own.written_bytes_per_s > own.read_bytes_per_s
     return mostly_writes and window.peak_dirty_bytes >= _DIRTY_SHARE_OF_LIMIT * limit_bytes
+
+
+def _slowest_device(by_device: dict[str, Traffic], lowest: Container[str], disks: dict[str, DiskLoad]) -> str | None:
+    """Neighbours meet on the disk itself, so a device on top of it is named only if it adds most of the wait."""
+    times = {name: _time_on(own, disks.get(name)) * (1 if name in lowest else 0.5) for name, own in by_device.items()}
+    return max(times, key=times.__getitem__, default=None)
 
 
 def _time_on(own: Traffic, disk: DiskLoad | None) -> float:

@@ -1,14 +1,19 @@
 """Rates over the last seconds: a container's waits, its paging and its disk traffic."""
 
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from cgwatch.model.host import Disk
 from cgwatch.model.sample import DeviceIo, increase
 from cgwatch.model.view import ContainerView, NodeView, Track
 from cgwatch.topics.shared.settings import StallSettings
 from cgwatch.topics.shared.waits.trail import MARK_SPACING_S, LevelCounters, Mark, Trail, counters_of, mark_of
+
+_STACKED_NAME = re.compile(r"(dm-|md|drbd|bcache)\d.*")
+_PASSED_DOWN_SHARE = 0.5  # of a stacked device's bytes; the rest may still be on its way
 
 
 class Traffic(NamedTuple):
@@ -46,6 +51,21 @@ def traffic_between(
         if min(amounts) >= 0 and any(amounts):
             found[new.device] = Traffic(*(amount / span_s for amount in amounts))
     return found
+
+
+def counted_once(traffic: dict[str, Traffic], disks: Mapping[str, Disk]) -> dict[str, Traffic]:
+    """Leave out the devices whose requests are counted again below them, as with LVM, LUKS and RAID.
+
+    The kernel counts a request on each device that it passes. A stacked device stays if those below it do not show its
+    traffic, as with multipath. Of devices that have no name, those with equal traffic are taken for one stack.
+    """
+    kept = {key: each for key, each in traffic.items() if key in disks and not _STACKED_NAME.fullmatch(disks[key].name)}
+    for key in sorted(traffic.keys() - kept.keys(), key=lambda key: (-traffic[key].bytes_per_s, key)):
+        below_bytes_per_s = sum(each.bytes_per_s for each in kept.values())
+        is_passed_down = key in disks and below_bytes_per_s >= _PASSED_DOWN_SHARE * traffic[key].bytes_per_s
+        if not (is_passed_down or traffic[key] in kept.values()):
+            kept[key] = traffic[key]
+    return kept
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,15 +143,15 @@ class Window:
                     waited_s[index] += step_s * overlap_s / (end_s - before.at_s)
         return [each / part_s for each in waited_s]
 
-    def reread_share(self, page_bytes: int) -> float | None:
-        """The share of its reads that fetched evicted cache. None if it did not both read and wait.
+    def reread_share(self, page_bytes: int, devices: Iterable[str]) -> float | None:
+        """The share of its reads from these devices that fetched evicted cache. None if it did not both read and wait.
 
         Each stretch counts by its wait: a moment of streaming moves more bytes than minutes of page faults.
         """
         start, waited_s, reread_s = self.marks[0], 0.0, 0.0
         for mark in self.marks[1:]:
             traffic = traffic_between(start.counters.io, mark.counters.io, 1.0) or {}
-            if read_bytes := sum(each.read_bytes_per_s for each in traffic.values()):
+            if read_bytes := sum(traffic[each].read_bytes_per_s for each in devices if each in traffic):
                 refaults = increase(start.counters.file_refaults, mark.counters.file_refaults) or 0
                 waited_s += (step_s := _waited_s(start, mark))
                 reread_s += step_s * min(1.0, refaults * page_bytes / read_bytes)
