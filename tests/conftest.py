@@ -1,4 +1,5 @@
 import functools
+import json
 import os
 import tarfile
 from pathlib import Path
@@ -7,7 +8,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cgwatch.api.schema import DOCUMENTS
 from cgwatch.cli.main import main
+from tools.support.documents import schema_faults
 
 # Seeded, and with no clock in the verdict.
 settings.register_profile("steady", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -40,11 +43,16 @@ def capture(tmp_path_factory):
 
 @pytest.fixture
 def cgwatch(capsys):
-    """`cgwatch("check", ...)` runs a command in this process, and gives its `status`, `out` and `err`."""
+    """`cgwatch("check", ...)` runs a command in this process, and gives its `status`, `out` and `err`.
+
+    Whatever it prints with `-o json` must fit its schema.
+    """
 
     def run(*args):
         status = main([str(arg) for arg in args])
         out, err = capsys.readouterr()
+        if args and args[0] in DOCUMENTS and {"json", "json-summary"} & set(args):
+            assert not schema_faults(args[0], json.loads(out))
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
