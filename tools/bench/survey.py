@@ -7,8 +7,8 @@ import tempfile
 import time
 
 from cgwatch.engine.step import Engine
+from cgwatch.kernel.files import read_text
 from cgwatch.kernel.survey import SURVEY_INTERVAL_S, Surveyor
-from cgwatch.kernel.survey.files import read_text
 from cgwatch.sources.node import open_node
 from cgwatch.topics.node import CHECKS
 from tools.support.pods import container, pod

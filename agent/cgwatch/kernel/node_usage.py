@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from cgwatch.kernel.files import find_number, read_text
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.native import Reader
 from cgwatch.model.host import Disk, HostLoad, NodeUsage, is_daemon_unit
@@ -14,6 +15,7 @@ INTERVAL_S = 3.9
 _RELIST_S = 60.0
 _BUSY_SHARE = 0.5  # of the CPUs or of one disk: from here on, every unit is read
 _MAX_UNITS = 256
+_DISKSTATS_BYTES = 4 << 20
 _SECTOR_BYTES = 512
 _PSEUDO_DISKS = re.compile(r"(ram|zram|sr|fd)\d+")
 
@@ -39,18 +41,18 @@ class NodeUsageReader:
         if before and now_s - before.at_s < INTERVAL_S:
             return before
         proc = self._layout.proc
-        disks = parse_diskstats(_read(proc / "diskstats"))
+        disks = parse_diskstats(read_text(proc / "diskstats", _DISKSTATS_BYTES) or "")
         if now_s >= self._relist_s:
             self._relist_s = now_s + _RELIST_S
             self._relist()
         is_busy = before is None or self._is_busy(before, disks, now_s, load)
-        available_kib = _number(r"MemAvailable:\s*(\d+)", proc / "meminfo")
+        available_kib = find_number(r"MemAvailable:\s*(\d+)", proc / "meminfo")
         self._load = load
         self._latest = NodeUsage(
             at_s=now_s,
             disks=disks,
             available_bytes=None if available_kib is None else available_kib * 1024,
-            task_count=_number(r"/(\d+)", proc / "loadavg"),
+            task_count=find_number(r"/(\d+)", proc / "loadavg"),
             task_limit=self._task_limit,
             units=self._read_units(self._units if is_busy else self._daemons),
         )
@@ -65,7 +67,7 @@ class NodeUsageReader:
         return max(shares[0] if shares else 0.0, max(busy_s, default=0.0) / (now_s - before.at_s)) >= _BUSY_SHARE
 
     def _relist(self) -> None:
-        limits = (_number(r"(\d+)", self._layout.proc / "sys/kernel" / name) for name in ("pid_max", "threads-max"))
+        limits = (find_number(r"(\d+)", self._layout.proc / "sys/kernel" / name) for name in ("pid_max", "threads-max"))
         self._task_limit = min(filter(None, limits), default=None)
         self._units = list_units(self._layout.main)
         daemons = [path for path in self._units.values() if is_daemon_unit(path)]
@@ -132,15 +134,3 @@ def parse_diskstats(text: str) -> dict[str, Disk]:
         except ValueError:
             continue
     return disks
-
-
-def _number(pattern: str, path: Path) -> int | None:
-    match = re.search(pattern, _read(path))
-    return int(match[1]) if match else None
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""

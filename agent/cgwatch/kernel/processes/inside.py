@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from cgwatch.kernel.files import read_bytes
 from cgwatch.kernel.proc_formats import parse_mounts
-from cgwatch.kernel.processes import procfs
 
 _UNSAFE_FILESYSTEM = re.compile(r"fuse|nfs|cifs|smb|ceph|lustre|autofs|proc|sysfs|debugfs|tracefs")
 _MAX_MOUNTINFO_BYTES = 1 << 20
@@ -44,7 +44,7 @@ class Inside:
                 return None
 
     def read_maps(self, limit_bytes: int) -> bytes:
-        return procfs.read_bytes(self._process / "maps", limit_bytes) or b""
+        return read_bytes(self._process / "maps", limit_bytes) or b""
 
     def _open(self, path: str, stack: ExitStack) -> int | None:
         names = [name for name in path.split("/") if name]
@@ -69,7 +69,7 @@ class Inside:
 
     @cached_property
     def _unsafe_mounts(self) -> list[list[str]] | None:
-        content = procfs.read_bytes(self._process / "mountinfo", _MAX_MOUNTINFO_BYTES)
+        content = read_bytes(self._process / "mountinfo", _MAX_MOUNTINFO_BYTES)
         if content is None or len(content) == _MAX_MOUNTINFO_BYTES:
             return None
         return [

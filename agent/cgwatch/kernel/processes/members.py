@@ -5,6 +5,7 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from cgwatch.kernel.files import read_bytes
 from cgwatch.kernel.processes import procfs
 
 MAX_CGROUPS = 256
@@ -60,7 +61,7 @@ def _subtree(top: Path) -> tuple[list[Path], bool]:
 
 
 def _read_ids(path: Path) -> list[int] | None:
-    content = procfs.read_bytes(path, _MAX_LIST_BYTES)
+    content = read_bytes(path, _MAX_LIST_BYTES)
     if content is None:
         return None
     lines = content.split()[: -1 if len(content) == _MAX_LIST_BYTES else None]

@@ -2,31 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
+
+from cgwatch.kernel.files import read_bytes, read_chunks
 
 MAX_LIST_BYTES = 256 << 10
 MAX_MAPS_BYTES = 4 << 20
 _MAX_MAPPED_FILES = 2048
-_CHUNK_BYTES = 64 << 10
-
-
-def read_chunks(path: Path | str, limit_bytes: int) -> Iterator[bytes]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        while limit_bytes > 0 and (chunk := os.read(descriptor, min(limit_bytes, _CHUNK_BYTES))):
-            limit_bytes -= len(chunk)
-            yield chunk
-    finally:
-        os.close(descriptor)
-
-
-def read_bytes(path: Path | str, limit_bytes: int = 8192) -> bytes | None:
-    """The start of a file; None if it is gone or not ours to read."""
-    try:
-        return b"".join(read_chunks(path, limit_bytes))
-    except OSError:
-        return None
 
 
 def read_name(path: Path | str) -> str | None:

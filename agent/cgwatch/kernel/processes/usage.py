@@ -1,13 +1,13 @@
 """CPU time of processes and of their threads, read twice."""
 
 import mmap
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from cgwatch.kernel.files import find_number, read_bytes
 from cgwatch.kernel.host import boot_wall_s
 from cgwatch.kernel.proc_formats import USER_HZ, parse_stat
 from cgwatch.kernel.processes import procfs
@@ -46,15 +46,15 @@ def read_processes(proc: Path, pids: Sequence[int]) -> dict[int, ProcessTimes]:
         return {}
     readings = {}
     for pid in pids:
-        stat = parse_stat(procfs.read_bytes(f"{proc}/{pid}/stat"))
+        stat = parse_stat(read_bytes(f"{proc}/{pid}/stat"))
         # A zombie leader with threads left is a live process whose main thread has ended.
         if stat and (not stat.is_zombie or stat.thread_count > 1):
             started_wall_s = booted_wall_s + stat.started_s
             reading = ProcessTimes(
                 pid, stat.parent_pid, started_wall_s, stat.thread_count, stat.cpu_s, time.monotonic()
             )
-            if pages := re.match(rb"\d+ (\d+) ", procfs.read_bytes(f"{proc}/{pid}/statm") or b""):
-                reading.resident_bytes = int(pages[1]) * mmap.PAGESIZE
+            pages = find_number(r"^\d+ (\d+) ", f"{proc}/{pid}/statm")
+            reading.resident_bytes = pages and pages * mmap.PAGESIZE
             readings[pid] = reading
     return readings
 
@@ -74,12 +74,12 @@ def read_threads(proc: Path, readings: dict[int, ProcessTimes], order: Sequence[
 
 def _read_thread(task: str) -> ThreadTimes | None:
     try:
-        run_ns, delay_ns, slices = map(int, (procfs.read_bytes(f"{task}/schedstat") or b"0 0 0").split())
+        run_ns, delay_ns, slices = map(int, (read_bytes(f"{task}/schedstat") or b"0 0 0").split())
     except ValueError:
         return None
     if slices:
         return ThreadTimes(run_ns / 1e9, delay_ns / 1e9)
-    stat = parse_stat(procfs.read_bytes(f"{task}/stat"))  # a kernel without scheduler statistics has only ticks
+    stat = parse_stat(read_bytes(f"{task}/stat"))  # a kernel without scheduler statistics has only ticks
     return ThreadTimes(stat.cpu_s, None) if stat else None
 
 

@@ -4,12 +4,13 @@ import os
 import time
 from collections.abc import Sequence
 
+from cgwatch.kernel.files import read_text
+from cgwatch.kernel.host import read_uptime_s
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.survey import features
 from cgwatch.kernel.survey.config_files import Cached
 from cgwatch.kernel.survey.daemons import KUBELET_NAMES, Daemon, Daemons
 from cgwatch.kernel.survey.dying import DyingCounter
-from cgwatch.kernel.survey.files import read_text
 from cgwatch.kernel.survey.kubelet import KubeletConfig, read_kubelet_config
 from cgwatch.kernel.survey.network import NetworkReader
 from cgwatch.kernel.survey.runtime import Choice, RuntimeConfig, choose_runtime, read_runtime_config, read_version
@@ -41,7 +42,7 @@ class Surveyor:
         """Called for the first frame, then every SURVEY_INTERVAL_S on a worker thread."""
         layout = self._layout
         daemons = self._daemons.refresh()
-        uptime_s = self._daemons.uptime_s()
+        uptime_s = read_uptime_s(layout.proc)
         kubelet = next((daemon for daemon in daemons if daemon.name in KUBELET_NAMES), None)
         config = self._kubelet_config.get(kubelet, lambda files: read_kubelet_config(files, kubelet))
         lacking = root_lacks(layout)

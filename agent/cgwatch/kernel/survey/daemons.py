@@ -4,9 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 
+from cgwatch.kernel.files import read_bytes, read_text
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.proc_formats import parse_stat
-from cgwatch.kernel.survey.files import read_text
 from cgwatch.rules.platforms import DISTRIBUTIONS, RUNTIMES, distribution_of
 
 KUBELET_NAMES = ("kubelet", *(name for each in DISTRIBUTIONS for name in each.processes))
@@ -69,12 +69,6 @@ class Daemons:
         stat = self._stat(pid)
         return stat[1] if stat else None
 
-    def uptime_s(self) -> float | None:
-        try:
-            return float((read_text(f"{self._proc}/uptime") or "").partition(" ")[0])
-        except ValueError:
-            return None
-
     def _scan(self) -> None:
         try:
             listed = set(filter(str.isdecimal, os.listdir(self._proc)))
@@ -114,5 +108,5 @@ class Daemons:
 
     def _stat(self, pid: str) -> tuple[int, float] | None:
         """Return the parent's pid and the start time of a process that is alive."""
-        stat = parse_stat(os.fsencode(read_text(f"{self._proc}/{pid}/stat") or ""))
+        stat = parse_stat(read_bytes(f"{self._proc}/{pid}/stat"))
         return (stat.parent_pid, stat.started_s) if stat and not stat.is_zombie else None

@@ -1,10 +1,9 @@
 """Counts cgroups that were removed, but that the kernel cannot free while pages are charged to them."""
 
-import re
 from collections.abc import Sequence
 
+from cgwatch.kernel.files import find_number, walk
 from cgwatch.kernel.layout import Layout
-from cgwatch.kernel.survey.files import read_text, walk
 from cgwatch.kernel.survey.tree import v1_controller_rows
 from cgwatch.model.cgroup import Cgroup
 
@@ -44,5 +43,4 @@ class DyingCounter:
 
 
 def _dying_below(directory: str) -> int | None:
-    found = re.search(r"^nr_dying_descendants (\d+)$", read_text(f"{directory}/cgroup.stat") or "", re.MULTILINE)
-    return int(found[1]) if found else None
+    return find_number(r"^nr_dying_descendants (\d+)$", f"{directory}/cgroup.stat")

@@ -2,8 +2,8 @@
 
 import os
 
+from cgwatch.kernel.files import read_text, subdirectories
 from cgwatch.kernel.layout import Layout
-from cgwatch.kernel.survey.files import read_text, subdirectories
 
 
 def has_burst(layout: Layout) -> bool | None:

@@ -7,11 +7,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cgwatch.kernel.files import read_text
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.survey.config_files import ConfigFiles, UnreadableError, dig, parse_toml
 from cgwatch.kernel.survey.containerd import Handlers, read_containerd_config
 from cgwatch.kernel.survey.daemons import Daemon
-from cgwatch.kernel.survey.files import read_text
 from cgwatch.model.cgroup import Driver
 from cgwatch.model.survey import DriverSetting, RuntimeName
 from cgwatch.rules.platforms import RUNTIMES, Distribution, distribution_of, parse_version

@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from cgwatch.kernel.files import read_text, walk
 from cgwatch.kernel.layout import Layout
-from cgwatch.kernel.survey.files import read_text, walk
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.survey import CONTROLLERS
 
