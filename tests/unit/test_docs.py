@@ -7,7 +7,7 @@ import pytest
 from cgwatch.cli.main import CGWATCH
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.past import HistoryStatus
-from cgwatch.output.metrics import Health, Metrics
+from cgwatch.output.metrics import AgentHealth, Metrics
 from cgwatch.topics.catalog import REASONS
 from tests.support.guide_text import GUIDES, missing_line, steps_in
 from tools.generate.reference import DOCS, TABLES, refreshed
@@ -39,7 +39,7 @@ def test_each_command_is_listed():
 def test_the_agents_own_metrics_are_those_listed():
     scenario = Scenario()
     scenario.frame.pod_feed = PodFeed("live", heard_s=0.0)
-    health = Health(history=HistoryStatus(0.0, True, 0, 0.0, None))
+    health = AgentHealth(history=HistoryStatus(0.0, True, 0, 0.0, None))
     served = Metrics("findings").render(scenario.tick(), health, 0.0)[0].decode()
     listed = re.findall(r"^\| `(cgwatch_\w*[a-z])` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(re.findall(r"^# TYPE (cgwatch_\w+)", served, re.MULTILINE))

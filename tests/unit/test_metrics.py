@@ -8,7 +8,7 @@ from prometheus_client.openmetrics import parser as openmetrics_parser
 
 from cgwatch.engine.step import Engine
 from cgwatch.model.settings import Settings
-from cgwatch.output.metrics import Health, Metrics
+from cgwatch.output.metrics import AgentHealth, Metrics
 from cgwatch.sources.node import open_node
 from cgwatch.sources.session import Session
 from cgwatch.topics.catalog import CHECKS
@@ -31,7 +31,7 @@ def node_of(pod_count, name="web"):
 
 
 def text_of(report, metrics, accept=""):
-    return metrics.render(report, Health(), report.monotonic_s, accept)[0].decode()
+    return metrics.render(report, AgentHealth(), report.monotonic_s, accept)[0].decode()
 
 
 def samples(text, parse=parser.text_string_to_metric_families):

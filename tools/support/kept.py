@@ -4,7 +4,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 from cgwatch.config.load import Config
-from cgwatch.daemon.history import History
+from cgwatch.daemon.history import AgentHistory
 from cgwatch.daemon.journal import Journal
 from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.routes import api_routes, metrics_routes
@@ -29,7 +29,7 @@ class KeptNode(Scenario):
         self.frame.wall_s = wall_s
         self.errors = []
         settings = HistorySettings(dir=directory and str(directory), **limits)
-        self.history = History(settings, self.engine.snapshot, lambda *error: self.errors.append(error), blocks)
+        self.history = AgentHistory(settings, self.engine.snapshot, lambda *error: self.errors.append(error), blocks)
         log, session = open_log("error"), SimpleNamespace(source=None, engine=self.engine)
         self.loop = Loop(Config(None, {}, {}), log, Journal(log), session, self.history)
         self._server = serve("127.0.0.1:0", api_routes(self.loop) | metrics_routes(self.loop))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cgwatch.burst.files import BurstFiles, BurstReading
 from cgwatch.burst.journal import BurstJournal, Entry
-from cgwatch.burst.plan import Access, Grant
+from cgwatch.burst.plan import BurstFileState, Grant
 from cgwatch.model.cgroup import Cgroup
 
 _REREAD_S = 5.0
@@ -45,7 +45,7 @@ class BurstApplier:
             self._readings.clear()
             self._reread_s = now_s + _REREAD_S
 
-    def access(self, cgroup: Cgroup) -> Access:
+    def access(self, cgroup: Cgroup) -> BurstFileState:
         reading = self._read(cgroup.id, cgroup.path)
         return "missing" if reading is None else "free" if self._is_free(cgroup.id, reading) else "taken"
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cgwatch.model.burst import Amount, Request, read_request
+from cgwatch.model.burst import Amount, BurstRequest, read_request
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.finding import Subject
 from cgwatch.model.pod import Container, Pod
@@ -13,10 +13,10 @@ from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.expected import quota_us
 
-Access = Literal["free", "taken", "missing"]
+BurstFileState = Literal["free", "taken", "missing"]
 """A burst file reads 0 or our own value, holds someone else's, or is not there."""
 
-_NO_ACCESS: dict[Access, str] = {
+_NO_ACCESS: dict[BurstFileState, str] = {
     "taken": "someone else has set its burst",
     "missing": "the kernel has no CPU burst, which needs Linux 5.14",
 }
@@ -35,7 +35,9 @@ class Denial(Struct, frozen=True):
     why: str
 
 
-def plan(node: NodeView, settings: BurstSettings, access: Callable[[Cgroup], Access]) -> Iterator[Grant | Denial]:
+def plan(
+    node: NodeView, settings: BurstSettings, access: Callable[[Cgroup], BurstFileState]
+) -> Iterator[Grant | Denial]:
     """Answer each pod that asks for burst. A pod's grant comes before its containers'. No grant means no burst."""
     for view in node.pods.values():
         if view.pod is None or not view.pod.annotations or view.pod.finished:
@@ -68,7 +70,7 @@ def _why_not(pod: Pod, settings: BurstSettings) -> str | None:
 
 
 def _plan_pod(
-    view: PodView, pod: Pod, request: Request, settings: BurstSettings, access: Callable[[Cgroup], Access]
+    view: PodView, pod: Pod, request: BurstRequest, settings: BurstSettings, access: Callable[[Cgroup], BurstFileState]
 ) -> Iterator[Grant | Denial]:
     grants: list[Grant] = []
     total_us = total_millicores = 0
@@ -99,7 +101,7 @@ def _plan_pod(
 
 
 def _why_not_container(
-    container: ContainerView, limit_millicores: int, levels: list[Track], access: Callable[[Cgroup], Access]
+    container: ContainerView, limit_millicores: int, levels: list[Track], access: Callable[[Cgroup], BurstFileState]
 ) -> str | None:
     if not limit_millicores:
         return "it has no CPU limit"

@@ -13,7 +13,7 @@ from cgwatch.kube.node_json import ConditionState, Node, Taint
 from cgwatch.model.conditions import TAINTING_TYPES, is_cleared, is_proven
 from cgwatch.model.settings.controller import ControllerSettings
 
-Health = Literal["faulty", "sound", "unknown"]
+NodeHealth = Literal["faulty", "sound", "unknown"]
 
 
 class Now(NamedTuple):
@@ -39,17 +39,17 @@ class Rule(Struct, frozen=True, kw_only=True, cache_hash=True):
 class RuleState(Struct, frozen=True, gc=False):
     """One rule's verdict on one node. This process times it, so a node's wrong clock cannot hasten a taint."""
 
-    health: Health
+    health: NodeHealth
     since_s: float
     fresh_until_s: float = math.inf
     excused_until_s: float = -math.inf
     condition: ConditionState | None = None
     detail: str = ""
 
-    def health_at(self, now_s: float) -> Health:
+    def health_at(self, now_s: float) -> NodeHealth:
         return self.health if now_s <= self.fresh_until_s else "unknown"
 
-    def has_been(self, health: Health, duration_s: float, now_s: float) -> bool:
+    def has_been(self, health: NodeHealth, duration_s: float, now_s: float) -> bool:
         return self.health_at(now_s) == health and now_s - self.since_s >= duration_s
 
     def due_at_s(self, rule: Rule) -> float:
@@ -114,7 +114,7 @@ def read_condition(rule: Rule, node: Node, before: RuleState | None, now: Now) -
     return _continued(state, before if unbroken else None, now)
 
 
-def _judge(rule: Rule, condition: ConditionState) -> Health:
+def _judge(rule: Rule, condition: ConditionState) -> NodeHealth:
     if rule.name in TAINTING_TYPES:
         status = (condition.status, condition.reason)
         return "faulty" if is_proven(*status) else "sound" if is_cleared(*status) else "unknown"
@@ -149,7 +149,7 @@ def read_daemon_set(
 
 def judge_daemon_set(
     node: Node, daemon_set: DaemonSet | None, pods: Collection[DaemonPod], own_keys: Container[str]
-) -> Health:
+) -> NodeHealth:
     if daemon_set is None or daemon_set.deleting:
         return "unknown"
     place = belongs(daemon_set, node, own_keys)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, suppress
 
 from cgwatch import __version__
 from cgwatch.config.load import Config
-from cgwatch.daemon.history import History
+from cgwatch.daemon.history import AgentHistory
 from cgwatch.daemon.journal import Journal
 from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.routes import api_routes, metrics_routes
@@ -40,7 +40,7 @@ def run_agent(config: Config, recording: str | None) -> None:
         )
         parts.enter_context(closing(source))
         engine = Engine(settings, CHECKS)
-        history = History(settings.history, engine.snapshot, journal.trouble, blocks=bool(recording))
+        history = AgentHistory(settings.history, engine.snapshot, journal.trouble, blocks=bool(recording))
         parts.enter_context(closing(history))
         loop = Loop(config, log, journal, Session(source, engine), history)
 

@@ -11,7 +11,7 @@ import msgspec
 from cgwatch.history.archive import Archive
 from cgwatch.history.chapters import latest_chapters, read_frames
 from cgwatch.history.keeper import Keeper
-from cgwatch.history.queries import Reading
+from cgwatch.history.queries import HistoryReading
 from cgwatch.history.recording import header_line
 from cgwatch.history.store import Store
 from cgwatch.model.doubt import AGENT_HUNG, Doubt
@@ -31,7 +31,7 @@ T = TypeVar("T")
 _Lines = Callable[[Store], Iterator[bytes]]
 
 
-class History:
+class AgentHistory:
     def __init__(
         self, settings: HistorySettings, snapshot: Callable[[], Frame], on_error: OnError, blocks: bool = False
     ) -> None:
@@ -67,7 +67,7 @@ class History:
         last = Past(node=report.host.name, since_wall_s=0.0, until_wall_s=0.0, notes=notes, gaps=gaps)
 
         def lines(store: Store) -> Iterator[bytes]:
-            for piece in Reading(store.db, query, store.run, report).pieces():
+            for piece in HistoryReading(store.db, query, store.run, report).pieces():
                 yield msgspec.json.encode(piece) + b"\n"
             yield msgspec.json.encode(last) + b"\n"
 

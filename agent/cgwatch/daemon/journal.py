@@ -1,7 +1,7 @@
 """What the agent logs: each change once."""
 
 from cgwatch.model.finding import FindingKey, Subject
-from cgwatch.model.report import Change, Report
+from cgwatch.model.report import FindingChange, Report
 from cgwatch.output.log import ErrorLog, Logger
 
 
@@ -31,7 +31,7 @@ class Journal:
             else:
                 self._log.info("pod data is fresh")
 
-    def _write_change(self, change: Change) -> None:
+    def _write_change(self, change: FindingChange) -> None:
         finding = change.finding
         facts: dict[str, object] = {
             "reason": finding.reason,

@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING, NoReturn
 
 from cgwatch.config.load import Config
-from cgwatch.daemon.history import History
+from cgwatch.daemon.history import AgentHistory
 from cgwatch.daemon.journal import Journal
 from cgwatch.daemon.streams import Streams
 from cgwatch.footprint import give_back_free_heap
@@ -15,7 +15,7 @@ from cgwatch.model.report import Report
 from cgwatch.model.settings import Settings
 from cgwatch.model.text import format_duration
 from cgwatch.output.log import Logger
-from cgwatch.output.metrics import Health, Metrics
+from cgwatch.output.metrics import AgentHealth, Metrics
 from cgwatch.server.liveness import Liveness
 from cgwatch.sources.live import LiveSource
 from cgwatch.sources.session import Session
@@ -28,7 +28,7 @@ _SILENT_AFTER_S = 15.0  # beyond the interval
 
 
 class Loop:
-    def __init__(self, config: Config, log: Logger, journal: Journal, session: Session, history: History) -> None:
+    def __init__(self, config: Config, log: Logger, journal: Journal, session: Session, history: AgentHistory) -> None:
         self._config = config
         self._log = log
         self._journal = journal
@@ -42,7 +42,7 @@ class Loop:
         if self._live:
             self._live.may_rest = lambda: not self.streams.has_clients
         self.report: Report | None = None
-        self.health = Health()
+        self.health = AgentHealth()
 
     @property
     def settings(self) -> Settings:
@@ -78,7 +78,7 @@ class Loop:
             sampler, before = self._live.sampler, self.health
             totals = sampler.reader.totals
             sweeps = before.sweeps + 1, before.sweep_s + sampler.sweep_s
-            self.health = Health(*sweeps, totals.reads, totals.errors, self._config.error is None)
+            self.health = AgentHealth(*sweeps, totals.reads, totals.errors, self._config.error is None)
         self.history.add(frame, report)
         self.report = report
         self.liveness.beat()

@@ -12,12 +12,12 @@ from cgwatch.engine.checkpoint import decoded, encoded
 from cgwatch.model.finding import SEVERITY_RANK, UNCONFIRMED, Finding, FindingKey, Reason, Undecided
 from cgwatch.model.frame import FetchPod, Want
 from cgwatch.model.pod import Pod
-from cgwatch.model.report import Change
+from cgwatch.model.report import FindingChange
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.topics.base import CONFIRM_AFTER_S, Check, Claim
 from cgwatch.topics.mute import is_muted
 
-Job = tuple[Check, str | None]
+CheckJob = tuple[Check, str | None]
 """A check and the key of the pod that it runs on; None for the node."""
 
 TICK_SLACK_S = 0.05  # ticks come a hair early or late
@@ -44,13 +44,13 @@ class _Entry:
 class Ledger:
     def __init__(self, node: NodeView) -> None:
         self._node = node
-        self._entries: dict[Job, dict[FindingKey, _Entry]] = {}
-        self._closed: deque[tuple[float, Change]] = deque(maxlen=_MAX_CLOSED)
-        self._changes: list[Change] = []
+        self._entries: dict[CheckJob, dict[FindingKey, _Entry]] = {}
+        self._closed: deque[tuple[float, FindingChange]] = deque(maxlen=_MAX_CLOSED)
+        self._changes: list[FindingChange] = []
         self.has_clients = False  # they are being sent our frames
 
     def settle(
-        self, job: Job, pod: PodView | None, claims: list[Claim], undecided: list[Undecided], wants: list[Want]
+        self, job: CheckJob, pod: PodView | None, claims: list[Claim], undecided: list[Undecided], wants: list[Want]
     ) -> bool:
         """Take the outcome of one run. Returns whether the job still has anything open or pending."""
         if not claims and job not in self._entries:
@@ -75,11 +75,11 @@ class Ledger:
             del self._entries[job]
         return bool(entries)
 
-    def has_entries(self, job: Job) -> bool:
+    def has_entries(self, job: CheckJob) -> bool:
         """Whether it has anything open or pending."""
         return job in self._entries
 
-    def is_settled(self, job: Job) -> bool:
+    def is_settled(self, job: CheckJob) -> bool:
         """Whether it has findings, and none of them is new or on its way in or out."""
         entries, since_s = self._entries.get(job, {}).values(), self._node.now_s - _SETTLED_AFTER_S
         return bool(entries) and all(
@@ -99,7 +99,7 @@ class Ledger:
                     alarmed.append(key)
         return pending + alarmed
 
-    def forget(self, job: Job) -> None:
+    def forget(self, job: CheckJob) -> None:
         """The pod is gone, and its findings close with it."""
         for key, entry in self._entries.pop(job, {}).items():
             self._drop(key, entry)
@@ -110,7 +110,7 @@ class Ledger:
             for entry in entries.values():
                 entry.first_s = entry.first_s if entry.is_open else self._node.now_s
 
-    def take_changes(self) -> tuple[Change, ...]:
+    def take_changes(self) -> tuple[FindingChange, ...]:
         changes, self._changes = tuple(self._changes), []
         return changes
 
@@ -133,7 +133,7 @@ class Ledger:
             if not self._is_muted(key, node.pods.get(pod_key or ""))
         )
 
-    def save(self) -> dict[Job, list[Raw]]:
+    def save(self) -> dict[CheckJob, list[Raw]]:
         """Each entry, with its finding as it is shown if it is open."""
         shown = self._node.open
         return {
@@ -141,7 +141,7 @@ class Ledger:
             for job, entries in self._entries.items()
         }
 
-    def restore(self, job: Job, saved: list[Raw]) -> None:
+    def restore(self, job: CheckJob, saved: list[Raw]) -> None:
         """Raises msgspec.DecodeError."""
         node = self._node
         for entry, shown in (decoded(each, tuple[_Entry, Finding | None]) for each in saved):
@@ -156,9 +156,9 @@ class Ledger:
     def restore_closed(self, saved: list[tuple[float, Raw]]) -> None:
         for at_s, raw in saved:
             with suppress(msgspec.ValidationError):  # its reason is one of a newer agent
-                self._closed.append((at_s, decoded(raw, Change)))
+                self._closed.append((at_s, decoded(raw, FindingChange)))
 
-    def closed(self) -> tuple[Change, ...]:
+    def closed(self) -> tuple[FindingChange, ...]:
         while self._closed and self._closed[0][0] < self._node.now_s - _KEEP_CLOSED_S:
             self._closed.popleft()
         return tuple([change for _, change in self._closed])
@@ -197,7 +197,7 @@ class Ledger:
         entry.is_open = True
         if before and (before.severity, before.cause, before.muted) == (finding.severity, finding.cause, muted):
             return
-        self._changes.append(Change("changed" if before else "opened", finding, node.wall_s))
+        self._changes.append(FindingChange("changed" if before else "opened", finding, node.wall_s))
         if finding.severity != "info" and not muted and (before is None or before.severity == "info"):
             entry.alarmed_s = node.now_s
 
@@ -211,7 +211,7 @@ class Ledger:
 
     def _drop(self, key: FindingKey, entry: _Entry) -> None:
         if entry.is_open and (finding := self._node.open.pop(key, None)):
-            change = Change("closed", finding, self._node.wall_s)
+            change = FindingChange("closed", finding, self._node.wall_s)
             self._changes.append(change)
             self._closed.append((self._node.now_s, change))
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from cgwatch.engine.checkpoint import decoded, encoded
 from cgwatch.engine.failure import failure
-from cgwatch.engine.ledger import TICK_SLACK_S, Job, Ledger
+from cgwatch.engine.ledger import TICK_SLACK_S, CheckJob, Ledger
 from cgwatch.engine.mirror import Touched
 from cgwatch.model.checkpoint import SavedJob
 from cgwatch.model.doubt import NOT_JUDGED, UNEXPLAINED, Doubt, Skipped
@@ -23,10 +23,10 @@ class Runner:
         self._ledger = ledger
         self._pod_checks = [check for check in checks if isinstance(check, PodCheck)]
         self._node_checks = [check for check in checks if isinstance(check, NodeCheck)]
-        self._due_s: dict[Job, float] = {}
-        self._rested_s: dict[Job, float] = {}  # the soonest that a sample may wake it again
-        self.revisited_soon: set[Job] = set()  # so that their pods must not rest
-        self._skips: dict[Job, tuple[Skipped, ...]] = {}
+        self._due_s: dict[CheckJob, float] = {}
+        self._rested_s: dict[CheckJob, float] = {}  # the soonest that a sample may wake it again
+        self.revisited_soon: set[CheckJob] = set()  # so that their pods must not rest
+        self._skips: dict[CheckJob, tuple[Skipped, ...]] = {}
         self._skipped: tuple[Skipped, ...] | None = ()
         self._topic_names = {check: topic.name for topic in topics for check in (*topic.checks, *topic.gate_checks)}
         self._ranks = {check: rank for rank, check in enumerate(checks)}
@@ -109,7 +109,7 @@ class Runner:
                 unknown.add(each.check)
         return unknown
 
-    def _restore_job(self, job: Job, saved: SavedJob) -> None:
+    def _restore_job(self, job: CheckJob, saved: SavedJob) -> None:
         if saved.due_s is not None:
             self._due_s[job] = saved.due_s
         if saved.rested_s is not None:
@@ -122,7 +122,7 @@ class Runner:
             self._skipped = tuple(dict.fromkeys(each for skips in self._skips.values() for each in skips))
         return self._skipped
 
-    def _run(self, job: Job, wants: list[Want]) -> None:
+    def _run(self, job: CheckJob, wants: list[Want]) -> None:
         node, (check, key) = self._node, job
         pod = None if key is None else node.pods[key]
         claims, undecided, waits_s = [], [], []
@@ -159,7 +159,7 @@ class Runner:
             self._due_s[job] = node.now_s + max(min(waits_s), rest_s)
         self._note_skips(job, skips)
 
-    def _note_skips(self, job: Job, skips: Iterable[Skipped]) -> None:
+    def _note_skips(self, job: CheckJob, skips: Iterable[Skipped]) -> None:
         after = tuple(skips)
         if after != self._skips.get(job, ()):
             self._skipped = None

@@ -12,19 +12,19 @@ _MOST_NAMED_PODS = 150  # what a request has room for
 _AFTERMATH_S = 45.0  # in which the pod's status tells how a container died
 
 
-class Plan(NamedTuple):
+class ReplayPlan(NamedTuple):
     stretches: list[ChaptersQuery]  # in the order of time
     is_whole: bool  # every chapter of the span is in it
     unplayed: list[PastFinding]  # warnings whose frames have expired, or that are past the limit
 
 
-def plan_everything(past: Past, step_s: float) -> Plan:
+def plan_everything(past: Past, step_s: float) -> ReplayPlan:
     """For a recording: all that is kept, with each frame near an incident."""
     stretches = _stretches(past.chapters, {}, step_s, incidents_in_full=True)
-    return Plan(list(stretches), True, [])
+    return ReplayPlan(list(stretches), True, [])
 
 
-def plan_worst(past: Past, step_s: float, most_chapters: int, whole_node: bool) -> Plan:
+def plan_worst(past: Past, step_s: float, most_chapters: int, whole_node: bool) -> ReplayPlan:
     """The worst moment of each kind of finding on each container of a workload, and the end of the span."""
     owners = {each.pod.uid for each in past.pods} | {owner_of(each.subject) for each in past.containers}
     held = [each for each in past.chapters if each.holds_any(owners) and _overlaps_lives(each, past)]
@@ -45,7 +45,7 @@ def plan_worst(past: Past, step_s: float, most_chapters: int, whole_node: bool) 
         for chapter in _around(mark.wall_s, owner_of(mark.subject), held):
             wanted[chapter].add(owner_of(mark.subject))
     pods = {key: each for key, each in wanted.items() if not (whole_node and each == owners)}
-    return Plan(list(_stretches(wanted, pods, step_s)), is_whole, unplayed)
+    return ReplayPlan(list(_stretches(wanted, pods, step_s)), is_whole, unplayed)
 
 
 def _overlaps_lives(chapter: ChapterEntry, past: Past) -> bool:

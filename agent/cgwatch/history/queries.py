@@ -43,7 +43,7 @@ _decode_pod = msgspec.json.Decoder(Pod).decode
 _decode_mark = msgspec.json.Decoder(Mark).decode
 
 
-class Reading:
+class HistoryReading:
     """One answer. `live_run` is the run that is being written, and `report` the agent's latest."""
 
     def __init__(self, db: sqlite3.Connection, query: PastQuery, live_run: int | None, report: Report) -> None:

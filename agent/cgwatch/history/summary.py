@@ -6,7 +6,7 @@ from contextlib import closing
 from cgwatch.history.batch import Batch
 from cgwatch.history.keeper import Keeper
 from cgwatch.history.past import joined
-from cgwatch.history.queries import Reading
+from cgwatch.history.queries import HistoryReading
 from cgwatch.history.schema import connect
 from cgwatch.history.store import Store
 from cgwatch.model.frame import Frame
@@ -27,4 +27,4 @@ def summarized(steps: Iterable[tuple[Frame, Report]], query: PastQuery) -> Past:
         for frame, report in steps:
             keeper.add(frame, report)
         keeper.flush()
-        return joined(Reading(db, query, store.run, report).pieces())
+        return joined(HistoryReading(db, query, store.run, report).pieces())

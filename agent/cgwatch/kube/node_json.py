@@ -115,7 +115,7 @@ class _Node(NodeHealth, frozen=True, kw_only=True):
     spec: _Spec = _Spec()
 
 
-class NodeRoom(ApiStruct, frozen=True):
+class AgentNode(ApiStruct, frozen=True):
     """What an agent reads of its Node to judge pods."""
 
     metadata: _Identity

@@ -28,7 +28,7 @@ class Amount(Struct, frozen=True):
         return min(quota_us, int(quota_us * self.value / 100 if self.unit == "percent" else self.value))
 
 
-class Request(Struct, frozen=True):
+class BurstRequest(Struct, frozen=True):
     default: Amount | None
     by_container: dict[str, Amount] = {}
 
@@ -36,7 +36,7 @@ class Request(Struct, frozen=True):
         return self.by_container.get(container, self.default)
 
 
-def read_request(pod: Pod, settings: BurstSettings) -> Request | None:
+def read_request(pod: Pod, settings: BurstSettings) -> BurstRequest | None:
     """None if the pod does not ask. Our own annotation wins. Raises ValueError, which says what is allowed."""
     keys = (ANNOTATION, *KOORDINATOR_ANNOTATIONS) if settings.koordinator_annotations else (ANNOTATION,)
     key = next((key for key in keys if key in pod.annotations), None)
@@ -54,7 +54,7 @@ def read_request(pod: Pod, settings: BurstSettings) -> Request | None:
 
 
 @lru_cache(maxsize=128)
-def _parse(text: str) -> Request:
+def _parse(text: str) -> BurstRequest:
     amounts: dict[str | None, Amount] = {}
     for item in text.split(","):
         before, has_name, after = item.rpartition("=")
@@ -62,7 +62,7 @@ def _parse(text: str) -> Request:
         if name in amounts:
             raise ValueError("give each container one amount, and at most one amount without a name")
         amounts[name] = amount
-    return Request(amounts.get(None), {name: amount for name, amount in amounts.items() if name is not None})
+    return BurstRequest(amounts.get(None), {name: amount for name, amount in amounts.items() if name is not None})
 
 
 def _parse_amount(text: str) -> Amount:
@@ -77,7 +77,7 @@ def _parse_amount(text: str) -> Amount:
         raise ValueError(_ALLOWED) from None
 
 
-def _check_names(request: Request, pod: Pod) -> None:
+def _check_names(request: BurstRequest, pod: Pod) -> None:
     names = [container.name for container in pod.containers if container.role != "ephemeral"]
     if not request.by_container.keys() <= set(names):
         raise ValueError(f"the pod's containers are {', '.join(names)}")
@@ -89,10 +89,12 @@ class _KoordinatorBurst(Struct, rename="camel"):
 
 
 @lru_cache(maxsize=128)
-def _parse_koordinator(text: str) -> Request | None:
+def _parse_koordinator(text: str) -> BurstRequest | None:
     """Its other mode raises the quota itself, which cgwatch never does."""
     try:
         asked = msgspec.json.decode(text, type=_KoordinatorBurst)
     except (msgspec.DecodeError, RecursionError):
         raise ValueError('give JSON such as {"policy": "cpuBurstOnly", "cpuBurstPercent": 100}') from None
-    return Request(Amount(asked.cpu_burst_percent, "percent")) if asked.policy in ("cpuBurstOnly", "auto") else None
+    return (
+        BurstRequest(Amount(asked.cpu_burst_percent, "percent")) if asked.policy in ("cpuBurstOnly", "auto") else None
+    )

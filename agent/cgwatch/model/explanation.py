@@ -64,7 +64,7 @@ class Change(Struct, frozen=True):
     stopgap: Fix | None
 
 
-class Column(NamedTuple):
+class PlotColumn(NamedTuple):
     """None is unknown, and stays blank."""
 
     use: float | None
@@ -78,7 +78,7 @@ class Plot(Struct, frozen=True):
     title: str
     unit: Literal["cores", "bytes", "count", "share"]
     column_s: float
-    columns: list[Column]
+    columns: list[PlotColumn]
     start_wall_s: float | None = None  # None labels the time from 0
 
 

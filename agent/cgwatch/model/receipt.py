@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from cgwatch.model.finding import Subject
 
-Outcome = Literal["landed", "failed", "superseded", "deleted"]
+ReceiptOutcome = Literal["landed", "failed", "superseded", "deleted"]
 
 
 class Receipt(Struct, frozen=True):
     subject: Subject
     generation: int | None
-    outcome: Outcome  # deleted: the pod went in mid-resize
+    outcome: ReceiptOutcome  # deleted: the pod went in mid-resize
     latency_s: float
     message: str
     muted: bool = False  # ResizeNotLanded is muted for this pod

@@ -53,7 +53,7 @@ class AskedPod(Struct, frozen=True):
     pod: Pod | None
 
 
-class Change(Struct, frozen=True):
+class FindingChange(Struct, frozen=True):
     kind: Literal["opened", "changed", "closed"]  # changed: in severity, cause or muting
     finding: Finding
     wall_s: float
@@ -75,12 +75,12 @@ class Report(Struct, frozen=True, kw_only=True):
     node_totals: dict[str, float] = {}  # the counters that topics keep for the node
     findings: tuple[Finding, ...]  # open; worst first
     pending: frozenset[Reason]  # suspected, but not yet held or confirmed
-    closed: tuple[Change, ...]  # within the last hour
+    closed: tuple[FindingChange, ...]  # within the last hour
     checks: tuple[str, ...]
     reasons: frozenset[Reason] = frozenset()  # those that the checks look for
     skipped: tuple[Skipped, ...] = ()
     doubts: tuple[Doubt, ...] = ()  # with any of these, the lack of a finding is no all-clear
-    changes: tuple[Change, ...]  # in this tick
+    changes: tuple[FindingChange, ...]  # in this tick
     receipts: tuple[Receipt, ...]  # in this tick
 
     # The rest is there only if the Question asks for it.

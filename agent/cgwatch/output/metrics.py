@@ -23,7 +23,7 @@ _FINDING_LABELS = ("reason", "resource", "namespace", "pod", "container")
 _LATENCY_BUCKETS_S = (1, 2, 5, 10, 30, 60, 300, 900, 3600)
 
 
-class Health(NamedTuple):
+class AgentHealth(NamedTuple):
     """How the agent itself is doing."""
 
     sweeps: int = 0
@@ -55,14 +55,14 @@ class Metrics(Collector):
         self._containers = SeriesText("cgwatch_container_", families)
         self._pods = SeriesText("cgwatch_pod_", {"findings": (), "standard": POD_SERIES, "full": FULL_POD}[level])
         self._node_families = () if level == "findings" else NODE_SERIES
-        self._scraped: tuple[Report, Health, float]
+        self._scraped: tuple[Report, AgentHealth, float]
 
     def count(self, receipt: Receipt) -> None:
         self._resizes.labels(receipt.outcome).inc()
         if receipt.outcome == "landed":
             self._latency.observe(receipt.latency_s)
 
-    def render(self, report: Report, health: Health, now_s: float, accept: str = "") -> tuple[bytes, str]:
+    def render(self, report: Report, health: AgentHealth, now_s: float, accept: str = "") -> tuple[bytes, str]:
         """The exposition, in the format that the Accept header asks for, and its content type."""
         encode, content_type = choose_encoder(accept)
         openmetrics = "openmetrics" in content_type
@@ -124,7 +124,7 @@ def _history_metrics(status: HistoryStatus) -> Iterator[Metric]:
     yield CounterMetricFamily("cgwatch_history_lost_seconds", "Time whose history was not written.", status.lost_s)
 
 
-def _health_metrics(report: Report, health: Health, now_s: float) -> Iterator[Metric]:
+def _health_metrics(report: Report, health: AgentHealth, now_s: float) -> Iterator[Metric]:
     yield GaugeMetricFamily("cgwatch_containers", "Running containers matched to a cgroup.", len(report.containers))
     yield GaugeMetricFamily(
         "cgwatch_sample_age_seconds", "Time since the last sweep.", max(0, now_s - report.monotonic_s)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from cgwatch.history.timeline import Point, merged
-from cgwatch.model.explanation import Column, Plot
+from cgwatch.model.explanation import Plot, PlotColumn
 from cgwatch.model.text import format_bytes, format_cores, format_duration, format_share, format_time
 
 MARGIN = 9  # columns to the left of the bars
@@ -46,15 +46,17 @@ def history_plot(points: Sequence[Point], resource: str, width: int) -> Plot:
             or 0 <= (point.start_wall_s + point.end_wall_s) / 2 - start_s - index * column_s < column_s
         ]
         if not inside:
-            columns.append(Column(None, None, None))
+            columns.append(PlotColumn(None, None, None))
         elif (mean := merged(inside)) and resource == "memory":
             columns.append(
-                Column(mean.values.get("memory_peak_bytes"), mean.values.get("memory_limit_bytes"), mean.stall)
+                PlotColumn(mean.values.get("memory_peak_bytes"), mean.values.get("memory_limit_bytes"), mean.stall)
             )
         elif resource == "stall":
-            columns.append(Column(mean.stall, None, None))
+            columns.append(PlotColumn(mean.stall, None, None))
         else:
-            columns.append(Column(mean.values.get("cpu_used_s"), mean.scaled("cpu_limit_millicores", 1000), mean.stall))
+            columns.append(
+                PlotColumn(mean.values.get("cpu_used_s"), mean.scaled("cpu_limit_millicores", 1000), mean.stall)
+            )
     if resource == "memory":
         return Plot("Memory use", "bytes", column_s, columns, start_s)
     if resource == "stall":
@@ -66,7 +68,7 @@ def drawn(plot: Plot, width: int, glyphs: Glyphs) -> tuple[str, list[Text]]:
     """Its title and its lines, with as many columns merged into one as it takes to fit."""
     size = -(-len(plot.columns) // width) or 1
     groups = (plot.columns[first : first + size] for first in range(0, len(plot.columns) - size + 1, size))
-    columns = [Column(*map(_mean, zip(*group, strict=True))) for group in groups]
+    columns = [PlotColumn(*map(_mean, zip(*group, strict=True))) for group in groups]
     span_s = len(columns) * size * plot.column_s
     ends = "0s", _span(span_s)
     if plot.start_wall_s is not None:
@@ -84,7 +86,7 @@ def _span(span_s: float) -> str:
 
 
 def draw(
-    columns: Sequence[Column], left: str, right: str, glyphs: Glyphs, shown: Callable[[float], str] = format_cores
+    columns: Sequence[PlotColumn], left: str, right: str, glyphs: Glyphs, shown: Callable[[float], str] = format_cores
 ) -> list[Text]:
     """One line for each row. `left` and `right` label the ends of the time axis."""
     limits = [column.limit for column in columns if column.limit and column.limit < math.inf]
@@ -121,7 +123,7 @@ def _limit_row(limit: float, row_height: float) -> int:
     return min(_ROWS - 1, math.floor(limit / row_height + 1e-9))
 
 
-def _cell(column: Column, row: int, row_height: float, glyphs: Glyphs) -> tuple[str, str]:
+def _cell(column: PlotColumn, row: int, row_height: float, glyphs: Glyphs) -> tuple[str, str]:
     fill = (column.use or 0.0) / row_height - row
     limit = column.limit
     if limit and limit < math.inf and row == _limit_row(limit, row_height) and fill < 0.5:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from cgwatch.history.past import joined, report_of, timeline_of, within_lives
-from cgwatch.history.plan import Plan, plan_everything, plan_worst
+from cgwatch.history.plan import ReplayPlan, plan_everything, plan_worst
 from cgwatch.history.recording import NoFramesError, read_frames
 from cgwatch.history.timeline import Timeline
 from cgwatch.model.doubt import CHECK_FAILED, NOT_JUDGED, Doubt
@@ -155,7 +155,7 @@ class PastLook(Look):
         return replace(container, resources=tuple(resources))
 
 
-def _plan(past: Past, query: PastQuery, question: Question) -> Plan:
+def _plan(past: Past, query: PastQuery, question: Question) -> ReplayPlan:
     if question.explain:
         return plan_worst(past, 0.0, _CHAPTERS_TO_EXPLAIN, whole_node=False)
     if question.diagnose == "none":

@@ -7,27 +7,27 @@ from typing import Generic, TypeVar
 
 from cgwatch.model.errors import OnError
 
-Job = TypeVar("Job", bound=Hashable)
+JobT = TypeVar("JobT", bound=Hashable)
 
 
-class Worker(Generic[Job]):
+class Worker(Generic[JobT]):
     """One thread, started on first use, which takes all waiting jobs at once. A job that is under way is not queued
     again, and past `max_jobs` none is: whoever still wants it asks again."""
 
-    def __init__(self, name: str, work: Callable[[list[Job]], None], on_error: OnError, max_jobs: int = 256) -> None:
+    def __init__(self, name: str, work: Callable[[list[JobT]], None], on_error: OnError, max_jobs: int = 256) -> None:
         self._name = name
         self._work = work
         self._on_error = on_error
         self._max_jobs = max_jobs
-        self._queue: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self._unfinished: set[Job] = set()
+        self._queue: queue.SimpleQueue[JobT | None] = queue.SimpleQueue()
+        self._unfinished: set[JobT] = set()
         self._started = False
 
     @property
     def job_count(self) -> int:
         return len(self._unfinished)
 
-    def submit(self, *jobs: Job) -> None:
+    def submit(self, *jobs: JobT) -> None:
         for job in jobs:
             if job not in self._unfinished and len(self._unfinished) < self._max_jobs:
                 self._unfinished.add(job)

@@ -12,7 +12,7 @@ from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Capture, Trace
 from cgwatch.model.sample import UNLIMITED, Sample
 from cgwatch.model.view import PodView, Track
-from cgwatch.topics.cpu.explain.bandwidth import Job, Level, stalled_us
+from cgwatch.topics.cpu.explain.bandwidth import QuotaLevel, WorkItem, stalled_us
 from cgwatch.topics.cpu.explain.measurement import UnusableCaptureError, measure
 from cgwatch.topics.cpu.explain.what_if import what_if
 from tests.support import bandwidth as kernel
@@ -25,39 +25,41 @@ def measured(capture, millicores, cpu_count=64):
 
 
 def test_a_spike_waits_for_the_next_period_unless_burst_covers_it():
-    spike = [Job(10_000, 35_000, 1.0)]
-    assert stalled_us(spike, [Level(20_000, 100_000)], 0, 1e6) == 70_000
-    assert stalled_us(spike, [Level(20_000, 100_000, burst_us=20_000)], 0, 1e6) == 0
+    spike = [WorkItem(10_000, 35_000, 1.0)]
+    assert stalled_us(spike, [QuotaLevel(20_000, 100_000)], 0, 1e6) == 70_000
+    assert stalled_us(spike, [QuotaLevel(20_000, 100_000, burst_us=20_000)], 0, 1e6) == 0
 
 
 def test_a_cpu_keeps_a_millisecond_from_one_spike_to_the_next():
     def stall(work_us):
-        return stalled_us([Job(10_000, 2000, 1.0), Job(310_000, work_us, 1.0)], [Level(20_000, 100_000)], 0, 1e6)
+        return stalled_us(
+            [WorkItem(10_000, 2000, 1.0), WorkItem(310_000, work_us, 1.0)], [QuotaLevel(20_000, 100_000)], 0, 1e6
+        )
 
     assert (stall(21_000), stall(21_500)) == (0, 69_000)
 
 
 def test_what_is_left_of_a_slice_outlasts_its_period():
     def stall(work_us):
-        return stalled_us([Job(99_000, work_us, 1.0)], [Level(20_000, 100_000)], 0, 1e6)
+        return stalled_us([WorkItem(99_000, work_us, 1.0)], [QuotaLevel(20_000, 100_000)], 0, 1e6)
 
     assert (stall(25_000), stall(25_500)) == (0, 76_000)
 
 
 def test_in_a_loop_a_stall_puts_off_the_next_turn():
-    turns, levels = [Job(0, 30_000, 1.0), Job(100_000, 10_000, 1.0)], [Level(20_000, 100_000)]
-    assert stalled_us([*turns, Job(125_000, 15_000, 1.0)], levels, 0, 1e6) == 155_000
-    assert stalled_us([*turns, Job(125_000, 15_000, 1.0)], levels, 0, 1e6, stops_the_clock=True) == 80_000
+    turns, levels = [WorkItem(0, 30_000, 1.0), WorkItem(100_000, 10_000, 1.0)], [QuotaLevel(20_000, 100_000)]
+    assert stalled_us([*turns, WorkItem(125_000, 15_000, 1.0)], levels, 0, 1e6) == 155_000
+    assert stalled_us([*turns, WorkItem(125_000, 15_000, 1.0)], levels, 0, 1e6, stops_the_clock=True) == 80_000
 
 
 def test_it_waits_for_the_later_of_two_levels():
-    levels = [Level(20_000, 100_000), Level(20_000, 100_000, phase_us=5_000)]
-    assert stalled_us([Job(10_000, 35_000, 1.0)], levels, 0, 1e6) == 75_000
+    levels = [QuotaLevel(20_000, 100_000), QuotaLevel(20_000, 100_000, phase_us=5_000)]
+    assert stalled_us([WorkItem(10_000, 35_000, 1.0)], levels, 0, 1e6) == 75_000
 
 
 def test_burst_on_one_level_alone_cures_nothing():
-    levels = [Level(20_000, 100_000, burst_us=20_000), Level(20_000, 100_000)]
-    assert stalled_us([Job(10_000, 35_000, 1.0)], levels, 0, 1e6) == 70_000
+    levels = [QuotaLevel(20_000, 100_000, burst_us=20_000), QuotaLevel(20_000, 100_000)]
+    assert stalled_us([WorkItem(10_000, 35_000, 1.0)], levels, 0, 1e6) == 70_000
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.processes.describe import describe_all
 from cgwatch.kernel.processes.members import Members, find_members
-from cgwatch.kernel.processes.usage import ProcessTimes, Usage, read_processes, read_threads, usage_between
+from cgwatch.kernel.processes.usage import ProcessTimes, ProcessUsage, read_processes, read_threads, usage_between
 from cgwatch.model.process import Inspection
 
 SPAN_S = 1.0
@@ -61,7 +61,7 @@ def _inspection(proc: Path, cgroup_id: int, before: _Look | None, after: _Look) 
     )
 
 
-def _usage(before: _Look | None, reading: ProcessTimes) -> Usage | None:
+def _usage(before: _Look | None, reading: ProcessTimes) -> ProcessUsage | None:
     if before is None:
         return None
     earlier = before.readings.get(reading.pid)

@@ -13,13 +13,13 @@ from cgwatch.kernel.processes.inside import Inside
 from cgwatch.kernel.processes.installed import Installations
 from cgwatch.kernel.processes.recognize import native_pools, recognize, thread_kind
 from cgwatch.kernel.processes.sizing import read_sizing
-from cgwatch.kernel.processes.usage import ProcessTimes, Usage
+from cgwatch.kernel.processes.usage import ProcessTimes, ProcessUsage
 from cgwatch.kernel.survey.tree import v1_controller_rows
 from cgwatch.model.process import Process, least_busy_cores
 from cgwatch.model.text import printable
 
 
-def describe_all(proc: Path, measured: Iterable[tuple[ProcessTimes, Usage | None]]) -> list[Process]:
+def describe_all(proc: Path, measured: Iterable[tuple[ProcessTimes, ProcessUsage | None]]) -> list[Process]:
     installations = Installations()
     processes: list[Process] = []
     commands: dict[int, int] = {}
@@ -69,7 +69,7 @@ def _lacks_v1_controllers(proc: Path) -> bool:
     return bool(rows) and not rows.keys() >= {"cpuset", "memory"}
 
 
-def _with_usage(directory: Path, process: Process, reading: ProcessTimes, usage: Usage) -> Process:
+def _with_usage(directory: Path, process: Process, reading: ProcessTimes, usage: ProcessUsage) -> Process:
     least_cores = least_busy_cores(list(usage.thread_cores.values()))
     busy = [thread_id for thread_id, cores in usage.thread_cores.items() if cores >= least_cores]
     kinds = Counter(thread_kind(procfs.read_name(f"{directory}/task/{thread_id}/comm") or "") for thread_id in busy)

@@ -34,7 +34,7 @@ class ProcessTimes:
     resident_bytes: int | None = None
 
 
-class Usage(NamedTuple):
+class ProcessUsage(NamedTuple):
     cpu_cores: float
     thread_cores: dict[int, float]
     run_delay_cores: float | None
@@ -83,7 +83,7 @@ def _read_thread(task: str) -> ThreadTimes | None:
     return ThreadTimes(stat.cpu_s, None) if stat else None
 
 
-def usage_between(before: ProcessTimes | None, after: ProcessTimes, began_s: float) -> Usage:
+def usage_between(before: ProcessTimes | None, after: ProcessTimes, began_s: float) -> ProcessUsage:
     """A process that was not there before, or whose pid another had, used all its time since `began_s`."""
     # The start time alone would not tell: it moves when the clock is stepped.
     if before is None or (before.started_wall_s != after.started_wall_s and after.cpu_s < before.cpu_s):
@@ -100,4 +100,4 @@ def usage_between(before: ProcessTimes | None, after: ProcessTimes, began_s: flo
     # Threads are exact to the nanosecond, but only the process's ticks count those that ended or were left out.
     rounding_s = 2 * _TICK_S if before.all_threads and after.all_threads else 0.0
     cpu_cores = max(sum(thread_cores.values()), (after.cpu_s - before.cpu_s - rounding_s) / span_s, 0.0)
-    return Usage(cpu_cores, thread_cores, sum(delays_s) / span_s if delays_s else None)
+    return ProcessUsage(cpu_cores, thread_cores, sum(delays_s) / span_s if delays_s else None)

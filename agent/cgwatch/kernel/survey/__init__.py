@@ -13,7 +13,13 @@ from cgwatch.kernel.survey.daemons import KUBELET_NAMES, Daemon, Daemons
 from cgwatch.kernel.survey.dying import DyingCounter
 from cgwatch.kernel.survey.kubelet import KubeletConfig, read_kubelet_config
 from cgwatch.kernel.survey.network import NetworkReader
-from cgwatch.kernel.survey.runtime import Choice, RuntimeConfig, choose_runtime, read_runtime_config, read_version
+from cgwatch.kernel.survey.runtime import (
+    ChosenRuntime,
+    RuntimeConfig,
+    choose_runtime,
+    read_runtime_config,
+    read_version,
+)
 from cgwatch.kernel.survey.tree import TreeReader, root_lacks
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.settings import Settings
@@ -68,7 +74,7 @@ class Surveyor:
         )
 
     def _describe_runtime(
-        self, choice: Choice, containers: Sequence[Cgroup], uptime_s: float | None
+        self, choice: ChosenRuntime, containers: Sequence[Cgroup], uptime_s: float | None
     ) -> ContainerRuntime | None:
         daemon = choice.daemon
         if self._runtime_version[0] != daemon:

@@ -23,7 +23,7 @@ _DOCKER_FILE = RUNTIMES["docker"].config_file
 _DRIVERS: dict[object, Driver] = {"systemd": "systemd", "cgroupfs": "cgroupfs"}
 
 
-class Choice(NamedTuple):
+class ChosenRuntime(NamedTuple):
     name: RuntimeName
     daemon: Daemon | None  # None if it is not running, or is one of several that cannot be told apart
     distribution: Distribution | None = None  # that starts it, and generates its configuration
@@ -35,7 +35,7 @@ class RuntimeConfig(NamedTuple):
     modified_wall_s: float
 
 
-def choose_runtime(daemons: Sequence[Daemon], kubelet: Daemon | None, endpoint: str | None) -> Choice:
+def choose_runtime(daemons: Sequence[Daemon], kubelet: Daemon | None, endpoint: str | None) -> ChosenRuntime:
     """A node may run several: Docker brings a containerd of its own, and K3s another."""
     endpoint = endpoint or ""
     running = {daemon.name for daemon in daemons}
@@ -46,7 +46,7 @@ def choose_runtime(daemons: Sequence[Daemon], kubelet: Daemon | None, endpoint: 
         name = "docker"  # older EKS images have containerd answer at dockershim.sock
     candidates = [daemon for daemon in daemons if daemon.name == RUNTIMES[name].process]
     if name != "containerd":
-        return Choice(name, candidates[0] if len(candidates) == 1 else None)
+        return ChosenRuntime(name, candidates[0] if len(candidates) == 1 else None)
     distribution = distribution_of(path=endpoint) if endpoint else distribution_of(kubelet.name if kubelet else None)
     socket = _socket(endpoint) or _CONTAINERD_SOCKET
     names = {daemon.pid: daemon.name for daemon in daemons}
@@ -60,8 +60,8 @@ def choose_runtime(daemons: Sequence[Daemon], kubelet: Daemon | None, endpoint: 
     # Where the kubelet's socket is unknown, a containerd with a socket of its own may be the kubelet's.
     rivals = not endpoint and not distribution and any(_may_serve_pods(each) for each in candidates if each != daemon)
     if rivals and kubelet is None and daemon is not None:
-        return Choice(name, None, may_be_default=False)
-    return Choice(name, daemon, distribution, may_be_default=daemon is not None or socket == _CONTAINERD_SOCKET)
+        return ChosenRuntime(name, None, may_be_default=False)
+    return ChosenRuntime(name, daemon, distribution, may_be_default=daemon is not None or socket == _CONTAINERD_SOCKET)
 
 
 def _socket(address: str) -> str:
@@ -80,7 +80,9 @@ def _serves(containerd: Daemon, parent: str | None, socket: str, distribution: D
     )
 
 
-def read_runtime_config(files: ConfigFiles, layout: Layout, choice: Choice, version: str | None) -> RuntimeConfig:
+def read_runtime_config(
+    files: ConfigFiles, layout: Layout, choice: ChosenRuntime, version: str | None
+) -> RuntimeConfig:
     # A file that we do not find may just not be mounted for us, unless we have the daemon's own view.
     same_view = choice.daemon is not None and _same_file(str(layout.root), f"{layout.proc}/{choice.daemon.pid}/root")
     try:
@@ -95,7 +97,7 @@ def read_runtime_config(files: ConfigFiles, layout: Layout, choice: Choice, vers
     return RuntimeConfig(handlers, files.modified_wall_s)
 
 
-def _containerd(files: ConfigFiles, choice: Choice, version: str | None, same_view: bool) -> Handlers:
+def _containerd(files: ConfigFiles, choice: ChosenRuntime, version: str | None, same_view: bool) -> Handlers:
     path = choice.daemon.flag("config", "c") if choice.daemon else None
     if path is None and choice.distribution:  # /etc/containerd may exist too, and is not read
         path = next(filter(files.exists, choice.distribution.containerd_files), None)

@@ -13,7 +13,7 @@ from cgwatch.model.finding import SEVERITY_RANK, Subject
 from cgwatch.model.text import format_bytes, format_share
 from cgwatch.output.html.axis import Axis
 from cgwatch.output.html.events import LANES, lane_of
-from cgwatch.output.html.markup import Node, tag
+from cgwatch.output.html.markup import Content, tag
 
 RESOURCES = {"cpu": "CPU", "memory": "memory", "io": "disk"}
 _COLUMNS = 300
@@ -145,6 +145,6 @@ def _bar(style: str, start_share: float, end_share: float, title: str) -> Elemen
     return tag("i", class_=style, style=f"left:{start_share:.2%};width:{end_share - start_share:.2%}", title=title)
 
 
-def _lane(style: str, label: str, note: str, *content: Node) -> Element:
+def _lane(style: str, label: str, note: str, *content: Content) -> Element:
     heading = tag("div", label, " ", tag("span", note, class_="quiet") if note else None, class_="label")
     return tag("div", heading, tag("div", *content, class_="track"), class_=f"lane {style}")

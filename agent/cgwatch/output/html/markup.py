@@ -4,10 +4,10 @@ from xml.etree.ElementTree import Element, tostring
 
 from cgwatch.model.text import printable
 
-Node = Element | str | None
+Content = Element | str | None
 
 
-def tag(name: str, /, *children: Node, **attributes: str | float) -> Element:
+def tag(name: str, /, *children: Content, **attributes: str | float) -> Element:
     """A None child is left out. `class_` is written class, and `aria_label` aria-label."""
     element = Element(name)
     for key, value in attributes.items():
@@ -22,7 +22,7 @@ def tag(name: str, /, *children: Node, **attributes: str | float) -> Element:
     return element
 
 
-def document(title: str, stylesheet: str, *body: Node) -> str:
+def document(title: str, stylesheet: str, *body: Content) -> str:
     style = Element("style")
     style.text = stylesheet
     head = tag(

@@ -18,7 +18,7 @@ from cgwatch.output.html.charts import charts
 from cgwatch.output.html.events import Event, events_of, owner_name
 from cgwatch.output.html.evidence import labelled
 from cgwatch.output.html.lanes import RESOURCES, timeline_figure
-from cgwatch.output.html.markup import Node, document, tag
+from cgwatch.output.html.markup import Content, document, tag
 from cgwatch.output.html.summary import highlights, verdict
 
 # These keep a full node's page small enough for a ticket.
@@ -179,7 +179,7 @@ def _finding(episode: Episode, anchors: _Anchors, axis: Axis) -> Element:
     )
 
 
-def _name(subject: Subject, anchors: _Anchors) -> Node:
+def _name(subject: Subject, anchors: _Anchors) -> Content:
     return tag("a", str(subject), href=f"#{anchors[subject]}") if subject in anchors else str(subject)
 
 
@@ -231,7 +231,7 @@ def _size(size_bytes: float | None) -> str:
     return "unlimited" if size_bytes == math.inf else format_bytes(None if size_bytes is None else round(size_bytes))
 
 
-def _plots(plotted: Sequence[Series], count: int, anchors: _Anchors, axis: Axis) -> list[Node]:
+def _plots(plotted: Sequence[Series], count: int, anchors: _Anchors, axis: Axis) -> list[Content]:
     if not plotted:
         return [tag("p", "One reading gives no rates, so there are no plots.", class_="quiet") if count else None]
     sections = (

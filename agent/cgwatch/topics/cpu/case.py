@@ -11,10 +11,12 @@ from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.shared.cpu_window import CpuWindow
 
 CpuReason = Literal["CPUThrottled", "CPUContended", "GILBound"]
-Cause = Literal["limit-too-low", "spikes", "too-many-workers", "too-many-threads", "pod-limit", "redundant-quota"]
+ThrottlingCause = Literal[
+    "limit-too-low", "spikes", "too-many-workers", "too-many-threads", "pod-limit", "redundant-quota"
+]
 
 
-class Case(NamedTuple):
+class CpuCase(NamedTuple):
     """A running container and the figures that it is judged by."""
 
     pod: PodView
@@ -43,7 +45,7 @@ class Attribution(Struct, frozen=True, kw_only=True):
     """Why the container is stalled, and what to do, whatever the severity."""
 
     reason: CpuReason
-    cause: Cause | None = None
+    cause: ThrottlingCause | None = None
     message: str
     evidence: dict[str, object] = {}
     advise: Callable[[], Advice] | None = None  # put off, since most stalls are too small to need any

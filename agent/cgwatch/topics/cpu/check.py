@@ -8,7 +8,7 @@ from cgwatch.model.frame import Inspect
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Claim, Outcome, Revisit
-from cgwatch.topics.cpu.case import Case, CpuDiagnosis
+from cgwatch.topics.cpu.case import CpuCase, CpuDiagnosis
 from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.shared.cpu_window import CpuMeter
@@ -51,7 +51,7 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
     track, window = container.track, cpu_window_of(container, node)
     if track is None or window is None:
         return
-    case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
+    case = CpuCase(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
     suspect = is_suspect(case)
     if not suspect and window.throttled_periods < 1:
         return
@@ -74,7 +74,7 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
     yield Claim(finding_of(diagnosis), open_after_s, _CLOSE_AFTER_S[diagnosis.severity])
 
 
-def _is_fading(case: Case, diagnosis: CpuDiagnosis) -> bool:
+def _is_fading(case: CpuCase, diagnosis: CpuDiagnosis) -> bool:
     """The last seconds of a long stall are leaving the window. They would pass for a spike: let the finding close."""
     if diagnosis.cause != "spikes" or ("CPUThrottled", "cpu", case.container.subject) not in case.node.open:
         return False

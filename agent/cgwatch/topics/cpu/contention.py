@@ -15,7 +15,7 @@ from cgwatch.model.sample import increase
 from cgwatch.model.text import format_cores, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView, once_a_frame
 from cgwatch.recommend.needs import ROUNDING_CORES
-from cgwatch.topics.cpu.case import Attribution, Case
+from cgwatch.topics.cpu.case import Attribution, CpuCase
 from cgwatch.topics.cpu.pools import lone_interpreter
 from cgwatch.topics.shared.advice import advise
 from cgwatch.topics.shared.cpu_window import CpuMeter
@@ -38,12 +38,12 @@ class _Greedy(NamedTuple):
     use_cores: float
 
 
-def steal_share(case: Case) -> float:
+def steal_share(case: CpuCase) -> float:
     shares = node_shares(case.node, case.window.start_s)
     return shares[1] if shares else 0.0
 
 
-def judge_contention(case: Case, share: float) -> Attribution:
+def judge_contention(case: CpuCase, share: float) -> Attribution:
     window = case.window
     neighbours, others_cores = _neighbours(case)
     busy_share, stolen_share = node_shares(case.node, window.start_s) or (None, None)
@@ -77,7 +77,7 @@ def judge_contention(case: Case, share: float) -> Attribution:
     )
 
 
-def _neighbours(case: Case) -> tuple[list[tuple[float, Subject]], float]:
+def _neighbours(case: CpuCase) -> tuple[list[tuple[float, Subject]], float]:
     """The few busiest of the other containers that may run on its CPUs, and the cores that all of them use."""
     users, total_cores = _users(case.node, case.window.start_s, case.track.sample.cpus)
     if case.track.cgroup.kind == "unit":
@@ -102,7 +102,7 @@ def _users(node: NodeView, start_s: float, cpus: frozenset[int] | None) -> _User
     return sorted(users, key=itemgetter(0), reverse=True), sum(cores for cores, _, _ in users)
 
 
-def _busiest_units(case: Case) -> list[tuple[float, str]]:
+def _busiest_units(case: CpuCase) -> list[tuple[float, str]]:
     """Of the node's own systemd units, but for those that are watched as containers."""
     watched = set() if case.node.knows_pods else {part for path in case.node.pods for part in path.split("/")}
     uses = (
@@ -113,13 +113,13 @@ def _busiest_units(case: Case) -> list[tuple[float, str]]:
     return [use for use in heapq.nlargest(_NEIGHBOURS_NAMED, uses) if use[0] >= _NEIGHBOUR_CORES]
 
 
-def _is_related(case: Case, path: str) -> bool:
+def _is_related(case: CpuCase, path: str) -> bool:
     """Itself, or, outside Kubernetes, a unit above or below it, whose use includes its own or is part of it."""
     ours, theirs = case.track.cgroup.path + "/", path + "/"
     return ours.startswith(theirs) or theirs.startswith(ours)
 
 
-def _advice(case: Case, share: float, neighbours: list[tuple[float, Subject]]) -> Advice:
+def _advice(case: CpuCase, share: float, neighbours: list[tuple[float, Subject]]) -> Advice:
     """A higher request where it can use one and the node has room. Else a limit on a neighbour, or a move."""
     greedy, need = _greedy_neighbour(case, neighbours), _request_need(case, share)
     advice = None
@@ -144,7 +144,7 @@ def _advice(case: Case, share: float, neighbours: list[tuple[float, Subject]]) -
     return Advice("move", "move it to a quieter node", Fix(text))
 
 
-def _request_need(case: Case, share: float) -> Need | None:
+def _request_need(case: CpuCase, share: float) -> Need | None:
     """Return the request that would end its wait; None if it already requests all that it can use."""
     spec, use_cores = case.container.spec, case.window.use_cores
     present_cores = ((spec.allocated or spec.spec).cpu_request_millicores or 0) / 1000 if spec else 0.0
@@ -167,7 +167,7 @@ def _request_need(case: Case, share: float) -> Need | None:
     )
 
 
-def _greedy_neighbour(case: Case, neighbours: list[tuple[float, Subject]]) -> _Greedy | None:
+def _greedy_neighbour(case: CpuCase, neighbours: list[tuple[float, Subject]]) -> _Greedy | None:
     """The busiest that uses more than it requests, and a limit for it. Never a part of the node, or a replica."""
     own = case.container.subject
     for cores, subject in neighbours:

@@ -9,7 +9,7 @@ from cgwatch.model.finding import SEVERITY_RANK, Severity
 from cgwatch.model.text import format_cores, format_duration, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.cpu import contention, pools
-from cgwatch.topics.cpu.case import Attribution, Case, CpuDiagnosis
+from cgwatch.topics.cpu.case import Attribution, CpuCase, CpuDiagnosis
 from cgwatch.topics.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising, reaches_warning
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.throttling import judge_throttling
@@ -55,7 +55,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
             subject=container.subject, message=_why_unknown(container, node), limit=track.cpu_limit_cores
         )
 
-    case = Case(pod, container, track, node, window, track.cpu_limit_cores or math.inf, for_report)
+    case = CpuCase(pod, container, track, node, window, track.cpu_limit_cores or math.inf, for_report)
     waiting_share = queueing.waiting_share(container, window, node)
     stall_share = _stall_share(case, waiting_share)
     if waiting_share is not None:  # so that the parts add up
@@ -93,14 +93,14 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
     )
 
 
-def is_suspect(case: Case) -> bool:
+def is_suspect(case: CpuCase) -> bool:
     """Whether a look at its processes could make or explain a finding."""
     if case.window.throttled_share >= MINOR_SHARE or queueing.may_be_waiting(case.window, case.node):
         return True
     return _has_room_beyond_one_core(case) and pools.is_flat_at_one_core(case, PARTS)
 
 
-def _stall_share(case: Case, waiting_share: float | None) -> float:
+def _stall_share(case: CpuCase, waiting_share: float | None) -> float:
     """The counters' figure, corrected by what its threads show."""
     window = case.window
     share = min(1.0, window.stall_share + (waiting_share or 0.0) - (window.waiting_share or 0.0))
@@ -110,7 +110,7 @@ def _stall_share(case: Case, waiting_share: float | None) -> float:
     return not_running_share if _never_rests(case) else min(share, not_running_share)
 
 
-def _never_rests(case: Case) -> bool:
+def _never_rests(case: CpuCase) -> bool:
     """Its thread was runnable all through the inspection, and the counters show the same for the rest of the window."""
     window = case.window
     # Time that the hypervisor takes counts neither as run time nor as delay.
@@ -132,11 +132,11 @@ def _why_unknown(container: ContainerView, node: NodeView) -> str:
     return "It has not been watched for long enough."
 
 
-def _has_room_beyond_one_core(case: Case) -> bool:
+def _has_room_beyond_one_core(case: CpuCase) -> bool:
     return case.cpu_count != 1 and pools.ONE_CORE[1] < case.limit_cores < math.inf
 
 
-def _judge(case: Case, throttled_share: float, waiting_share: float) -> _Judgement:
+def _judge(case: CpuCase, throttled_share: float, waiting_share: float) -> _Judgement:
     """The worse of throttling and contention."""
     window = case.window
     throttled = grade(case, "CPUThrottled", throttled_share)
@@ -156,11 +156,11 @@ def _judge(case: Case, throttled_share: float, waiting_share: float) -> _Judgeme
     return by_limit if by_limit[1] else (contention.judge_contention(case, waiting_share), None, None)
 
 
-def _least_waiting_share(case: Case) -> float:
+def _least_waiting_share(case: CpuCase) -> float:
     return min(queueing.LEAST_WAITING_SHARE, CpuSettings.of(case.node.settings).contended_percent / 100)
 
 
-def _judge_limit(case: Case, throttled: tuple[Severity, str | None]) -> _Judgement:
+def _judge_limit(case: CpuCase, throttled: tuple[Severity, str | None]) -> _Judgement:
     window = case.window
     interpreter = pools.lone_interpreter(case.container)
     if interpreter and window.throttled_share < _HARMLESS_SHARE and pools.is_flat_at_one_core(case, PARTS):
@@ -179,7 +179,7 @@ def _judge_limit(case: Case, throttled: tuple[Severity, str | None]) -> _Judgeme
     return (attribution if attribution.cause in ("spikes", "redundant-quota") else None), None, None
 
 
-def _headline(case: Case, attribution: Attribution | None, stall_share: float) -> str:
+def _headline(case: CpuCase, attribution: Attribution | None, stall_share: float) -> str:
     window = case.window
     if attribution and attribution.reason == "GILBound":
         return ""
@@ -195,7 +195,9 @@ def _headline(case: Case, attribution: Attribution | None, stall_share: float) -
     return text
 
 
-def _evidence(case: Case, stall_share: float, throttled_share: float, waiting_share: float | None) -> dict[str, object]:
+def _evidence(
+    case: CpuCase, stall_share: float, throttled_share: float, waiting_share: float | None
+) -> dict[str, object]:
     window = case.window
 
     def rounded(value: float | None) -> float | None:

@@ -1,7 +1,7 @@
 """How much harm is a stall? Only one that lasts, in a container that should be serving, is more than `info`."""
 
 from cgwatch.model.finding import SEVERITY_RANK, Severity
-from cgwatch.topics.cpu.case import Case, CpuReason
+from cgwatch.topics.cpu.case import CpuCase, CpuReason
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.excuses import excuse_of
@@ -13,7 +13,7 @@ _CLOSING_CRITICAL_FACTOR = 0.8
 _PART_FACTOR = 1 / 3  # of the threshold, in each part of the window
 
 
-def grade(case: Case, reason: CpuReason, share: float) -> tuple[Severity, str | None]:
+def grade(case: CpuCase, reason: CpuReason, share: float) -> tuple[Severity, str | None]:
     """The severity, and why it is no higher where the stall alone would make it so."""
     critical, rank = CpuSettings.of(case.node.settings).critical_percent / 100, _open_rank(case, reason)
     warned = rank >= SEVERITY_RANK["warning"]
@@ -32,21 +32,21 @@ def grade(case: Case, reason: CpuReason, share: float) -> tuple[Severity, str | 
     return "warning", None
 
 
-def reaches_warning(case: Case, reason: CpuReason, share: float) -> bool:
+def reaches_warning(case: CpuCase, reason: CpuReason, share: float) -> bool:
     warned = _open_rank(case, reason) >= SEVERITY_RANK["warning"]
     return share >= _warning_share(case, reason) * (_CLOSING_FACTOR if warned else 1)
 
 
-def _open_rank(case: Case, reason: CpuReason) -> int:
+def _open_rank(case: CpuCase, reason: CpuReason) -> int:
     present = case.node.open.get((reason, "cpu", case.container.subject))
     return SEVERITY_RANK[present.severity] if present else 0
 
 
-def _excuse(case: Case) -> str | None:
+def _excuse(case: CpuCase) -> str | None:
     return excuse_of(case.pod, case.container, case.node, case.window.span_s)
 
 
-def is_rising(case: Case, reason: CpuReason) -> bool:
+def is_rising(case: CpuCase, reason: CpuReason) -> bool:
     """Whether a stall is under way that has not lasted yet. Opening it as `info` would only announce the warning."""
     if reason == "GILBound" or _excuse(case):
         return False
@@ -55,7 +55,7 @@ def is_rising(case: Case, reason: CpuReason) -> bool:
     return shares[-1] >= least and (shares[0] < least or sum(shares) / len(shares) >= warning)
 
 
-def _has_lasted(case: Case, reason: CpuReason) -> bool:
+def _has_lasted(case: CpuCase, reason: CpuReason) -> bool:
     """Every part of the window must show it. A short look at the node has no more to go on than what it saw."""
     node = case.node
     most_s = min(CpuSettings.of(node.settings).window_s, node.now_s - node.started_s)
@@ -64,12 +64,12 @@ def _has_lasted(case: Case, reason: CpuReason) -> bool:
     return min(_part_shares(case, reason)) >= _warning_share(case, reason) * _PART_FACTOR
 
 
-def _warning_share(case: Case, reason: CpuReason) -> float:
+def _warning_share(case: CpuCase, reason: CpuReason) -> float:
     settings = CpuSettings.of(case.node.settings)
     return (settings.warning_percent if reason == "CPUThrottled" else settings.contended_percent) / 100
 
 
-def _part_shares(case: Case, reason: CpuReason) -> list[float]:
+def _part_shares(case: CpuCase, reason: CpuReason) -> list[float]:
     parts = CpuMeter.of(case.container).parts(case.window, PARTS) or [case.window]
     if reason == "CPUThrottled":
         return [part.throttled_share for part in parts]

@@ -7,7 +7,7 @@ from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView
 from cgwatch.recommend import change
 from cgwatch.rules import runtimes
-from cgwatch.topics.cpu.case import Attribution, Case, Cause
+from cgwatch.topics.cpu.case import Attribution, CpuCase, ThrottlingCause
 from cgwatch.topics.shared.cpu_window import CpuMeter, CpuWindow
 from cgwatch.topics.shared.queueing import busy_thread_count
 
@@ -24,7 +24,7 @@ def busy_process_count(container: ContainerView) -> int:
     return len(container.inspection.busy_processes) if container.inspection else 0
 
 
-def oversized_pool(case: Case, cpus: float, fitting: int) -> Attribution:
+def oversized_pool(case: CpuCase, cpus: float, fitting: int) -> Attribution:
     """It runs on more CPUs at once than its limit pays for. Are those processes or threads?"""
     period_ms = case.period_s * 1000
     effect = (
@@ -43,7 +43,7 @@ def oversized_pool(case: Case, cpus: float, fitting: int) -> Attribution:
         )
     busy = inspection.busy_processes
     main = runtimes.main_process(inspection) or busy[0]
-    cause: Cause
+    cause: ThrottlingCause
     if len(busy) > fitting and cpus < _THREADS_OVER_WORKERS * len(busy):
         cause, noun = "too-many-workers", "workers"
         knob, size = runtimes.worker_setting(inspection, case.limit_cores), fitting
@@ -87,7 +87,7 @@ def _beyond_the_gil(process: Process, inspection: Inspection) -> str:
     )
 
 
-def _pool_advice(case: Case, knob: runtimes.Knob | None, noun: str, size: int, cpus: float) -> Advice:
+def _pool_advice(case: CpuCase, knob: runtimes.Knob | None, noun: str, size: int, cpus: float) -> Advice:
     other_way = f"If it needs all of them, raise the limit to {round(cpus)}."
     if knob is None:
         text = f"Cut its busy {noun} to {size}. {other_way}"
@@ -123,13 +123,13 @@ def takes_turns_at_gil(container: ContainerView) -> bool:
     return interpreter.run_between_sleeps_s <= _WAKING_ALLOWANCE * _SWITCH_INTERVAL_S / threads
 
 
-def python_remark(case: Case) -> str:
+def python_remark(case: CpuCase) -> str:
     if case.limit_cores < 1 and lone_interpreter(case.container):
         return " One Python interpreter can use a whole core and, with the GIL, no more."
     return ""
 
 
-def is_flat_at_one_core(case: Case, parts: int) -> bool:
+def is_flat_at_one_core(case: CpuCase, parts: int) -> bool:
     low, high = ONE_CORE
 
     def is_near(window: CpuWindow) -> bool:
@@ -138,7 +138,7 @@ def is_flat_at_one_core(case: Case, parts: int) -> bool:
     return is_near(case.window) and all(map(is_near, CpuMeter.of(case.container).parts(case.window, parts)))
 
 
-def is_serial(case: Case) -> bool:
+def is_serial(case: CpuCase) -> bool:
     """Whether it does one thing at a time, though threads that wake and wait are throttled on other CPUs."""
     if case.window.use_cores > 1:
         return False
@@ -153,7 +153,7 @@ def runnable_share(container: ContainerView) -> float:
     return sum((each.cpu_cores or 0.0) + (each.run_delay_cores or 0.0) for each in processes)
 
 
-def always_runnable_cpus(case: Case) -> float:
+def always_runnable_cpus(case: CpuCase) -> float:
     """The CPUs that its busy threads would take on a quiet node, if all of them wanted one all the time; else 0.
 
     Threads that take turns at a lock are runnable while they are throttled, but most of them sleep in between.
@@ -166,7 +166,7 @@ def always_runnable_cpus(case: Case) -> float:
     return min(threads, case.cpu_count or 1) if is_always else 0.0
 
 
-def gil_bound(case: Case, interpreter: Process) -> Attribution:
+def gil_bound(case: CpuCase, interpreter: Process) -> Attribution:
     threads = interpreter.busy_threads or 1
     who = f"Its {threads} busy threads take turns at the GIL" if threads > 1 else "One thread does all its work"
     text = "Run more worker processes or replicas. With one interpreter, a limit of 1 is enough."

@@ -18,7 +18,7 @@ from cgwatch.recommend.needs import (
     is_pool_too_large,
 )
 from cgwatch.recommend.policy import LEAST_RAISE
-from cgwatch.topics.cpu.case import Attribution, Case
+from cgwatch.topics.cpu.case import Attribution, CpuCase
 from cgwatch.topics.cpu.pools import (
     ONE_CORE,
     always_runnable_cpus,
@@ -38,7 +38,7 @@ _SHORTEST_SATURATION_S = 6.5  # anything briefer is one spike
 _CALM_PERIODS_A_SPIKE = 2  # the one in which it ends, and the one that the period timer runs on before it stops
 
 
-def judge_throttling(case: Case) -> Attribution:
+def judge_throttling(case: CpuCase) -> Attribution:
     window = case.window
     if _pod_binds(case):
         return _pod_limit(case)
@@ -71,7 +71,7 @@ def judge_throttling(case: Case) -> Attribution:
     return _spikes(case, cpus)
 
 
-def _saturated_share(case: Case) -> float:
+def _saturated_share(case: CpuCase) -> float:
     """The use, as a share of the limit, from which the limit is too low and spikes are not to blame.
 
     A steady load near the threshold must keep one cause. A report leans further towards the open finding's, since
@@ -82,7 +82,7 @@ def _saturated_share(case: Case) -> float:
     return SATURATED_SHARE + (_CAUSE_HYSTERESIS if case.for_report and case.open_cause == "spikes" else 0.0)
 
 
-def _is_crowded(case: Case) -> bool:
+def _is_crowded(case: CpuCase) -> bool:
     """Whether others keep it from running on as many CPUs as it would."""
     return (case.window.waiting_share or 0.0) >= _CROWDED_SHARE or is_node_full(case.node, case.window.start_s)
 
@@ -102,7 +102,7 @@ def _containers_may_use_cores(pod: PodView) -> float:
     return sum(_own_limit_cores(each.track) - ROUNDING_CORES for each in pod.containers if each.track)
 
 
-def _pod_binds(case: Case) -> bool:
+def _pod_binds(case: CpuCase) -> bool:
     """An ordinary pod's quota is the sum of its containers', and its throttling is theirs."""
     pod_cores = case.pod.track.sample.cpu_limit_cores if case.pod.track else None
     if pod_cores is None or math.isinf(pod_cores):
@@ -115,7 +115,7 @@ def _pod_binds(case: Case) -> bool:
     return held_by_pod and pod_cores < _containers_may_use_cores(case.pod)
 
 
-def _pod_limit(case: Case) -> Attribution:
+def _pod_limit(case: CpuCase) -> Attribution:
     pod_cores = (case.pod.track.sample.cpu_limit_cores if case.pod.track else None) or case.limit_cores
     window, wanted_cores, use_cores, may_use_cores = case.window, 0.0, 0.0, 0.0
     for each in case.pod.containers:
@@ -146,7 +146,7 @@ def _pod_limit(case: Case) -> Attribution:
     )
 
 
-def _held_from_above(case: Case) -> Attribution:
+def _held_from_above(case: CpuCase) -> Attribution:
     above = (level for level in case.track.lineage() if level not in (case.track, case.track.inner, case.pod.track))
     limited = [(cores, level) for level in above if (cores := level.sample.cpu_limit_cores) and math.isfinite(cores)]
     if not limited or not case.window.throttled_periods:
@@ -163,7 +163,7 @@ def _held_from_above(case: Case) -> Attribution:
     )
 
 
-def _redundant_quota(case: Case) -> Attribution:
+def _redundant_quota(case: CpuCase) -> Attribution:
     cpus = case.track.sample.cpus or frozenset()
     exclusive = len(cpus) < (case.node.host.cpu_count or 0) and case.pod.pod and case.pod.pod.qos_class == "Guaranteed"
     if exclusive:  # without its limit the pod would stop being Guaranteed, and lose those CPUs
@@ -180,7 +180,7 @@ def _redundant_quota(case: Case) -> Attribution:
     )
 
 
-def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Attribution:
+def _limit_too_low(case: CpuCase, stretch: CpuWindow, cpus: float) -> Attribution:
     limit_cores = case.limit_cores
     # Demand is hidden behind the quota. What is certain is that it cannot use more CPUs than it runs on.
     most_cores, remark = (
@@ -200,7 +200,7 @@ def _limit_too_low(case: Case, stretch: CpuWindow, cpus: float) -> Attribution:
     )
 
 
-def _spikes(case: Case, cpus: float) -> Attribution:
+def _spikes(case: CpuCase, cpus: float) -> Attribution:
     window, limit_cores = case.window, case.limit_cores
     period_ms = case.period_s * 1000
     cpus, most_cores = max(cpus, math.ceil(limit_cores + ROUNDING_CORES)), _spike_cores(window, limit_cores)
@@ -223,7 +223,7 @@ def _spike_cores(window: CpuWindow, limit_cores: float) -> float:
     return limit_cores * (1 + max(1.0, window.throttled_periods / spike_count))
 
 
-def _new_limit(case: Case, cause: str, window: CpuWindow, cpus: float, most_cores: float) -> Advice:
+def _new_limit(case: CpuCase, cause: str, window: CpuWindow, cpus: float, most_cores: float) -> Advice:
     periods_share = min(1.0, window.throttled_periods * case.period_s / window.span_s)
     need = after_throttling(cause, case.limit_cores, cpus, periods_share, window.span_s)
     return advise(case.pod, case.container, case.node, replace(need, at_least=min(need.at_least, 1000 * most_cores)))

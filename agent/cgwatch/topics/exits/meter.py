@@ -13,7 +13,7 @@ _MEASURE_EVERY_S = 5.0
 _LEAST_STALL_SHARE = 0.25
 
 
-class Stall(NamedTuple):
+class RecentStall(NamedTuple):
     at_s: float
     share: float
     lost_to: str  # the largest part
@@ -23,7 +23,7 @@ class Exit(NamedTuple):
     container_id: str | None
     exit_code: int | None
     in_a_row: int  # the runs that we saw end with this code
-    stall: Stall | None  # the last that was seen of that run
+    stall: RecentStall | None  # the last that was seen of that run
 
 
 @dataclass(slots=True)
@@ -31,7 +31,7 @@ class Exits(State):
     """Both by the container's name."""
 
     latest: dict[str, Exit] = field(default_factory=dict)
-    stalls: dict[str, tuple[str | None, Stall]] = field(default_factory=dict)  # with the id of the run
+    stalls: dict[str, tuple[str | None, RecentStall]] = field(default_factory=dict)  # with the id of the run
 
 
 def advance_exits(pod: PodView, node: NodeView) -> None:
@@ -52,7 +52,7 @@ def advance_exits(pod: PodView, node: NodeView) -> None:
                 exits.stalls[spec.name] = spec.id, stall
 
 
-def _stall_of(container: ContainerView, node: NodeView) -> Stall | None:
+def _stall_of(container: ContainerView, node: NodeView) -> RecentStall | None:
     meter = CpuMeter.of(container)
     if node.now_s not in (meter.last_busy_s, Trail.of(container).waited_s):
         return None
@@ -62,4 +62,4 @@ def _stall_of(container: ContainerView, node: NodeView) -> Stall | None:
     if waits := waits_of(container, node):
         parts |= {"memory": waits.memory_share or 0.0, "disk": waits.io_share or 0.0}
     share = min(1.0, sum(parts.values()))
-    return Stall(node.now_s, share, max(parts, key=parts.__getitem__)) if share >= _LEAST_STALL_SHARE else None
+    return RecentStall(node.now_s, share, max(parts, key=parts.__getitem__)) if share >= _LEAST_STALL_SHARE else None

@@ -15,7 +15,7 @@ from cgwatch.topics.shared.excuses import BATCH, excuse_of
 from cgwatch.topics.shared.levels import level_of, owner_of
 from cgwatch.topics.shared.memory_advice import limit_holder, raise_limit
 from cgwatch.topics.shared.usage import DiskLoad, innermost_unit_changes
-from cgwatch.topics.shared.waits.judge import Case, Cause, untold
+from cgwatch.topics.shared.waits.judge import WaitCase, WaitCause, untold
 from cgwatch.topics.shared.waits.split import IoCap
 from cgwatch.topics.shared.waits.trail import Trail
 from cgwatch.topics.shared.waits.window import Traffic, traffic_between, window_of
@@ -36,7 +36,7 @@ class _User(NamedTuple):
     traffic: Traffic
 
 
-def find_cause(case: Case) -> Cause | None:
+def find_cause(case: WaitCase) -> WaitCause | None:
     waits = case.waits
     if (waits.io_share or 0.0) < max(_LEAST_SHARE, waits.unexplained_share / 4):
         return _unexplained(case) if waits.unexplained_share >= unexplained.LEAST_SHARE else None
@@ -47,17 +47,19 @@ def find_cause(case: Case) -> Cause | None:
         return untold("without io.stat (cgroup v2), a wait for a disk cannot be told from an idle io_uring server")
     own, disk = traffic[waits.device], waits.disk
     if disk is None:
-        return Cause(message=f"It moves {_traffic_text(own)} on device {waits.device}, whose load is not known yet.")
+        return WaitCause(
+            message=f"It moves {_traffic_text(own)} on device {waits.device}, whose load is not known yet."
+        )
     # More room for dirty pages helps only a writer that pauses, so that the disk can catch up.
     if waits.is_dirty and disk.busy_share < _FULL_DISK_SHARE and waits.window.has_paused((waits.io_share or 0.0) / 4):
         return _dirty_pages(case, own, disk)
     return _busy_disk(case, waits.device, own, disk)
 
 
-def _unexplained(case: Case) -> Cause:
+def _unexplained(case: WaitCase) -> WaitCause:
     share = case.waits.unexplained_share
     is_idle = unexplained.is_idle(case.container, share)
-    return Cause(
+    return WaitCause(
         message=f"The kernel shows {format_share(share)} more I/O pressure than its disk traffic accounts for. "
         + (
             "Its threads only sleep, as those of an idle io_uring server do."
@@ -69,7 +71,7 @@ def _unexplained(case: Case) -> Cause:
     )
 
 
-def _io_limit(case: Case, cap: IoCap) -> Cause:
+def _io_limit(case: WaitCase, cap: IoCap) -> WaitCause:
     settings, disk = IoSettings.of(case.node.settings), case.waits.disk
     name = disk.name if disk else cap.device
 
@@ -83,7 +85,7 @@ def _io_limit(case: Case, cap: IoCap) -> Cause:
         f"Raise {cap.key} for {name} to {wanted}, or remove it, where it is set: a blockio class of the runtime, "
         "an NRI plugin or a systemd unit. Kubernetes has no field for it."
     )
-    return Cause(
+    return WaitCause(
         name="io-limit",
         limit_text=f"{cap.key}={cap.limit}",
         message=f"It is held by {owner_of(cap.level, case.track)} io.max, which allows {amount(cap.limit)} on {name}; "
@@ -104,13 +106,13 @@ def _io_limit(case: Case, cap: IoCap) -> Cause:
     )
 
 
-def _dirty_pages(case: Case, own: Traffic, disk: DiskLoad) -> Cause:
+def _dirty_pages(case: WaitCase, own: Traffic, disk: DiskLoad) -> WaitCause:
     holder, limit_bytes = limit_holder(case.pod, case.container), round(case.track.memory_limit_bytes or 0)
     whose = "its" if holder else "the pod's"
     dirty_bytes = case.waits.window.peak_dirty_bytes
     wanted_bytes = (case.track.sample.held_bytes or 0) + own.written_bytes_per_s * _BURST_S / _DIRTY_ALLOWANCE
     wanted_bytes = min(max(wanted_bytes, 2 * limit_bytes), 8 * limit_bytes)
-    return Cause(
+    return WaitCause(
         name="dirty-pages",
         limit_text=format_bytes(limit_bytes),
         message=f"The kernel pauses its writes, since {whose} memory limit of "
@@ -135,7 +137,7 @@ def _dirty_pages(case: Case, own: Traffic, disk: DiskLoad) -> Cause:
     )
 
 
-def _busy_disk(case: Case, device: str, own: Traffic, disk: DiskLoad) -> Cause:
+def _busy_disk(case: WaitCase, device: str, own: Traffic, disk: DiskLoad) -> WaitCause:
     users = [_User(_load_share(traffic, disk), name, traffic) for name, traffic in _other_users(case, device)]
     named = [user for user in heapq.nlargest(_NEIGHBOURS_NAMED, users) if user.share >= _NAMED_SHARE]
     # The filesystem's journal is charged to nobody, so only load that has a name counts as that of others.
@@ -166,18 +168,18 @@ def _busy_disk(case: Case, device: str, own: Traffic, disk: DiskLoad) -> Cause:
         text = f"Move {named[0].name} or this pod to another disk or node, or cap that neighbour with io.max."
         advice = Advice("disk", "move or cap the neighbour", Fix(text))
     elif is_streaming:
-        return Cause(
+        return WaitCause(
             message=f"{message} It streams data as fast as the disk allows, which is no fault.", evidence=evidence
         )
     elif case.waits.is_warming:
-        return Cause(message=f"{message} Its cache is filling again, so the wait will pass.", evidence=evidence)
+        return WaitCause(message=f"{message} Its cache is filling again, so the wait will pass.", evidence=evidence)
     elif excuse_of(case.pod, case.container, case.node, 0.0) == BATCH:
-        return Cause(message=f"{message} A job that is bound by its disk is no fault.", evidence=evidence)
+        return WaitCause(message=f"{message} A job that is bound by its disk is no fault.", evidence=evidence)
     else:
         message += " Most of the load is its own."
         text = "Give it a disk with lower latency or more IOPS, or make fewer synchronous requests."
         advice = Advice("disk", "a faster disk", Fix(f"{text} More CPU will not help."))
-    return Cause(
+    return WaitCause(
         name="busy-disk",
         message=message,
         evidence=evidence,
@@ -187,7 +189,7 @@ def _busy_disk(case: Case, device: str, own: Traffic, disk: DiskLoad) -> Cause:
     )
 
 
-def _other_users(case: Case, device: str) -> Iterator[tuple[str, Traffic]]:
+def _other_users(case: WaitCase, device: str) -> Iterator[tuple[str, Traffic]]:
     node, start_s = case.node, case.waits.window.start_s
     ours, seen = case.track.cgroup.path + "/", set()
     for _, other in node.running():
@@ -209,7 +211,7 @@ def _load_share(traffic: Traffic, disk: DiskLoad) -> float:
     return sum(min(1.0, part / (whole or math.inf)) for part, whole in pairs) / 2
 
 
-def _disk_evidence(case: Case, own: Traffic, disk: DiskLoad) -> dict[str, object]:
+def _disk_evidence(case: WaitCase, own: Traffic, disk: DiskLoad) -> dict[str, object]:
     return {
         "device": case.waits.device,
         "device_name": disk.name,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from cgwatch.model.explanation import Column, Explanation, Plot
+from cgwatch.model.explanation import Explanation, Plot, PlotColumn
 from cgwatch.model.question import Question
 from cgwatch.model.text import format_bytes, format_duration, format_time
 from cgwatch.model.view import NodeView
@@ -62,5 +62,5 @@ def _plots(kill: OomKill, names: list[str], peak_s: float) -> Iterator[Plot]:
     ends_s = [kill.at_s - (_COLUMNS - 1 - index) * column_s for index in range(_COLUMNS)]
     for name in names:
         sizes = [(point.at_s, getattr(point, name)) for point in points]
-        columns = [Column(amount_at(sizes, end_s), kill.limit_bytes, None) for end_s in ends_s]
+        columns = [PlotColumn(amount_at(sizes, end_s), kill.limit_bytes, None) for end_s in ends_s]
         yield Plot(f"Memory before the kill: {_PARTS[name]}", "bytes", column_s, columns, kill.wall_s - span_s)

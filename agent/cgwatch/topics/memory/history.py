@@ -12,7 +12,7 @@ _STEP_SHARE = 0.015  # of the limit, or without one of the use: a smaller change
 _LEAST_STEP_BYTES = 256 << 10
 
 
-class Usage(NamedTuple):
+class MemoryPoint(NamedTuple):
     """What reclaim cannot drop at once. It stands until the next point."""
 
     at_s: float
@@ -40,7 +40,7 @@ class Run:
     container_id: str | None
     started_s: float | None  # None if it began before we looked, at an unknown time
     was_ready: bool = False
-    points: list[Usage] = field(default_factory=list)
+    points: list[MemoryPoint] = field(default_factory=list)
     processes: dict[int, ProcessSize] = field(default_factory=dict)  # the largest, by pid
     inspected_s: float | None = None
 
@@ -52,14 +52,14 @@ class MemoryHistory(State):
     runs: dict[str, Run] = field(default_factory=dict)
 
 
-def usage_of(sample: Sample, at_s: float) -> Usage | None:
+def usage_of(sample: Sample, at_s: float) -> MemoryPoint | None:
     if sample.memory_anon_bytes is None:
         return None
     if sample.memory_kernel_bytes is None:
         kernel_bytes = sample.memory_slab_unreclaimable_bytes or 0
     else:
         kernel_bytes = sample.memory_kernel_bytes - (sample.memory_slab_reclaimable_bytes or 0)
-    return Usage(
+    return MemoryPoint(
         at_s,
         sample.memory_anon_bytes,
         sample.memory_shmem_bytes or 0,
@@ -91,7 +91,7 @@ def follow_run(key: str, track: Track, container: ContainerView | None, pod: Pod
         }
 
 
-def _add_point(points: list[Usage], track: Track, now_s: float) -> None:
+def _add_point(points: list[MemoryPoint], track: Track, now_s: float) -> None:
     if (usage := usage_of(track.sample, now_s)) is None:
         return
     if points:

@@ -11,7 +11,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend import change
 from cgwatch.recommend.growth import Growth, amount_at, steady_growth
 from cgwatch.recommend.needs import after_growth, after_memory_harm
-from cgwatch.topics.memory.history import Run, Usage
+from cgwatch.topics.memory.history import MemoryPoint, Run
 from cgwatch.topics.memory.state import OomKill
 from cgwatch.topics.shared.memory_advice import more_of_the_node, raise_limit
 
@@ -32,7 +32,7 @@ class PostMortem:
     evidence: dict[str, object] = field(default_factory=dict)
 
 
-def peak_of(kill: OomKill) -> Usage | None:
+def peak_of(kill: OomKill) -> MemoryPoint | None:
     """The fullest of the last points: the very last may have been read after the victim's memory was freed."""
     points = kill.run.points if kill.run else []
     recent = [point for point in points[-4:] if point.at_s >= kill.at_s - _SPIKE_S]
@@ -59,7 +59,9 @@ def _seen_s(kill: OomKill) -> float:
     return max(0.0, kill.at_s - kill.run.points[0].at_s) if kill.run and kill.run.points else 0.0
 
 
-def _node(kill: OomKill, peak: Usage | None, container: ContainerView, pod: PodView, node: NodeView) -> PostMortem:
+def _node(
+    kill: OomKill, peak: MemoryPoint | None, container: ContainerView, pod: PodView, node: NodeView
+) -> PostMortem:
     if peak is None or pod.pod is None:
         text = "Raise the memory request to what it uses, so that the scheduler leaves room for it."
         return PostMortem("node", "", Advice("request", "a higher memory request", Fix(text)))
@@ -72,7 +74,7 @@ def _node(kill: OomKill, peak: Usage | None, container: ContainerView, pod: PodV
 
 
 def _outside_the_program(
-    kill: OomKill, peak: Usage | None, limit_bytes: int, container: ContainerView, pod: PodView, node: NodeView
+    kill: OomKill, peak: MemoryPoint | None, limit_bytes: int, container: ContainerView, pod: PodView, node: NodeView
 ) -> PostMortem | None:
     program_bytes = peak.program_bytes if peak else 0
     # Files that an earlier run wrote stay charged to the pod, and no longer show in any container.
@@ -117,7 +119,7 @@ def _tmpfs(
 
 
 def _program(
-    kill: OomKill, peak: Usage | None, limit_bytes: int
+    kill: OomKill, peak: MemoryPoint | None, limit_bytes: int
 ) -> tuple[str | None, str, Need, str, dict[str, object]]:
     """Return the kind of death, a sentence, the limit that it needs, a remark on that, and evidence."""
     run, need = kill.run, partial(after_memory_harm, limit_bytes=limit_bytes, span_s=_seen_s(kill))

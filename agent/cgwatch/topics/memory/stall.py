@@ -14,7 +14,7 @@ from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.shared.levels import level_of, owner_of
 from cgwatch.topics.shared.memory_advice import limit_holder, more_of_the_node, raise_limit
 from cgwatch.topics.shared.usage import latest_usage
-from cgwatch.topics.shared.waits.judge import Case, Cause, Resource, judged, unmeasured, untold
+from cgwatch.topics.shared.waits.judge import WaitCase, WaitCause, WaitResource, judged, unmeasured, untold
 from cgwatch.topics.shared.waits.split import reclaiming_level, waits_of
 from cgwatch.topics.shared.waits.trail import Trail
 
@@ -32,17 +32,17 @@ def diagnose_stall(pod: PodView, container: ContainerView, node: NodeView) -> Di
     waits = waits_of(container, node)
     if waits is None or waits.memory_share is None:
         return unmeasured(MEMORY, container, node)
-    case = Case(pod, container, waits.window.track, node, waits)
+    case = WaitCase(pod, container, waits.window.track, node, waits)
     cause = _find_cause(case) if waits.memory_share >= _LEAST_SHARE else None
     return judged(MEMORY, case, waits.memory_share, Trail.of(container).latest.memory_share, cause)
 
 
-MEMORY = Resource(
+MEMORY = WaitResource(
     "memory", "MemoryStalled", "memory", lambda track: track.sample.memory_pressure_full_us, diagnose_stall
 )
 
 
-def _find_cause(case: Case) -> Cause:
+def _find_cause(case: WaitCase) -> WaitCause:
     waits, window = case.waits, case.waits.window
     if window.file_refaults_per_s is None:
         return untold("without refault counts (cgroup v2), thrashing cannot be told from streaming a file")
@@ -57,23 +57,29 @@ def _find_cause(case: Case) -> Cause:
         and waits.swap_share > waits.cache_share
         and window.anon_growth_bytes_per_s >= swapped_in_bytes_per_s / 2
     ):
-        return Cause(message="It is reading its memory back from swap and has room to keep it, so the wait will pass.")
+        return WaitCause(
+            message="It is reading its memory back from swap and has room to keep it, so the wait will pass."
+        )
     if level is None and window.has_kept_rereads(_page_bytes(case)):
-        return Cause(message="It read back what had been evicted and has room to keep it, so the wait will pass.")
+        return WaitCause(message="It read back what had been evicted and has room to keep it, so the wait will pass.")
     if level is None or level.cgroup.kind in ("qos", "kubepods"):
         return _node_short(case, level)
     if waits.swap_share > waits.cache_share:
         return _swapping(case, level)
     if is_paging and _is_second_pass(case, level):
-        return Cause(message="It is reading its files a second time. That is no thrashing, unless it reads them again.")
+        return WaitCause(
+            message="It is reading its files a second time. That is no thrashing, unless it reads them again."
+        )
     if is_paging:
         return _cache_thrash(case, level)
-    return Cause(message="That is the cost of dropping old cache to make room for new, which is no fault.")
+    return WaitCause(message="That is the cost of dropping old cache to make room for new, which is no fault.")
 
 
-def _fault(case: Case) -> Callable[..., Cause]:
+def _fault(case: WaitCase) -> Callable[..., WaitCause]:
     settings = MemorySettings.of(case.node.settings)
-    return partial(Cause, warning_share=settings.warning_percent / 100, critical_share=settings.critical_percent / 100)
+    return partial(
+        WaitCause, warning_share=settings.warning_percent / 100, critical_share=settings.critical_percent / 100
+    )
 
 
 def _is_mostly_cache(level: Track) -> bool:
@@ -90,7 +96,7 @@ def _full_level(track: Track) -> Track | None:
     return None
 
 
-def _limit_of(case: Case, level: Track) -> tuple[str, int, dict[str, object], Callable[[float, str], Advice]]:
+def _limit_of(case: WaitCase, level: Track) -> tuple[str, int, dict[str, object], Callable[[float, str], Advice]]:
     """Whose limit binds, in words; its value; evidence; and a function that advises a new size."""
     limit_bytes = level.sample.memory_max_bytes if isinstance(level.sample.memory_max_bytes, int) else 0
     name, whose = level_of(level, case.track), owner_of(level, case.track)
@@ -110,13 +116,13 @@ def _limit_of(case: Case, level: Track) -> tuple[str, int, dict[str, object], Ca
 
 
 def _raise_limit(
-    case: Case, holder: ContainerView | None, limit_bytes: int, wanted_bytes: float, remark: str
+    case: WaitCase, holder: ContainerView | None, limit_bytes: int, wanted_bytes: float, remark: str
 ) -> Advice:
     need = after_memory_harm("stall", limit_bytes, case.waits.window.span_s, wanted_bytes)
     return raise_limit(case.pod, holder, case.node, limit_bytes, need, remark)
 
 
-def _paging_evidence(case: Case) -> dict[str, object]:
+def _paging_evidence(case: WaitCase) -> dict[str, object]:
     window, sample = case.waits.window, case.track.sample
     return {
         "held_bytes": sample.held_bytes,
@@ -128,22 +134,22 @@ def _paging_evidence(case: Case) -> dict[str, object]:
     }
 
 
-def _page_bytes(case: Case) -> int:
+def _page_bytes(case: WaitCase) -> int:
     return case.node.host.page_size_bytes or 4096
 
 
-def _reread_text(case: Case, pages_per_s: float | None) -> str:
+def _reread_text(case: WaitCase, pages_per_s: float | None) -> str:
     return f"{format_bytes(round((pages_per_s or 0.0) * _page_bytes(case)))}/s"
 
 
-def _read_bytes(case: Case) -> tuple[int, int]:
+def _read_bytes(case: WaitCase) -> tuple[int, int]:
     """Return the file data that it has read for the first time, and that which it has read again, since its start."""
     sample = case.track.sample
     again_bytes = (sample.file_refaults or 0) * _page_bytes(case)
     return max(0, max((row.read_bytes for row in sample.io or ()), default=0) - again_bytes), again_bytes
 
 
-def _is_second_pass(case: Case, level: Track) -> bool:
+def _is_second_pass(case: WaitCase, level: Track) -> bool:
     """Return whether it streams more data than could ever fit, and has read that only once more.
 
     Thrashing reads the same pages many times, or scattered pages, or has little room for cache beside its own memory.
@@ -155,13 +161,13 @@ def _is_second_pass(case: Case, level: Track) -> bool:
     return has_room and is_in_order and limit_bytes < first_bytes and again_bytes <= _SECOND_PASS * first_bytes
 
 
-def _needed_bytes(case: Case, most_cache_bytes: float) -> float:
+def _needed_bytes(case: WaitCase, most_cache_bytes: float) -> float:
     """Return its own memory, and the file data that it has read for the first time: no working set is larger."""
     sample, cache_bytes = case.track.sample, min(_read_bytes(case)[0], most_cache_bytes)
     return _HEADROOM * ((sample.held_bytes or 0) + (sample.memory_swap_bytes or 0) + cache_bytes)
 
 
-def _cache_thrash(case: Case, level: Track) -> Cause:
+def _cache_thrash(case: WaitCase, level: Track) -> WaitCause:
     whose, limit_bytes, evidence, advise = _limit_of(case, level)
     wanted_bytes = min(max(_needed_bytes(case, math.inf), 2 * limit_bytes), 4 * limit_bytes)
     return _fault(case)(
@@ -174,7 +180,7 @@ def _cache_thrash(case: Case, level: Track) -> Cause:
     )
 
 
-def _swapping(case: Case, level: Track) -> Cause:
+def _swapping(case: WaitCase, level: Track) -> WaitCause:
     whose, limit_bytes, evidence, advise = _limit_of(case, level)
     total_bytes = (level.sample.held_bytes or 0) + (level.sample.memory_swap_bytes or 0)
     return _fault(case)(
@@ -187,7 +193,7 @@ def _swapping(case: Case, level: Track) -> Cause:
     )
 
 
-def _memory_high(case: Case, level: Track) -> Cause:
+def _memory_high(case: WaitCase, level: Track) -> WaitCause:
     high_bytes = level.sample.memory_high_bytes if isinstance(level.sample.memory_high_bytes, int) else 0
     spec = case.container.spec.spec if case.container.spec else None
     request_bytes, limit_bytes = (spec.memory_request_bytes or 0, spec.memory_limit_bytes or 0) if spec else (0, 0)
@@ -221,7 +227,7 @@ def _memory_high(case: Case, level: Track) -> Cause:
     )
 
 
-def _node_short(case: Case, level: Track | None) -> Cause:
+def _node_short(case: WaitCase, level: Track | None) -> WaitCause:
     window, usage, node_bytes = case.waits.window, latest_usage(case.node), case.node.host.memory_bytes
     available_bytes = usage.available_bytes if usage else None
     if level and isinstance(level.sample.memory_max_bytes, int):

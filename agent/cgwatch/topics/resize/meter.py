@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from cgwatch.model.field import FIELDS, Field, is_limit
 from cgwatch.model.pod import Container, Pod, Resources
-from cgwatch.model.receipt import Outcome, Receipt
+from cgwatch.model.receipt import Receipt, ReceiptOutcome
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.rules.expected import amount
 from cgwatch.topics.mute import is_muted
@@ -14,7 +14,7 @@ from cgwatch.topics.shared.landing import policy
 from cgwatch.topics.shared.landing.layers import Comparison, compare
 from cgwatch.topics.shared.landing.phase import age_s, phase_of
 from cgwatch.topics.shared.landing.settings import ResizeSettings
-from cgwatch.topics.shared.landing.state import Attempt, Lapse, ResizeHistory, Run, ValueLog
+from cgwatch.topics.shared.landing.state import Attempt, Lapse, ResizeHistory, RunResources, ValueLog
 from cgwatch.topics.shared.landing.words import describe_change
 
 _LAPSES_KEPT = 5
@@ -106,7 +106,7 @@ def end_resizes(view: PodView, node: NodeView) -> None:
     _issue(view, node, pod.generation, "deleted", latency_s, message)
 
 
-def _close(view: PodView, node: NodeView, outcome: Outcome, why: str) -> None:
+def _close(view: PodView, node: NodeView, outcome: ReceiptOutcome, why: str) -> None:
     attempt = ResizeHistory.of(view).attempt
     if attempt is None or attempt.outcome is not None:
         return
@@ -115,7 +115,7 @@ def _close(view: PodView, node: NodeView, outcome: Outcome, why: str) -> None:
 
 
 def _issue(
-    view: PodView, node: NodeView, generation: int | None, outcome: Outcome, latency_s: float, message: str
+    view: PodView, node: NodeView, generation: int | None, outcome: ReceiptOutcome, latency_s: float, message: str
 ) -> None:
     muted = is_muted("ResizeNotLanded", view.pod, node.settings.mute)
     workload_uid = view.pod.workload_uid if view.pod else None
@@ -132,11 +132,11 @@ def _note_overtaken(view: PodView, node: NodeView, before: Pod, pod: Pod) -> Non
         _issue(view, node, generation, "superseded", 0.0, _SUPERSEDED)
 
 
-def _run(run: Run | None, resources: Resources, now_s: float) -> Run:
+def _run(run: RunResources | None, resources: Resources, now_s: float) -> RunResources:
     if run is None:
-        return Run(resources, resources)
+        return RunResources(resources, resources)
     changed = any(amount(run.latest, field) != amount(resources, field) for field in FIELDS if is_limit(field))
-    return Run(run.first, resources, now_s) if changed else run
+    return RunResources(run.first, resources, now_s) if changed else run
 
 
 def _in_force(pod: Pod, container: Container) -> Resources:

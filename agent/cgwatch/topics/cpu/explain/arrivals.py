@@ -13,7 +13,7 @@ from itertools import accumulate, product
 from typing import NamedTuple
 
 from cgwatch.topics.cpu.explain.busy_runs import BusyRun, gaps_between
-from cgwatch.topics.cpu.explain.timeline import Timeline
+from cgwatch.topics.cpu.explain.timeline import CpuIntervals
 
 _LEAST_GAPS = 4
 _SHORT_GAPS_SHARE = 0.15  # 0.39 is to be expected of random arrivals
@@ -126,7 +126,7 @@ def fit_arrivals(runs: list[BusyRun], step_us: float) -> Arrivals | None:
 
 
 def arrive(
-    timeline: Timeline, run: BusyRun, sizes_us: Sequence[float], chance: random.Random
+    timeline: CpuIntervals, run: BusyRun, sizes_us: Sequence[float], chance: random.Random
 ) -> list[tuple[float, float]]:
     """When requests of these sizes may have arrived, as (time, work): at random, but none later than it ran."""
     shares, sizes_us = _queue(sizes_us, chance)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Job(NamedTuple):
+class WorkItem(NamedTuple):
     """Work that arrives at one moment. Jobs run in their order."""
 
     start_us: float
@@ -14,7 +14,7 @@ class Job(NamedTuple):
     until_us: float = math.inf  # endless work is dropped then
 
 
-class Level(NamedTuple):
+class QuotaLevel(NamedTuple):
     """One cgroup with a quota."""
 
     quota_us: float
@@ -29,7 +29,11 @@ _KEPT_US = 1000  # of which it keeps this when its work ends
 
 
 def stalled_us(
-    jobs: Sequence[Job], levels: Sequence[Level], start_us: float, end_us: float, stops_the_clock: bool = False
+    jobs: Sequence[WorkItem],
+    levels: Sequence[QuotaLevel],
+    start_us: float,
+    end_us: float,
+    stops_the_clock: bool = False,
 ) -> float:
     """How long the jobs wait for quota between these two moments.
 
@@ -64,7 +68,7 @@ def stalled_us(
 class _Bank:
     """What one level has left to spend: in its pool, and already handed to its CPUs."""
 
-    def __init__(self, level: Level, now_us: float, full: bool) -> None:
+    def __init__(self, level: QuotaLevel, now_us: float, full: bool) -> None:
         self._level = level
         self._due_us = now_us + (level.phase_us - now_us) % level.period_us
         self._cpus = 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from cgwatch.topics.cpu.explain.timeline import Timeline
+from cgwatch.topics.cpu.explain.timeline import CpuIntervals
 
 _BUSY_CORES = 0.5
 _BUSY_SHARE_OF_LIMIT = 0.75  # a queue that the limit holds back is worked off faster than the limit
@@ -26,7 +26,7 @@ class BusyRun(NamedTuple):
     throttled_us: int
 
 
-def find_busy_runs(timeline: Timeline, limit_cores: float, period_us: int) -> list[BusyRun]:
+def find_busy_runs(timeline: CpuIntervals, limit_cores: float, period_us: int) -> list[BusyRun]:
     count = len(timeline.used_us)
     if timeline.throttled_periods >= _SATURATED_SHARE * (timeline.span_us // period_us):
         groups = [list(range(count))]
@@ -42,7 +42,7 @@ def gaps_between(runs: list[BusyRun]) -> list[int]:
     return [after.start_us - before.start_us - before.length_us for before, after in pairwise(runs)]
 
 
-def _cut_where_calm(timeline: Timeline, indexes: list[int], period_us: int) -> Iterator[list[int]]:
+def _cut_where_calm(timeline: CpuIntervals, indexes: list[int], period_us: int) -> Iterator[list[int]]:
     """A queue is throttled in every period, so there was none a whole period away from any stall."""
     stalls_us = [timeline.edges_us[index] for index in indexes if timeline.stalled_us[index]]
 
@@ -53,7 +53,7 @@ def _cut_where_calm(timeline: Timeline, indexes: list[int], period_us: int) -> I
     return (list(part) for _, part in groupby(indexes, is_near_a_stall))
 
 
-def _busy_intervals(timeline: Timeline, busy_cores: float) -> list[bool]:
+def _busy_intervals(timeline: CpuIntervals, busy_cores: float) -> list[bool]:
     used_us = [0, *timeline.used_us, 0]
     busy = []
     for index, (before_us, own_us, after_us) in enumerate(zip(used_us, used_us[1:], used_us[2:], strict=False)):
@@ -67,7 +67,7 @@ def _busy_intervals(timeline: Timeline, busy_cores: float) -> list[bool]:
     return busy
 
 
-def _bridged(timeline: Timeline, busy: list[bool], period_us: int) -> list[bool]:
+def _bridged(timeline: CpuIntervals, busy: list[bool], period_us: int) -> list[bool]:
     """One quiet sample between the stalls of two periods in a row is a late tick or a late sampler, and no rest."""
     stalls_us = [
         edge_us for edge_us, stalled_us in zip(timeline.edges_us, timeline.stalled_us, strict=False) if stalled_us
@@ -81,7 +81,7 @@ def _bridged(timeline: Timeline, busy: list[bool], period_us: int) -> list[bool]
     return [is_busy or is_a_glitch(index) for index, is_busy in enumerate(busy)]
 
 
-def _busy_run(timeline: Timeline, first: int, end: int) -> BusyRun:
+def _busy_run(timeline: CpuIntervals, first: int, end: int) -> BusyRun:
     start_us = timeline.edges_us[first]
     return BusyRun(
         first=first,

@@ -13,9 +13,9 @@ from itertools import accumulate, groupby, pairwise
 from msgspec import Struct
 
 from cgwatch.topics.cpu.explain.arrivals import Arrivals, arrive, fit_arrivals
-from cgwatch.topics.cpu.explain.bandwidth import Job
+from cgwatch.topics.cpu.explain.bandwidth import WorkItem
 from cgwatch.topics.cpu.explain.busy_runs import BusyRun, find_busy_runs, gaps_between
-from cgwatch.topics.cpu.explain.timeline import Timeline
+from cgwatch.topics.cpu.explain.timeline import CpuIntervals
 
 _BIN_US = 20_000
 _STEPS_TO_TIME_A_RUN = 10
@@ -29,9 +29,9 @@ _LOST_TO_NEIGHBOURS = 0.35
 
 
 class Demand(Struct, frozen=True):
-    timeline: Timeline
+    timeline: CpuIntervals
     runs: list[BusyRun]  # those that were stalled
-    seen: list[Job]  # all other use
+    seen: list[WorkItem]  # all other use
     trickle_cores: float  # the light use between runs
     pace_cores: float  # how fast it ran between stalls
     cores: float  # the same, had neighbours not slowed it
@@ -56,20 +56,20 @@ class Demand(Struct, frozen=True):
         """Whether work was still waiting as the capture ended, so that its size is unknown."""
         return bool(self.endless)
 
-    def worst_jobs(self) -> list[Job]:
+    def worst_jobs(self) -> list[WorkItem]:
         """Each run's work arrives at its start."""
         if self.pauses:
             return self._without_stalls(_as_seen(self.timeline, [], 1.0, self.cpu_count))
         jobs = sorted([*self.seen, *(self._whole(run) for run in self.runs)])
         return self._without_stalls(jobs) if self.paces_itself else jobs
 
-    def likely_jobs(self, chance: random.Random) -> list[Job]:
+    def likely_jobs(self, chance: random.Random) -> list[WorkItem]:
         """Work goes on arriving during a stall as it does outside one."""
         if self.paces_itself:  # a loop has all its work from the start
             return self.worst_jobs()
         return sorted([*self.seen, *(job for run in self.runs for job in self._spread(run, chance))])
 
-    def _without_stalls(self, jobs: list[Job]) -> list[Job]:
+    def _without_stalls(self, jobs: list[WorkItem]) -> list[WorkItem]:
         """A loop's jobs by its own clock, which stands still in a stall."""
         edges_us, lost_us = self.timeline.edges_us, [0.0, *accumulate(self.timeline.stalled_us)]
 
@@ -81,15 +81,15 @@ class Demand(Struct, frozen=True):
     def _ran_us(self, run: BusyRun) -> float:
         return max(run.length_us - run.stalled_us, self.timeline.step_us)
 
-    def _whole(self, run: BusyRun) -> Job:
+    def _whole(self, run: BusyRun) -> WorkItem:
         ran_us = self._ran_us(run)
         if run in self.endless:
-            return Job(run.start_us, math.inf, self.cores, run.start_us + run.length_us)
+            return WorkItem(run.start_us, math.inf, self.cores, run.start_us + run.length_us)
         if ran_us < _STEPS_TO_TIME_A_RUN * self.timeline.step_us:
-            return Job(run.start_us, run.work_us, max(1.0, self.cores))
-        return Job(run.start_us, run.work_us, max(1.0, min(run.work_us / ran_us, self.cpu_count)))
+            return WorkItem(run.start_us, run.work_us, max(1.0, self.cores))
+        return WorkItem(run.start_us, run.work_us, max(1.0, min(run.work_us / ran_us, self.cpu_count)))
 
-    def _spread(self, run: BusyRun, chance: random.Random) -> list[Job]:
+    def _spread(self, run: BusyRun, chance: random.Random) -> list[WorkItem]:
         whole = self._whole(run)
         if run in self.endless and not self._may_be_ordinary(run):
             return [whole]
@@ -99,13 +99,13 @@ class Demand(Struct, frozen=True):
         bins = math.ceil(run.length_us / _BIN_US)
         bin_us = min(self.trickle_cores * run.stalled_us, run.work_us) / bins
         trickle = [
-            Job(run.start_us + (n + 1) * run.length_us / bins, bin_us, full_cores) for n in range(bins) if bin_us
+            WorkItem(run.start_us + (n + 1) * run.length_us / bins, bin_us, full_cores) for n in range(bins) if bin_us
         ]
         work_us = run.work_us - bins * bin_us
         sizes_us = self.arrivals.sizes_us(run, work_us, chance) if self.arrivals and work_us > 0 else [work_us]
         if len(sizes_us) == 1:
-            return [Job(run.start_us, work_us, whole.cores), *trickle]
-        return [Job(*each, full_cores) for each in arrive(self.timeline, run, sizes_us, chance)] + trickle
+            return [WorkItem(run.start_us, work_us, whole.cores), *trickle]
+        return [WorkItem(*each, full_cores) for each in arrive(self.timeline, run, sizes_us, chance)] + trickle
 
     def _may_be_ordinary(self, run: BusyRun) -> bool:
         """Whether the work that it has done so far is no more than would have arrived anyway."""
@@ -115,7 +115,7 @@ class Demand(Struct, frozen=True):
         return run.work_us / self.arrivals.mean_us - 1 <= expected + 2 * math.sqrt(expected)
 
 
-def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_count: float) -> Demand:
+def infer_demand(timeline: CpuIntervals, limit_cores: float, period_us: int, cpu_count: float) -> Demand:
     runs = find_busy_runs(timeline, limit_cores, period_us)
     stalled = [run for run in runs if run.stalled_us]
     whole = [run for run in runs if run.first > 0 and run.end < len(timeline.used_us)]
@@ -140,7 +140,7 @@ def infer_demand(timeline: Timeline, limit_cores: float, period_us: int, cpu_cou
     )
 
 
-def _as_seen(timeline: Timeline, stalled: list[BusyRun], cores: float, cpu_count: float) -> list[Job]:
+def _as_seen(timeline: CpuIntervals, stalled: list[BusyRun], cores: float, cpu_count: float) -> list[WorkItem]:
     """All other use, in bins that are short beside a period."""
     hidden = {index for run in stalled for index in range(run.first, run.end)}
     indexes = (index for index, used_us in enumerate(timeline.used_us) if used_us and index not in hidden)
@@ -149,11 +149,11 @@ def _as_seen(timeline: Timeline, stalled: list[BusyRun], cores: float, cpu_count
         members = list(group)
         start_us, work_us = timeline.edges_us[members[0]], sum(timeline.used_us[index] for index in members)
         length_us = max(_BIN_US, timeline.edges_us[members[-1] + 1] - start_us)  # a late sample makes a long one
-        jobs.append(Job(start_us, work_us, max(cores, min(work_us / length_us, cpu_count))))
+        jobs.append(WorkItem(start_us, work_us, max(cores, min(work_us / length_us, cpu_count))))
     return jobs
 
 
-def _running_cores(timeline: Timeline, runs: list[BusyRun], period_us: int) -> tuple[float, float]:
+def _running_cores(timeline: CpuIntervals, runs: list[BusyRun], period_us: int) -> tuple[float, float]:
     """As measured, and in whole CPUs where it is near that."""
     stalled_us = sum(run.stalled_us for run in runs)
     ran_us = sum(run.length_us for run in runs) - stalled_us

@@ -10,10 +10,10 @@ from cgwatch.model.sample import increase
 from cgwatch.model.text import format_duration
 from cgwatch.model.view import PodView, Track
 from cgwatch.rules.expected import DEFAULT_PERIOD_US
-from cgwatch.topics.cpu.explain.bandwidth import Level
+from cgwatch.topics.cpu.explain.bandwidth import QuotaLevel
 from cgwatch.topics.cpu.explain.demand import infer_demand
 from cgwatch.topics.cpu.explain.replay import STEP_MILLICORES, Binding, Replay
-from cgwatch.topics.cpu.explain.timeline import Timeline, period_phase_us, read_timeline
+from cgwatch.topics.cpu.explain.timeline import CpuIntervals, period_phase_us, read_timeline
 
 _LEAST_SAMPLES_A_PERIOD = 4
 _NEARLY_ALL = 0.8
@@ -26,7 +26,7 @@ class UnusableCaptureError(Exception):
 @dataclass(frozen=True)
 class Measurement:
     of_pod: bool  # the pod's cgroup was measured, since its limit is the one that binds
-    timeline: Timeline
+    timeline: CpuIntervals
     replay: Replay
     limit_cores: float  # infinite for none
     period_us: int
@@ -104,13 +104,13 @@ def _limit_cores(track: Track) -> float:
     return track.sample.cpu_limit_cores or math.inf
 
 
-def _level(track: Track, offsets_us: list[int], trace: Trace) -> Level:
+def _level(track: Track, offsets_us: list[int], trace: Trace) -> QuotaLevel:
     period_us = track.sample.cpu_period_us or DEFAULT_PERIOD_US
     phase_us = period_phase_us(offsets_us, trace, period_us) or 0.0
-    return Level(_limit_cores(track) * period_us, period_us, phase_us=phase_us)
+    return QuotaLevel(_limit_cores(track) * period_us, period_us, phase_us=phase_us)
 
 
-def _shared(pod: PodView, level: Level, own_cores: float, others_cores: float) -> Binding:
+def _shared(pod: PodView, level: QuotaLevel, own_cores: float, others_cores: float) -> Binding:
     others_us = others_cores * level.period_us
     declared = pod.pod is not None and pod.pod.spec is not None and pod.pod.spec.cpu_limit_millicores is not None
     if declared or math.isinf(own_cores):

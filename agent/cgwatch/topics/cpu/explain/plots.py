@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from cgwatch.model.explanation import Column, Plot
+from cgwatch.model.explanation import Plot, PlotColumn
 from cgwatch.topics.cpu.explain.measurement import Measurement
-from cgwatch.topics.cpu.explain.timeline import Timeline
+from cgwatch.topics.cpu.explain.timeline import CpuIntervals
 
 _CLOSE_UP_US = 10_000  # a column; any less, and the scheduler's tick shows as ripple
 _CLOSE_UP_COLUMNS = 50
@@ -29,15 +29,15 @@ def capture_plots(measured: Measurement) -> list[Plot]:
     return plots
 
 
-def _columns(measured: Measurement, start_us: float, column_us: int, count: int) -> list[Column]:
+def _columns(measured: Measurement, start_us: float, column_us: int, count: int) -> list[PlotColumn]:
     timeline = measured.timeline
     edges_us = [start_us + index * column_us for index in range(count + 1)]
     used_us = _resampled(timeline, _on_time(timeline, measured.replay.ample_millicores / 1000), edges_us)
     pairs = zip(used_us, _resampled(timeline, timeline.stalled_us, edges_us), strict=True)
-    return [Column(used / column_us, measured.limit_cores, stalled / column_us) for used, stalled in pairs]
+    return [PlotColumn(used / column_us, measured.limit_cores, stalled / column_us) for used, stalled in pairs]
 
 
-def _on_time(timeline: Timeline, most_cores: float) -> list[float]:
+def _on_time(timeline: CpuIntervals, most_cores: float) -> list[float]:
     """The kernel counts use up to a tick late. What an interval cannot have held goes back to the one before."""
     used_us, late_us = [], 0.0
     for index in reversed(range(len(timeline.used_us))):
@@ -47,7 +47,7 @@ def _on_time(timeline: Timeline, most_cores: float) -> list[float]:
     return used_us[::-1]
 
 
-def _resampled(timeline: Timeline, amounts: Sequence[float], edges_us: Sequence[float]) -> list[float]:
+def _resampled(timeline: CpuIntervals, amounts: Sequence[float], edges_us: Sequence[float]) -> list[float]:
     sums = [0.0, *accumulate(amounts)]
 
     def total(edge_us: float) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cgwatch.model.explanation import Forecast
-from cgwatch.topics.cpu.explain.bandwidth import Job, Level, stalled_us
+from cgwatch.topics.cpu.explain.bandwidth import QuotaLevel, WorkItem, stalled_us
 from cgwatch.topics.cpu.explain.demand import Demand
 
 _MOST_TRIALS, _FEWEST_TRIALS = 20, 4
@@ -19,16 +19,16 @@ STEP_MILLICORES = 10  # systemd rounds a quota up to this
 class Binding(NamedTuple):
     """How one cgroup's quota follows the limit under study."""
 
-    level: Level  # as it is now
+    level: QuotaLevel  # as it is now
     spare_us: float = 0.0  # what it has on top of that limit: a pod's quota is the sum of its containers'
     floor_us: float = 0.0  # a pod-level limit moves only once a container's passes it
     others_us: float = 0.0  # what other containers take from it in a period
 
-    def under(self, limit_cores: float, burst_share: float, shift: float) -> Level:
+    def under(self, limit_cores: float, burst_share: float, shift: float) -> QuotaLevel:
         period_us = self.level.period_us
         own_us = limit_cores * period_us
         quota_us = max(max(own_us + self.spare_us, self.floor_us) - self.others_us, _LEAST_QUOTA_US)
-        return Level(quota_us, period_us, own_us * burst_share, self.level.phase_us + shift * period_us)
+        return QuotaLevel(quota_us, period_us, own_us * burst_share, self.level.phase_us + shift * period_us)
 
 
 class Replay:
@@ -67,7 +67,7 @@ class Replay:
                 enough = steps
         return enough * STEP_MILLICORES
 
-    def _stall(self, trials: list[list[Job]], limit_millicores: int, burst_percent: int) -> float:
+    def _stall(self, trials: list[list[WorkItem]], limit_millicores: int, burst_percent: int) -> float:
         timeline, is_loop = self.demand.timeline, self.demand.paces_itself
         span_us = timeline.span_us * (1 - timeline.stall if is_loop else 1)
         waited_us = statistics.fmean(

@@ -18,7 +18,7 @@ _SILENT_CORES = 0.1  # a throttled cgroup still runs a little, on what its CPUs 
 _LEAST_PERIODS = 5
 
 
-class Timeline(Struct, frozen=True):
+class CpuIntervals(Struct, frozen=True):
     """Interval i runs from edges_us[i] to edges_us[i + 1]."""
 
     edges_us: list[int]
@@ -47,7 +47,7 @@ class Timeline(Struct, frozen=True):
 
 def read_timeline(
     offsets_us: Sequence[int], own: Trace, levels: Sequence[Trace], period_us: int, cpu_count: float
-) -> Timeline | None:
+) -> CpuIntervals | None:
     """`levels` are all the cgroups whose quota can hold `own` back. None if too little of it could be read."""
     readable = _readable(offsets_us, own)
     edges_us = [offsets_us[index] for index in readable]
@@ -73,7 +73,7 @@ def read_timeline(
     pressures_us = _steps(own.cpu_pressure_full_us, readable)
     wanting = [pressures_us[index] > (edges_us[index + 1] - edges_us[index]) / 2 for index in range(count)]
     kept = used_us[:count], stalled_us[:count], jumps_us[:count], wanting
-    return Timeline(edges_us[: count + 1], *kept, throttled_periods, step_us)
+    return CpuIntervals(edges_us[: count + 1], *kept, throttled_periods, step_us)
 
 
 def period_phase_us(offsets_us: Sequence[int], trace: Trace, period_us: int) -> float | None:

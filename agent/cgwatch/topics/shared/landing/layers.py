@@ -16,7 +16,7 @@ from cgwatch.topics.shared.landing.phase import is_refused, phase_of
 from cgwatch.topics.shared.landing.reading import CgroupValue, read
 from cgwatch.topics.shared.landing.state import ResizeHistory
 
-State = Literal[
+LayerState = Literal[
     "matches",  # the kernel holds the spec
     "pending",  # it does not, and need not yet
     "differs",  # it holds nothing that the pod accounts for
@@ -35,7 +35,7 @@ class Comparison:
     spec: Limit
     granted: Limit  # what the kubelet says is in force
     reading: CgroupValue | None
-    state: State
+    state: LayerState
     note: str | None = None
     ceiling: Ceiling | None = None  # the limit's own file may be right, and this is why the state is `differs`
 
@@ -80,7 +80,7 @@ class _Judge:
     def compare(self, container: ContainerView | None, field: Field) -> Comparison:
         spec, granted = self._amounts(container.spec if container else None, field)
         reading = read(container.track if container else self.view.track, field, self.node)
-        state: State
+        state: LayerState
         if note := self._nothing_to_verify(container, field, spec):
             state = "not-verifiable"
         elif reading is None:
@@ -166,7 +166,7 @@ class _Judge:
             return "its cgroup holds no process"
         return None
 
-    def _state(self, container: ContainerView | None, reading: CgroupValue, spec: Limit, granted: Limit) -> State:
+    def _state(self, container: ContainerView | None, reading: CgroupValue, spec: Limit, granted: Limit) -> LayerState:
         holds_spec = reading.holds(spec)
         if self.under_way:
             return "matches" if holds_spec else "pending"
@@ -181,7 +181,7 @@ class _Judge:
 
     def _state_despite_refusal(
         self, container: ContainerView | None, reading: CgroupValue, holds_spec: bool, granted: Limit
-    ) -> State:
+    ) -> LayerState:
         runtime = policy.runtime_of(self.view, self.node)
         stale_status = runtime is not None and not runtime.reports_resources
         if granted is None or reading.holds(granted) or stale_status:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cgwatch.model.field import Field
 from cgwatch.model.pod import Container, Pod, Resources
-from cgwatch.model.receipt import Outcome
+from cgwatch.model.receipt import ReceiptOutcome
 from cgwatch.model.sample import Limit
 from cgwatch.model.view import State
 
@@ -17,7 +17,7 @@ class Attempt:
     generation: int | None
     seen_s: float
     change: str  # in words
-    outcome: Outcome | None = None  # set with its one receipt
+    outcome: ReceiptOutcome | None = None  # set with its one receipt
 
 
 class Lapse(NamedTuple):
@@ -41,7 +41,7 @@ class ValueLog:
     created_for: Limit = None  # the spec, where the container was created with `right` in its place
 
 
-class Run(NamedTuple):
+class RunResources(NamedTuple):
     """The resources in force during one run of a container."""
 
     first: Resources
@@ -62,7 +62,7 @@ class ResizeHistory(State):
     unfinished: str | None = None  # why a deletion now would come in mid-resize
     values: dict[int, dict[Field, ValueLog]] = field(default_factory=dict)  # by cgroup id
     boosted: frozenset[str] = frozenset()  # the containers that the VPA gave more CPU to start with
-    runs: dict[str, Run] = field(default_factory=dict)  # by container id
+    runs: dict[str, RunResources] = field(default_factory=dict)  # by container id
 
     def log_of(self, cgroup_id: int, which: Field) -> ValueLog | None:
         return self.values.get(cgroup_id, {}).get(which)

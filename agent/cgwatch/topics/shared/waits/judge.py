@@ -29,7 +29,7 @@ _NOT_LASTED = "it has not lasted"
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class WaitCase:
     """A running container and its waits."""
 
     pod: PodView
@@ -40,7 +40,7 @@ class Case:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Cause:
+class WaitCause:
     """Without a `warning_share` the wait is explained, but is no fault."""
 
     name: str | None = None
@@ -55,7 +55,7 @@ class Cause:
 
 
 @dataclass(frozen=True, slots=True)
-class Resource:
+class WaitResource:
     """What differs between memory and I/O."""
 
     name: str
@@ -65,9 +65,9 @@ class Resource:
     diagnose: Callable[[PodView, ContainerView, NodeView], Diagnosis]
 
 
-def untold(why: str) -> Cause:
+def untold(why: str) -> WaitCause:
     """For a wait whose cause this kernel does not show. It makes no finding, and no all-clear either."""
-    return Cause(message=f"The cause is unknown: {why}.", evidence={_UNTOLD: why}, is_doubt=True)
+    return WaitCause(message=f"The cause is unknown: {why}.", evidence={_UNTOLD: why}, is_doubt=True)
 
 
 def has_waited(container: ContainerView, node: NodeView) -> bool:
@@ -75,7 +75,7 @@ def has_waited(container: ContainerView, node: NodeView) -> bool:
     return waited_s != NEVER_S and container.track is not None and waited_s >= node.now_s - window_span_s(node)
 
 
-def unmeasured(resource: Resource, container: ContainerView, node: NodeView) -> Diagnosis:
+def unmeasured(resource: WaitResource, container: ContainerView, node: NodeView) -> Diagnosis:
     caveat = None
     if container.track is None:
         message = "It is not running, or its cgroup was not found."
@@ -86,13 +86,15 @@ def unmeasured(resource: Resource, container: ContainerView, node: NodeView) -> 
     return Diagnosis(resource=resource.name, subject=container.subject, message=message, caveat=caveat)
 
 
-def _why_unknown(resource: Resource, node: NodeView) -> str:
+def _why_unknown(resource: WaitResource, node: NodeView) -> str:
     if node.is_copy:
         return "a stall needs two samples; a copied directory has one"
     return f"no {resource.name}.pressure was read (it needs cgroup v2, and psi=1 on some kernels)"
 
 
-def judged(resource: Resource, case: Case, share: float, latest_share: float, cause: Cause | None) -> Diagnosis:
+def judged(
+    resource: WaitResource, case: WaitCase, share: float, latest_share: float, cause: WaitCause | None
+) -> Diagnosis:
     window = case.waits.window
     excuse = excuse_of(case.pod, case.container, case.node, window.span_s)
     severity, excuse_given = _grade(resource, case, share, cause, excuse) if cause else (None, None)
@@ -129,7 +131,7 @@ def judged(resource: Resource, case: Case, share: float, latest_share: float, ca
 
 
 def _grade(
-    resource: Resource, case: Case, share: float, cause: Cause, excuse: str | None
+    resource: WaitResource, case: WaitCase, share: float, cause: WaitCause, excuse: str | None
 ) -> tuple[Severity | None, str | None]:
     """The severity, and why it is no higher. An open finding stays down to a lower share than opens it."""
     present = case.node.open.get((resource.reason, resource.name, case.container.subject))
@@ -148,12 +150,12 @@ def _grade(
     return "critical" if cause.critical_share and share >= cause.critical_share * factor else "warning", None
 
 
-def _queued_share(case: Case) -> float:
+def _queued_share(case: WaitCase) -> float:
     window = cpu_window_of(case.container, case.node)
     return (window and waiting_share(case.container, window, case.node)) or 0.0
 
 
-def _has_lasted(case: Case, warning_share: float) -> bool:
+def _has_lasted(case: WaitCase, warning_share: float) -> bool:
     """Every part of the window must show it. A short look at the node has no more to go on than what it saw."""
     node, window = case.node, case.waits.window
     if window.span_s < max(_SHORTEST_LOOK_S, 0.8 * min(window_span_s(node), node.now_s - node.started_s)):
@@ -161,7 +163,7 @@ def _has_lasted(case: Case, warning_share: float) -> bool:
     return min(window.pressure_by_part(3 if window.span_s >= 15 else 2)) >= warning_share * _PART_FACTOR
 
 
-def check_waits(resource: Resource, pod: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_waits(resource: WaitResource, pod: PodView, node: NodeView) -> Iterator[Outcome]:
     for container in pod.containers:
         if (track := container.track) is None or track.sampled_s is None:
             continue

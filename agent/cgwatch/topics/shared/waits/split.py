@@ -12,7 +12,7 @@ from cgwatch.model.sample import UNLIMITED, increase
 from cgwatch.model.view import ContainerView, NodeView, Track
 from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.usage import DiskLoad, disk_loads, latest_usage
-from cgwatch.topics.shared.waits.window import Traffic, Window, counted_once, traffic_between, window_of
+from cgwatch.topics.shared.waits.window import Traffic, WaitWindow, counted_once, traffic_between, window_of
 
 NOTICEABLE_SHARE = 0.01
 _LEAST_REFAULTS_PER_S = 5.0
@@ -37,7 +37,7 @@ class IoCap:
 class Waits:
     """Shares are of wall time, and None without the pressure file."""
 
-    window: Window
+    window: WaitWindow
     memory_share: float | None
     io_share: float | None
     unexplained_share: float = 0.0  # I/O pressure that its traffic cannot account for
@@ -61,7 +61,7 @@ def waits_of(container: ContainerView, node: NodeView) -> Waits | None:
     return _split(window, _less_cpu_stall(memory or 0.0, window, container), io or 0.0, node)
 
 
-def _split(window: Window, memory: float, io: float, node: NodeView) -> Waits:
+def _split(window: WaitWindow, memory: float, io: float, node: NodeView) -> Waits:
     disks, usage, by_device = disk_loads(node, window.start_s), latest_usage(node), window.traffic or {}
     traffic = None if window.traffic is None else counted_once(by_device, usage.disks if usage else {})
     device = _slowest_device(by_device, traffic or {}, disks)
@@ -105,7 +105,7 @@ def _split(window: Window, memory: float, io: float, node: NodeView) -> Waits:
     )
 
 
-def _less_cpu_stall(memory: float, window: Window, container: ContainerView) -> float:
+def _less_cpu_stall(memory: float, window: WaitWindow, container: ContainerView) -> float:
     """Reclaim runs on the task's own CPU time, so memory pressure goes on while the task is throttled or queued."""
     cpu = CpuMeter.of(container).window(window.start_s, window.start_s + window.span_s)
     if cpu is None or not cpu.stall_share:
@@ -114,7 +114,7 @@ def _less_cpu_stall(memory: float, window: Window, container: ContainerView) -> 
     return min(memory - min(memory * held_part, cpu.stall_share), 1 - cpu.stall_share)
 
 
-def _refault_part(window: Window, page_bytes: int, traffic: dict[str, Traffic] | None) -> float:
+def _refault_part(window: WaitWindow, page_bytes: int, traffic: dict[str, Traffic] | None) -> float:
     """The part of its disk operations that read back evicted pages; all of them where its traffic is unknown."""
     if (window.file_refaults_per_s or 0.0) < _LEAST_REFAULTS_PER_S:
         return 0.0
@@ -132,7 +132,7 @@ def _swap_part(refaults_per_s: float | None, page_bytes: int, traffic: dict[str,
     return swapped_bytes_per_s / max(swapped_bytes_per_s, sum(each.bytes_per_s for each in (traffic or {}).values()))
 
 
-def _is_dirty(window: Window, own: Traffic | None) -> bool:
+def _is_dirty(window: WaitWindow, own: Traffic | None) -> bool:
     limit_bytes = window.track.memory_limit_bytes or math.inf
     mostly_writes = own is not None and own.written_bytes_per_s > own.read_bytes_per_s
     return mostly_writes and window.peak_dirty_bytes >= _DIRTY_SHARE_OF_LIMIT * limit_bytes
@@ -155,7 +155,7 @@ def _longest_wait(own: Traffic, disk: DiskLoad | None) -> float:
     return min(_BUSY_SLACK * disk.busy_share, _LONGEST_QUEUE * _time_on(own, disk))
 
 
-def _binding_cap(window: Window, io_pressure: float) -> IoCap | None:
+def _binding_cap(window: WaitWindow, io_pressure: float) -> IoCap | None:
     """The most used io.max on a device that the container uses, if it was at that rate for most of its wait."""
     caps = []
     for level, first, last in window.levels():
@@ -171,7 +171,7 @@ def _binding_cap(window: Window, io_pressure: float) -> IoCap | None:
     return cap if cap and cap.rate / cap.limit >= _CAP_EXPLAINS * max(io_pressure, 0.1) else None
 
 
-def reclaiming_level(window: Window, at_high: bool) -> Track | None:
+def reclaiming_level(window: WaitWindow, at_high: bool) -> Track | None:
     """The level whose memory.high, or else memory.max, forced the most reclaim. None if none did."""
     counts = [
         (

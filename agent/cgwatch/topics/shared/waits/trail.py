@@ -29,7 +29,7 @@ class LevelCounters(NamedTuple):
     io: tuple[DeviceIo, ...] | None  # only where io.max is set
 
 
-class Mark(NamedTuple):
+class WaitPoint(NamedTuple):
     """The counters just before a change. They changed again within MARK_SPACING_S, or not until the next mark."""
 
     at_s: float
@@ -54,7 +54,7 @@ class Trail(State):
     counters: Counters | None = None  # the latest
     limit_bytes: Limit = None
     valid_from_s: float | None = None  # the first reading, or the last change of its memory limit
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[WaitPoint] = field(default_factory=list)
     waited_s: float = NEVER_S  # when it last waited for a noticeable part of a frame
     # These two are totals since it was first seen, in which no wait counts twice. None without pressure files.
     memory_stalled_s: float | None = None
@@ -73,7 +73,7 @@ def counters_of(sample: Sample) -> Counters:
     )
 
 
-def mark_of(track: Track, at_s: float, counters: Counters, waited_s: float) -> Mark:
+def mark_of(track: Track, at_s: float, counters: Counters, waited_s: float) -> WaitPoint:
     sample, levels = track.sample, []
     for level in track.lineage():
         own = level.sample
@@ -81,6 +81,6 @@ def mark_of(track: Track, at_s: float, counters: Counters, waited_s: float) -> M
         levels.append(LevelCounters(level.cgroup.id, own.memory_max_local_events, own.memory_high_local_events, io))
     dirty = sample.memory_dirty_bytes
     dirty_bytes = None if dirty is None else dirty + (sample.memory_writeback_bytes or 0)
-    return Mark(
+    return WaitPoint(
         at_s, counters, tuple(levels), sample.memory_file_bytes, dirty_bytes, waited_s, sample.memory_anon_bytes
     )

@@ -10,7 +10,7 @@ from cgwatch.model.host import Disk
 from cgwatch.model.sample import DeviceIo, increase
 from cgwatch.model.view import ContainerView, NodeView, Track
 from cgwatch.topics.shared.settings import StallSettings
-from cgwatch.topics.shared.waits.trail import MARK_SPACING_S, LevelCounters, Mark, Trail, counters_of, mark_of
+from cgwatch.topics.shared.waits.trail import MARK_SPACING_S, LevelCounters, Trail, WaitPoint, counters_of, mark_of
 
 _STACKED_NAME = re.compile(r"(dm-|md|drbd|bcache)\d.*")
 _PASSED_DOWN_SHARE = 0.5  # of a stacked device's bytes; the rest may still be on its way
@@ -69,12 +69,12 @@ def counted_once(traffic: dict[str, Traffic], disks: Mapping[str, Disk]) -> dict
 
 
 @dataclass(frozen=True, slots=True)
-class Window:
+class WaitWindow:
     """The marks of one container from `start_s` on. The last is its present state."""
 
     track: Track
     start_s: float
-    marks: list[Mark]
+    marks: list[WaitPoint]
 
     @property
     def span_s(self) -> float:
@@ -110,7 +110,7 @@ class Window:
         pages = ((self.file_refaults_per_s or 0.0) + (self.anon_refaults_per_s or 0.0)) * self.span_s
         return 0 < pages * page_bytes / 2 <= last - first
 
-    def _later_growth_per_s(self, amount: Callable[[Mark], int | None]) -> float:
+    def _later_growth_per_s(self, amount: Callable[[WaitPoint], int | None]) -> float:
         """Over the later half: a cache that filled at the start may be thrashing by now."""
         middle_s, last = self.start_s + self.span_s / 2, self.marks[-1]
         first = next((mark for mark in reversed(self.marks) if mark.at_s <= middle_s), self.marks[0])
@@ -175,7 +175,7 @@ class Window:
         return None if rate is None else min(1.0, rate / 1e6)
 
 
-def _waited_s(before: Mark, after: Mark) -> float:
+def _waited_s(before: WaitPoint, after: WaitPoint) -> float:
     old, new = before.counters, after.counters
     memory_us = increase(old.memory_pressure_us, new.memory_pressure_us) or 0
     return max(memory_us, increase(old.io_pressure_us, new.io_pressure_us) or 0) / 1e6
@@ -185,7 +185,7 @@ def window_span_s(node: NodeView) -> float:
     return float(StallSettings.of(node.settings).window_s)
 
 
-def window_of(container: ContainerView, node: NodeView) -> Window | None:
+def window_of(container: ContainerView, node: NodeView) -> WaitWindow | None:
     """None until the container has been watched for some time."""
     track, trail = container.track, Trail.of(container)
     if track is None or trail.valid_from_s is None or trail.valid_from_s >= node.now_s:
@@ -194,4 +194,4 @@ def window_of(container: ContainerView, node: NodeView) -> Window | None:
     slack_s = max(MARK_SPACING_S, node.now_s - node.previous_s)
     marks = [mark for mark in trail.marks if mark.at_s >= start_s - slack_s]
     marks.append(mark_of(track, node.now_s, counters_of(track.sample), trail.waited_s))
-    return Window(track, min(start_s, marks[0].at_s), marks)
+    return WaitWindow(track, min(start_s, marks[0].at_s), marks)
