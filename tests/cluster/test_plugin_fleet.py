@@ -38,7 +38,7 @@ time.sleep(600)
 SILENT = {
     "bare": "it has no cgwatch agent",
     "crashing": "its agent agent-crashing is not running (CrashLoopBackOff)",
-    "frozen": "timed out",
+    "frozen": "the agent did not answer: timed out",
     "refusing": "kubectl port-forward: error upgrading connection: dial tcp: \x1b[31mno route to host",
     "unreachable": "kubectl port-forward did not connect within 5s",
 }

@@ -256,7 +256,7 @@ def test_a_port_in_use(refused):
 
 def test_a_server_that_is_no_agent(refused):
     with closing(serve("127.0.0.1:0", {"/api/v1/report": lambda _: Response(b"<html>")})) as server:
-        assert "serves is no report" in refused("--agent", f"127.0.0.1:{server.port}")
+        assert "serves no report" in refused("--agent", f"127.0.0.1:{server.port}")
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_a_starved_agent_lives_but_gives_no_all_clear(monkeypatch, cgwatch):
         assert get(f"{node.url}/healthz")[0] == 200
         result = cgwatch("check", "--agent", node.url)
     assert result.status == 2
-    assert "has taken no sample for 1m" in result.out + result.err
+    assert "has taken no sample for 1m" in result.out
 
 
 def stopped_clock(monkeypatch, cpu_share):

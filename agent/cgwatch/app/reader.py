@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from cgwatch.api.check import CheckDocument
@@ -57,12 +56,13 @@ class NodeReader:
             span = _spanned(about, when, source.survey()[0]) if when.is_past else None
             look = Look(source, settings, checks, question, span)
         elif self.agent or when.is_past:
-            from cgwatch.sources.agent import AgentSource, get_settings
+            from cgwatch.sources.agent import AgentSource, get_from_agent
             from cgwatch.sources.past import look_back
 
             address = self.agent or settings.api_listen
             if not self.config.path:  # so that our verdict is the one that raised the alert
-                settings = self.config.over(get_settings(address), "the agent's settings (--config replaces them)")
+                its_own = get_from_agent(address, "settings", object)
+                settings = self.config.over(its_own, "the agent's settings (--config replaces them)")
             if when.is_past:
                 look = look_back(address, partial(_spanned, about, when), settings, checks, question)
             else:
@@ -84,13 +84,7 @@ class NodeReader:
         from cgwatch.sources.agent import get_from_agent
 
         if self._report is None:
-            refusal = f"what the agent at {self.agent} serves is no report that this cgwatch can read"
-            try:
-                self._report = msgspec.json.decode(
-                    get_from_agent(str(self.agent), "report", self.timeout_s), type=CheckDocument
-                )
-            except msgspec.DecodeError as error:
-                raise UserError(f"{refusal}: {error}") from error
+            self._report = get_from_agent(str(self.agent), "report", CheckDocument, self.timeout_s)
         return self._report
 
 

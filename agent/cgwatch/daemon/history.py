@@ -2,14 +2,14 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
 import msgspec
 
 from cgwatch.history.archive import Archive
-from cgwatch.history.chapters import latest_chapters, read_frames
+from cgwatch.history.chapters import read_frames
 from cgwatch.history.keeper import Keeper
 from cgwatch.history.queries import HistoryReading
 from cgwatch.history.recording import header_line
@@ -25,7 +25,6 @@ from cgwatch.server.http import Response
 MAX_READERS = 4
 _PIECE_TIMEOUT_S = 30.0
 _PIECE_BYTES = 32768
-_COARSE_STEP_S = 10.0
 
 T = TypeVar("T")
 _Lines = Callable[[Store], Iterator[bytes]]
@@ -42,7 +41,7 @@ class AgentHistory:
         self._reader_count = 0
 
     def add(self, frame: Frame, report: Report) -> None:
-        """From the loop's thread. A defect in here costs history, and not the agent."""
+        """Take the loop's latest step. A defect in here costs some history, and does not stop the agent."""
         try:
             self._keeper.add(frame, report)
         except Exception as error:
@@ -59,7 +58,7 @@ class AgentHistory:
         return self.archive.status(report.wall_s)
 
     def past(self, query: PastQuery, report: Report, doubts: Sequence[Doubt]) -> Response:
-        """JSON lines in gzip, each a part of one Past."""
+        """Answer with JSON lines in gzip, each of which is a part of one Past."""
         self._keeper.flush()
         notes = list(filter(None, [self.status(report).trouble]))
         hung = [each.why for each in doubts if each.kind == AGENT_HUNG and query.until_wall_s is None]
@@ -71,32 +70,22 @@ class AgentHistory:
                 yield msgspec.json.encode(piece) + b"\n"
             yield msgspec.json.encode(last) + b"\n"
 
-        return self._respond(lines, {})
+        return self._respond(lines)
 
     def chapters(self, query: ChaptersQuery) -> Response:
-        """A recording. It has no frames if the first chapter has expired or is damaged."""
+        """Answer with a recording. It has no frames if the first chapter has expired or is damaged."""
         ids, pods = range(query.first, query.last + 1), None if query.pods is None else query.pods.split(",")
         return self._respond(
-            lambda store: _recording(read_frames(store.db, ids, pods, query.step_s, query.incidents_in_full)), {}
+            lambda store: _recording(read_frames(store.db, ids, pods, query.step_s, query.incidents_in_full))
         )
 
-    def latest_recording(self, since_wall_s: float, headers: Mapping[str, str]) -> Response:
-        """Of the whole node, from this time or a little before up to now, as far back as there is no gap."""
-        self._keeper.flush()
-        return self._respond(
-            lambda store: _recording(
-                read_frames(store.db, latest_chapters(store.db, since_wall_s), step_s=_COARSE_STEP_S)
-            ),
-            headers,
-        )
-
-    def _respond(self, lines: _Lines, headers: Mapping[str, str]) -> Response:
+    def _respond(self, lines: _Lines) -> Response:
         if stall := self.archive.stall:
             return Response(f"{stall}\n".encode(), 503)
         if self._reader_count >= MAX_READERS:
             refusal = f"{MAX_READERS} clients are reading the history already; try again shortly\n"
             return Response(refusal.encode(), 429, headers={"Retry-After": "5"})
-        return Response(self._stream(lines), 200, "application/gzip", headers)
+        return Response(self._stream(lines), 200, "application/gzip")
 
     async def _stream(self, lines: _Lines) -> AsyncGenerator[bytes, None]:
         """After an error the gzip stream lacks its end, so no client takes it for a whole answer."""
@@ -120,7 +109,7 @@ def _recording(frames: Iterator[Frame]) -> Iterator[bytes]:
 
 
 def _gzipped(lines: Iterator[bytes]) -> Iterator[bytes]:
-    """In pieces that are never empty."""
+    """Yield the lines as one gzip stream, in pieces that are never empty."""
     compressor, piece = zlib.compressobj(1, wbits=31), b""
     for line in lines:
         if len(piece := piece + compressor.compress(line)) >= _PIECE_BYTES:

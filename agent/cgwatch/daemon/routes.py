@@ -15,7 +15,6 @@ from cgwatch.api.common import finding_entry
 from cgwatch.config.load import changed_sections
 from cgwatch.daemon.loop import Loop
 from cgwatch.daemon.streams import Client
-from cgwatch.history.archive import MEMORY_SPAN_S
 from cgwatch.model.errors import UserError
 from cgwatch.model.frame import Focus
 from cgwatch.model.past import ChaptersQuery, PastQuery
@@ -23,7 +22,6 @@ from cgwatch.model.report import Report
 from cgwatch.model.selector import parse_selector
 from cgwatch.model.text import format_duration, format_time
 from cgwatch.server.http import Request, Response, Route, shared
-from cgwatch.sources.agent import START_HEADER
 from cgwatch.sources.live import MAX_CAPTURE_S
 from cgwatch.topics.catalog import SECTIONS
 
@@ -50,7 +48,6 @@ def api_routes(loop: Loop) -> dict[str, Route]:
         "closed": _closed,
         "settings": _settings,
         "frames": _frames,
-        "history": _history,
         "history/status": _history_status,
         "history/past": _past,
         "history/chapters": _chapters,
@@ -78,8 +75,8 @@ def _metrics(loop: Loop, report: Report, request: Request) -> Response:
 
 
 def _report(loop: Loop, report: Report, _request: Request) -> Response:
-    document, doubts = to_document(report), loop.doubts()
-    document.doubts += doubts
+    document = to_document(report)
+    document.doubts += loop.doubts()
     document.notices = list(filter(None, [loop.history.status(report).trouble]))
     return _json(document)
 
@@ -97,16 +94,11 @@ def _frames(loop: Loop, _report: Report, request: Request) -> Response:
     focus = _parsed(request, Focus) if request.query else None
     if focus and not 0 <= focus.capture_s <= MAX_CAPTURE_S:
         raise UserError(f"capture_s must be from 0 to {MAX_CAPTURE_S:g}")
-    return _streamed(loop, Client(focus), "application/jsonl", {})
-
-
-def _history(loop: Loop, report: Report, request: Request) -> Response:
-    try:
-        since_s = float(request.query.get("since_s", "inf"))
-    except ValueError as error:
-        raise UserError("since_s must be a number of seconds") from error
-    headers = {START_HEADER: str(report.monotonic_s - since_s)}
-    return loop.history.latest_recording(report.wall_s - min(since_s, MEMORY_SPAN_S), headers)
+    if loop.liveness.overdue_s():  # it is the loop that feeds a stream
+        return Response(f"{loop.doubts()[0].why}\n".encode(), 503)
+    if refusal := loop.streams.refusal(client := Client(focus)):
+        return Response(f"{refusal}; try again shortly\n".encode(), 429, headers={"Retry-After": "5"})
+    return Response(loop.streams.stream(client), 200, "application/jsonl")
 
 
 def _history_status(loop: Loop, report: Report, _request: Request) -> Response:
@@ -133,14 +125,6 @@ def _parsed(request: Request, shape: type[T]) -> T:
         return msgspec.convert(request.query, shape, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(str(error)) from error
-
-
-def _streamed(loop: Loop, client: Client, content_type: str, headers: dict[str, str]) -> Response:
-    if loop.liveness.overdue_s():  # it is the loop that feeds a stream
-        return Response(f"{loop.doubts()[0].why}\n".encode(), 503)
-    if refusal := loop.streams.refusal(client):
-        return Response(f"{refusal}; try again shortly\n".encode(), 429, headers={"Retry-After": "5"})
-    return Response(loop.streams.stream(client), 200, content_type, headers)
 
 
 def _json(document: object) -> Response:

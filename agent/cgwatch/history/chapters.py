@@ -47,16 +47,6 @@ def neighbours_in(db: sqlite3.Connection, chapters: Sequence[int]) -> set[str]:
     return set()
 
 
-def latest_chapters(db: sqlite3.Connection, since_wall_s: float) -> list[int]:
-    """Those of the whole node in the latest run that reach past this time."""
-    rows = db.execute(
-        """SELECT id FROM chapters WHERE pods ISNULL AND run = (SELECT max(id) FROM runs)
-        AND (end_wall_s > ? OR id = (SELECT max(id) FROM chapters)) ORDER BY id""",
-        (since_wall_s,),
-    )
-    return [chapter for (chapter,) in rows]
-
-
 def chunks_of(db: sqlite3.Connection, chapter: int, first: int = 0) -> Iterator[bytes]:
     """One query for each, so that the store may be written between two. Stops at one that is missing."""
     while row := db.execute("SELECT body FROM chunks WHERE chapter = ? AND number = ?", (chapter, first)).fetchone():

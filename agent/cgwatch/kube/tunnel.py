@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from cgwatch.kube.agents import Agent
 from cgwatch.kube.kubectl import Kubectl
-from cgwatch.model.errors import UserError
+from cgwatch.model.errors import AgentError, UserError
 from cgwatch.model.text import format_duration
 
 _FORWARDING = re.compile(r"Forwarding from (127\.0\.0\.1:\d+)")
@@ -53,12 +53,13 @@ class Tunnels:
             url = forward.wait_for_url(self._timeout_s)
             try:
                 yield url
-            except UserError as error:
-                if url not in str(error):
-                    raise
+            except AgentError as error:
                 # A refusal on the node reaches us as a closed connection; only kubectl knows the cause.
-                cause = str(error).removeprefix(f"no answer from an agent at {url}: ").replace(f" at {url}", "")
-                raise NoAnswerError(forward.complaint() or cause) from error
+                raise NoAnswerError(forward.complaint() or f"the agent {error.problem}") from error
+            except UserError as error:
+                if url not in str(error):  # as it is in the errors of Prometheus
+                    raise
+                raise NoAnswerError(forward.complaint() or str(error).replace(f" at {url}", "")) from error
         finally:
             forward.end()
             with self._lock:

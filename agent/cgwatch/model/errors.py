@@ -7,6 +7,14 @@ class UserError(Exception):
     """Bad input or surroundings. The message is one line that names the cause; commands print it and exit 2."""
 
 
+class AgentError(UserError):
+    """An agent gave no answer that can be used. `problem` is a phrase such as "did not answer: timed out"."""
+
+    def __init__(self, address: str, problem: str) -> None:
+        super().__init__(f"the agent at {address} {problem}")
+        self.problem = problem
+
+
 OnError = Callable[[str, Exception], None]
 """Takes a fixed event name, such as "survey failed", and the error. May be called on any thread."""
 

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl
 
 import h11
 
+from cgwatch import VERSION_HEADER, __version__
 from cgwatch.config.load import file_stamp
 from cgwatch.model.errors import OnError, UserError
 
@@ -208,6 +209,7 @@ async def _send(
 
     body = response.body
     headers = {"Content-Type": response.content_type, "Connection": "close", "X-Content-Type-Options": "nosniff"}
+    headers[VERSION_HEADER] = __version__
     if isinstance(body, bytes):
         headers["Content-Length"] = str(len(body))
     status = HTTPStatus(response.status)

@@ -1,90 +1,116 @@
-"""A running agent's API as a source: its frames as they come, or those of its last hour."""
+"""The client of an agent's API, and the agent's frames as a source."""
 
-import http.client
 import io
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import cast
-from urllib.parse import urlencode, urlsplit
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar
 
+import httpx2
 import msgspec
 
+from cgwatch import VERSION_HEADER, __version__
 from cgwatch.history.recording import DamageError, read_frames
-from cgwatch.model.errors import UserError
+from cgwatch.model.errors import AgentError, UserError
 from cgwatch.model.frame import Focus, Frame, Want
 
-START_HEADER = "Cgwatch-Start"
+T = TypeVar("T")
+
 SILENCE_S = 75.0  # more than the longest interval
 _BUSY_PAUSES_S = (1.0, 2.0, 3.0)  # a client that has left holds its place until the agent's next frames fail to send
-
-
-class UnknownRouteError(UserError):
-    """The agent is older than the route."""
 
 
 class AgentSource:
     """Wants are ignored: the agent runs the same checks and serves its own, and those of our focus."""
 
-    def __init__(self, address: str, focus: Focus | None = None, since_s: float | None = None) -> None:
-        self.endless = since_s is None
-        self._address = address
-        if since_s is None:
-            self._response = request(address, "frames", msgspec.structs.asdict(focus) if focus else {}, SILENCE_S)
-        else:
-            self._response = request(address, "history", {"since_s": since_s}, SILENCE_S)
-        self._frames = read_frames(cast(io.BufferedReader, self._response), f"the agent at {address}")
+    endless = True
 
-    def next_frame(self, wants: Sequence[Want]) -> Frame | None:
-        with translated(self._address):
-            frame = next(self._frames, None)
-        if frame is None and self.endless:
-            raise UserError(f"the agent at {self._address} stopped sending")
-        return frame
+    def __init__(self, address: str, focus: Focus | None = None) -> None:
+        self._address, self._open = address, ExitStack()
+        self._frames = read_frames(self._open.enter_context(request(address, "frames", focus)), "the agent's stream")
+
+    def next_frame(self, wants: Sequence[Want]) -> Frame:
+        try:
+            return next(self._frames)
+        except (StopIteration, DamageError) as error:
+            raise AgentError(self._address, f"stopped sending{f': {error}' if error.args else ''}") from error
 
     def close(self) -> None:
-        self._response.close()
+        self._open.close()
 
 
-def get_from_agent(address: str, route: str, timeout_s: float = 20.0) -> bytes:
-    """The body of /api/v1/ROUTE."""
-    with request(address, route, {}, timeout_s) as response, translated(address):
-        return response.read()
-
-
-def get_settings(address: str) -> object:
-    """Those that the agent judges by, as a configuration."""
-    with translated(address):
-        return json.loads(get_from_agent(address, "settings"))
-
-
-def request(address: str, route: str, query: Mapping[str, object], timeout_s: float) -> http.client.HTTPResponse:
-    with translated(address):
-        url = urlsplit(address if "://" in address else f"http://{address}")
-        if url.scheme != "http" or not url.port:
-            raise UserError(f"{address!r} is not an agent's address, such as http://127.0.0.1:19781")
-        given = {key: value for key, value in query.items() if value is not None}
-        for pause_s in (*_BUSY_PAUSES_S, None):
-            connection = http.client.HTTPConnection(url.hostname or "127.0.0.1", url.port, timeout=timeout_s)
-            connection.request("GET", f"/api/v1/{route}?{urlencode(given)}")
-            response = connection.getresponse()
-            if response.status != 429 or pause_s is None:
-                break
-            response.close()
-            time.sleep(pause_s)
-        if response.status != 200:
-            cause = response.read(500).decode(errors="replace").strip()
-            response.close()
-            error = UnknownRouteError if response.status == 404 else UserError
-            raise error(f"the agent at {address} refused ({response.status}): {cause}")
-    return response
+def get_from_agent(address: str, route: str, shape: type[T], timeout_s: float = 20.0) -> T:
+    """Return the JSON of /api/v1/ROUTE as this type."""
+    with request(address, route, None, timeout_s) as body:
+        try:
+            return msgspec.json.decode(body.read(), type=shape)
+        except msgspec.DecodeError as error:
+            raise AgentError(address, f"serves no {route} that this cgwatch can read: {error}") from error
 
 
 @contextmanager
-def translated(address: str) -> Iterator[None]:
+def request(address: str, route: str, query: object, timeout_s: float = SILENCE_S) -> Iterator[io.BufferedReader]:
+    """Yield the body of /api/v1/ROUTE as it arrives. `query` is a struct or None. Every failure is an AgentError."""
+    params = {name: value for name, value in (msgspec.to_builtins(query) or {}).items() if value is not None}
+    for pause_s in (*_BUSY_PAUSES_S, None):
+        with (
+            _as_agent_error(address),
+            _client().stream("GET", _url_of(address, route), params=params, timeout=timeout_s) as response,
+        ):
+            _check_release(address, response.headers)
+            body: io.BufferedReader = io.BufferedReader(_Body(address, response.iter_raw()))
+            if response.status_code == 200:
+                yield body
+                return
+            if response.status_code != 429 or pause_s is None:
+                cause = body.read(500).decode(errors="replace").strip()
+                raise AgentError(address, f"refused ({response.status_code}): {cause}")
+        time.sleep(pause_s)
+
+
+@cache
+def _client() -> httpx2.Client:
+    """Return the one client of all threads. It uses no proxy, since an agent is on loopback or behind a tunnel."""
+    return httpx2.Client(trust_env=False, limits=httpx2.Limits(max_connections=None))
+
+
+def _url_of(address: str, route: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL):
+        url = httpx2.URL(address if "://" in address else f"http://{address}")
+        if url.scheme in ("http", "https") and 0 < (url.port or 0) < 65536:
+            return url.copy_with(host=url.host or "127.0.0.1", path=f"/api/v1/{route}")
+    raise UserError(f"{address!r} is not an agent's address, such as http://127.0.0.1:19781")
+
+
+def _check_release(address: str, headers: Mapping[str, str]) -> None:
+    """Refuse an agent of another release, whose answers could be misread. The third number may differ."""
+    if (version := headers.get(VERSION_HEADER)) is None:
+        raise AgentError(address, f"is of cgwatch 0.1, or is no agent; this is {__version__}, so upgrade the agent")
+    if version.split(".")[:2] != __version__.split(".")[:2]:
+        raise AgentError(address, f"is of cgwatch {version}, and this is {__version__}; upgrade the older of the two")
+
+
+@contextmanager
+def _as_agent_error(address: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, http.client.HTTPException, DamageError) as error:
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise UserError(f"no answer from an agent at {address}: {cause}") from error
+    except httpx2.HTTPError as error:
+        raise AgentError(address, f"did not answer: {str(error) or type(error).__name__}") from error
+
+
+class _Body(io.RawIOBase):
+    """A response's body as a file."""
+
+    def __init__(self, address: str, chunks: Iterator[bytes]) -> None:
+        self._address, self._chunks, self._rest = address, chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _as_agent_error(self._address):
+            rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count

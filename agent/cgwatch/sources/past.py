@@ -1,21 +1,18 @@
 """An agent's history as a source: what it says of a span, and the frames of the minutes that matter in it."""
 
 import gzip
-import io
 import zlib
 from collections.abc import Callable, Generator, Sequence
-from datetime import datetime
-from typing import cast
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from cgwatch.history.past import joined, report_of, timeline_of, within_lives
 from cgwatch.history.plan import ReplayPlan, plan_everything, plan_worst
-from cgwatch.history.recording import NoFramesError, read_frames
+from cgwatch.history.recording import DamageError, NoFramesError, read_frames
 from cgwatch.history.timeline import Timeline
 from cgwatch.model.doubt import CHECK_FAILED, NOT_JUDGED, Doubt
-from cgwatch.model.errors import UserError
+from cgwatch.model.errors import AgentError
 from cgwatch.model.explanation import ContainerExplanation
 from cgwatch.model.frame import Frame, Want
 from cgwatch.model.past import STEPS_S, ChaptersQuery, HistoryStatus, Past, PastQuery
@@ -23,7 +20,7 @@ from cgwatch.model.question import Question
 from cgwatch.model.report import Report
 from cgwatch.model.settings import Settings
 from cgwatch.model.text import counted, format_time
-from cgwatch.sources.agent import SILENCE_S, AgentSource, UnknownRouteError, get_from_agent, request, translated
+from cgwatch.sources.agent import get_from_agent, request
 from cgwatch.sources.look import Look
 from cgwatch.topics.base import Check
 
@@ -39,30 +36,17 @@ def look_back(
     checks: Sequence[Check],
     question: Question,
 ) -> Look:
-    """`query_at` makes the query from the time on the agent's clock. An older agent gives its last hour to replay."""
-    try:
-        with translated(address):
-            status = msgspec.json.decode(get_from_agent(address, "history/status"), type=HistoryStatus)
-    except UnknownRouteError:
-        with translated(address):
-            now_wall_s = datetime.fromisoformat(
-                msgspec.json.decode(get_from_agent(address, "report"))["time"]
-            ).timestamp()
-        query = query_at(now_wall_s)
-        return Look(AgentSource(address, None, now_wall_s - query.since_wall_s + 1), settings, checks, question, query)
-    query = query_at(status.now_wall_s)
+    """Return a look at the agent's history. `query_at` makes the query from the time on the agent's clock."""
+    query = query_at(get_from_agent(address, "history/status", HistoryStatus).now_wall_s)
     return PastLook(address, query, get_past(address, query), settings, checks, question)
 
 
 def get_past(address: str, query: PastQuery) -> Past:
-    decode = msgspec.json.Decoder(Past).decode
-    with request(address, "history/past", asdict(query), SILENCE_S) as response, translated(address):
+    with request(address, "history/past", query) as body:
         try:
-            past = joined(map(decode, gzip.GzipFile(fileobj=response)))
-        except (EOFError, zlib.error, ConnectionResetError) as error:
-            raise UserError(f"the agent at {address} could not read its history; its log says why") from error
-        except msgspec.DecodeError as error:
-            raise UserError(f"cannot read that agent's history; is this cgwatch as new as it? ({error})") from error
+            past = joined(map(msgspec.json.Decoder(Past).decode, gzip.GzipFile(fileobj=body)))
+        except (AgentError, EOFError, zlib.error, gzip.BadGzipFile, msgspec.DecodeError) as error:
+            raise AgentError(address, "could not send all of its history; its log may say why") from error
     return within_lives(past) if query.kind == "Pod" else past
 
 
@@ -81,11 +65,13 @@ class ChapterSource:
 
     def _read(self, address: str, stretches: Sequence[ChaptersQuery]) -> Generator[Frame, None, None]:
         for stretch in stretches:
-            with request(address, "history/chapters", asdict(stretch), SILENCE_S) as response, translated(address):
+            with request(address, "history/chapters", stretch) as body:
                 try:
-                    yield from read_frames(cast(io.BufferedReader, response), f"the agent at {address}")
+                    yield from read_frames(body, "the agent's history")
                 except NoFramesError:
                     self.lost_count += 1
+                except DamageError as error:
+                    raise AgentError(address, f"stopped sending: {error}") from error
 
 
 class PastLook(Look):

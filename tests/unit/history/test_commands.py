@@ -1,13 +1,11 @@
 """Last night, asked of an agent whose node has rebooted since. night.py says what happened."""
 
 import gzip
-import io
 import json
 import lzma
 
 import pytest
 
-from cgwatch.history.recording import read_frames
 from tests.unit.history.night import FORMATS
 from tools.support.agent import get
 from tools.support.kept import NIGHT_WALL_S, KeptNode
@@ -117,14 +115,6 @@ def test_a_recording_without_a_gap_is_of_the_released_format(ask, tmp_path):
     ask("record", tmp_path / "late.cgw", "--since", "20m")
     with gzip.open(tmp_path / "late.cgw") as file:
         assert json.loads(file.readline())["version"] == 1
-
-
-def test_the_released_route_gives_frames_up_to_now(after_the_night):
-    body = get(f"{after_the_night.url}/api/v1/history?since_s=600")[1]
-    frames = list(read_frames(io.BufferedReader(io.BytesIO(body)), "history"))
-    assert 600 <= frames[-1].monotonic_s - frames[0].monotonic_s <= 900
-    assert frames[-1].monotonic_s == after_the_night.report.monotonic_s
-    assert [bool(each.checkpoint) for each in frames] == [True] + [False] * (len(frames) - 1)
 
 
 @pytest.mark.parametrize(
