@@ -60,7 +60,10 @@ def shrink(db: sqlite3.Connection, max_bytes: int) -> None:
 
 
 def _position(db: sqlite3.Connection, age_s: float) -> Position | None:
-    """Where the history is this old, by the time that passed and not by the clock. None if it is younger."""
+    """Return the place in the history that is `age_s` old, or None if all is younger.
+
+    Age adds up runs and gaps, so a step of the clock does not count.
+    """
     later_wall_s = None
     for run, start_wall_s, end_wall_s, why in db.execute("SELECT * FROM runs ORDER BY id DESC").fetchall():
         age_s -= 0.0 if later_wall_s is None else min(max(0.0, later_wall_s - end_wall_s), _LONGEST_GAP_S)

@@ -25,7 +25,7 @@ class Target(Struct, frozen=True):
 
 
 class Edit(Struct, frozen=True):
-    """One field and its new value, both as a manifest spells them."""
+    """One field of a pod and its new value, both spelled as in a manifest."""
 
     container: str | None  # None for the pod itself
     field: str  # requests.cpu, limits.memory, env.NAME, resizePolicy.cpu or annotations.KEY

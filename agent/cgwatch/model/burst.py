@@ -24,7 +24,7 @@ class Amount(Struct, frozen=True):
     unit: Literal["percent", "us"]
 
     def burst_us(self, quota_us: int) -> int:
-        """At most the quota, as the kernel demands."""
+        """Return the burst for a cgroup with this quota. The kernel allows no more than the quota."""
         return min(quota_us, int(quota_us * self.value / 100 if self.unit == "percent" else self.value))
 
 
@@ -37,7 +37,10 @@ class BurstRequest(Struct, frozen=True):
 
 
 def read_request(pod: Pod, settings: BurstSettings) -> BurstRequest | None:
-    """None if the pod does not ask. Our own annotation wins. Raises ValueError, which says what is allowed."""
+    """Return the burst that the pod's annotations ask for, or None.
+
+    Ours wins over Koordinator's. Raises ValueError, which says what is allowed.
+    """
     keys = (ANNOTATION, *KOORDINATOR_ANNOTATIONS) if settings.koordinator_annotations else (ANNOTATION,)
     key = next((key for key in keys if key in pod.annotations), None)
     if key is None:
@@ -90,7 +93,7 @@ class _KoordinatorBurst(Struct, rename="camel"):
 
 @lru_cache(maxsize=128)
 def _parse_koordinator(text: str) -> BurstRequest | None:
-    """Its other mode raises the quota itself, which cgwatch never does."""
+    """Read Koordinator's annotation. Its mode that raises the quota is ignored, since cgwatch never does that."""
     try:
         asked = msgspec.json.decode(text, type=_KoordinatorBurst)
     except (msgspec.DecodeError, RecursionError):

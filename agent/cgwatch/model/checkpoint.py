@@ -25,7 +25,7 @@ class SavedPod(Struct, omit_defaults=True):
 
 
 class SavedJob(Struct, omit_defaults=True):
-    """One check on one pod, or on the node."""
+    """The saved state of one check on one pod, or on the node."""
 
     check: str
     pod: str | None = None

@@ -29,7 +29,10 @@ class ProcFiles(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Collector(Generic[T]):
-    """Its results are stored in recordings and history, so `shape` may only gain fields that have defaults."""
+    """A topic's reader of what is no cgroup file.
+
+    Its results are stored, so `shape` may only gain fields that have defaults.
+    """
 
     name: str
     scope: Literal["node", "pod", "container"]

@@ -32,12 +32,15 @@ def is_proven(status: str, reason: str) -> bool:
 
 
 def is_cleared(status: str, reason: str) -> bool:
-    """The agent has looked and holds no proof of this fault. Unknown is neither proven nor cleared."""
+    """Return whether a node condition says that the agent looked and found no proof of the fault.
+
+    Unknown is not cleared.
+    """
     return status == "False" or (status == "True" and reason == SUSPECTED)
 
 
 class NodeFacts(NamedTuple):
-    """These end the message of the FACTS_TYPE condition, whatever its status. None is unknown."""
+    """What the agent appends to the message of its FACTS_TYPE condition, whatever the status. None is unknown."""
 
     cgroup_version: int | None = None
     kubelet_driver: str | None = None
@@ -49,7 +52,7 @@ _FACTS = re.compile(r"\[cgroup=(?:v([12])|unknown) kubelet=([a-z]+) runtime=([a-
 
 
 def with_facts(message: str, facts: NodeFacts) -> str:
-    """The message, ending in these facts in place of any earlier ones."""
+    """Return the message with these facts at its end, in place of any earlier ones."""
     version = f"v{facts.cgroup_version}" if facts.cgroup_version else "unknown"
     drivers = f"kubelet={facts.kubelet_driver or 'unknown'} runtime={facts.runtime_driver or 'unknown'}"
     return f"{_FACTS.sub('', message).rstrip()} [cgroup={version} {drivers}]"

@@ -35,7 +35,7 @@ class Doubt(Struct, frozen=True):
 
 
 class Skipped(Struct, frozen=True, omit_defaults=True):
-    """A check that could not run, in whole or in part. Most are no doubt, only a limit to the reach."""
+    """A check that could not run, in whole or in part. It limits what the answer covers, but is seldom a doubt."""
 
     check: str
     reasons: tuple[str, ...]
@@ -46,7 +46,7 @@ class Skipped(Struct, frozen=True, omit_defaults=True):
 
 
 class Reach(Struct, frozen=True):
-    """What an answer covers."""
+    """The resources, the span, and the numbers of pods and containers that an answer covers."""
 
     resources: tuple[str, ...]  # the topics that were judged
     start: str
@@ -57,7 +57,7 @@ class Reach(Struct, frozen=True):
 
 
 def doubts_from(stale_why: str | None, skipped: Iterable[Skipped], has_containers: bool) -> Iterator[Doubt]:
-    """The doubts that follow from the state of the pod data and from the checks that were skipped."""
+    """Yield the doubts that follow from stale pod data and from the checks that were skipped."""
     if stale_why is not None:
         yield Doubt(STALE_PODS, f"pod data is stale: {stale_why}")
     for each in skipped:

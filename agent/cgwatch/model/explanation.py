@@ -33,7 +33,10 @@ class WhatIf(Struct, frozen=True):
 
 
 class Bursting(Struct, frozen=True, kw_only=True):
-    """Both stalls are forecasts at the present limit, except that the one for the present state is measured."""
+    """What CPU burst would do at the present limit.
+
+    The stall for the present setting is measured; the other is a forecast.
+    """
 
     verdict: Literal["cures", "helps", "cannot-help", "on", "unsupported"]
     message: str
@@ -45,7 +48,7 @@ class Bursting(Struct, frozen=True, kw_only=True):
 
 
 class Sampled(Struct, frozen=True):
-    """What the fast capture saw."""
+    """What was measured by sampling the CPU counters several times in each CFS period."""
 
     level: str
     duration_s: float
@@ -65,7 +68,7 @@ class Change(Struct, frozen=True):
 
 
 class PlotColumn(NamedTuple):
-    """None is unknown, and stays blank."""
+    """The values in one column of a plot. An unknown one is None, and is drawn blank."""
 
     use: float | None
     limit: float | None
@@ -125,5 +128,5 @@ class ContainerExplanation(Struct, frozen=True):
 
     @property
     def urgency(self) -> tuple[int, float]:
-        """Sorts the worst first."""
+        """Return a key that sorts the container with the worst finding first."""
         return -rank_of(self.resources[0].severity), -(self.resources[0].stall_share or 0.0)

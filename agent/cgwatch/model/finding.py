@@ -12,7 +12,7 @@ SEVERITY_RANK: dict[Severity, int] = {"info": 1, "warning": 2, "critical": 3}
 
 
 def rank_of(severity: Severity | None) -> int:
-    """0 for none."""
+    """Return a number that grows with the severity, and is 0 for None."""
     return SEVERITY_RANK[severity] if severity else 0
 
 
@@ -44,7 +44,7 @@ class Fix(Struct, frozen=True):
     action: Action | None = None  # what the command does, as data; None for advice that is no change to a pod's fields
 
     def remarked(self, remark: str) -> "Fix":
-        """The same fix with one more sentence."""
+        """Return the same fix with one more sentence."""
         return Fix(f"{self.text} {remark}", self.command, self.action)
 
 
@@ -71,7 +71,7 @@ class Finding(Struct, frozen=True, kw_only=True):
 
     @property
     def is_unconfirmed(self) -> bool:
-        """It stands as it was last seen, since what would confirm or end it is out of sight."""
+        """Whether the finding is kept as it was last seen, because its evidence cannot be read now."""
         return self.unconfirmed is not None
 
 

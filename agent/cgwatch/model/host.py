@@ -14,7 +14,7 @@ _DAEMON_UNIT = re.compile(
 
 
 class Host(Struct, frozen=True, omit_defaults=True):
-    """What does not change while the machine is up."""
+    """The facts about the machine that do not change while it is up."""
 
     cgroup_version: Literal[1, 2]
     name: str | None = None
@@ -52,7 +52,7 @@ def is_daemon_unit(path: str) -> bool:
 
 
 class HostLoad(Struct, frozen=True, gc=False, omit_defaults=True):
-    """Counters since boot, summed over CPUs."""
+    """The machine's CPU time since boot, summed over its CPUs."""
 
     busy_s: float
     idle_s: float
@@ -60,14 +60,14 @@ class HostLoad(Struct, frozen=True, gc=False, omit_defaults=True):
     usage: NodeUsage | None = None  # the latest reading: it is made less often
 
     def shares_since(self, first: "HostLoad") -> tuple[float, float] | None:
-        """The busy and the stolen share of all CPU time between the two."""
+        """Return the shares of all CPU time that were busy and that were stolen, from `first` to this reading."""
         busy_s, steal_s = self.busy_s - first.busy_s, self.steal_s - first.steal_s
         total_s = busy_s + steal_s + self.idle_s - first.idle_s
         return (busy_s / total_s, steal_s / total_s) if total_s > 0 else None
 
 
 class NodeInfo(Struct, frozen=True, omit_defaults=True):
-    """From the Node object."""
+    """What the Node object in the API server says about this node."""
 
     uid: str = ""
     kubelet_version: str | None = None

@@ -12,7 +12,10 @@ RefusalCode = CapCode | Literal["fits", "unknown", "harmed", "growing", "guarant
 
 
 class Need(Struct, frozen=True, kw_only=True):
-    """Amounts are millicores or bytes, and are not rounded."""
+    """What the evidence says that one request or limit must be.
+
+    Amounts are millicores or bytes, and are not rounded.
+    """
 
     field: Field
     at_least: float  # with a margin for what the evidence cannot show
@@ -25,7 +28,7 @@ class Need(Struct, frozen=True, kw_only=True):
 
 
 class Cap(Struct, frozen=True):
-    """One thing that rules a value out."""
+    """One constraint that forbids a value, such as the node's room or a quota."""
 
     code: CapCode
     text: str  # words that follow "but", such as "LimitRange small allows at most 100m as the CPU limit"
@@ -49,7 +52,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
 
 
 class Refusal(Struct, frozen=True, kw_only=True):
-    """The present value stays. `fits` means that nothing is wrong with it."""
+    """Why no new value is recommended. The code `fits` means that nothing is wrong with the present one."""
 
     need: Need
     present: int | None

@@ -18,7 +18,7 @@ STALLED: Final = "_stalled_s"
 
 
 class PastQuery(Struct, frozen=True, omit_defaults=True):
-    """A span, and the pods to tell of. What belongs to the node itself is in every answer."""
+    """A request for history: a span, and the pods that are wanted. What is about the node itself is in every answer."""
 
     since_wall_s: float = 0.0
     until_wall_s: float | None = None  # None is now
@@ -101,7 +101,7 @@ class Mark(Struct, frozen=True):
 
 
 class Gap(Struct, frozen=True):
-    """A part of the span that the history cannot vouch for."""
+    """A part of the span for which the history is missing or in doubt."""
 
     start_wall_s: float
     end_wall_s: float
@@ -123,7 +123,7 @@ class ChapterEntry(Struct, frozen=True):
 
 
 class ChaptersQuery(Struct, frozen=True, omit_defaults=True):
-    """Chapters that follow each other, as one recording."""
+    """A request for consecutive chapters of stored frames, as one recording."""
 
     first: int
     last: int
@@ -167,5 +167,5 @@ class HistoryStatus(Struct, frozen=True):
 
 
 def owner_of(subject: Subject) -> str:
-    """What the history files a subject under: its pod's UID, the path of a cgroup without a pod, or "" for the node."""
+    """Return a subject's key in the history: its pod's UID, the path of a cgroup without a pod, or "" for the node."""
     return subject.pod_uid or subject.cgroup or ""

@@ -9,7 +9,7 @@ from cgwatch.model.selector import Requirement, matches
 
 
 class Resources(Struct, frozen=True, gc=False, omit_defaults=True):
-    """None is not declared. In a status, a missing value does not mean unlimited."""
+    """Requests and limits. None means not declared; in a pod's status, that does not mean unlimited."""
 
     cpu_request_millicores: int | None = None
     cpu_limit_millicores: int | None = None
@@ -31,7 +31,7 @@ class Termination(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Probe(Struct, frozen=True, gc=False, omit_defaults=True):
-    """With the API server's defaults."""
+    """A container's probe, with the API server's defaults for what it leaves out."""
 
     timeout_s: int = 1
     period_s: int = 10
@@ -68,7 +68,7 @@ ResizeState = Literal["proposed", "deferred", "infeasible", "in-progress", "erro
 
 
 class ResizeCondition(Struct, frozen=True, gc=False, omit_defaults=True):
-    """One form for both dialects: `status.resize` up to 1.32, conditions from 1.33."""
+    """The state of a resize, from `status.resize` up to Kubernetes 1.32 and from pod conditions since 1.33."""
 
     state: ResizeState
     message: str = ""
@@ -116,7 +116,7 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def cgroup_uid(self) -> str:
-        """The UID in its cgroup's name."""
+        """The UID that the kubelet puts in the name of this pod's cgroup."""
         return self.config_hash or self.uid
 
     @property
@@ -125,5 +125,5 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def vpa_managed(self) -> bool:
-        """The VPA's admission controller marks every pod that a VerticalPodAutoscaler selects."""
+        """Whether a VerticalPodAutoscaler selects this pod, going by the mark of its admission controller."""
         return any(key.startswith("vpa") for key in self.annotations)

@@ -42,7 +42,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
 
 
 class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection", dict=True):
-    """The answer to an Inspect."""
+    """The processes and the runtime that an Inspect found in one cgroup."""
 
     cgroup_id: int
     span_s: float
@@ -53,7 +53,7 @@ class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection", dict
 
     @cached_property
     def busy_processes(self) -> list[Process]:
-        """Those that did a real share of the container's work. An exec beside the program is no worker of it."""
+        """Return the processes that did a real share of the work. One started by `kubectl exec` is no worker."""
         started = [process for process in self.processes if not process.name.startswith(_RUNTIME_INIT)]
         least_cores = least_busy_cores([process.cpu_cores or 0.0 for process in started])
         busy = [process for process in started if (process.cpu_cores or 0.0) >= least_cores]
@@ -66,7 +66,7 @@ class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection", dict
 
 
 def _first_ancestor(process: Process, by_pid: dict[int, Process]) -> Process:
-    """The process that the runtime started, and from which this one descends."""
+    """Return the process that the container runtime started, and from which this one descends."""
     for _ in by_pid:  # a pid that was reused during the inspection can make a loop
         if (parent := by_pid.get(process.parent_pid or 0)) is None:
             break
@@ -75,7 +75,7 @@ def _first_ancestor(process: Process, by_pid: dict[int, Process]) -> Process:
 
 
 def least_busy_cores(cores: Sequence[float]) -> float:
-    """The use from which a thread or process did a real share of the work; infinite if there was none.
+    """Return the least CPU use at which a thread or process counts as busy; infinite if nothing ran.
 
     A fixed share would miss a pool of 200 equal threads. So take those that did the bulk, and any that are like them.
     """

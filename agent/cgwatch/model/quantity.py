@@ -21,7 +21,7 @@ class OutOfRangeError(ValueError):
 
 @lru_cache(maxsize=512)
 def parse_quantity(text: str) -> Fraction:
-    """The exact value. Raises ValueError for anything that the API server would refuse."""
+    """Return the exact value of a Kubernetes quantity. Raises ValueError for what the API server would refuse."""
     match = _QUANTITY.fullmatch(text.strip())
     if match is None or (match[2] is None and match[3] not in _SUFFIXES):
         raise ValueError(f"{text!r} is not a quantity such as 500m, 2, 129M or 1.5Gi")
@@ -33,18 +33,18 @@ def parse_quantity(text: str) -> Fraction:
 
 @lru_cache(maxsize=512)
 def to_millicores(text: str) -> int:
-    """Rounded up, as the kubelet does."""
+    """Parse a quantity, and round it up to a whole number as the kubelet does."""
     return math.ceil(parse_quantity(text) * 1000)
 
 
 @lru_cache(maxsize=512)
 def to_bytes(text: str) -> int:
-    """Rounded up, as the kubelet does."""
+    """Parse a quantity, and round it up to a whole number as the kubelet does."""
     return math.ceil(parse_quantity(text))
 
 
 def to_quantity(resource: str, value: int) -> str:
-    """Millicores of `cpu`, or bytes of anything else, for a command. Exact, where `format_bytes` may round."""
+    """Spell millicores of `cpu`, or bytes of anything else, as an exact quantity. `format_bytes` may round."""
     if resource == "cpu":
         return format_cores(value / 1000)
     suffix = next((each for each in _WRITTEN_SUFFIXES if value and value % _SUFFIXES[each] == 0), "")

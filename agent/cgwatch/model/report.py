@@ -35,7 +35,7 @@ class Row(Struct, frozen=True, gc=False):
 
     @property
     def oom_kills(self) -> int | None:
-        """A container's are counted across its restarts."""
+        """The number of OOM kills, or None if unknown. A container's count includes its earlier runs."""
         return int(self.totals["oom_kills"]) if "oom_kills" in self.totals else self.sample.oom_kills
 
     @property

@@ -34,7 +34,10 @@ class DeviceLimits(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
-    """None is unknown: the file or key is missing, unreadable or malformed. The order is that of native/cgwatch.h."""
+    """One cgroup's values, in the order of native/cgwatch.h.
+
+    None is unknown: the file or key is missing, unreadable or malformed.
+    """
 
     cpu_quota_us: Limit = None
     cpu_period_us: int | None = None
@@ -133,7 +136,7 @@ class Sample(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def held_bytes(self) -> int | None:
-        """What reclaim cannot drop without swap: anonymous and shared memory."""
+        """The memory that the kernel cannot reclaim without swap: anonymous and shared memory."""
         return None if self.memory_anon_bytes is None else self.memory_anon_bytes + (self.memory_shmem_bytes or 0)
 
     @property
@@ -153,7 +156,7 @@ _pick_others = itemgetter(*(at for at, name in enumerate(Sample.__struct_fields_
 
 
 def all_but_cpu_counters(sample: Sample) -> tuple[object, ...]:
-    """Its other values. The CPU's counters move in every tick of a container that is awake."""
+    """Return the sample's values without the CPU counters, which move in every tick unless the container is idle."""
     others: tuple[object, ...] = _pick_others(astuple(sample))
     return others
 

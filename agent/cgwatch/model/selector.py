@@ -66,6 +66,6 @@ def _requirement(term: re.Match[str]) -> Requirement:
 
 
 def format_selector(requirements: Iterable[Requirement]) -> str:
-    """The form that the API's `labelSelector` takes."""
+    """Spell the requirements as the API's `labelSelector` parameter takes them."""
     forms = {"In": "{0} in ({1})", "NotIn": "{0} notin ({1})", "Exists": "{0}", "DoesNotExist": "!{0}"}
     return ",".join(forms[each.operator].format(each.key, ",".join(each.values)) for each in requirements)

@@ -20,7 +20,7 @@ class Family(NamedTuple):
 
 
 def of_sample(name: str, divisor: float | None = None) -> Callable[[Row], float | None]:
-    """The value of one field of the row's sample."""
+    """Return a function that reads this field of a row's sample, divided by `divisor`."""
 
     def value(row: Row) -> float | None:
         raw: int | Literal["max"] | None = getattr(row.sample, name)

@@ -18,7 +18,10 @@ LinkState = Literal["up", "down", "no-carrier", "missing"]
 
 
 class KubeletPolicy(Struct, frozen=True, omit_defaults=True):
-    """From the kubelet's configuration. None where that is unreadable, as it is with the default privilege."""
+    """The kubelet's settings that bear on cgroups.
+
+    A value is None where its configuration is unreadable, as it is by default.
+    """
 
     cfs_quota: bool | None = None
     cfs_period_us: int | None = None

@@ -21,12 +21,12 @@ def _escaped(char: str) -> str:
 
 
 def shell(*words: str) -> str:
-    """A command that is safe to paste, whatever the words hold."""
+    """Join words into a shell command that is safe to paste, whatever they hold."""
     return shlex.join(printable(word) for word in words)
 
 
 def compact_json(value: object) -> str:
-    """For a patch on a command line."""
+    """Return JSON without spaces, for a patch on a command line."""
     return json.dumps(value, separators=(",", ":"))
 
 
@@ -66,7 +66,7 @@ def format_share(share: float | None) -> str:
 
 
 def format_duration(duration_s: float) -> str:
-    """The two largest units: 250ms, 45s, 5m10s, 2h."""
+    """Spell a duration in its two largest units: 250ms, 45s, 5m10s, 2h."""
     if 0 < duration_s < 1:
         return f"{duration_s * 1000:.0f}ms"
     seconds = max(0, round(duration_s))
@@ -78,10 +78,10 @@ def format_duration(duration_s: float) -> str:
 
 
 def format_time(wall_s: float) -> str:
-    """RFC 3339 in UTC, as the Kubernetes API writes it."""
+    """Spell a time in RFC 3339 and UTC, as the Kubernetes API does."""
     return datetime.fromtimestamp(wall_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def counted(count: int, noun: str) -> str:
-    """1 pod, 2 pods, 3 processes."""
+    """Put a number before a noun: 1 pod, 2 pods, 3 processes."""
     return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")

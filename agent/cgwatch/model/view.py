@@ -54,7 +54,7 @@ class Track:
     collected: dict[str, Collected] = field(default_factory=dict)  # the latest of each collector, by its name
 
     def lineage(self) -> Iterator["Track"]:
-        """Every level whose limits bind this cgroup's processes, innermost first."""
+        """Return this cgroup and each ancestor whose limits apply to its processes, innermost first."""
         track: Track | None = self.inner or self
         while track is not None:
             yield track
@@ -67,7 +67,7 @@ class Track:
 
     @property
     def memory_limit_bytes(self) -> float | None:
-        """The effective limit. What kubepods caps is the node's allocatable memory, and no container's limit."""
+        """The tightest memory limit of all levels but kubepods, whose limit is only the node's allocatable memory."""
         levels = (level for level in self.lineage() if level.cgroup.kind not in ("kubepods", "qos"))
         return _tightest(self.sample.memory_limit_bytes, (level.sample.memory_limit_bytes for level in levels))
 

@@ -25,7 +25,7 @@ class ClaimTemplate(Struct, frozen=True):
 
 
 class VolumeClaim(Struct, frozen=True, kw_only=True):
-    """None is unknown, or does not apply."""
+    """A claim with its volume, class and filesystem. None means unknown, or that the field does not apply."""
 
     namespace: str
     name: str

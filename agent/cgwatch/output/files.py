@@ -11,7 +11,7 @@ from typing import IO
 
 @contextmanager
 def replaced(path: str) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` when the block ends without an error.
+    """Yield a new file, which replaces `path` if the block ends without an error.
 
     Where there is nothing to lose, such as a new file or a pipe, it is `path` itself.
     """

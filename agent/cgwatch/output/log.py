@@ -25,7 +25,7 @@ _MAX_TRACEBACKS = 256
 
 
 def open_log(level: str = "info") -> Logger:
-    """Use as `log.info("finding opened", reason=...)`: a fixed event name, then facts."""
+    """Return the logger. Call it as `log.info("finding opened", reason=...)`: a fixed event name, then facts."""
     with without("rich"):
         import structlog
 

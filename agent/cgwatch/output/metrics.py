@@ -35,7 +35,7 @@ class AgentHealth(NamedTuple):
 
 
 class Metrics(Collector):
-    """`count` is for the loop's thread and `render` for the server's."""
+    """The agent's metrics. The sampling thread calls `count`, and the HTTP server's thread calls `render`."""
 
     def __init__(self, level: MetricsLevel) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -63,7 +63,7 @@ class Metrics(Collector):
             self._latency.observe(receipt.latency_s)
 
     def render(self, report: Report, health: AgentHealth, now_s: float, accept: str = "") -> tuple[bytes, str]:
-        """The exposition, in the format that the Accept header asks for, and its content type."""
+        """Return the metrics in the format that the Accept header asks for, and their content type."""
         encode, content_type = choose_encoder(accept)
         openmetrics = "openmetrics" in content_type
         series = self._containers.render(report.containers, openmetrics)

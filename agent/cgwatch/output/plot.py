@@ -65,7 +65,7 @@ def history_plot(points: Sequence[Point], resource: str, width: int) -> Plot:
 
 
 def drawn(plot: Plot, width: int, glyphs: Glyphs) -> tuple[str, list[Text]]:
-    """Its title and its lines, with as many columns merged into one as it takes to fit."""
+    """Return a plot's title and lines. Neighbouring columns are merged until it fits the width."""
     size = -(-len(plot.columns) // width) or 1
     groups = (plot.columns[first : first + size] for first in range(0, len(plot.columns) - size + 1, size))
     columns = [PlotColumn(*map(_mean, zip(*group, strict=True))) for group in groups]
@@ -88,7 +88,7 @@ def _span(span_s: float) -> str:
 def draw(
     columns: Sequence[PlotColumn], left: str, right: str, glyphs: Glyphs, shown: Callable[[float], str] = format_cores
 ) -> list[Text]:
-    """One line for each row. `left` and `right` label the ends of the time axis."""
+    """Return a line of text for each row of the plot. `left` and `right` label the ends of the time axis."""
     limits = [column.limit for column in columns if column.limit and column.limit < math.inf]
     peak = max([0.001, *(column.use or 0.0 for column in columns)])
     row_height = _row_height(peak, limits)
@@ -111,7 +111,10 @@ def draw(
 
 
 def _row_height(peak: float, limits: Sequence[float]) -> float:
-    """Where it can, the latest limit lies on the floor of a row, so that a bar which uses it all just touches it."""
+    """Return the value that one row stands for.
+
+    If possible the latest limit falls between two rows, so that a bar at the limit just touches it.
+    """
     if not limits:
         return peak / _ROWS
     top = max(peak, max(limits) * _ROWS / (_ROWS - 1))

@@ -22,7 +22,10 @@ FULL_POD = tuple(family for family in SERIES if family.for_pods) + POD_SERIES
 
 
 def subject_labels(subject: Subject) -> dict[str, str]:
-    """No label holds a path or an id, so a cgroup without a pod is named only if it is a systemd service or slice."""
+    """Return a subject's labels.
+
+    None holds a path or an id, so a cgroup without a pod is named only if it is a systemd unit.
+    """
     unit = (subject.cgroup or "").rpartition("/")[2]
     is_named = unit.endswith((".service", ".slice")) and "kubepods" not in unit
     values = subject.namespace, subject.pod, unit if is_named else subject.container
@@ -30,7 +33,7 @@ def subject_labels(subject: Subject) -> dict[str, str]:
 
 
 class SeriesText:
-    """For one thread."""
+    """Renders the series of many rows, and caches the text of rows that have not changed. It is not thread-safe."""
 
     def __init__(self, prefix: str, families: Sequence[Family]) -> None:
         self._prefix = prefix

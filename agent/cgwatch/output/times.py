@@ -10,6 +10,6 @@ def format_local(wall_s: float, pattern: str = "%Y-%m-%d %H:%M %Z") -> str:
 
 
 def format_span(since_wall_s: float, until_wall_s: float) -> str:
-    """2026-12-27 03:10 CET to 2026-12-27 04:00 CET (50m)"""
+    """Spell a span in local time: 2026-12-27 03:10 CET to 2026-12-27 04:00 CET (50m)."""
     since, until = format_local(since_wall_s), format_local(until_wall_s)
     return f"{since} to {until} ({format_duration(until_wall_s - since_wall_s)})"

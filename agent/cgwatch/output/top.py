@@ -62,7 +62,10 @@ def print_top(ordered: Sequence[TopRow], documents: Sequence[CheckDocument], sor
 
 
 def top_table(rows: Sequence[TopRow], width: int, plain: bool, sort: str = "stall") -> "Table":
-    """One line a row: a narrow terminal loses the lesser columns but the sorted one, then the start of long names."""
+    """Return a table with one line for each row.
+
+    To fit `width` it drops minor columns, never the sorted one, and then shortens names.
+    """
     cells = [_cells(row, _PLAIN_BARS if plain else _BARS) for row in rows]
     headings = ["CONTAINER", "STALL", "HISTORY", "CAUSE", *_NUMBERS]
     if len({row.node for row in rows}) > 1:

@@ -92,7 +92,10 @@ def as_read_back(field: Field, value: int) -> set[int]:
 
 
 def pod_total(pod: Pod, field: Field, of_container: Callable[[Container], Limit], pod_level: Limit) -> Limit:
-    """What the kubelet gives the pod's cgroup. In and out, UNLIMITED is "not declared" and None is unknown."""
+    """Return the value that the kubelet gives the pod's cgroup.
+
+    In the arguments and the result, UNLIMITED means not declared and None means unknown.
+    """
     total = _containers_total(pod, field, of_container) if pod_level == UNLIMITED else pod_level
     overhead = amount(pod.overhead, field) or 0
     if total == UNLIMITED:

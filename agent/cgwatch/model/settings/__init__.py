@@ -29,7 +29,7 @@ class MuteRule(Section, frozen=True, omit_defaults=True):
 
 
 class Settings(Section, frozen=True):
-    """Those that belong to no topic. `config.schema.AllSettings` adds a section for each topic."""
+    """The settings that belong to no topic. `config.schema.AllSettings` adds a section for each topic."""
 
     root: Annotated[str, doc("the directory that holds the node's files, live or a plain copy")] = "/"
     live: Annotated[bool, doc("read ROOT again on each tick, though it is no cgroup filesystem")] = False

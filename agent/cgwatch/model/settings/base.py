@@ -15,7 +15,7 @@ class Duration(float):
 
     @classmethod
     def parse(cls, value: object) -> "Duration":
-        """A bare number is seconds. Raises ValueError."""
+        """Read a duration such as 1h30m. A bare number is seconds. Raises ValueError."""
         text = str(value).replace(" ", "")
         if text[-1:].isdigit():
             text += "s"
@@ -25,12 +25,12 @@ class Duration(float):
 
 
 def key_of(field_name: str) -> str:
-    """`open_after_s` is written `open-after`, since its value carries the unit."""
+    """Return a field's key in the file. `open_after_s` is written `open-after`, since its value carries the unit."""
     return field_name.removesuffix("_s").replace("_", "-")
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True, rename=key_of):
-    """Each field is a key in the file and, unless it holds sections, a flag and a variable.
+    """A group of settings. Each field is a key in the file and, unless it holds sections, a flag and a variable.
 
     Raise ValueError in `__post_init__` to refuse a value.
     """

@@ -52,7 +52,7 @@ def _check_limit(name: str, limit: NodeLimit | None) -> None:
 
 
 def nodes_allowed(limit: NodeLimit, among: int) -> int:
-    """A percentage is rounded down, but never to none."""
+    """Return how many of `among` nodes the limit allows. A percentage is rounded down, but never to zero."""
     text = str(limit)
     return max(1, among * int(text[:-1]) // 100) if text.endswith("%") else int(text)
 

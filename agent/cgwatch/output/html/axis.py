@@ -18,16 +18,16 @@ class Axis(NamedTuple):
         return self.end_wall_s - self.start_wall_s
 
     def share(self, wall_s: float) -> float:
-        """From 0 at its start to 1 at its end. A time outside it is put at the nearer end."""
+        """Return a time's place on the axis, from 0 to 1. A time outside the axis is put at the nearer end."""
         return min(1.0, max(0.0, (wall_s - self.start_wall_s) / max(self.span_s, 1e-3)))
 
     def time(self, wall_s: float) -> str:
-        """03:10:22 in UTC, with the date unless that is the only one on the axis."""
+        """Spell a time in UTC, such as 03:10:22. The date is added if the axis covers more than one."""
         is_one_day = len({each // _DAY_S for each in (*self, wall_s)}) == 1
         return utc(wall_s, "%H:%M:%S" if is_one_day else "%b %d %H:%M:%S")
 
     def ticks(self) -> list[tuple[float, str]]:
-        """A few round times, with their labels."""
+        """Return a few round times on the axis, with their labels."""
         least_s = self.span_s / _MOST_TICKS
         step_s = next((each for each in _TICKS_S if each >= least_s), math.ceil(least_s / _DAY_S) * _DAY_S)
         first_s = math.ceil(self.start_wall_s / step_s) * step_s

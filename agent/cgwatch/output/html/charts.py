@@ -60,7 +60,7 @@ class _Scale:
 
 
 def charts(points: Sequence[Point], axis: Axis) -> Element:
-    """Every container gets the same time axis, so that neighbours can be compared."""
+    """Draw one container's charts on the page's time axis, so that containers can be compared."""
     runs = [[point for point, _ in run] for run in _runs([(point, 0.0) for point in points])]
     shown = [point for run in runs for point in thinned(run, max(1, _MOST_POINTS * len(run) // len(points)))]
     return tag("div", *(_chart(kind, shown, axis) for kind in _KINDS), class_="charts")
@@ -102,7 +102,7 @@ def _known(points: Sequence[Point], value_of: _Value) -> list[tuple[Point, float
 
 
 def _runs(values: list[tuple[Point, float]]) -> list[list[tuple[Point, float]]]:
-    """Cut wherever a value is unknown or the container was not running, since a line there would be made up."""
+    """Split the values where one is unknown or the container was not running, so that no line is drawn there."""
     runs: list[list[tuple[Point, float]]] = []
     for point, value in values:
         if not runs or abs(point.start_wall_s - runs[-1][-1][0].end_wall_s) > point.span_s / 2:

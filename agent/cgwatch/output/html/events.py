@@ -30,12 +30,12 @@ class Event:
 
     @property
     def subject(self) -> Subject | None:
-        """None if it is about a workload."""
+        """The pod or container that the event is about, or None if it is about a workload."""
         return None if self.lane == "rollouts" else self.marks[0].subject
 
     @property
     def is_rollout(self) -> bool:
-        """Pods took the place of others, as opposed to a change of scale."""
+        """Whether pods were both created and deleted, which tells a rollout from a change of scale."""
         return {mark.kind for mark in self.marks} == {"created", "deleted"}
 
     @property
@@ -55,7 +55,7 @@ def lane_of(mark: Mark) -> str:
 
 
 def events_of(marks: Iterable[Mark]) -> list[Event]:
-    """In the order of their first marks."""
+    """Group marks that are alike and close in time into events, ordered by their start."""
     events: list[Event] = []
     latest: dict[tuple[str, str], Event] = {}
     for mark in sorted(marks, key=lambda each: each.wall_s):
@@ -71,7 +71,7 @@ def events_of(marks: Iterable[Mark]) -> list[Event]:
 
 
 def owner_name(subject: Subject) -> str:
-    """deployment/web in shop; or the pod, if nothing owns it."""
+    """Name a subject's workload, as in "deployment/web in shop", or its pod if it has none."""
     owner = subject.workload
     name = f"{owner.kind.lower()}/{owner.name}" if owner else f"pod/{subject.pod}"
     return f"{name} in {subject.namespace}" if subject.namespace else name

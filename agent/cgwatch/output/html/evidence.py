@@ -60,7 +60,7 @@ _TIME = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)Z")
 
 
 def labelled(evidence: Mapping[str, object]) -> list[tuple[str, str]]:
-    """Leaves out what is unknown or empty."""
+    """Return a label and a value for each piece of evidence that is known and not empty."""
     units = _implied_units(evidence)
     return [
         (_label(name), _value(name + units.get(name, ""), value))
@@ -70,7 +70,7 @@ def labelled(evidence: Mapping[str, object]) -> list[tuple[str, str]]:
 
 
 def _implied_units(evidence: Mapping[str, object]) -> dict[str, str]:
-    """For the few names that carry none, since another field tells it."""
+    """Return the unit of each name that does not end in one, going by the other evidence."""
     file = str(evidence.get("file"))
     units = dict.fromkeys(
         ("expected", "actual"), next((u for start, u in _UNITS_OF_FILES if file.startswith(start)), "")

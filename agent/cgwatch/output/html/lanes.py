@@ -47,7 +47,7 @@ def timeline_figure(history: Timeline, axis: Axis) -> Element:
 
 
 def _stall_lanes(series: Sequence[Series], axis: Axis) -> Iterator[Element]:
-    """They share one scale, so that heights can be compared."""
+    """Yield a lane for each resource's stall. All have one scale, so that heights can be compared."""
 
     def stall_of(resource: str) -> Callable[[Point], float | None]:
         return lambda point: point.stalls.get(resource)
@@ -112,7 +112,7 @@ def _plot(name: str, label: str, columns: list[_Column], top: float, spell: Call
 
 
 def _finding_bars(history: Timeline, axis: Axis) -> Iterator[Element]:
-    """The worst are drawn last, on top."""
+    """Yield a bar for each finding that is not muted. The worst come last, so they are drawn on top."""
     for episode in sorted(history.episodes, key=lambda each: SEVERITY_RANK[each.finding.severity]):
         finding, end_wall_s = episode.finding, episode.closed_wall_s or axis.end_wall_s
         if not finding.muted:

@@ -8,7 +8,7 @@ Content = Element | str | None
 
 
 def tag(name: str, /, *children: Content, **attributes: str | float) -> Element:
-    """A None child is left out. `class_` is written class, and `aria_label` aria-label."""
+    """Build an element, leaving out children that are None. `class_` is written class, and `aria_label` aria-label."""
     element = Element(name)
     for key, value in attributes.items():
         element.set(key.rstrip("_").replace("_", "-"), printable(value) if isinstance(value, str) else f"{value:.1f}")

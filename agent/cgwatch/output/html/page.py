@@ -40,7 +40,7 @@ def render(
     warnings: Sequence[str] = (),
     title: str | None = None,
 ) -> str:
-    """`report` is the last of those that `history` was given, and `worst` has each container's worst moments.
+    """Return the page's HTML. `report` is the last one in `history`, and `worst` has each container's worst moments.
 
     The page of a workload across nodes has a `title` in place of a report.
     """
@@ -122,7 +122,7 @@ def _pairs(pairs: Iterable[tuple[str, str]], style: str) -> Element:
 
 
 def _events(events: Sequence[Event], anchors: _Anchors, axis: Axis) -> Element | None:
-    """Where there are too many, rollouts are left out first."""
+    """Return the list of events. If there are too many, rollouts are left out first."""
     if not events:
         return None
     shown = sorted(events, key=lambda event: event.lane == "rollouts")[:_MOST_EVENTS]

@@ -12,7 +12,7 @@ from cgwatch.output.html.lanes import RESOURCES
 
 
 def verdict(episodes: Sequence[Episode], axis: Axis, is_doubtful: bool) -> tuple[str, str]:
-    """A sentence and its tone. `episodes` come with the most urgent first."""
+    """Return the page's first sentence and its CSS class. `episodes` come with the most urgent first."""
     serious = [
         each
         for each in episodes
@@ -57,7 +57,7 @@ def highlights(history: Timeline, events: Sequence[Event], axis: Axis) -> Iterat
 
 
 def _loss(series: Series, resource: str) -> tuple[float, float]:
-    """In seconds, and as a share of the time that is known."""
+    """Return the time lost to a resource, in seconds and as a share of the time that was measured."""
     known = [point for point in series.points if resource in point.stalls]
     lost_s = sum(point.stalls[resource] * point.span_s for point in known)
     return lost_s, lost_s / max(sum(point.span_s for point in known), 1e-3)

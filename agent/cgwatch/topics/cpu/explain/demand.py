@@ -48,7 +48,7 @@ class Demand(Struct, frozen=True):
 
     @property
     def paces_itself(self) -> bool:
-        """As a loop of work and sleep does, which does more as it stalls less."""
+        """Whether it looks like a work/sleep loop, which uses more CPU under a higher limit."""
         return self.rests_evenly or self.pauses
 
     @property
@@ -141,7 +141,7 @@ def infer_demand(timeline: CpuIntervals, limit_cores: float, period_us: int, cpu
 
 
 def _as_seen(timeline: CpuIntervals, stalled: list[BusyRun], cores: float, cpu_count: float) -> list[WorkItem]:
-    """All other use, in bins that are short beside a period."""
+    """Return the CPU use outside the stalled runs as work items, in bins much shorter than a CFS period."""
     hidden = {index for run in stalled for index in range(run.first, run.end)}
     indexes = (index for index, used_us in enumerate(timeline.used_us) if used_us and index not in hidden)
     jobs = []

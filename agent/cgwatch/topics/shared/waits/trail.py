@@ -30,7 +30,10 @@ class LevelCounters(NamedTuple):
 
 
 class WaitPoint(NamedTuple):
-    """The counters just before a change. They changed again within MARK_SPACING_S, or not until the next mark."""
+    """A container's counters just before they changed.
+
+    Changes within MARK_SPACING_S of this one get no point of their own.
+    """
 
     at_s: float
     counters: Counters
