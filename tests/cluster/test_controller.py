@@ -221,6 +221,9 @@ def test_nodes_and_an_event_name_what_the_start_up_taint_waits_for(stage):
     stage.controller({"startup": {"enabled": True}, "daemon-sets": [{"name": "cni"}]})
     assert "waits for DaemonSet cgwatch/cni" in eventually(lambda: stage.events("StartupWaiting"))["new"]
     assert waiting_for() == {"new": "DaemonSet cgwatch/cni"}
+    table = stage.cgwatch("nodes", check=False).stdout
+    assert f"{STARTING} (waits for DaemonSet cgwatch/cni)" in table
+    assert "1 held by the start-up taint" in table
 
     set_ready(stage, "cni-new", True)
     eventually(lambda: not stage.taints("new"))

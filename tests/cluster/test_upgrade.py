@@ -118,6 +118,20 @@ def test_an_upgrade_keeps_taints_and_burst_and_uninstalls_cleanly(cluster, names
     wait_for(lambda: not release.leftovers(), "the release to be gone")
 
 
+@pytest.mark.usefixtures("restored")
+def test_turning_isolation_off_lifts_its_taints(cluster, release):
+    node = cluster.node.name
+    rule = {"condition": FAULT, "key": TAINT, "taint-after": "1s", "stale-after": 0}
+    controller = {"dry-run": False, "taint-last-node": True, "rules": [rule], "lease-duration": "60s"}
+    release.upgrade({"isolation": {"enabled": True}, "config": {"controller": controller}})
+    set_condition(cluster, node, {"type": FAULT, "status": "True"})
+    wait_for(lambda: {TAINT, "CgroupLeak"} <= marks(cluster.get("node", node)), "the taint and the conditions")
+
+    release.upgrade()  # the rule goes too, and the only node still bears its taint
+    assert marks(cluster.get("node", node)) == set()
+    assert [name for name in release.leftovers() if name.endswith("-lift")] == []
+
+
 def test_turning_conditions_on_takes_effect_without_a_restart_by_hand(cluster, release):
     release.upgrade()
     release.helm("upgrade", release.release, CHART, "--reuse-values", "--set=conditions.enabled=true")

@@ -17,6 +17,7 @@ class UndoRequest:
     dry_run: bool = False
     namespace: str | None = None  # the controller's
     taint: Sequence[str] = ()  # more keys to remove
+    keep_conditions: bool = False
     unless_installed: str | None = None  # the name of the chart's ConfigMap
 
 
@@ -48,7 +49,7 @@ def _undo_cluster(settings: Settings, request: UndoRequest) -> Iterator[UndoLine
         return
     api = PersistentApi(settings.kubeconfig)
     namespace = request.namespace or namespace_of(settings.controller, api)
-    yield from Undo(api, namespace, settings.controller, request.taint, request.dry_run).run()
+    yield from Undo(api, namespace, settings.controller, request.taint, request.dry_run, request.keep_conditions).run()
 
 
 def _undo_burst(settings: Settings, request: UndoRequest) -> Iterator[UndoLine]:

@@ -24,6 +24,7 @@ class Definition:
     params: dict[str, Sequence[click.Parameter]]  # by program
     examples: Sequence[str]  # whole command lines, of either program
     exclusive: Sequence[Sequence[str]]  # sets of flags of which only one may be given
+    unread: Sequence[str]  # sections of the settings that it does not read
 
     def build(self, program: str, name: str, summary: str) -> click.Command:
         examples = "".join(f"\n  {each}" for each in self.examples if each.startswith(program))
@@ -41,7 +42,7 @@ class Definition:
             if len(given := [flag for flag in flags if any(flag in each.opts for each in typed)]) > 1:
                 ctx.fail(f"{given[1]} is not allowed with {given[0]}")
         if "config" in wanted:
-            values["config"] = load_config(values)
+            values["config"] = load_config(values, self.unread)
         if "site" in wanted:
             from cgwatch.cli.sites import open_site, take_when  # which the long-running commands do not load
 
@@ -57,13 +58,14 @@ def command(
     cluster: Sequence[click.Parameter] = (),
     examples: Sequence[str] = (),
     exclusive: Sequence[Sequence[str]] = (),
+    unread: Sequence[str] = (),
 ) -> Callable[[Callable[..., int | None]], Definition]:
     """Define a command with `params`, to which `cgwatch` adds `node` and `kubectl cgwatch` adds `cluster`."""
     by_program: dict[str, Sequence[click.Parameter]] = {
         "cgwatch": (*params, *node),
         "kubectl cgwatch": (*params, *cluster),
     }
-    return lambda function: Definition(function, by_program, examples, exclusive)
+    return lambda function: Definition(function, by_program, examples, exclusive, unread)
 
 
 class _Command(click.Command):

@@ -54,7 +54,7 @@ def _cells(row: NodeRow) -> list[str]:
         f"v{row.cgroup_version}" if row.cgroup_version else "?",
         drivers,
         _conditions(row),
-        ", ".join(row.taints) or "-",
+        (", ".join(row.taints) or "-") + (f" (waits for {row.waiting_for})" if row.waiting_for else ""),
     ]
 
 
@@ -71,4 +71,6 @@ def _summary(rows: Sequence[NodeRow]) -> str:
     covered = sum(row.coverage == "covered" for row in rows)
     faults = Counter(fault for row in rows for fault in row.faults)
     parts = [f"{covered} of {counted(len(rows), 'node')} covered"]
+    if starting := sum(bool(row.waiting_for) for row in rows):
+        parts.append(f"{starting} held by the start-up taint")
     return "; ".join(parts + [f"{fault} on {count}" for fault, count in faults.most_common()]) + "."

@@ -13,6 +13,7 @@ from cgwatch.config.load import Config
     option("--from", "recording", metavar="FILE", help="serve the end of a recording instead"),
     *setting_flags("history", "conditions", "events"),
     *THRESHOLDS,
+    unread=("controller",),
 )
 def run(config: Config, recording: str | None) -> None:
     from cgwatch.daemon.agent import run_agent  # needs the C reader, which `--help` does not

@@ -1,6 +1,7 @@
 """The settings of the configuration file, as flags."""
 
 import os
+from collections.abc import Collection
 from typing import Any
 
 import click
@@ -36,11 +37,11 @@ def _flag_of(setting: Setting, own: str | None, hidden: bool) -> click.Option:
     )
 
 
-def load_config(values: dict[str, Any]) -> Config:
+def load_config(values: dict[str, Any], unread: Collection[str] = ()) -> Config:
     """Take the settings out of a command's values. Flags outrank variables, and those outrank the file."""
     given = {each.key: values.pop(each.variable.lower(), None) for each in settings_named()}
     flags = {key: list(it) if isinstance(it, tuple) else it for key, it in given.items() if it not in (None, ())}
-    return Config(values.pop("config_path", None), os.environ, flags)
+    return Config(values.pop("config_path", None), os.environ, flags, unread)
 
 
 NODE_FILES = setting_flags("root", "live", "cgroup-root", "proc-root", "pods", "kubeconfig", "node-name", "interval")

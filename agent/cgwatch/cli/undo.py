@@ -37,6 +37,7 @@ def _checked(check: Callable[[str], None]) -> Callable[[str], str]:
         multiple=True,
         help="also remove taints with this key, where the controller's record of its keys is gone (repeatable)",
     ),
+    flag("--keep-conditions", help="leave the node conditions, for agents that go on writing them"),
     option("--unless-installed", metavar="NAME", help="do nothing while the chart's ConfigMap of this name exists"),
     CONFIG,
     *setting_flags("kubeconfig", "root", "cgroup-root"),

@@ -3,7 +3,7 @@
 import difflib
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,8 +20,16 @@ if TYPE_CHECKING:
 
 
 class Config:
-    def __init__(self, path: str | None, environment: Mapping[str, str], flags: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        path: str | None,
+        environment: Mapping[str, str],
+        flags: Mapping[str, object],
+        unread: Collection[str] = (),
+    ) -> None:
+        """The sections in `unread` are another program's and keep their defaults, so no mistake in them stops us."""
         self.path = path
+        self._unread = unread
         self._overrides: dict[tuple[str, ...], tuple[str, object]] = {}
         # Only our own names are looked up, so what a Service named cgwatch injects (CGWATCH_PORT) is never seen.
         for setting in settings_named():
@@ -109,6 +117,7 @@ class Config:
         return {
             key: self._convert(value, types[key], (*path, key), origin, lines.get(key, line))
             for key, value in given.items()
+            if path or key not in self._unread
         }
 
 

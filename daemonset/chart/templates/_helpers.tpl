@@ -41,6 +41,18 @@ subjects:
 {{ if or .Values.conditions.enabled .Values.isolation.enabled }}true{{ end }}
 {{- end }}
 
+{{/*
+In the upgrade that turns isolation off, the settings until now, as JSON. Else empty.
+It asks the cluster, so that no other upgrade needs a job that may patch nodes.
+*/}}
+{{- define "cgwatch.isolationEnds" -}}
+{{- if and .Release.IsUpgrade (not .Values.isolation.enabled) -}}
+{{- if lookup "apps/v1" "Deployment" .Release.Namespace (print (include "cgwatch.name" .) "-controller") -}}
+{{ lookup "v1" "ConfigMap" .Release.Namespace (include "cgwatch.name" .) | dig "data" "config.yaml" "" | fromYaml | toJson }}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
 {{- define "cgwatch.conditionTypes" -}}
 ["CgroupDriverMismatch", "CgroupControllerMissing", "LimitsNotEnforced", "CgroupLeak", "RequiredLinkDown"]
 {{- end }}
