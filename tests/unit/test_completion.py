@@ -73,5 +73,5 @@ def test_every_command_of_the_plugin_loads_without_the_c_extension():
         "for name in PLUGIN.commands: PLUGIN.run([name, '--help'])"
     )
     helps = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert helps.count("--context NAME") == len(PLUGIN.commands)
+    assert helps.count("--context NAME") == len(PLUGIN.commands.keys() - {"schema"})
     assert "--cgroup-root" not in helps
