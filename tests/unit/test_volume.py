@@ -7,6 +7,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from cgwatch.app.address import addressed
 from cgwatch.app.site import Observer
 from cgwatch.app.verify_volume import follow
 from cgwatch.kube.kubectl import failure
@@ -95,7 +96,7 @@ def test_notes(given, topic, words):
 
 def test_every_step_that_mends_a_template_names_the_same_cluster():
     lagging = claim(20, 20, template=ClaimTemplate("db", 0, GIB))
-    (note,) = VolumeCheck(lagging, ("kubectl", "--context=prod")).verify().notes
+    (note,) = addressed(VolumeCheck(lagging).verify(), ["--context=prod"]).notes
     assert note.fix.command.count("kubectl --context=prod -n shop ") == note.fix.command.count("kubectl") == 4
 
 

@@ -50,7 +50,7 @@ def _agents(api: Api) -> list[DaemonPod] | None:
 
 
 def _from_fleet(fleet: Fleet, selector: str) -> NodesResult:
-    nodes = [decode_node(item) for item in fleet.kubectl.json("get", "nodes", f"--selector={selector}")["items"]]
+    nodes = [decode_node(item) for item in fleet.kubectl.items("nodes", None, f"--selector={selector}")]
     # The table itself says which nodes have no running agent.
     reports = fleet.reports(agent.node for agent in fleet.agents(node.name for node in nodes) if not agent.trouble)
     facts = {

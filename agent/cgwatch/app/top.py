@@ -5,7 +5,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from cgwatch.api.check import CheckDocument
 from cgwatch.api.top import TopRow
 from cgwatch.app.reader import FOR_PLOTS, NodeReader
 from cgwatch.app.scope import PodFilter, stalls_in
@@ -23,9 +22,6 @@ from cgwatch.sources.fanout import Answers
 _LOOK_S = 5.0  # long enough for an inspection to name the cause
 
 
-_NodeTable = tuple[list[TopRow], CheckDocument]
-
-
 class TopResult(CommandResult, kw_only=True):
     """A stall is what `top` is for, so only a doubt changes its status."""
 
@@ -36,42 +32,42 @@ class TopResult(CommandResult, kw_only=True):
 
 def top(site: Site, when: When) -> TopResult:
     if when.is_past:
-        pasts, scope = site.pasts(when, FOR_PLOTS), stalls_in(lambda *_: True)
-        tables = {name: (past_rows(it), scope.of_report(report_of(it))) for name, it in pasts.by_node.items()}
-        return replace(_result(site, Answers(tables, pasts.silences)), pasts=list(pasts.by_node.values()))
+        answers, scope = site.pasts(when, FOR_PLOTS), stalls_in(lambda *_: True)
+        pasts = list(answers.by_node.values())
+        rows, documents = (
+            [row for it in pasts for row in past_rows(it)],
+            [scope.of_report(report_of(it)) for it in pasts],
+        )
+        return site.addressed(TopResult(rows=rows, documents=documents, silences=answers.silences, pasts=pasts))
     holds, duration_s = site.selection.holds, _LOOK_S if when.duration_s is None else when.duration_s
-    return _result(site, site.ask(lambda reader: next(_tables(holds, duration_s, False, reader))[0]))
+    return _joined(site, site.ask(lambda reader: next(_tables(holds, duration_s, False, reader))))
 
 
 def follow_top(site: Site, when: When) -> Iterator[TopResult]:
     """A result whenever a node has a new frame. A recording or a copy of a node gives only one."""
-    for answers in site.follow(partial(_tables, site.selection.holds, when.duration_s, True)):
-        tables = Answers({name: table for name, (table, _) in answers.by_node.items()}, answers.silences)
-        yield replace(_result(site, tables), is_live=all(is_live for _, is_live in answers.by_node.values()))
+    return (_joined(site, each) for each in site.follow(partial(_tables, site.selection.holds, when.duration_s, True)))
 
 
-def _result(site: Site, answers: Answers[_NodeTable]) -> TopResult:
-    rows = [row for node_rows, _ in answers.by_node.values() for row in node_rows]
-    documents = [document for _, document in answers.by_node.values()]
-    return site.addressed(TopResult(rows=rows, documents=documents, silences=answers.silences))
+def _joined(site: Site, answers: Answers[TopResult]) -> TopResult:
+    nodes = answers.by_node.values()
+    rows, documents = [row for each in nodes for row in each.rows], [each.documents[0] for each in nodes]
+    is_live = all(each.is_live for each in nodes)
+    return site.addressed(TopResult(rows=rows, documents=documents, silences=answers.silences, is_live=is_live))
 
 
-def _tables(
-    holds: PodFilter, duration_s: float | None, each_frame: bool, reader: NodeReader
-) -> Iterator[tuple[_NodeTable, bool]]:
-    """Yield the node's table, and whether the node goes on."""
+def _tables(holds: PodFilter, duration_s: float | None, each_frame: bool, reader: NodeReader) -> Iterator[TopResult]:
     board, scope = Board(), stalls_in(holds)
 
-    def table_of(report: Report) -> _NodeTable:
+    def table_of(report: Report) -> TopResult:
         if look.endless:  # the table shows a stall at once, and does not wait for it to be a finding
             report = replace(report, doubts=tuple(each for each in report.doubts if each.kind != TOO_SHORT))
         rows = [row for row in board.rows(report) if holds(row.namespace, row.pod)]
-        return (rows, scope.of_report(report))
+        return TopResult(rows=rows, documents=[scope.of_report(report)], is_live=look.endless)
 
     with reader.look(Question(diagnose="all")) as look:
         for report in look.reports(duration_s):
             board.add(report)
             if each_frame and look.endless:
-                yield table_of(report), True
+                yield table_of(report)
         last = table_of(look.conclude())
-    yield last, look.endless
+    yield last

@@ -4,26 +4,19 @@ import click
 
 from cgwatch.api.check import FleetCheckDocument
 from cgwatch.api.history import past_check_document
-from cgwatch.app.check import SCOPES, CheckRequest, CheckResult, check
+from cgwatch.app.check import SCOPES, CheckRequest, check
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.cli.definition import command
-from cgwatch.cli.options import (
-    duration_option,
-    flag,
-    option,
-    output_option,
-)
+from cgwatch.cli.options import duration_option, flag, option, output_option
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import CLUSTER, NODE, SELECTION, span_options
 from cgwatch.model.finding import Severity
-from cgwatch.model.past import DEATHS
-from cgwatch.output import past as story
 from cgwatch.output.findings import one_line
 from cgwatch.output.fleet_findings import print_fleet_findings
-from cgwatch.output.reach import reach_line
-from cgwatch.output.terminal import open_console, print_json, text
+from cgwatch.output.past import GONE_NODES, print_timeline
+from cgwatch.output.terminal import print_json
 from cgwatch.topics.catalog import REASONS
 
 
@@ -63,29 +56,10 @@ def run(
     elif output == "json":
         print_json(FleetCheckDocument(documents, result.silences) if isinstance(site, Fleet) else documents[0])
     elif when.is_past:
-        _print_timeline(result, lists_all)
+        if result.pasts:
+            print_timeline(result.pasts, documents, fold=not lists_all)
         if isinstance(site, Fleet):
-            print(story.GONE_NODES)
+            print(GONE_NODES)
     else:
         print_fleet_findings(documents, len(documents) + len(result.silences), lists_all)
     return finish(result, shows_doubts=not (when.is_past and output == "table"))
-
-
-def _print_timeline(result: CheckResult, lists_all: bool) -> None:
-    console, pasts, documents = open_console(), result.pasts, result.documents
-    if not pasts:
-        return
-    kinds = (*DEATHS, "resize", "receipt")
-    lines = [
-        line
-        for past in pasts
-        for line in (*story.finding_lines(past), *story.mark_lines(past, kinds), *story.gap_lines(past))
-    ]
-    story.print_lines(console, lines, name_nodes=len(pasts) > 1, fold=not lists_all)
-    if lines:
-        console.print()
-    story.print_notes(console, pasts)
-    for why in dict.fromkeys(each.why for document in documents for each in document.skipped):
-        console.print(text(f"Not checked: {why}.", "dim"))
-    console.print(text(f"{story.findings_summary(pasts)} {story.span_line(pasts)}", "bold"))
-    console.print(text(reach_line(documents), "dim"))

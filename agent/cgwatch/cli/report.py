@@ -10,10 +10,7 @@ from cgwatch.app.report import report
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.cli.definition import command
-from cgwatch.cli.options import (
-    complete_file,
-    duration_option,
-)
+from cgwatch.cli.options import complete_file, duration_option
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import FLEET, NODE, span_options
 from cgwatch.model.errors import UserError

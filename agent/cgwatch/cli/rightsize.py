@@ -10,13 +10,7 @@ from cgwatch.app.rightsize import RightsizeRequest, rightsize
 from cgwatch.app.site import Site
 from cgwatch.app.span import Moment
 from cgwatch.cli.definition import command
-from cgwatch.cli.options import (
-    flag,
-    option,
-    output_option,
-    target_option,
-    timeout,
-)
+from cgwatch.cli.options import flag, option, output_option, target_option, timeout
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import AGENT, CLUSTER, SELECTION, span_options
 from cgwatch.model.settings.base import Duration

@@ -12,12 +12,7 @@ from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.top import TopResult, follow_top, top
 from cgwatch.cli.definition import command
-from cgwatch.cli.options import (
-    duration_option,
-    flag,
-    option,
-    output_option,
-)
+from cgwatch.cli.options import duration_option, flag, option, output_option
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import FLEET, NODE, span_options
 from cgwatch.output.past import span_line

@@ -7,18 +7,13 @@ from cgwatch.app.site import Site
 from cgwatch.app.verify import PlanResult, VerifyRequest, VerifyResult, verify
 from cgwatch.app.verify_volume import is_claim
 from cgwatch.cli.definition import command
-from cgwatch.cli.options import (
-    flag,
-    option,
-    output_option,
-)
+from cgwatch.cli.options import flag, option, output_option
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import CONTAINER, CONTEXT, FLEET, NODE, POD
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings.base import Duration
 from cgwatch.output.terminal import print_failure, print_json
-from cgwatch.output.verify import print_answer, print_plan, print_summary
-from cgwatch.output.volume import print_volume
+from cgwatch.output.verify import print_answer, print_plan, print_summary, print_volume
 from cgwatch.stderr import print_error
 
 

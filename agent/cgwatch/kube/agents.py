@@ -1,11 +1,12 @@
 """Finds the agents' pods."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
-from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.kubectl import ForbiddenError, Kubectl, KubectlError
 from cgwatch.model.errors import UserError
 
 AGENT_SELECTOR = "app.kubernetes.io/name=cgwatch,app.kubernetes.io/component=agent"
@@ -23,17 +24,17 @@ class Agent(Struct, frozen=True):
 
 def list_agent_pods(kubectl: Kubectl, namespace: str | None) -> list[dict[str, Any]]:
     """From the given namespace, else from the usual one, else from the only one that has any."""
+    ours, hint = f"--selector={AGENT_SELECTOR}", "name their namespace with --agent-namespace"
     if namespace:
-        pods = _list(kubectl, f"--namespace={namespace}")
-        if not pods:
+        if not (pods := kubectl.items("pods", namespace, ours)):
             raise UserError(f"namespace {namespace} has no cgwatch agents")
         return pods
-    hint = "name their namespace with --agent-namespace"
+    with suppress(ForbiddenError):
+        if pods := kubectl.items("pods", USUAL_NAMESPACE, ours):
+            return pods
     try:
-        pods = _list_if_allowed(kubectl, f"--namespace={USUAL_NAMESPACE}") or _list(kubectl, "--all-namespaces")
-    except KubectlError as error:
-        if not is_forbidden(error):
-            raise
+        pods = kubectl.items("pods", None, ours)
+    except ForbiddenError as error:
         raise UserError(f"you may see no cgwatch agents in {USUAL_NAMESPACE} and may not search: {hint}") from error
     # Anyone can put these labels on a pod, so do not choose among strangers.
     namespaces = sorted({pod["metadata"]["namespace"] for pod in pods})
@@ -57,20 +58,6 @@ def agents_on(nodes: Iterable[str] | None, agent_pods: Iterable[dict[str, Any]])
 
 def is_forbidden(error: KubectlError) -> bool:
     return error.status == "Forbidden"
-
-
-def _list(kubectl: Kubectl, where: str) -> list[dict[str, Any]]:
-    pods: list[dict[str, Any]] = kubectl.json("get", "pods", where, f"--selector={AGENT_SELECTOR}")["items"]
-    return pods
-
-
-def _list_if_allowed(kubectl: Kubectl, where: str) -> list[dict[str, Any]]:
-    try:
-        return _list(kubectl, where)
-    except KubectlError as error:
-        if is_forbidden(error):
-            return []
-        raise
 
 
 def _agent(pod: dict[str, Any]) -> Agent:

@@ -29,6 +29,10 @@ class KubectlError(UserError):
         self.status = status  # the API server's reason, such as NotFound or Forbidden
 
 
+class ForbiddenError(KubectlError):
+    """The user lacks the right."""
+
+
 @dataclass(frozen=True)
 class Kubectl:
     """What is None is left to kubectl's own defaults."""
@@ -79,6 +83,12 @@ class Kubectl:
         output = self.run("get", "--output=json", "--ignore-not-found", *flags, "--", kind, name)
         return _decode(output) if output.strip() else None
 
+    def items(self, kind: str, namespace: str | None, *flags: str) -> list[dict[str, Any]]:
+        """The objects of a kind in this namespace, or in all for None."""
+        return list(
+            self.json("get", kind, f"--namespace={namespace}" if namespace else "--all-namespaces", *flags)["items"]
+        )
+
     def raw(self, path: str) -> dict[str, Any]:
         return _decode(self.run("get", f"--raw={path}"))
 
@@ -117,7 +127,7 @@ def failure(stderr: str, exit_status: int) -> KubectlError:
         return KubectlError(f"kubectl failed with status {exit_status}")
     line = said[0].removeprefix("error: ")
     if refusal := re.match(r"Error from server(?: \((\w+)\))?: (.*)", line):
-        return KubectlError(f"kubectl: {refusal[2]}", refusal[1])
+        return (ForbiddenError if refusal[1] == "Forbidden" else KubectlError)(f"kubectl: {refusal[2]}", refusal[1])
     return KubectlError(f"kubectl: {line}")
 
 

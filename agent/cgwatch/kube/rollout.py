@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from cgwatch.kube.agents import is_forbidden
-from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.kubectl import ForbiddenError, Kubectl
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.pod import Workload
 from cgwatch.recommend.gate import Rollout
@@ -15,10 +14,8 @@ def read_rollout(kubectl: Kubectl, namespace: str, workload: Workload) -> Rollou
     """None if there is no such object, or the user may not get it."""
     try:
         item = kubectl.get(workload.kind.lower(), workload.name, f"--namespace={namespace}")
-    except KubectlError as error:
-        if is_forbidden(error):
-            return None
-        raise
+    except ForbiddenError:
+        return None
     return _rollout(item) if item else None
 
 

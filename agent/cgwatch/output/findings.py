@@ -1,17 +1,19 @@
 """Findings for a person at a terminal."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.common import FindingEntry
+from cgwatch.model.finding import Finding, Fix
 from cgwatch.model.text import counted, printable
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, text
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.text import Text
 
 _LINE_BYTES = 80  # what node-problem-detector keeps of a plugin's output
 
@@ -27,7 +29,7 @@ def print_document(console: "Console", document: CheckDocument) -> None:
         console.print()
         console.print(text("Not checked:", "bold"))
         for note in notes:
-            _print_indented(console, note, "dim")
+            print_indented(console, text(note, "dim"))
     for notice in document.notices:
         console.print()
         console.print(text(f"Note: {notice}.", "yellow"))
@@ -42,14 +44,23 @@ def print_finding(console: "Console", finding: FindingEntry) -> None:
     title.append(text(f" ({', '.join(details)})" if details else "", "dim"))
     title.append(text(f" since {finding.since}" if finding.since else "", "dim"))
     console.print(title)
-    _print_indented(console, finding.message)
+    print_indented(console, text(finding.message))
     if finding.unconfirmed:
-        _print_indented(console, f"Unconfirmed, so shown as it was last seen: {finding.unconfirmed}.", "dim")
+        print_indented(console, text(f"Unconfirmed, so shown as it was last seen: {finding.unconfirmed}.", "dim"))
     if finding.fix:
-        _print_indented(console, f"Fix: {finding.fix.text}")
-        if finding.fix.command:
-            # Left for the terminal to wrap, so that it can be pasted.
-            console.print(text(f"    {finding.fix.command}", "green"), soft_wrap=True)
+        print_fix(console, finding.fix, "Fix: ")
+
+
+def print_fix(console: "Console", fix: Fix, label: str = "") -> None:
+    print_indented(console, text(label + fix.text))
+    if fix.command:  # on one line, whatever the terminal's width, or it would not paste
+        console.print(text(f"    {fix.command}", "green"), soft_wrap=True)
+
+
+def tally(findings: Iterable[Finding | FindingEntry]) -> str:
+    """Count findings by severity, as in "1 critical, 2 muted". Empty if there are none."""
+    counts = Counter("muted" if each.muted else each.severity for each in findings)
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
 def one_line(failing: Sequence[FindingEntry], doubt: str | None) -> str:
@@ -67,8 +78,8 @@ def _cut(message: str) -> str:
     return (line if len(line) <= _LINE_BYTES else line[: _LINE_BYTES - 3] + b"...").decode(errors="ignore")
 
 
-def _print_indented(console: "Console", line: str, style: str = "") -> None:
-    for part in text(line, style).wrap(console, console.width - 2):
+def print_indented(console: "Console", line: "Text") -> None:
+    for part in line.wrap(console, console.width - 2):
         part.rstrip()
         console.print(text("  ").append(part))
 
@@ -97,10 +108,9 @@ def _notes(document: CheckDocument) -> list[str]:
 
 
 def _summary(document: CheckDocument) -> str:
-    counts = Counter("muted" if finding.muted else finding.severity for finding in document.findings)
-    if not counts:
-        return "No findings, but no all-clear: see above." if document.doubts else "No findings."
-    return f"Findings: {', '.join(f'{count} {name}' for name, count in counts.items())}."
+    if document.findings:
+        return f"Findings: {tally(document.findings)}."
+    return "No findings, but no all-clear: see above." if document.doubts else "No findings."
 
 
 def _plain(value: object) -> str:

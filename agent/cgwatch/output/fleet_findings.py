@@ -1,13 +1,12 @@
 """The findings of several nodes as one list."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.common import FindingEntry
 from cgwatch.model.finding import SEVERITY_RANK
 from cgwatch.model.text import counted
-from cgwatch.output.findings import print_document, print_finding
+from cgwatch.output.findings import print_document, print_finding, tally
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import open_console, text
 
@@ -63,7 +62,6 @@ def _some(nodes: list[str]) -> str:
 
 
 def _summary(documents: Sequence[CheckDocument], asked: int) -> str:
-    counts = Counter("muted" if each.muted else each.severity for document in documents for each in document.findings)
-    found = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no findings"
+    found = tally(each for document in documents for each in document.findings) or "no findings"
     containers = counted(sum(len(document.containers) for document in documents), "container")
     return f"{len(documents)} of {counted(asked, 'node')} answered, for {containers}: {found}."

@@ -1,15 +1,17 @@
 """A span of history for a person or a script: what opened, closed and happened, in the order of time."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
+from cgwatch.api.check import CheckDocument
 from cgwatch.history.episodes import gravity
 from cgwatch.history.past import is_open_at_end
 from cgwatch.model.finding import Subject
 from cgwatch.model.past import DEATHS, Past, PastFinding, PastPod
 from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share
+from cgwatch.output.findings import tally
+from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
 from cgwatch.output.times import format_local, format_span
 
@@ -35,7 +37,7 @@ def span_line(pasts: Sequence[Past]) -> str:
     return f"From {format_span(min(each.since_wall_s for each in pasts), max(each.until_wall_s for each in pasts))}."
 
 
-def finding_lines(past: Past) -> Iterator[Line]:
+def _finding_lines(past: Past) -> Iterator[Line]:
     """One for each opening, which also tells the end."""
     for episode in past.findings:
         finding, subject = episode.finding, episode.finding.subject
@@ -52,14 +54,14 @@ def finding_lines(past: Past) -> Iterator[Line]:
         yield Line(episode.opened_wall_s, finding.severity, what, finding.message, past.node, likeness)
 
 
-def mark_lines(past: Past, kinds: Sequence[str] | None = None) -> Iterator[Line]:
+def _mark_lines(past: Past, kinds: Sequence[str] | None = None) -> Iterator[Line]:
     for mark in past.marks:
         if kinds is None or mark.kind in kinds:
             likeness = (*_owner(mark.subject, past), mark.kind, mark.message) if mark.kind in DEATHS else None
             yield Line(mark.wall_s, mark.kind, f"{mark.subject}: {mark.message}", "", past.node, likeness)
 
 
-def gap_lines(past: Past) -> Iterator[Line]:
+def _gap_lines(past: Past) -> Iterator[Line]:
     for gap in past.gaps:
         if gap.start_wall_s > past.since_wall_s:
             what = f"for {format_duration(gap.end_wall_s - gap.start_wall_s)}: {gap.why}"
@@ -72,7 +74,7 @@ def _owner(subject: Subject, past: Past) -> tuple[object, ...]:
     return subject, past.node
 
 
-def print_lines(console: "Console", lines: Sequence[Line], name_nodes: bool, fold: bool) -> None:
+def _print_lines(console: "Console", lines: Sequence[Line], name_nodes: bool, fold: bool) -> None:
     """Under a heading for each day. With `fold`, what happens to a workload again and again is told once a day."""
     ordered = sorted(lines, key=lambda line: line.wall_s)
     for day, of_day in groupby(ordered, lambda line: format_local(line.wall_s, "%a %Y-%m-%d, %Z")):
@@ -90,19 +92,28 @@ def print_lines(console: "Console", lines: Sequence[Line], name_nodes: bool, fol
                 console.print(text(" " * 22 + detail, "dim"), soft_wrap=True)
 
 
-def print_notes(console: "Console", pasts: Sequence[Past]) -> None:
+def _print_notes(console: "Console", pasts: Sequence[Past]) -> None:
     for past in pasts:
         for note in past.notes:
             console.print(text(f"Note: {f'{past.node}: ' if past.node else ''}{note}.", "yellow"))
 
 
-def findings_summary(pasts: Sequence[Past]) -> str:
-    episodes = [(each, past) for past in pasts for each in past.findings]
-    counts = Counter("muted" if each.finding.muted else each.finding.severity for each, _ in episodes)
-    if not counts:
-        return "No findings."
-    still = sum(is_open_at_end(each, past) for each, past in episodes)
-    return f"Findings: {', '.join(f'{count} {name}' for name, count in counts.items())}; {still} open at the end."
+def print_timeline(pasts: Sequence[Past], documents: Sequence[CheckDocument], fold: bool) -> None:
+    """What opened, closed and happened, as `check --since` tells it."""
+    console, kinds = open_console(), (*DEATHS, "resize", "receipt")
+    if lines := [
+        line for past in pasts for line in (*_finding_lines(past), *_mark_lines(past, kinds), *_gap_lines(past))
+    ]:
+        _print_lines(console, lines, name_nodes=len(pasts) > 1, fold=fold)
+        console.print()
+    _print_notes(console, pasts)
+    for why in dict.fromkeys(each.why for document in documents for each in document.skipped):
+        console.print(text(f"Not checked: {why}.", "dim"))
+    counts = tally(each.finding for past in pasts for each in past.findings)
+    open_count = sum(is_open_at_end(each, past) for past in pasts for each in past.findings)
+    summary = f"Findings: {counts}; {open_count} open at the end." if counts else "No findings."
+    console.print(text(f"{summary} {span_line(pasts)}", "bold"))
+    console.print(text(reach_line(documents), "dim"))
 
 
 def print_story(pasts: Sequence[Past], title: str) -> None:
@@ -111,13 +122,13 @@ def print_story(pasts: Sequence[Past], title: str) -> None:
     console.print()
     console.print(text(title, "bold"))
     _print_pods(console, pasts)
-    lines = [line for past in pasts for line in (*mark_lines(past), *gap_lines(past))]
+    lines = [line for past in pasts for line in (*_mark_lines(past), *_gap_lines(past))]
     if sum(len(past.pods) for past in pasts) > 1:
-        lines += [line for past in pasts for line in finding_lines(past) if line.label != "info"]
+        lines += [line for past in pasts for line in _finding_lines(past) if line.label != "info"]
     if lines:
         console.print()
-        print_lines(console, lines, name_nodes=len(pasts) > 1, fold=True)
-    print_notes(console, pasts)
+        _print_lines(console, lines, name_nodes=len(pasts) > 1, fold=True)
+    _print_notes(console, pasts)
     console.print(text(span_line(pasts), "dim"))
 
 

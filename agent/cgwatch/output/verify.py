@@ -1,4 +1,4 @@
-"""The five layers of a pod's resources, and the prediction for a resize, as tables or JSON."""
+"""What `verify` prints: the five layers of a pod's resources, the prediction for a resize, and a volume's sizes."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,12 +10,15 @@ from cgwatch.api.verify import VerifyDocument, verify_document
 from cgwatch.model.finding import Finding
 from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED
+from cgwatch.model.text import format_bytes
 from cgwatch.model.verification import Landing, Layers, Plan, Verification, name_of, show_amount
-from cgwatch.output.findings import print_finding
+from cgwatch.model.volume import VolumeClaim
+from cgwatch.output.findings import print_finding, print_fix
 from cgwatch.output.terminal import open_console, table, text
+from cgwatch.topics.volume import VolumeResult
 
 _STYLES = {
-    **dict.fromkeys(("matches", "landed"), "green"),
+    **dict.fromkeys(("matches", "landed", "allowed"), "green"),
     **dict.fromkeys(("pending", "deferred", "restart"), "yellow"),
     **dict.fromkeys(("differs", "refused", "failed", "rejected", "infeasible", "blocked", "not-landed"), "bold red"),
     "not-verifiable": "dim",
@@ -31,6 +34,7 @@ _HEADINGS = (
     "EFFECTIVE",
     "STATE",
 )
+_VOLUME_HEADINGS = ("REQUEST", "VOLUME", "STATUS", "FILESYSTEM", "USED", "CLASS", "EXPANDABLE", "NODE")
 
 
 class PodAnswer(NamedTuple):
@@ -63,8 +67,8 @@ def _cells(row: Layers) -> Sequence[str | Text]:
     )
 
 
-def _headline(landing: Landing, message: str) -> Text:
-    return text(landing.outcome.capitalize() + ".", _STYLES.get(landing.outcome, "")) + text(f" {message}")
+def _headline(outcome: str, message: str) -> Text:
+    return text(outcome.capitalize() + ".", _STYLES.get(outcome, "")) + text(message and f" {message}")
 
 
 def print_answer(answer: PodAnswer, with_table: bool) -> None:
@@ -75,7 +79,9 @@ def print_answer(answer: PodAnswer, with_table: bool) -> None:
     console = open_console()
     # A finding that is the outcome's reason is printed in full below.
     repeated = next((each.reason for each in findings if each.message in landing.message), None)
-    console.print(_headline(landing, f"{verification.subject}: {f'{repeated}.' if repeated else landing.message}"))
+    console.print(
+        _headline(landing.outcome, f"{verification.subject}: {f'{repeated}.' if repeated else landing.message}")
+    )
     for finding in findings:
         console.print()
         print_finding(console, finding_entry(finding))
@@ -107,7 +113,7 @@ def print_summary(
 ) -> None:
     """`differences` holds, by pod, where it is not as its template."""
     console = open_console()
-    console.print(_headline(verdict, " ".join(filter(None, (verdict.message, note)))))
+    console.print(_headline(verdict.outcome, " ".join(filter(None, (verdict.message, note)))))
     shown = [each for each in answers if each.verification and (with_table or each.status or each.findings)]
     quiet = (each.verification for each in answers if each.verification and each not in shown)
     for line in dict.fromkeys(line for each in quiet for line in _limits_in_force(each)):
@@ -140,3 +146,27 @@ def print_plan(verification: Verification, plan: Plan) -> None:
     if plan.fix and (command := plan.fix.command):
         console.print(text("Nothing was changed. The plan is for this patch:"))
         console.print(text(f"  {command}"), soft_wrap=True)
+
+
+def print_volume(claim: VolumeClaim, verdict: VolumeResult) -> None:
+    filesystem = claim.filesystem
+    sizes = [claim.request_bytes, claim.volume_bytes, claim.capacity_bytes]
+    sizes += [filesystem.size_bytes, filesystem.used_bytes] if filesystem else [None, None]
+    row = (
+        *("-" if size is None else format_bytes(size) for size in sizes),
+        claim.storage_class or "-",
+        {True: "yes", False: "no", None: "-"}[claim.expandable],
+        filesystem.node if filesystem else "-",
+    )
+    console = open_console()
+    console.print(text(f"{claim.namespace}/pvc/{claim.name}", "bold"))
+    console.print(table(_VOLUME_HEADINGS, [row]))
+    console.print()
+    console.print(_headline(verdict.outcome, "" if verdict.finding else verdict.message))
+    if verdict.finding:
+        print_finding(console, finding_entry(verdict.finding))
+    for note in verdict.notes:
+        console.print()
+        console.print(text("Note: ", "bold") + text(note.message))
+        if note.fix:
+            print_fix(console, note.fix, "Fix: ")

@@ -49,11 +49,8 @@ def least_filesystem_bytes(device_bytes: int, inodes: int | None = None, filesys
 
 
 class VolumeCheck:
-    """`kubectl` is how the commands that it prints begin, so that they reach the same cluster."""
-
-    def __init__(self, claim: VolumeClaim, kubectl: tuple[str, ...] = ("kubectl",)) -> None:
+    def __init__(self, claim: VolumeClaim) -> None:
         self._claim = claim
-        self._kubectl = (*kubectl, "-n", claim.namespace)
 
     def verify(self, earlier: VolumeClaim | None = None) -> VolumeResult:
         """`earlier` is the first look at the claim, which may tell what it has grown from."""
@@ -195,7 +192,7 @@ class VolumeCheck:
         if not self._claim.storage_class:
             return Fix("To grow, make a larger claim and copy the data into it.")
         patch = ("patch", "storageclass", self._claim.storage_class, "-p", '{"allowVolumeExpansion":true}')
-        return Fix("If its driver can grow volumes, allow it.", shell(*self._kubectl[:-2], *patch))
+        return Fix("If its driver can grow volumes, allow it.", shell("kubectl", *patch))
 
     def _shrink_note(self) -> Iterator[Note]:
         claim = self._claim
@@ -244,4 +241,4 @@ class VolumeCheck:
         return (Note("unread", why) for why in self._claim.unread)
 
     def _command(self, *words: str) -> str:
-        return shell(*self._kubectl, *words)
+        return shell("kubectl", "-n", self._claim.namespace, *words)
