@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from msgspec import UNSET, Struct, UnsetType, field
+from msgspec import Struct, field
 
 from cgwatch.api.common import FindingEntry, Versioned, entry_of, finding_entry
 from cgwatch.model.field import Field, resource_of
@@ -15,15 +15,6 @@ from cgwatch.model.volume import Filesystem, VolumeClaim
 from cgwatch.topics.volume import Note, VolumeResult
 
 
-class KernelEntry(Struct, frozen=True):
-    """What one cgroup file holds. `period_us` is there only for a CPU limit."""
-
-    cgroup: str
-    file: str
-    value: Limit
-    period_us: int | UnsetType = UNSET
-
-
 class LayersEntry(Struct, frozen=True):
     """One value of one container, or of the pod, from its spec down to the kernel."""
 
@@ -33,8 +24,8 @@ class LayersEntry(Struct, frozen=True):
     spec: int | None
     allocated: int | None
     status: int | None
-    pod_cgroup: KernelEntry | None
-    container_cgroup: KernelEntry | None
+    pod_cgroup: KernelValue | None
+    container_cgroup: KernelValue | None
     effective: Limit
     state: str
     note: str | None
@@ -125,16 +116,6 @@ def _head(pod: Pod) -> PodDocument:
 
 
 def _layers_entry(layers: Layers) -> LayersEntry:
-    return entry_of(
-        LayersEntry,
-        layers,
-        value=layers.field,
-        unit="millicores" if resource_of(layers.field) == "cpu" else "bytes",
-        spec=None if layers.spec == UNLIMITED else layers.spec,
-        pod_cgroup=_kernel_entry(layers.pod_cgroup),
-        container_cgroup=_kernel_entry(layers.container_cgroup),
-    )
-
-
-def _kernel_entry(held: KernelValue | None) -> KernelEntry | None:
-    return None if held is None else entry_of(KernelEntry, held, period_us=held.period_us or UNSET)
+    unit = "millicores" if resource_of(layers.field) == "cpu" else "bytes"
+    spec = None if layers.spec == UNLIMITED else layers.spec
+    return entry_of(LayersEntry, layers, value=layers.field, unit=unit, spec=spec)

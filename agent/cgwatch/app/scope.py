@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from cgwatch.api.check import CheckDocument, to_document
 from cgwatch.model.doubt import ABOUT_PODS, NOT_JUDGED, Doubt, Skipped, doubts_from
 from cgwatch.model.report import Report
-from cgwatch.output.document import Document, to_document
 from cgwatch.topics.catalog import CHECKS, DIAGNOSED, checks_of, topics_of
 
 PodFilter = Callable[[str | None, str | None], bool]
@@ -30,10 +30,10 @@ class Scope:
     strict: bool = False  # anything skipped or pending is a doubt, as node-problem-detector needs it
     unjudged: tuple[str, ...] = ()  # why some of what was asked for is not in it
 
-    def of_report(self, report: Report) -> Document:
+    def of_report(self, report: Report) -> CheckDocument:
         return self.of_document(to_document(report))
 
-    def of_document(self, whole: Document) -> Document:
+    def of_document(self, whole: CheckDocument) -> CheckDocument:
         """Only what is in this scope. A finding of the node itself bears on every pod there, so it stays."""
         containers = [each for each in whole.containers if self.holds(each.namespace, each.pod)]
         skipped = [each for each in whole.skipped if self._bears(each.reasons)]
@@ -77,7 +77,7 @@ def stalls_in(holds: PodFilter) -> Scope:
     return Scope(reasons_of(*DIAGNOSED), holds)
 
 
-def unmeasured(document: Document, shares: Sequence[float | None], why: str) -> Document:
+def unmeasured(document: CheckDocument, shares: Sequence[float | None], why: str) -> CheckDocument:
     """For a question about stalls alone: if none could be measured, that is a doubt."""
     if document.doubts or not shares or any(share is not None for share in shares):
         return document

@@ -1,14 +1,14 @@
 """The exit status of a command, and what the results of all commands have in common."""
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
 
 from msgspec import Struct
 
 from cgwatch.api.check import CheckDocument, CoveringDocument, covering
 from cgwatch.api.common import Silence
 from cgwatch.model.doubt import Doubt
-from cgwatch.model.finding import Severity, rank_of
+from cgwatch.model.finding import Graded, Severity
+from cgwatch.model.finding import is_alarm as is_alarm
 
 EXIT_CLEAR = 0
 EXIT_FINDING = 1
@@ -37,20 +37,6 @@ class CommandResult(Struct, kw_only=True):
         """The exit status. A doubt or a silent node forbids an all-clear."""
         is_unsure = self.answered_status == EXIT_CLEAR and (self.silences or self.doubts)
         return EXIT_UNKNOWN if is_unsure else self.answered_status
-
-
-class Graded(Protocol):
-    """A finding, or a row or an explanation that stands for one."""
-
-    @property
-    def severity(self) -> Severity | None: ...
-
-    @property
-    def muted(self) -> bool: ...
-
-
-def is_alarm(graded: Graded, fail_on: Severity = "warning") -> bool:
-    return not graded.muted and rank_of(graded.severity) >= rank_of(fail_on)
 
 
 def exit_status(found: Iterable[Graded], doubts: Sequence[object] = (), fail_on: Severity = "warning") -> int:

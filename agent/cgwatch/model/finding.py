@@ -1,6 +1,6 @@
 """What cgwatch tells people."""
 
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, Protocol
 
 from msgspec import Struct
 
@@ -18,6 +18,21 @@ def rank_of(severity: Severity | None) -> int:
 
 Reason = str
 """The name of a kind of finding, such as CPUThrottled. Each topic declares its own."""
+
+
+class Graded(Protocol):
+    """A finding, or a row or an explanation that stands for one."""
+
+    @property
+    def severity(self) -> Severity | None: ...
+
+    @property
+    def muted(self) -> bool: ...
+
+
+def is_alarm(graded: Graded, fail_on: Severity = "warning") -> bool:
+    """Return whether it is severe enough to fail a check, and is not muted."""
+    return not graded.muted and rank_of(graded.severity) >= rank_of(fail_on)
 
 
 class Subject(Struct, frozen=True, gc=False, cache_hash=True):

@@ -1,6 +1,7 @@
 """Text for people: foreign strings made harmless, and values in the units that Kubernetes users read."""
 
 import json
+import math
 import shlex
 from datetime import UTC, datetime
 
@@ -30,12 +31,13 @@ def compact_json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def format_bytes(size_bytes: Limit) -> str:
-    """Whole units where the value is exact (400Mi), else one decimal (95.4Mi)."""
-    if size_bytes is None:
-        return "unknown"
-    if size_bytes == UNLIMITED:
+def format_bytes(size: Limit | float, unknown: str = "unknown") -> str:
+    """Spell a number of bytes: in whole units where that is exact (400Mi), or else with one decimal (95.4Mi)."""
+    if size is None:
+        return unknown
+    if size == UNLIMITED or math.isinf(size):
         return "unlimited"
+    size_bytes = round(size)
     for suffix, shift in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
         unit = 1 << shift
         if abs(size_bytes) < unit:
@@ -48,20 +50,20 @@ def format_bytes(size_bytes: Limit) -> str:
     return str(size_bytes)
 
 
-def format_cores(cores: float | None) -> str:
-    """A CPU quantity: 250m, 2, 1500m."""
+def format_cores(cores: float | None, unknown: str = "unknown") -> str:
+    """Spell a CPU quantity: 250m, 2, 1500m."""
     if cores is None:
-        return "unknown"
+        return unknown
     if cores == float("inf"):
         return "unlimited"
     millicores = round(cores * 1000)
     return str(millicores // 1000) if millicores and millicores % 1000 == 0 else f"{millicores}m"
 
 
-def format_share(share: float | None) -> str:
-    """80%, 1.7%, 0%."""
+def format_share(share: float | None, unknown: str = "unknown") -> str:
+    """Spell a share as a percentage: 80%, 1.7%, 0%."""
     if share is None:
-        return "unknown"
+        return unknown
     return f"{share:.1%}" if 0.0005 <= share < 0.0995 else f"{share:.0%}"
 
 

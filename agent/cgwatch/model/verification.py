@@ -24,6 +24,8 @@ class Landing(Struct, frozen=True):
 
 
 class KernelValue(Struct, frozen=True):
+    """What one cgroup file holds, and whether that is at odds with the pod."""
+
     cgroup: str
     file: str
     value: Limit

@@ -14,7 +14,7 @@ MARGIN = 9  # columns to the left of the bars
 _ROWS = 6
 _FORMATS: dict[str, Callable[[float], str]] = {
     "cores": format_cores,
-    "bytes": lambda size_bytes: format_bytes(round(size_bytes)),
+    "bytes": format_bytes,
     "count": "{:.0f}".format,
     "share": format_share,
 }

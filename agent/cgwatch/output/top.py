@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.top import TopRow
 from cgwatch.model.diagnosis import MINOR_SHARE
+from cgwatch.model.finding import is_alarm
 from cgwatch.model.text import counted, format_bytes, format_cores, format_share
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
@@ -44,7 +45,7 @@ SORTS: dict[str, Callable[[TopRow], tuple[float, ...]]] = {
 def headline(rows: Sequence[TopRow]) -> str:
     """Count the rows, those that show a stall (a finding or not), and those with a warning."""
     stalled = sum(row.lost_share >= MINOR_SHARE for row in rows)
-    alarms = sum(row.severity in ("warning", "critical") and not row.muted for row in rows)
+    alarms = sum(map(is_alarm, rows))
     return f"{counted(len(rows), 'container')}, {stalled} stalled, {alarms} with a warning"
 
 
@@ -88,7 +89,6 @@ def top_table(rows: Sequence[TopRow], width: int, plain: bool, sort: str = "stal
 def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:
     style = SEVERITY_STYLES[row.severity] if row.severity and not row.muted else ""
     history = "".join(bars[math.ceil(share * 8) if share >= MINOR_SHARE else 0] for share in row.stall_history)
-    ratio, memory_limit = row.throttled_periods_ratio, row.memory_limit_bytes
     return {
         "CONTAINER": text(str(row)),
         "STALL": text("?" if row.stall_share is None else format_share(row.lost_share), style),
@@ -97,18 +97,14 @@ def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:
             (row.cause or (row.resource if row.lost_share >= MINOR_SHARE else "-")) + ("(muted)" if row.muted else ""),
             style,
         ),
-        "CPU": text("?" if row.use_cores is None else format_cores(row.use_cores)),
-        "LIMIT": text(_limit(row.limit_cores, format_cores)),
-        "PERIODS": text("-" if ratio is None else format_share(ratio)),
-        "MEMORY": text("?" if row.working_set_bytes is None else format_bytes(row.working_set_bytes)),
-        "MEM-LIMIT": text(_limit(memory_limit, lambda size_bytes: format_bytes(int(size_bytes)))),
-        "REQUEST": text(format_cores(row.request_cores) if row.request_cores else "-"),
-        "MEM-REQ": text(format_bytes(row.memory_request_bytes) if row.memory_request_bytes else "-"),
+        "CPU": text(format_cores(row.use_cores, "?")),
+        "LIMIT": text("none" if row.limit_cores == math.inf else format_cores(row.limit_cores, "?")),
+        "PERIODS": text(format_share(row.throttled_periods_ratio, "-")),
+        "MEMORY": text(format_bytes(row.working_set_bytes, "?")),
+        "MEM-LIMIT": text("none" if row.memory_limit_bytes == math.inf else format_bytes(row.memory_limit_bytes, "?")),
+        "REQUEST": text(format_cores(row.request_cores or None, "-")),
+        "MEM-REQ": text(format_bytes(row.memory_request_bytes or None, "-")),
         "RESTARTS": text("-" if row.restarts is None else str(row.restarts)),
         "KILLS": text("?" if row.oom_kills is None else str(row.oom_kills)),
         "NODE": text(row.node or "?"),
     }
-
-
-def _limit(value: float | None, formatted: Callable[[float], str]) -> str:
-    return "?" if value is None else "none" if math.isinf(value) else formatted(value)

@@ -42,7 +42,7 @@ _KINDS = (
         "Memory working set",
         lambda p: p.values.get("memory_peak_bytes"),
         lambda p: p.values.get("memory_limit_bytes"),
-        lambda size: format_bytes(round(size)),
+        format_bytes,
     ),
 )
 

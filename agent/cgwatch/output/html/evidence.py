@@ -12,7 +12,7 @@ def _cpu(cores: float) -> str:
 
 
 def _size(size_bytes: float) -> str:
-    return format_bytes(round(size_bytes)) + (" bytes" if abs(size_bytes) < 1024 else "")
+    return format_bytes(size_bytes) + (" bytes" if abs(size_bytes) < 1024 else "")
 
 
 _UNITS: dict[str, Callable[[float], str]] = {  # the first that fits

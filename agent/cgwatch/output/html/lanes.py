@@ -67,7 +67,7 @@ def _memory_lanes(series: Sequence[Series], axis: Axis) -> Iterator[Element]:
     sizes = _highest(series, axis, lambda point: point.values.get("memory_peak_bytes"))
     largest = max((each[0] for each in sizes if each), default=0.0)
     top = 2.0 ** math.ceil(math.log2(max(largest, 1 << 20)))
-    yield _plot("memory", "Memory in use", sizes, top, lambda size: format_bytes(round(size)))
+    yield _plot("memory", "Memory in use", sizes, top, format_bytes)
     if any((point.values.get("memory_limit_bytes") or math.inf) < math.inf for each in series for point in each.points):
         yield _plot("fullness", "Share of memory limit", _highest(series, axis, fullness), 1.0, format_share)
 

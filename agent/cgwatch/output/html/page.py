@@ -1,6 +1,5 @@
 """The page that `cgwatch report` writes: a summary, one timeline, the findings, then each container."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
@@ -206,8 +205,8 @@ def _table(
             "Stalled": format_share(whole.stall),
             "CPU use": format_cores(whole.values.get("cpu_used_s")),
             "CPU limit": format_cores(whole.scaled("cpu_limit_millicores", 1000)),
-            "Peak memory": _size(whole.values.get("memory_peak_bytes")),
-            "Memory limit": _size(whole.values.get("memory_limit_bytes")),
+            "Peak memory": format_bytes(whole.values.get("memory_peak_bytes")),
+            "Memory limit": format_bytes(whole.values.get("memory_limit_bytes")),
             "OOM kills": "unknown" if kills is None else str(kills),
         }
         cells |= {"At its worst": _at_worst(worst.get(subject, ()))} if worst else {}
@@ -225,10 +224,6 @@ def _at_worst(diagnoses: Sequence[Diagnosis]) -> str:
         if each.severity or (each.stall_share or 0.0) >= MINOR_SHARE
     ]
     return ", ".join(parts) or "-"
-
-
-def _size(size_bytes: float | None) -> str:
-    return "unlimited" if size_bytes == math.inf else format_bytes(None if size_bytes is None else round(size_bytes))
 
 
 def _plots(plotted: Sequence[Series], count: int, anchors: _Anchors, axis: Axis) -> list[Content]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cgwatch.history.timeline import Episode, Series, Timeline
 from cgwatch.model.diagnosis import MINOR_SHARE
-from cgwatch.model.finding import SEVERITY_RANK
+from cgwatch.model.finding import is_alarm
 from cgwatch.model.text import counted, format_duration, format_share
 from cgwatch.output.html.axis import Axis
 from cgwatch.output.html.events import Event
@@ -13,11 +13,7 @@ from cgwatch.output.html.lanes import RESOURCES
 
 def verdict(episodes: Sequence[Episode], axis: Axis, is_doubtful: bool) -> tuple[str, str]:
     """Return the page's first sentence and its CSS class. `episodes` come with the most urgent first."""
-    serious = [
-        each
-        for each in episodes
-        if not each.finding.muted and SEVERITY_RANK[each.finding.severity] > SEVERITY_RANK["info"]
-    ]
+    serious = [each for each in episodes if is_alarm(each.finding)]
     if not serious:
         if is_doubtful:
             return "No warning in what was seen, but not everything was seen.", "warning"
