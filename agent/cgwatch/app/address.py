@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -22,24 +22,32 @@ def addressed(result: T, cluster_flags: Sequence[str]) -> T:
 
     Agents and topics write plain `kubectl`, since only the user's side knows how it reached the cluster.
     """
-    return cast(T, _addressed(result, shell(*cluster_flags))) if cluster_flags else result
+    flags = shell(*cluster_flags)
 
-
-def _addressed(value: Any, flags: str, field: str = "") -> Any:
-    if isinstance(value, str):
+    def with_flags(value: Any, field: str) -> Any:
+        if not isinstance(value, str):
+            return None
         pattern = _IN_COMMAND if field == "command" else _IN_SENTENCE
         return pattern.sub(lambda found: f"{found[0]} {flags}" if found["program"] else found[0], value)
+
+    return cast(T, rewritten(result, with_flags)) if cluster_flags else result
+
+
+def rewritten(value: Any, rewrite: Callable[[Any, str], Any], field: str = "") -> Any:
+    """Return a deep copy of a result. `rewrite` takes a part and its field's name, and returns a new part or None."""
+    if (new := rewrite(value, field)) is not None:
+        return new
     if isinstance(value, list | tuple):
-        items = [_addressed(each, flags) for each in value]
+        items = [rewritten(each, rewrite) for each in value]
         return getattr(value, "_make", type(value))(items)
     if isinstance(value, dict):
-        return {key: _addressed(each, flags, key) for key, each in value.items()}
+        return {key: rewritten(each, rewrite, key) for key, each in value.items()}
     if isinstance(value, msgspec.Struct):
-        return msgspec.structs.replace(value, **_addressed(msgspec.structs.asdict(value), flags))
+        return msgspec.structs.replace(value, **rewritten(msgspec.structs.asdict(value), rewrite))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
-        return dataclasses.replace(value, **_addressed(fields, flags))
+        return dataclasses.replace(value, **rewritten(fields, rewrite))
     if isinstance(value, Timeline):
         value = copy.copy(value)
-        value.episodes = _addressed(value.episodes, flags)
+        value.episodes = rewritten(value.episodes, rewrite)
     return value

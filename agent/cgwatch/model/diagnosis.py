@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cgwatch.model.finding import Finding, Fix, Reason, Severity, Subject, rank_of
 from cgwatch.model.need import Recommendation, Refusal
+from cgwatch.model.text import format_duration, format_time
 
 MINOR_SHARE = 0.01
 """A stall below this share of the time is not counted as one."""
@@ -96,6 +97,21 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
             if opened_wall_s == self.finding.since_wall_s:
                 return True
         return self.harm >= worst.harm
+
+    def in_light_of(self, latest: "Diagnosis") -> "Diagnosis":
+        """Return this worst moment with the advice to give at the end of the look.
+
+        If the same finding is still open, that is the latest advice, which `check` and `fix` give too. Else the
+        advice names the span that it rests on.
+        """
+        if self.advice is None or latest is self:
+            return self
+        if latest.finding and (latest.label, latest.severity) == (self.label, self.severity):
+            return replace(self, advice=latest.advice)
+        if self.advice.result is None:
+            return self
+        span = f"{format_duration(self.advice.result.need.span_s)} up to {format_time(self.wall_s)}"
+        return replace(self, advice=self.advice.remarked(f"That rests on the {span}."))
 
 
 def worst_first(diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:

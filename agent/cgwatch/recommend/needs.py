@@ -43,10 +43,11 @@ def after_throttling(
     cpus = round(cpus) if abs(cpus - round(cpus)) < 0.2 else cpus
     stall_share = throttled_periods_share * max(0.0, 1 - limit_cores / max(cpus, limit_cores))
     left_share = target_share("cpu-limit", stall_share, asked) / max(throttled_periods_share, 1e-9)
-    least_cores = LEAST_RAISE * limit_cores
+    least_cores, cores = LEAST_RAISE * limit_cores, LEAST_RAISE * cpus * (1 - left_share)
+    cores = cpus if LEAST_RAISE * cores >= cpus else cores  # so little more ends the stall altogether
     return Need(
         field="cpu-limit",
-        at_least=1000 * max(least_cores, LEAST_RAISE * cpus * (1 - left_share)),
+        at_least=1000 * max(least_cores, cores),
         at_most=1000 * max(least_cores, cpus),
         cause=cause,
         span_s=span_s,

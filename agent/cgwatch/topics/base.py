@@ -85,6 +85,10 @@ class Followed:
     beside_worst: Sequence[Diagnosis] = ()  # of all its resources, in the frame of the worst
     running: bool = True
 
+    def asked_about(self, question: Question) -> Diagnosis:
+        """Return the moment to explain: the worst of a past span, else the latest."""
+        return self.worst.in_light_of(self.latest) if question.past else self.latest
+
 
 class Examiner:
     """Explains one resource of one container. This one goes by the diagnosis alone; a topic may look closer."""
@@ -98,7 +102,7 @@ class Examiner:
 
     def explain(self, followed: Followed, node: NodeView, question: Question, alone: bool) -> Explanation:
         """It is `alone` if no other container was asked about."""
-        diagnosis = followed.worst if question.past else followed.latest
+        diagnosis = followed.asked_about(question)
         subject, track, advice = followed.container.subject, followed.container.track, diagnosis.advice
         return Explanation(
             namespace=subject.namespace,

@@ -82,6 +82,7 @@ def diagnose_nearness(pod: PodView, container: ContainerView | None, node: NodeV
     if track is None or not isinstance(limit_bytes, int) or held_bytes is None:
         return None
     points = MemoryTrend.of(pod).points.get(track.cgroup.id, [])
+    is_followed = bool(points) and node.now_s - points[0].at_s >= LEAST_SPAN_S
     is_near = held_bytes >= limit_bytes * _NEAR_SHARE
     use = f"It holds {format_bytes(held_bytes)} of the {name}'s {format_bytes(limit_bytes)}, not counting page cache,"
     evidence: dict[str, object] = {"level": name, "limit_bytes": limit_bytes, "held_bytes": held_bytes}
@@ -91,12 +92,12 @@ def diagnose_nearness(pod: PodView, container: ContainerView | None, node: NodeV
         cause, message = "pressure", f"{use} and waits for memory {pressure:.0%} of the time."
         evidence["pressure_share"] = round(pressure, 3)
         need = after_memory_harm(cause, limit_bytes, _PRESSURE_SPANS_S[1])
-    elif growth := _growth(points, run, limit_bytes, node):
+    elif growth := _growth(points if is_followed else [], run, limit_bytes, node):
         left_s = max(0, limit_bytes - held_bytes) / growth.per_s
         cause = "growth"
         message = f"{use} and grows by {pace(growth.per_s)}, which reaches the limit in {format_duration(left_s)}."
         evidence["growth_bytes_per_s"] = round(growth.per_s)
-        need, is_near = after_growth(limit_bytes, growth), is_near and left_s <= HORIZON_S
+        need, is_near = after_growth(limit_bytes, growth), is_near and is_followed and left_s <= HORIZON_S
     else:
         return None
     return Diagnosis(
@@ -115,13 +116,10 @@ def diagnose_nearness(pod: PodView, container: ContainerView | None, node: NodeV
 
 def _growth(points: list[MemoryPoint], run: Run | None, limit_bytes: int, node: NodeView) -> Growth | None:
     """Return its growth, if that goes on. `points` are exact, but only of the last minutes and above half the limit."""
-    recent = [point[:2] for point in points]
-    if growth := steady_growth(recent, node.now_s, MEMORY_WINDOW_S, run.started_s if run else None):
-        is_large = growth.per_s * _FAR_HORIZON_S >= limit_bytes - points[-1].held_bytes
-        return growth if is_large else None
-    if run is None or not run.points or (points and node.now_s - points[0].at_s >= LEAST_SPAN_S):
-        return None
-    return growth_of(run, node.now_s, node.now_s, limit_bytes)
+    if not points:
+        return growth_of(run, node.now_s, node.now_s, limit_bytes) if run else None
+    growth = steady_growth([point[:2] for point in points], node.now_s, MEMORY_WINDOW_S, run.started_s if run else None)
+    return growth if growth and growth.per_s * _FAR_HORIZON_S >= limit_bytes - points[-1].held_bytes else None
 
 
 def _at(points: list[MemoryPoint], at_s: float) -> MemoryPoint:

@@ -14,6 +14,7 @@ from cgwatch.model.view import NodeView, PodView
 from cgwatch.rules.expected import amount
 from cgwatch.rules.wishes import propose
 from cgwatch.topics.resize.landing import judge
+from cgwatch.topics.resize.runtime.heap import with_heap_guard
 from cgwatch.topics.shared.landing.layers import Comparison, compare
 from cgwatch.topics.shared.landing.plan import predict
 from cgwatch.topics.shared.landing.reading import CgroupValue
@@ -32,7 +33,7 @@ def with_verifications(report: Report, node: NodeView, question: Question) -> Re
         comparisons, plan = compare(view, node), None
         has_container = focus.container in (None, *(each.name for each in view.pod.containers))
         if question.plan and has_container and not (view.pod.finished or view.pod.deleting):
-            plan = predict(propose(view.pod, focus.container, question.plan), view, node)
+            plan = with_heap_guard(predict(propose(view.pod, focus.container, question.plan), view, node), view)
         verification = Verification(
             view.subject,
             view.pod,

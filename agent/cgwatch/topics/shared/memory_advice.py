@@ -49,7 +49,9 @@ def raise_limit(
         )
     landed = Recommendation(need=need, present=limit_bytes, wanted=raised_bytes, value=raised_bytes)
     fix = Fix(f"The limit has since been raised to {raised}, and the kernel enforces that. Keep it in the template.")
-    return Advice("raised", f"keep the new limit of {raised}", fix).remarked(remarks(landed))
+    return Advice("raised", f"keep the new limit of {raised}", fix).remarked(
+        remarks(landed) if need.cause == "leak" else ""
+    )
 
 
 def more_of_the_node(pod: PodView, container: ContainerView, node: NodeView, need: Need, remark: str) -> Advice:

@@ -49,7 +49,7 @@ class CpuExaminer(Examiner):
 
     def explain(self, followed: Followed, node: NodeView, question: Question, alone: bool) -> Explanation:
         pod, container = followed.pod, followed.container
-        diagnosis = followed.worst if question.past else followed.latest
+        diagnosis = followed.asked_about(question)
         assert isinstance(diagnosis, CpuDiagnosis)
         measured = self._measured if self._saw_the_same_as(diagnosis) or not question.past else None
         table = need = burst = None

@@ -73,7 +73,7 @@ def since_then(followed: Followed, then: Diagnosis) -> list[str]:
     now = followed.latest
     if not followed.running:
         return [f"It is no longer running: it was last seen at {format_time(followed.latest.wall_s)}."]
-    if then is now or now.stall_share is None or then.reason is None:
+    if then.wall_s == now.wall_s or now.stall_share is None or then.reason is None:
         return []
     if None not in (then.limit, now.limit) and then.limit != now.limit:
         limit = "been removed" if now.limit == math.inf else f"changed to {format_cores(now.limit)}"

@@ -1,11 +1,15 @@
 """A heap cap that stayed behind a new memory limit."""
 
 import math
+from typing import get_args
+
+from msgspec.structs import replace
 
 from cgwatch.model.finding import Finding, Fix, Severity
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import format_bytes
-from cgwatch.model.view import NodeView
+from cgwatch.model.verification import Plan, PlanOutcome, Prediction
+from cgwatch.model.view import NodeView, PodView
 from cgwatch.rules import heaps, runtimes
 from cgwatch.rules.heaps import MIB, HeapCap
 from cgwatch.topics.resize.runtime.landed import LandedResize, process_evidence
@@ -42,6 +46,31 @@ def heap_finding(resize: LandedResize, process: Process, inspection: Inspection,
         message += f"; started now, it would choose {format_bytes(due_bytes)}." if due_bytes else "."
     fix = _unpin_heap(process, cap, before_bytes, limit_bytes) if cap.setting else resize.restart_fix(process)
     return resize.found("heap", severity, message, fix, **_evidence(resize, process, before_bytes, cap))
+
+
+def with_heap_guard(plan: Plan, view: PodView) -> Plan:
+    """Return the plan, with an obstacle if it lowers a memory limit below a heap cap that a process would keep."""
+    container = next((each for each in view.containers if each.subject.container == plan.container), None)
+    change = next((each for each in plan.changes if each[0] == "memory-limit"), None)
+    if container is None or container.spec is None or container.inspection is None or change is None:
+        return plan
+    before_bytes, limit_bytes = change[1] or math.inf, change[2]
+    for process in container.inspection.processes if limit_bytes < before_bytes else ():
+        cap = heaps.heap_cap(process, before_bytes)
+        is_kept = cap and (cap.setting or "memory" not in container.spec.restart_on_resize)
+        if cap and is_kept and limit_bytes < _needs_bytes(process, cap):
+            message = (
+                f"{runtimes.describe(process)} keeps a heap cap of {format_bytes(cap.size_bytes)}, so under"
+                f" {format_bytes(limit_bytes)} it can be killed before it collects garbage. Lower the cap first."
+            )
+            predictions = [*plan.predictions, Prediction("blocked", "heap-cap", message)]
+            predictions.sort(key=lambda each: get_args(PlanOutcome).index(each.outcome))
+            return replace(plan, outcome=predictions[0].outcome, predictions=predictions)
+    return plan
+
+
+def _needs_bytes(process: Process, cap: HeapCap) -> int:
+    return cap.size_bytes + (_JVM_BESIDE_HEAP_BYTES if process.runtime == "jvm" else 0)
 
 
 def _sees_no_limit(process: Process, cap: HeapCap, start_bytes: float | None, node: NodeView) -> bool:
@@ -85,10 +114,9 @@ def _differs(cap_bytes: float, due_bytes: float) -> bool:
 
 
 def _no_longer_fits(process: Process, cap: HeapCap, before_bytes: float | None, limit_bytes: float) -> bool:
-    needs_bytes = cap.size_bytes + (_JVM_BESIDE_HEAP_BYTES if process.runtime == "jvm" else 0)
     if before_bytes is None:
         return cap.size_bytes > limit_bytes
-    return limit_bytes < needs_bytes and limit_bytes < before_bytes and cap.size_bytes <= before_bytes
+    return limit_bytes < _needs_bytes(process, cap) and limit_bytes < before_bytes and cap.size_bytes <= before_bytes
 
 
 def _is_left_behind(cap: HeapCap, before_bytes: float | None, limit_bytes: float, due_bytes: int | None) -> bool:
