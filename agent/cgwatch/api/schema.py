@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from cgwatch.api.advise import AdviseDocument
 from cgwatch.api.check import CheckDocument, FleetCheckDocument
 from cgwatch.api.error import ErrorDocument
 from cgwatch.api.explain import ExplainDocument
@@ -15,6 +16,7 @@ from cgwatch.api.verify import PlanDocument, VerifyDocument, VerifySummaryDocume
 DOCUMENTS: dict[str, tuple[type, ...]] = {
     "check": (CheckDocument, FleetCheckDocument, PastCheckDocument),
     "top": (TopDocument,),
+    "advise": (AdviseDocument,),
     "explain": (ExplainDocument,),
     "verify": (VerifyDocument, VerifySummaryDocument, PlanDocument, VolumeDocument),
     "nodes": (NodesDocument,),

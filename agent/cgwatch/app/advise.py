@@ -1,9 +1,14 @@
 """`advise`: a change for each stalled workload. Its replicas on all nodes make one row."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from cgwatch.api.advise import AdviceRow
+from cgwatch.app.caps import within_caps
+from cgwatch.model.diagnosis import STARTING, worst_first
+from cgwatch.model.finding import Fix, Subject, rank_of
+from cgwatch.recommend.merge import is_resize_of, joined
 from cgwatch.api.check import CheckDocument
 from cgwatch.app.fleet import Fleet, names_pods
 from cgwatch.app.reader import NodeReader
@@ -20,12 +25,11 @@ from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
-from cgwatch.output.advice import AdviceRow, advice_rows, resizes_itself, with_fix
-from cgwatch.recommend.bounds import Bounds, bounded
 
 
 class AdviseResult(CommandResult, kw_only=True):
     rows: list[AdviceRow]
+    fixes: list[tuple[str, Fix]]  # the commands to run, each after the name of its container
 
 
 class _NodeAdvice(NamedTuple):
@@ -46,11 +50,11 @@ def advise(site: Site, when: When) -> AdviseResult:
         answers = site.ask(partial(_look, when, PastQuery(), site.selection.holds))
     nodes = answers.by_node.values()
     outdated = superseded([node.past for node in nodes if node.past])  # somebody has acted on these already
-    rows = advice_rows(each for node in nodes for each in node.replicas if each[0].subject not in outdated)
+    replicas = [each for node in nodes for each in node.replicas if each[0].subject not in outdated]
     documents = [node.document for node in nodes]
-    rows = list(map(_reviewer(site), rows)) if isinstance(site, Fleet) else rows
+    rows = _rows(within_caps(site, replicas))
     return site.addressed(
-        AdviseResult(answered_status=exit_status(rows), documents=documents, silences=answers.silences, rows=rows)
+        AdviseResult(answered_status=exit_status(rows), documents=documents, silences=answers.silences, rows=rows, fixes=list(_one_fix_each(rows)))
     )
 
 
@@ -66,21 +70,82 @@ def _look(when: When, about: PastQuery, holds: PodFilter, reader: NodeReader) ->
     return _NodeAdvice(replicas, unmeasured(document, shares, replicas[0][0].message if replicas else ""), look.past)
 
 
-def _reviewer(fleet: Fleet) -> Callable[[AdviceRow], AdviceRow]:
-    """Holds each resize to its namespace's LimitRanges and quotas, which no agent may read."""
-    bounds_in = cache(partial(read_bounds, fleet.kubectl))
+def _rows(replicas: Iterable[Sequence[Diagnosis]]) -> list[AdviceRow]:
+    """Worst first. Each replica is a container's diagnoses, and they may be those of several nodes.
 
-    def review(row: AdviceRow) -> AdviceRow:
-        if not (row.fix and row.namespace and resizes_itself(row)) or bounds_in(row.namespace) == Bounds():
-            return row
-        try:
-            item = fleet.kubectl.get("pod", row.pod, f"--namespace={row.namespace}")
-        except KubectlError as error:
-            if not is_forbidden(error):
-                raise
-            return row
-        return (
-            with_fix(row, *bounded(row.fix, convert_pod(item), bounds_in(row.namespace), row.replicas)) if item else row
-        )
+    A container has a row for its worst resource, and one for each other that harms it.
+    """
+    groups: dict[tuple[str | None, ...], dict[str, list[Diagnosis]]] = {}
+    for diagnosis in (each for replica in replicas for each in replica):
+        subject = diagnosis.subject
+        by_resource = groups.setdefault((subject.namespace, *_workload_of(subject), subject.container), {})
+        by_resource.setdefault(diagnosis.resource, []).append(diagnosis)
+    rows = []
+    for by_resource in groups.values():
+        worst, *others = worst_first(max(group, key=_harm) for group in by_resource.values())
+        rows += [
+            _row(each, by_resource[each.resource])
+            for each in (worst, *(each for each in others if each.severity not in (None, "info")))
+        ]
+    return sorted(rows, key=_worst_first)
 
-    return review
+
+def _harm(diagnosis: Diagnosis) -> tuple[bool, int, bool, bool, float]:
+    is_settled, rank, is_decided, share = diagnosis.harm
+    return is_settled, rank, not diagnosis.muted, is_decided, share
+
+
+def _worst_first(row: AdviceRow) -> tuple[int, float, str]:
+    return -rank_of(row.severity), -round(row.stall_share or 0.0, 3), f"{row.namespace}/{row.workload}/{row.container}"
+
+
+def _workload_of(subject: Subject) -> tuple[str | None, str | None]:
+    if subject.workload:
+        return subject.workload.kind, subject.workload.name
+    return ("Pod", subject.pod) if subject.pod else (None, subject.cgroup)
+
+
+def _row(worst: Diagnosis, group: Sequence[Diagnosis]) -> AdviceRow:
+    subject, advice = worst.subject, None
+    if worst.advice and worst.severity and worst.excuse != STARTING:
+        # They share one template, so it must do for the one that needs most.
+        alike = (each.advice for each in group if each.label == worst.label and each.harm[:2] == worst.harm[:2])
+        advice = max(filter(None, alike), key=lambda each: each.value or 0)
+    cores = advice.value / 1000 if advice and advice.value and worst.resource == "cpu" else None
+    kind, name = _workload_of(subject)
+    is_cpu, use_cores = worst.resource == "cpu", worst.evidence.get("use_cores")
+    return AdviceRow(
+        namespace=subject.namespace,
+        workload_kind=kind,
+        workload=name,
+        container=subject.container,
+        replicas=len(group),
+        pod=subject.pod,
+        limit_cores=worst.limit if is_cpu else None,
+        use_cores=use_cores if isinstance(use_cores, float) else None,
+        stall_share=worst.stall_share,
+        severity=worst.severity,
+        muted=worst.muted,
+        reason=worst.reason,
+        cause=worst.label,
+        change=advice.summary if advice else None,
+        suggested_limit_cores=cores if advice and advice.kind != "request" else None,
+        suggested_request_cores=cores if advice and advice.kind == "request" else None,
+        message=worst.message,
+        fix=advice.fix if advice else None,
+        resource=worst.resource,
+        limit=worst.limit_text,
+    )
+
+
+def _one_fix_each(rows: Sequence[AdviceRow]) -> Iterator[tuple[str, Fix]]:
+    """Yield each container's name with its fixes. Its resizes become one command, so that it takes one rollout."""
+    by_name: dict[str, list[tuple[Fix, bool]]] = {}
+    for row in rows:
+        if row.fix and row.severity in ("warning", "critical") and not row.muted:
+            name = "/".join(filter(None, (row.namespace, row.workload, row.container)))
+            by_name.setdefault(name, []).append((row.fix, is_resize_of(row.fix, Subject(row.namespace, row.pod))))
+    for name, own in by_name.items():
+        resizes = [fix for fix, is_resize in own if is_resize]
+        yield from ((name, fix) for fix in (joined(resizes)[:1] if len(resizes) > 1 else resizes))
+        yield from ((name, fix) for fix, is_resize in own if not is_resize)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from cgwatch.app.caps import within_caps
 from cgwatch.api.check import CheckDocument, to_document
 from cgwatch.api.common import FindingEntry, finding_entry
 from cgwatch.app.reader import NodeReader
@@ -51,9 +52,8 @@ def check(site: Site, request: CheckRequest) -> CheckResult:
         findings = [each for document in documents for each in document.findings]
     alarms = [each for each in findings if is_alarm(each, request.fail_on)]
     status = exit_status(alarms)
-    return site.addressed(
-        CheckResult(answered_status=status, documents=documents, silences=silences, alarms=alarms, pasts=pasts)
-    )
+    result = CheckResult(answered_status=status, documents=documents, silences=silences, alarms=alarms, pasts=pasts)
+    return site.addressed(within_caps(site, result))
 
 
 def _scope(request: CheckRequest, holds: PodFilter) -> Scope:

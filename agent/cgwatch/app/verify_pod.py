@@ -37,7 +37,10 @@ def predict(focus: Focus, wishes: dict[str, int], reader: NodeReader) -> Verific
     """The pod as it stands, with the plan for a resize to these values."""
     with reader.look(Question(focus=focus, verify=True, plan=wishes), checks=checks_of("resize")) as look:
         for report in look.reports(_CONFIRM_WITHIN_S):
-            if look.endless and _find(report, focus).is_fresh:
+            if not look.endless or not (found := _find(report, focus)).is_fresh:
+                continue
+            sets_memory = any("memory" in key for key in wishes)  # then a heap cap may be in the way
+            if found.is_inspected or not sets_memory or report.age_s >= _INSPECT_WITHIN_S:
                 break
     verification = _find(report, focus)
     if why := report.pod_feed.why_stale:

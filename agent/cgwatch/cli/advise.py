@@ -1,5 +1,6 @@
 """The options and the output of `advise`."""
 
+from cgwatch.output.reach import reach_line
 from cgwatch.app.advise import advise
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
@@ -29,5 +30,5 @@ from cgwatch.output.advice import print_advice
 def run(site: Site, when: When, output: str) -> int:
     result = advise(site, when)
     if result.documents:
-        print_advice(result.rows, result.documents, output)
+        print_advice(result.rows, result.fixes, result.covered, reach_line(result.documents), output)
     return finish(result)

@@ -92,6 +92,8 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
         While one finding stays open at one severity its latest cause stands, so that all commands name the same.
         """
+        if self.stops_work != worst.stops_work and self.harm[:2] == worst.harm[:2]:
+            return self.stops_work
         if self.finding and self.label != worst.label and self.harm[:3] == worst.harm[:3]:
             opened_wall_s = (worst.finding or self.finding).since_wall_s
             if opened_wall_s == self.finding.since_wall_s:

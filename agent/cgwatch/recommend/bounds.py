@@ -91,19 +91,3 @@ def most_allowed(pod: Pod, slot: Slot, wanted: int, bounds: Bounds, replicas: in
     return largest_that_fits(field, values_of(pod).get(slot, 0), wanted, lambda each: not why_not(each)), why_not(
         wanted
     )
-
-
-def bounded(fix: Fix, pod: Pod, bounds: Bounds, replicas: int) -> tuple[Fix, Edit | None]:
-    """A fix that raises one value, cut down to what the namespace allows; and its cure, if any is left."""
-    action = fix.action
-    assert action is not None
-    cure = next(each for each in action.edits if not each.follows)
-    slot, wanted = (cure.container, NAMED_FIELDS[cure.field]), amount_of(cure) or 0
-    value, why = most_allowed(pod, slot, wanted, bounds, replicas)
-    if why is None:
-        return fix, cure
-    needs = f"It needs a {name_of(slot[1])} of {cure.value}, but {why}."
-    if value <= values_of(pod).get(slot, 0):
-        return Fix(needs), None
-    less = valid_resize(pod, container_named(pod, slot[0]), slot[1], value).action(action.kind)
-    return fix_of(less).remarked(needs), next(each for each in less.edits if not each.follows)

@@ -15,9 +15,7 @@ from cgwatch.model.need import Need
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
 from cgwatch.model.verification import Landing
-from cgwatch.output.advice import advice_rows, print_advice, with_fix
 from cgwatch.recommend import gate
-from cgwatch.recommend.bounds import Bounds, Range, bounded
 from cgwatch.rules.resize import amount_of
 from cgwatch.rules.wishes import parse_plan
 from cgwatch.topics.catalog import CHECKS
@@ -207,30 +205,3 @@ def test_a_pod_differs_from_its_template_only_in_what_that_sets():
     template = replace(RUNNING, containers=(convert_pod(web(cpu=(100, 300), memory=(None, None))).containers[0],))
     assert gate.template_differences(RUNNING, template) == ["app: CPU limit 500m, not 300m"]
     assert gate.unexpected(convert_pod(web(cpu=(100, None))), None, parse_plan("cpu=100m")) is None
-
-
-def advised_rows():
-    scenario = killed_and_throttled()
-    report = scenario.engine.ask(Question(diagnose="all"))
-    return (
-        advice_rows(report.diagnoses.values()),
-        next(iter(scenario.engine.node.pods.values())).pod,
-        to_document(report),
-    )
-
-
-def test_advise_prints_one_command_for_a_containers_rows(capsys):
-    rows, _, document = advised_rows()
-    print_advice(rows, [document])
-    (command,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("  kubectl"))
-    assert (len(rows), command.endswith("--limits=cpu=1,memory=152Mi")) == (2, True)
-
-
-@pytest.mark.parametrize(
-    ("most", "change", "cores"), [(600, "limit 600m", 0.6), (200, "the namespace allows no more", None)]
-)
-def test_a_row_is_cut_down_to_the_limit_range(most, change, cores):
-    (row, _), found, _ = advised_rows()
-    row = with_fix(row, *bounded(row.fix, found, Bounds((Range("caps", False, "cpu", most=most),)), row.replicas))
-    assert (row.change, row.suggested_limit_cores, "LimitRange caps" in row.fix.text) == (change, cores, True)
-    assert (row.fix.command or "").endswith("cpu=600m") == bool(cores)
