@@ -1,16 +1,13 @@
 """`advise`: a change for each stalled workload. Its replicas on all nodes make one row."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from cgwatch.api.advise import AdviceRow
-from cgwatch.app.caps import within_caps
-from cgwatch.model.diagnosis import STARTING, worst_first
-from cgwatch.model.finding import Fix, Subject, rank_of
-from cgwatch.recommend.merge import is_resize_of, joined
 from cgwatch.api.check import CheckDocument
-from cgwatch.app.fleet import Fleet, names_pods
+from cgwatch.app.caps import within_caps
+from cgwatch.app.fleet import names_pods
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.scope import PodFilter, stalls_in, unmeasured
 from cgwatch.app.site import Site
@@ -18,13 +15,11 @@ from cgwatch.app.span import When
 from cgwatch.app.status import CommandResult, exit_status
 from cgwatch.history.past import superseded
 from cgwatch.history.worst import WorstMoments
-from cgwatch.kube.agents import is_forbidden
-from cgwatch.kube.bounds import read_bounds
-from cgwatch.kube.kubectl import KubectlError
-from cgwatch.kube.pod_json import convert_pod
-from cgwatch.model.diagnosis import Diagnosis
+from cgwatch.model.diagnosis import STARTING, Diagnosis, worst_first
+from cgwatch.model.finding import Fix, Subject, rank_of
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
+from cgwatch.recommend.merge import is_resize_of, joined
 
 
 class AdviseResult(CommandResult, kw_only=True):
@@ -54,7 +49,13 @@ def advise(site: Site, when: When) -> AdviseResult:
     documents = [node.document for node in nodes]
     rows = _rows(within_caps(site, replicas))
     return site.addressed(
-        AdviseResult(answered_status=exit_status(rows), documents=documents, silences=answers.silences, rows=rows, fixes=list(_one_fix_each(rows)))
+        AdviseResult(
+            answered_status=exit_status(rows),
+            documents=documents,
+            silences=answers.silences,
+            rows=rows,
+            fixes=list(_one_fix_each(rows)),
+        )
     )
 
 

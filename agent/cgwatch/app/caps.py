@@ -60,7 +60,9 @@ def _held(advice: Advice, read: Callable[[str], tuple[Bounds, list[Pod]]]) -> Ad
     alike = (each for each in pods if each.name == target.pod or (each.workload and each.workload == target.workload))
     replicas = sorted((each for each in alike if not each.finished), key=lambda each: each.name != target.pod)
     names = {edit.container for edit in action.edits} - {None}
-    pod = next((each for each in replicas if names <= {own.name for own in each.containers}), None) or _pod_before(action)
+    pod = next((each for each in replicas if names <= {own.name for own in each.containers}), None) or _pod_before(
+        action
+    )
     return held_to(advice, Constraints(pod=pod, replicas=len(replicas) or 1, bounds=bounds))
 
 

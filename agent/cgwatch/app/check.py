@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from cgwatch.app.caps import within_caps
 from cgwatch.api.check import CheckDocument, to_document
 from cgwatch.api.common import FindingEntry, finding_entry
+from cgwatch.app.caps import within_caps
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.scope import PodFilter, Scope, reasons_of
 from cgwatch.app.site import Site

@@ -1,6 +1,5 @@
 """The options and the output of `advise`."""
 
-from cgwatch.output.reach import reach_line
 from cgwatch.app.advise import advise
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
@@ -12,6 +11,7 @@ from cgwatch.cli.options import (
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import FLEET, NODE, span_options
 from cgwatch.output.advice import print_advice
+from cgwatch.output.reach import reach_line
 
 
 @command(

@@ -2,23 +2,17 @@
 
 import csv
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from cgwatch.api.advise import AdviceRow, AdviseDocument
 from cgwatch.api.check import CoveringDocument
 from cgwatch.api.common import entry_of, rounded
-from cgwatch.api.check import CheckDocument, covering
-from cgwatch.api.common import DOCUMENT_VERSION
-from cgwatch.model.action import EDIT_TEMPLATE, Edit
-from cgwatch.model.diagnosis import MINOR_SHARE, STARTING, Diagnosis, worst_first
-from cgwatch.model.finding import Fix, Severity, Subject, rank_of
+from cgwatch.model.diagnosis import MINOR_SHARE
+from cgwatch.model.finding import Fix
 from cgwatch.model.text import format_share, printable
-from cgwatch.output.reach import reach_line
-from cgwatch.output.terminal import SEVERITY_STYLES, json_number, open_console, print_json, table, text
-from cgwatch.recommend.merge import is_resize_of, joined
-from cgwatch.rules.resize import amount_of
+from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_json, table, text
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -43,7 +37,10 @@ def _print_csv(rows: Sequence[AdviceRow]) -> None:
     names.insert(names.index("fix") + 1, "command")
     writer.writerow(names)
     for row in rows:
-        values = structs.asdict(rounded(row)) | {"fix": row.fix and row.fix.text, "command": row.fix and row.fix.command}
+        values = structs.asdict(rounded(row)) | {
+            "fix": row.fix and row.fix.text,
+            "command": row.fix and row.fix.command,
+        }
         writer.writerow(_csv_cell(values[name]) for name in names)
 
 

@@ -4,17 +4,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from cgwatch.model.action import Edit
 from cgwatch.model.field import Field
-from cgwatch.model.finding import Fix
 from cgwatch.model.pod import Pod
 from cgwatch.model.verification import name_of, show_amount
-from cgwatch.recommend.render import fix_of
 from cgwatch.rules.expected import amount, spec_total
 from cgwatch.rules.resize import (
-    NAMED_FIELDS,
     Slot,
-    amount_of,
     container_named,
     largest_that_fits,
     request_and_limit,

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from cgwatch.model.action import EDIT_TEMPLATE, RESIZE_POD, Action, Edit
 from cgwatch.model.diagnosis import Advice
+from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.need import Need, Recommendation, Refusal
+from cgwatch.model.pod import Pod
 from cgwatch.recommend.change import summary_of
 from cgwatch.recommend.constraints import Constraints
 from cgwatch.recommend.decide import recommend
+from cgwatch.recommend.render import fix_of
 from cgwatch.recommend.words import refused, remarks
-from cgwatch.model.action import EDIT_TEMPLATE, RESIZE_POD, Action, Edit
-from cgwatch.model.finding import Fix, Subject
-from cgwatch.model.pod import Pod
-from cgwatch.recommend.render import fix_of, sentence_of
 from cgwatch.rules.resize import NAMED_FIELDS, amount_of, valid_edits
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from cgwatch.api.check import to_document
 from cgwatch.engine.step import Engine
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.finding import Finding

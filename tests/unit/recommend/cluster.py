@@ -1,0 +1,32 @@
+"""`kubectl cgwatch` on a cluster of one node, whose agent is a recording and whose objects a test gives."""
+
+import json
+from unittest import mock
+
+from cgwatch.app.fleet import Fleet
+from cgwatch.app.reader import NodeReader
+from cgwatch.cli.main import PLUGIN
+from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.sources.fanout import Answers
+
+
+def run_plugin(words, recording, **objects):
+    """Return the status. `objects` holds the items by kind, as in `pods=[...]`; None forbids listing that kind."""
+
+    def kubectl(_self, verb, kind, *_args, **_options):
+        assert verb == "get", "only a dry run is possible here"
+        if (items := objects.get(kind, [])) is None:
+            raise KubectlError(f"{kind} is forbidden", "Forbidden")
+        return json.dumps({"items": items})
+
+    def ask_one(fleet, _node, question):
+        return question(NodeReader(fleet.reader.config, recording=str(recording)))
+
+    def ask(fleet, question, _nodes=None):
+        return Answers({"node-a": ask_one(fleet, "node-a", question)}, [])
+
+    with (
+        mock.patch.object(Kubectl, "run", kubectl),
+        mock.patch.multiple(Fleet, ask=ask, ask_one=ask_one, agents=lambda *_: []),
+    ):
+        return PLUGIN.run([*words, "-n", "default"])
