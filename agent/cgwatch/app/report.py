@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cgwatch.api.common import Silence
+from cgwatch.app.caps import within_caps
 from cgwatch.app.fleet import names_pods, title_of
 from cgwatch.app.reader import FOR_PLOTS, NodeReader
 from cgwatch.app.scope import Scope
@@ -47,9 +48,11 @@ def report(site: Site, when: When) -> ReportResult:
         pages = site.ask(partial(_look, when, query), [node for node, past in found.by_node.items() if past.pods])
         if not pages.by_node:
             raise pages.failure("no agent of these pods answered")
-        return page_of(site.addressed(list(pages.by_node.values())), title_of(query), pages.silences + found.silences)
+        nodes = site.addressed(within_caps(site, list(pages.by_node.values())))
+        return page_of(nodes, title_of(query), pages.silences + found.silences)
     about = PastQuery(namespace=site.typed_query.namespace and site.typed_query.parts()[2], step_s=FOR_PLOTS)
-    return page_of([site.addressed(site.ask_one(site.one_node(when).node, partial(_look, when, about)))])
+    page = site.ask_one(site.one_node(when).node, partial(_look, when, about))
+    return page_of([site.addressed(within_caps(site, page))])
 
 
 def _look(when: When, about: PastQuery, reader: NodeReader) -> NodePage:

@@ -91,7 +91,7 @@ def _print_resource(
     is_unexplained: bool,
 ) -> None:
     """The cause and the next step take one line each. Evidence follows only for a finding, or when sizing."""
-    is_wanted = bool(explanation.severity or is_sizing)
+    is_wanted = bool(explanation.severity or is_sizing or explanation.cause == "growth")
     cause = cause_title(explanation) if explanation.severity else None
     console.print(text(_INDENT + (f"Cause: {cause}." if cause else explanation.message)), soft_wrap=True)
     _print_next_step(console, explanation, is_wanted, is_unexplained)

@@ -13,11 +13,12 @@ from cgwatch.sources.fanout import Answers
 def run_plugin(words, recording, **objects):
     """Return the status. `objects` holds the items by kind, as in `pods=[...]`; None forbids listing that kind."""
 
-    def kubectl(_self, verb, kind, *_args, **_options):
+    def kubectl(_self, verb, kind, *flags, **_options):
         assert verb == "get", "only a dry run is possible here"
         if (items := objects.get(kind, [])) is None:
             raise KubectlError(f"{kind} is forbidden", "Forbidden")
-        return json.dumps({"items": items})
+        names = [flag.rpartition("=")[2] for flag in flags if flag.startswith("--field-selector=metadata.name=")]
+        return json.dumps({"items": [each for each in items if names in ([], [each["metadata"]["name"]])]})
 
     def ask_one(fleet, _node, question):
         return question(NodeReader(fleet.reader.config, recording=str(recording)))

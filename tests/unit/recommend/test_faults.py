@@ -46,7 +46,7 @@ def throttled(declared):
     return scenario
 
 
-@pytest.mark.parametrize("command", [["check"], ["advise"], ["explain", "web"], ["report", "-o", "-"]], ids=" ".join)
+@pytest.mark.parametrize("command", [["check"], ["advise"], ["explain", "web"], ["report", "-", "web"]], ids=" ".join)
 @pytest.mark.parametrize(
     ("caps", "named"),
     [
@@ -58,7 +58,12 @@ def throttled(declared):
 def test_a_cap_holds_the_value_and_is_named(capsys, tmp_path, command, caps, named):
     web = pod("web", container(cpu=(100, 200)))
     twin = web | {"metadata": web["metadata"] | {"name": "web-2", "uid": "2"}}
-    run_plugin([*command, *["pod/web"] * (command[0] == "report")], throttled(web).save(tmp_path / "a"), pods=[web, twin], **caps)
+    run_plugin(
+        command,
+        throttled(web).save(tmp_path / "a"),
+        pods=[web, twin],
+        **caps,
+    )
     out = " ".join(capsys.readouterr().out.split())
     assert "--limits=cpu=600m" in out
     assert "--limits=cpu=1" not in out
@@ -97,7 +102,7 @@ def test_check_and_advise_and_explain_give_one_value_for_a_finding_that_is_still
 def test_advise_joins_a_bare_pods_resizes_into_the_command_that_check_gives(cgwatch):
     def commands(command):
         lines = cgwatch(command, "--from", CAUSES / "memory.cgw").out.splitlines()
-        return [line.strip() for line in lines if "patch pod loop" in line]
+        return [json.loads(line.split("'")[1]) for line in lines if "patch pod loop" in line]
 
     assert commands("advise") == commands("check")[:1]
 
@@ -142,19 +147,19 @@ def test_a_file_server_on_a_short_node_is_not_told_to_request_its_cache(cgwatch,
 
 
 def growing(seconds, mib_per_s, flat_s=0):
-    """It has run for an hour under 256Mi, and holds 100Mi when it starts to grow."""
+    """It has run for an hour under 256Mi, and holds 60Mi when it starts to grow."""
     scenario = started(pod("web", container(memory=(None, 256 * MI))))
     for second in range(seconds):
-        held_bytes = round((100 + mib_per_s * second) * MI)
+        held_bytes = round((60 + mib_per_s * second) * MI)
         scenario.set("web", memory_anon_bytes=held_bytes, memory_current_bytes=held_bytes)
         scenario.tick()
     scenario.tick(flat_s + 1)
     return scenario
 
 
-@pytest.mark.parametrize("seconds", [100, 300, 590], ids=["below half", "above half", "near the limit"])
+@pytest.mark.parametrize("seconds", [200, 450, 750], ids=["below half", "above half", "near the limit"])
 def test_explain_names_a_leak_and_the_time_that_more_memory_buys_while_it_climbs(cgwatch, tmp_path, seconds):
-    out = words(cgwatch("explain", "web", "--from", growing(seconds, 0.27 if seconds < 200 else 0.25).save(tmp_path / "a")))
+    out = words(cgwatch("explain", "web", "--from", growing(seconds, 0.25).save(tmp_path / "a")))
     assert "none needed" not in out
     assert "find the leak; until then, memory limit 512Mi" in out
     assert "That is no cure, and buys only about 1" in out
@@ -162,7 +167,7 @@ def test_explain_names_a_leak_and_the_time_that_more_memory_buys_while_it_climbs
 
 @pytest.mark.parametrize("command", [["check"], ["advise"], ["explain", "web"]], ids=" ".join)
 def test_growth_that_stopped_long_before_a_kill_is_no_leak(cgwatch, tmp_path, command):
-    scenario = growing(300, 0.45, flat_s=600)
+    scenario = growing(400, 0.45, flat_s=600)
     scenario.count("web", oom_kills=1, oom_events=1, oom_local_events=1)
     scenario.count("web", None, oom_kills=1, oom_events=1)
     scenario.tick(5)
