@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from cgwatch.api.check import CheckDocument
+from cgwatch.app.caps import within_caps
 from cgwatch.app.fleet import NO_POD_NAMED, Fleet, names_pods, title_of, worst_past_pod
 from cgwatch.app.reader import FOR_PLOTS, NodeReader, find_pod
 from cgwatch.app.scope import Scope, reasons_of, unmeasured
@@ -48,8 +49,8 @@ class ExplainResult(CommandResult, kw_only=True):
 
 def explain(site: Site, request: ExplainRequest) -> ExplainResult:
     if request.when.is_past and isinstance(site, Fleet):
-        return site.addressed(_explain_worst_past_pod(site, request))
-    return site.addressed(_explain_pod(site, request, site.one_pod()))
+        return site.addressed(within_caps(site, _explain_worst_past_pod(site, request)))
+    return site.addressed(within_caps(site, _explain_pod(site, request, site.one_pod())))
 
 
 def _explain_worst_past_pod(fleet: Fleet, request: ExplainRequest) -> ExplainResult:
