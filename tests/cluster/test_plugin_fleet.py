@@ -190,8 +190,11 @@ def test_explain_takes_the_replica_that_suffers(fleet, stalled):
     ],
 )
 def test_every_printed_command_names_the_context(fleet, stalled, words):
-    printed = fleet(*words.split(), "-n", "shop", "--context=lab").stdout
-    assert set(re.findall(r"kubectl (?:cgwatch \w+ ?)?([-=\w]*)", printed)) == {"--context=lab"}
+    def flags_printed():
+        printed = fleet(*words.split(), "-n", "shop", "--context=lab").stdout
+        return set(re.findall(r"kubectl (?:cgwatch \w+ ?)?([-=\w]*)", printed))
+
+    assert wait_for(flags_printed, "a command") == {"--context=lab"}
 
 
 def test_a_printed_command_acts_on_the_cluster_that_was_asked(fleet, stalled):
