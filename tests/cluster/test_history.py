@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.laptop import install_programs
 from tools.lab import pods
+from tools.lab.agent import Agent
 from tools.lab.host import wait_for
 from tools.lab.node_setup import NodeSetup
 
@@ -74,6 +75,18 @@ def test_gone_pods_are_explained_after_a_reboot(cluster, agent, namespace, lapto
         assert (container["reason"], container["cause"]) == (reason, cause)
         assert container["running"] is False
     guide("last-night", release, namespace).follow()
+
+
+def test_an_agent_runs_on_a_node_whose_history_directory_is_read_only(cluster):
+    release, top = Agent(cluster), "/var/lib/cgwatch-read-only"
+    own = f"{top}/{release.namespace}.{release.release}"
+    cluster.node.sh(f"mkdir {top} && mount -t tmpfs none {top} && mkdir {own} && mount -o remount,ro {top}")
+    try:
+        release.upgrade({"history": {"hostPath": top}})
+        assert "Read-only file system" in wait_for(lambda: release.api("/api/v1/report")["notices"], "a notice")[0]
+    finally:
+        release.remove()
+        cluster.node.sh(f"umount --lazy {top}; rmdir {top}")
 
 
 def test_a_full_or_read_only_disk_costs_history_and_nothing_else(cluster):

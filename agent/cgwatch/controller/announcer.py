@@ -1,10 +1,9 @@
 """Sends notices to the log, and to the cluster as Events. No taint ever waits for an Event."""
 
-import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 
 from cgwatch.controller.notices import Notice
 from cgwatch.controller.store import LEDGER_NAME
@@ -24,7 +23,7 @@ class Announcer:
     def __init__(self, api: Api, namespace: str, log: Logger) -> None:
         self._log = log
         self._whole = EventTarget("ConfigMap", LEDGER_NAME, namespace)
-        self._notes: queue.Queue[EventNote] = queue.Queue(MAX_WAITING)
+        self._notes: deque[EventNote] = deque(maxlen=MAX_WAITING)
         self._writer = EventWriter(api, _COMPONENT, burst=_EVENT_BURST)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="events", daemon=True)
@@ -37,8 +36,7 @@ class Announcer:
             write(notice.reason, node=notice.node and notice.node.name, message=notice.message)
             of_nodes += notice.node is not None
             if as_events and notice.is_event and (notice.node is None or of_nodes <= _NODE_EVENTS_AT_ONCE):
-                with suppress(queue.Full):
-                    self._notes.put_nowait(self._note(notice))
+                self._notes.append(self._note(notice))
 
     def close(self) -> None:
         self._closed.set()
@@ -54,6 +52,6 @@ class Announcer:
         backoff, errors, is_last = Backoff(*_BACKOFF_S), ErrorLog(self._log), False
         while not is_last:
             is_last = self._closed.wait(_FLUSH_S)
-            while not self._notes.empty():
-                self._writer.add(self._notes.get())
+            while self._notes:
+                self._writer.add(self._notes.popleft())
             backoff.attempt(lambda: self._writer.flush(time.monotonic(), time.time()), "cannot write Events", errors)

@@ -13,7 +13,7 @@ from cgwatch.footprint import without
 from cgwatch.kube.service_account import ACCOUNT_DIRECTORY
 
 
-class Access(NamedTuple):
+class ApiAccess(NamedTuple):
     server: str
     namespace: str
     tls: ssl.SSLContext
@@ -23,7 +23,7 @@ class Access(NamedTuple):
     headers: Sequence[tuple[str, str]] = ()
 
 
-def service_account_access() -> Access:
+def service_account_access() -> ApiAccess:
     """Return the access that Kubernetes gives our pod. Raises OSError."""
 
     def sign(request: httpx.Request) -> httpx.Request:
@@ -32,7 +32,7 @@ def service_account_access() -> Access:
         return request
 
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    return Access(
+    return ApiAccess(
         f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
         Path(ACCOUNT_DIRECTORY, "namespace").read_text().strip(),
         ssl.create_default_context(cafile=f"{ACCOUNT_DIRECTORY}/ca.crt"),
@@ -40,7 +40,7 @@ def service_account_access() -> Access:
     )
 
 
-def http_client(access: Access) -> httpx.Client:
+def http_client(access: ApiAccess) -> httpx.Client:
     """Return a client for this server and user."""
 
     def name_server(request: httpx.Request) -> None:

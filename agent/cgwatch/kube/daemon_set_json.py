@@ -4,7 +4,7 @@ from sys import intern
 
 from msgspec import Struct, field
 
-from cgwatch.kube.wire import ApiStruct, Condition, Metadata, decode, wall_s
+from cgwatch.kube.wire import ApiStruct, Condition, Metadata, Owner, decode, wall_s
 from cgwatch.model.selector import Requirement
 
 
@@ -62,15 +62,9 @@ class DaemonPod(Struct, frozen=True, kw_only=True, gc=False):
     trouble: str = ""  # why it is not ready
 
 
-class _Owner(ApiStruct, frozen=True):
-    kind: str = ""
-    name: str = ""
-    controller: bool = False
-
-
 class _Metadata(Metadata, frozen=True):
     generation: int = 0
-    owner_references: tuple[_Owner, ...] = ()
+    owner_references: tuple[Owner, ...] = ()
 
 
 class _Waiting(ApiStruct, frozen=True):

@@ -12,7 +12,7 @@ from lightkube.config.kubeconfig import KubeConfig, to_mapping
 from lightkube.core.exceptions import ConfigError
 
 from cgwatch.config.documents import read_yaml
-from cgwatch.kube.access import Access
+from cgwatch.kube.access import ApiAccess
 from cgwatch.kube.exec_plugin import ExecPlugin, PluginLogin
 from cgwatch.model.errors import UserError
 
@@ -38,7 +38,7 @@ class _User(models.User, rename="kebab"):
     as_user_extra: dict[str, list[str]] = {}  # noqa: RUF012
 
 
-def kubeconfig_access(paths: str | None) -> Access:
+def kubeconfig_access(paths: str | None) -> ApiAccess:
     """Return the current context of these files, else of $KUBECONFIG or ~/.kube/config. Raises UserError or OSError."""
     listed = (paths or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
     listed = [os.path.expanduser(path) for path in listed if path]
@@ -65,7 +65,7 @@ def kubeconfig_access(paths: str | None) -> Access:
     plugin = None if has_token else user.exec
     auth = PluginLogin(plugin, _for_plugin(cluster), tls) if plugin else client_adapter.user_auth(user)
     headers = _impersonation(user)
-    return Access(cluster.server, config.namespace, tls, auth, cluster.proxy_url, cluster.tls_server_name, headers)
+    return ApiAccess(cluster.server, config.namespace, tls, auth, cluster.proxy_url, cluster.tls_server_name, headers)
 
 
 def _merged(paths: list[str]) -> KubeConfig:

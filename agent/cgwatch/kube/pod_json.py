@@ -9,6 +9,7 @@ import msgspec
 
 from cgwatch.kube import pod_limits
 from cgwatch.kube.pod_limits import MAX_TEXT_CHARACTERS, shortest_entries
+from cgwatch.kube.wire import ApiStruct, Owner
 from cgwatch.model.pod import (
     Container,
     MemoryVolume,
@@ -29,37 +30,33 @@ _KEPT_ANNOTATIONS = re.compile(
 _Amounts = dict[str, str | int | float] | None
 
 
-class _Json(msgspec.Struct, rename="camel"):
-    pass
-
-
-class _Resources(_Json):
+class _Resources(ApiStruct, frozen=True):
     requests: _Amounts = None
     limits: _Amounts = None
 
 
-class _ResizePolicy(_Json):
+class _ResizePolicy(ApiStruct, frozen=True):
     resource_name: str = ""
     restart_policy: str = ""
 
 
-class _Probe(_Json):
+class _Probe(ApiStruct, frozen=True):
     timeout_seconds: int = 1
     period_seconds: int = 10
     failure_threshold: int = 3
 
 
-class _EmptyDir(_Json):
+class _EmptyDir(ApiStruct, frozen=True):
     medium: str = ""
     size_limit: str | int | float | None = None
 
 
-class _Volume(_Json):
+class _Volume(ApiStruct, frozen=True):
     name: str = ""
     empty_dir: _EmptyDir | None = None
 
 
-class _Container(_Json):
+class _Container(ApiStruct, frozen=True):
     name: str
     image: str = ""
     resources: _Resources | None = None
@@ -68,7 +65,7 @@ class _Container(_Json):
     liveness_probe: _Probe | None = None
 
 
-class _Phase(_Json):
+class _Phase(ApiStruct, frozen=True):
     reason: str | None = None
     exit_code: int | None = None
     container_id: str | None = msgspec.field(default=None, name="containerID")
@@ -76,17 +73,17 @@ class _Phase(_Json):
     finished_at: datetime | None = None
 
 
-class _State(_Json):
+class _State(ApiStruct, frozen=True):
     waiting: _Phase | None = None
     running: _Phase | None = None
     terminated: _Phase | None = None
 
 
-class _ContainerStatus(_Json):
+class _ContainerStatus(ApiStruct, frozen=True):
     name: str
     container_id: str | None = msgspec.field(default=None, name="containerID")
-    state: _State = msgspec.field(default_factory=_State)
-    last_state: _State = msgspec.field(default_factory=_State)
+    state: _State = _State()
+    last_state: _State = _State()
     started: bool | None = None
     ready: bool = False
     restart_count: int = 0
@@ -94,7 +91,7 @@ class _ContainerStatus(_Json):
     resources: _Resources | None = None
 
 
-class _Condition(_Json):
+class _Condition(ApiStruct, frozen=True):
     type: str
     status: str | bool = ""  # YAML reads an unquoted True as a boolean
     reason: str = ""
@@ -103,18 +100,7 @@ class _Condition(_Json):
     observed_generation: int | None = None
 
 
-class _Owner(_Json):
-    kind: str
-    name: str
-    uid: str | None = None
-    controller: bool = False
-
-    def __post_init__(self) -> None:
-        self.kind, self.name = self.kind[:MAX_TEXT_CHARACTERS], self.name[:MAX_TEXT_CHARACTERS]
-        self.uid = self.uid and self.uid[:MAX_TEXT_CHARACTERS]
-
-
-class _Metadata(_Json):
+class _Metadata(ApiStruct, frozen=True):
     name: str
     uid: str
     namespace: str = "default"
@@ -124,10 +110,10 @@ class _Metadata(_Json):
     deletion_timestamp: datetime | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
-    owner_references: list[_Owner] | None = None
+    owner_references: list[Owner] | None = None
 
 
-class _Spec(_Json):
+class _Spec(ApiStruct, frozen=True):
     containers: list[_Container]
     init_containers: list[_Container] | None = None
     ephemeral_containers: list[_Container] | None = None
@@ -139,7 +125,7 @@ class _Spec(_Json):
     resources: _Resources | None = None
 
 
-class _Status(_Json):
+class _Status(ApiStruct, frozen=True):
     phase: str = ""
     reason: str | None = None
     message: str | None = None
@@ -155,10 +141,10 @@ class _Status(_Json):
     node_allocatable_resource_claim_statuses: list[object] | None = None
 
 
-class _Pod(_Json):
+class _Pod(ApiStruct, frozen=True):
     metadata: _Metadata
     spec: _Spec
-    status: _Status = msgspec.field(default_factory=_Status)
+    status: _Status = _Status()
 
 
 def decode_pod(json: bytes | msgspec.Raw) -> Pod:
@@ -223,17 +209,18 @@ def _config_hash(meta: _Metadata) -> str | None:
 
 
 def _workload(meta: _Metadata) -> tuple[Workload, str | None]:
-    """With its UID, if known. Told from the owner's name, which saves the right to read ReplicaSets and Jobs."""
+    """Return the pod's workload, and its UID if known. Going by the owner's name needs no right to read owners."""
     owner = next((owner for owner in meta.owner_references or () if owner.controller), None)
     if owner is None or owner.kind == "Node":
         return Workload("Pod", meta.name), None
-    stem, _, suffix = owner.name.rpartition("-")
+    name, uid = owner.name[:MAX_TEXT_CHARACTERS], owner.uid and owner.uid[:MAX_TEXT_CHARACTERS]
+    stem, _, suffix = name.rpartition("-")
     for label, kind in (("rollouts-pod-template-hash", "Rollout"), ("pod-template-hash", "Deployment")):
         if owner.kind == "ReplicaSet" and suffix == (meta.labels or {}).get(label):
             return Workload(kind, stem), None
     if owner.kind == "Job" and _is_schedule_stamp(suffix, meta.creation_timestamp):
         return Workload("CronJob", stem), None
-    return Workload(owner.kind, owner.name), owner.uid
+    return Workload(owner.kind[:MAX_TEXT_CHARACTERS], name), uid
 
 
 def _is_schedule_stamp(suffix: str, created: datetime | None) -> bool:

@@ -21,6 +21,13 @@ class Metadata(ApiStruct, frozen=True):
     deletion_timestamp: str | None = None
 
 
+class Owner(ApiStruct, frozen=True):
+    kind: str
+    name: str
+    uid: str | None = None
+    controller: bool = False
+
+
 class Condition(ApiStruct, frozen=True):
     type: str = ""
     status: str = "Unknown"
