@@ -138,7 +138,7 @@ def test_one_cluster_that_is_scraped_twice_or_in_shards_is_one(cgwatch, store, n
 def test_any_controller_of_replica_sets_is_followed_into_its_past(cgwatch, store, name, kind):
     row = rows(cgwatch(*flags(store.url, "owners"), "-ojson"))[name]
     assert row["workload"]["kind"] == kind
-    assert row["needed" if "needed" in row else "advised"]["cpu_request_cores"] > 0.6
+    assert row["needed"]["cpu_request_cores"] > 0.6
 
 
 def test_an_answer_of_600_mebibytes_is_refused_at_the_limit(cgwatch):

@@ -19,10 +19,10 @@ from tools.lab.tools import client
 
 UNTIL_S = int(time.time()) // DAY_S * DAY_S - HOUR_S
 IDLE = [0.01, None, 24 * MIB, 32 * MIB]
-CURE = [0.18, 1.1, None, None]
+CURE = [0.18, 1, None, None]
 NOTHING = [None] * 4
 EXPECTED = {
-    "idle": (IDLE, "CPU to spare; memory to spare"),
+    "idle": (IDLE, "CPU to spare (needs a request of 10m); memory to spare"),
     "fine": (NOTHING, "well sized"),
     "hungry": ([0.625, None, 352 * MIB, None], "needs more CPU"),
     "young": (NOTHING, "too little history: 2h"),
@@ -40,9 +40,9 @@ EXPECTED = {
     "cured": (NOTHING, "no harmful stall at its present values"),
     "killed": ([None, None, None, 576 * MIB], "OOM-killed 2 times"),
     "leak": (NOTHING, "leak of 67Mi a day"),
-    "fast-leak": (NOTHING, "leak of 60Mi an hour, OOM-killed 14 times"),
+    "fast-leak": ([None, None, None, 768 * MIB], "leak of 60Mi an hour, OOM-killed 14 times; that is no cure"),
     "scaled": ([None, None, *IDLE[2:]], "an HPA scales on its CPU"),
-    "vpa-auto": (NOTHING, "a VPA sets its resources"),
+    "vpa-auto": (NOTHING, "a VPA sets its CPU"),
     "vpa-off": (IDLE, "to spare"),
     "db": ([1, 1, 32 * MIB, 32 * MIB], "stays Guaranteed"),
     "bare": (IDLE, "to spare"),
@@ -84,7 +84,7 @@ def rows(request, stores, tmp_path_factory):
 def test_each_workload_gets_its_row(rows, name):
     advised, reason = EXPECTED[name]
     # The servers extrapolate differently at a counter's reset, which may move a limit by one step.
-    assert list(rows[name]["advised"].values()) == [
+    assert list(rows[name]["needed"].values()) == [
         each and pytest.approx(each, rel=0.1 if name == "crashing" else 0) for each in advised
     ]
     assert reason in rows[name]["reason"]
@@ -97,7 +97,7 @@ def test_only_workloads_that_still_run_have_a_row(rows):
 def test_a_row_names_the_workload_and_counts_its_replicas(rows):
     assert rows["report"]["workload"] == {"kind": "CronJob", "name": "report"}
     assert list(rows["idle"]["current"].values()) == [1, 2, 512 * MIB, 1024 * MIB]
-    assert rows["idle"]["freed"] == {"cpu_cores": 2.97, "memory_bytes": 3 * 488 * MIB}
+    assert rows["idle"]["freed"] == {"cpu_cores": 3 * 0.5, "memory_bytes": 3 * 256 * MIB}
 
 
 def test_restarts_for_other_reasons_are_no_kills(rows):
@@ -136,7 +136,7 @@ def test_a_choice_of_nothing_says_why(cgwatch, store, choice, words):
 def test_the_table_opens_with_the_verdict_and_ends_with_the_totals(cgwatch, store):
     lines = cgwatch(*flags(store), "-n", "shop", "deployment/idle").out.splitlines()
     assert lines[0] == "1 of 1 container to change. -o patch prints the changes."
-    assert lines[-1] == "Total of requests: frees 2.97 cores and 1464Mi."
+    assert lines[-1] == "Total of requests: frees 1.5 cores and 768Mi."
 
 
 def test_a_history_much_shorter_than_the_span_is_named(cgwatch, store):
@@ -169,7 +169,7 @@ def test_kustomize_takes_the_patches(cgwatch, store, tmp_path):
     (tmp_path / "kustomization.yaml").write_text("{resources: [base.yaml], patches: [{path: sizes.yaml}]}")
     built = yaml.safe_load(run(client("kubectl"), "kustomize", tmp_path).stdout)["spec"]["template"]["spec"]
     assert built["initContainers"] == [
-        {"name": "logs", "image": "logs", "resources": sized(("10m", "2"), ("24Mi", "32Mi"))}
+        {"name": "logs", "image": "logs", "resources": sized(("500m", "2"), ("256Mi", "512Mi"))}
     ]
     assert built["containers"] == [{"name": "app"}]
     assert "no patch for shop deployment/meshed istio-proxy" in result.err

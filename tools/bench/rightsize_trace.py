@@ -1,7 +1,8 @@
 """`cgwatch rightsize` on a real trace in a real Prometheus, beside the formulas of the VPA and of KRR.
 
 The trace is a CSV file, packed with xz, of job, minute, cpu_percent and memory_percent: ten days of each job, a row
-every 5 minutes. Each of days 4 to 10 is sized from the days before it.
+every 5 minutes. Each of days 4 to 10 is sized from the days before it. The values scored are the `needed` ones, at
+which bounded cuts arrive in a few steps.
 """
 
 import argparse
@@ -62,10 +63,10 @@ def ours(jobs, machine):
             flags = (f"--prometheus={store.url}", f"--until={format_time(until_s - (DAYS - day) * DAY_S)}", "-ojson")
             done = subprocess.run([sys.executable, "-m", "cgwatch", "rightsize", *flags], stdout=subprocess.PIPE)
             for row in json.loads(done.stdout)["rows"]:
-                if None in (row["advised"]["cpu_request_cores"], row["advised"]["memory_limit_bytes"]):
+                if None in (row["needed"]["cpu_request_cores"], row["needed"]["memory_limit_bytes"]):
                     print(f"no advice for job {row['workload']['name']} on day {day + 1}: {row['reason']}")
                 values = [
-                    row["advised"][key] or row["current"][key] for key in ("cpu_request_cores", "memory_limit_bytes")
+                    row["needed"][key] or row["current"][key] for key in ("cpu_request_cores", "memory_limit_bytes")
                 ]
                 advice[row["workload"]["name"], day] = np.array(values) / machine
     return advice

@@ -10,6 +10,7 @@ from cgwatch.api.error import ErrorDocument
 from cgwatch.api.explain import ExplainDocument
 from cgwatch.api.history import PastCheckDocument
 from cgwatch.api.nodes import NodesDocument
+from cgwatch.api.rightsize import RightsizeDocument
 from cgwatch.api.top import TopDocument
 from cgwatch.api.verify import PlanDocument, VerifyDocument, VerifySummaryDocument, VolumeDocument
 
@@ -20,6 +21,7 @@ DOCUMENTS: dict[str, tuple[type, ...]] = {
     "explain": (ExplainDocument,),
     "verify": (VerifyDocument, VerifySummaryDocument, PlanDocument, VolumeDocument),
     "nodes": (NodesDocument,),
+    "rightsize": (RightsizeDocument,),
     "demo": (CheckDocument,),
 }
 """What each command can print with `-o json`, in either program, besides an error."""

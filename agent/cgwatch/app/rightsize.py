@@ -7,27 +7,27 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from cgwatch.api.rightsize import RightsizeRow
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.prometheus import PrometheusOptions, access_of
+from cgwatch.app.rightsize_rows import SizingOptions, rows_of
 from cgwatch.app.site import Site
 from cgwatch.app.span import Moment, Span, resolve_span
 from cgwatch.app.status import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN, CommandResult
+from cgwatch.history.windows import NodeHistory, grid_for_agents, history_of
 from cgwatch.kube.agents import agents_on
-from cgwatch.kube.manifests import add_manifests, list_objects
+from cgwatch.kube.manifests import add_manifests, follow_owners, list_objects
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.kube.selection import PodQuery
 from cgwatch.model.errors import UserError
+from cgwatch.model.long_history import DAY_S
 from cgwatch.model.pod import Pod
 from cgwatch.model.selector import parse_selector
 from cgwatch.model.settings import Settings
 from cgwatch.model.text import format_duration
 from cgwatch.prometheus.client import Access, Prometheus
 from cgwatch.prometheus.history import read_history
-from cgwatch.sizing.advice import Row, advise
-from cgwatch.sizing.from_agents import NodeHistory, grid_for_agents, history_of
-from cgwatch.sizing.history import DAY_S, History
-from cgwatch.sizing.policy import Policy
-from cgwatch.sizing.workloads import Choice, Workloads
+from cgwatch.recommend.workloads import Choice, History, Workloads
 from cgwatch.sources.past import get_past
 
 _LONGEST_SPAN_S = 92 * DAY_S
@@ -40,12 +40,12 @@ _SERVICE = re.compile(
 class RightsizeRequest:
     since: Moment
     until: Moment | None
-    policy: Policy
+    options: SizingOptions
     prometheus: PrometheusOptions | None = None  # None uses the agents' history
 
 
 class RightsizeResult(CommandResult, kw_only=True):
-    rows: Sequence[Row]
+    rows: Sequence[RightsizeRow]
     span: Span
     notes: list[str]
 
@@ -64,13 +64,13 @@ def rightsize(site: Site, request: RightsizeRequest) -> RightsizeResult:
         history = _from_prometheus(site, request.prometheus, _choice(site.typed_query), span)[1]
     else:
         history = _from_agent(site.reader.agent, _choice(site.typed_query), span)
-    rows, grid = advise(history, request.policy), history.grid
+    rows, grid = rows_of(history, request.options), history.grid
     is_whole = any(row.judged for row in rows) and not any(each.unseen for each in history.workloads)
     result = RightsizeResult(
         answered_status=EXIT_FINDING if any(row.harmed for row in rows) else EXIT_CLEAR if is_whole else EXIT_UNKNOWN,
         rows=rows,
         span=Span(grid.end_wall_s(grid.window_count), grid.until_wall_s),
-        notes=[*history.notes, *_caveats(rows, grid.span_s)],
+        notes=[*history.notes, *_caveats(rows, history)],
     )
     return site.addressed(result)
 
@@ -89,13 +89,13 @@ def _of_cluster(fleet: Fleet, prometheus: PrometheusOptions | None, span: Span) 
     if not (choice.namespace or fleet.query.all_namespaces or choice.kind == "Node"):
         choice = choice._replace(namespace=fleet.kubectl.current_namespace())
     manifests = list_objects(fleet.kubectl, "pods", choice.namespace)
-    pods = [convert_pod(each) for each in manifests]
+    pods = follow_owners(fleet.kubectl, choice.namespace, [convert_pod(each) for each in manifests])
     if prometheus:
         workloads, history = _from_prometheus(fleet, prometheus, choice, span, pods)
     else:
         workloads = Workloads(pods, choice)
         history = _from_agents(fleet, workloads, choice, span)
-    history.notes += add_manifests(fleet.kubectl, choice.namespace, workloads, manifests)
+    add_manifests(fleet.kubectl, choice.namespace, workloads, history, manifests)
     return history
 
 
@@ -152,13 +152,16 @@ def _reach_prometheus(site: Site, options: PrometheusOptions) -> Iterator[Access
         raise UserError(f"{options.url!r} is not a Service such as service/monitoring/prometheus-operated:9090")
 
 
-def _caveats(rows: Sequence[Row], span_s: float) -> Iterator[str]:
-    judged = [row.use for row in rows if row.judged]
+def _caveats(rows: Sequence[RightsizeRow], history: History) -> Iterator[str]:
+    judged, span_s = [row.use for row in rows if row.judged and row.use.history_s], history.grid.span_s
     if judged and (longest_s := max(each.history_s for each in judged)) < 0.9 * DAY_S:
         yield f"This goes by {format_duration(longest_s)} of history, so it misses any daily peak."
     elif judged and longest_s < span_s / 2:
         yield f"The history covers only {format_duration(longest_s)} of these {format_duration(span_s)}."
     if any(each.cpu_stall_estimated for each in judged):
-        yield "A stall with ~ is estimated from throttled periods. The cgwatch agents measure it."
-    if any(each.oom_kills is None for each in judged):
-        yield "Some containers have no count of OOM kills. Check those before you lower their memory."
+        yield "A stall with ~ is estimated. container_cpu_cfs_throttled_seconds_total, or the agents, would measure it."
+    for unknown, series in history.settled_by.items():
+        if any(unknown in row.reason for row in rows):
+            yield f'Where "{unknown}" held back a cut, Prometheus needs {series}.'
+    if any("to spare (" in row.reason for row in rows):
+        yield "One cut takes off half at most. Let the new pods run, and then ask again."

@@ -7,6 +7,7 @@ import click
 
 from cgwatch.app.prometheus import PrometheusOptions, parse_label
 from cgwatch.app.rightsize import RightsizeRequest, rightsize
+from cgwatch.app.rightsize_rows import SizingOptions
 from cgwatch.app.site import Site
 from cgwatch.app.span import Moment
 from cgwatch.cli.definition import command
@@ -16,7 +17,7 @@ from cgwatch.cli.sites import AGENT, CLUSTER, SELECTION, span_options
 from cgwatch.model.settings.base import Duration
 from cgwatch.output.patches import patches_of, write_patches
 from cgwatch.output.rightsize import print_rows_csv, print_rows_json, print_rows_table
-from cgwatch.sizing.policy import Policy
+from cgwatch.recommend.policy import TARGET_HELP
 from cgwatch.stderr import print_error
 
 
@@ -28,7 +29,7 @@ def _prometheus_option(suffix: str, name: str, metavar: str, help_text: str) -> 
 @command(
     *SELECTION,
     *span_options(default_since="14d"),
-    target_option("the most stall that a CPU limit may cause (default: 1%)"),
+    target_option(TARGET_HELP),
     flag("--no-cpu-limits", help="advise removing CPU limits, but keep Guaranteed pods so"),
     option(
         "--min-history",
@@ -80,9 +81,9 @@ def run(
     patch_dir: Path | None,
     **prometheus: Any,
 ) -> int:
-    policy = Policy(target_share or Policy().stall_target_share, no_cpu_limits, min_history)
+    sizing = SizingOptions(target_share, no_cpu_limits, min_history)
     options = PrometheusOptions(**prometheus) if prometheus["url"] else None
-    result = rightsize(site, RightsizeRequest(since, until, policy, options))
+    result = rightsize(site, RightsizeRequest(since, until, sizing, options))
     rows, span, notes = result.rows, result.span, result.notes
     patches, left_out = patches_of(rows) if output == "patch" or patch_dir else ([], [])
     if patch_dir:

@@ -12,8 +12,12 @@ from cgwatch.rules.resize import NAMED_FIELDS
 
 def read_bounds(kubectl: Kubectl, namespace: str) -> Bounds:
     """What the user may not list is left out. So are quotas with scopes, which may not cover the pod."""
-    ranges = (each for item in _list(kubectl, "limitranges", namespace) for each in _ranges(item))
-    allowances = (each for item in _list(kubectl, "resourcequotas", namespace) for each in _allowances(item))
+    return bounds_of(_list(kubectl, "limitranges", namespace), _list(kubectl, "resourcequotas", namespace))
+
+
+def bounds_of(limit_ranges: list[dict[str, Any]], quotas: list[dict[str, Any]]) -> Bounds:
+    ranges = (each for item in limit_ranges for each in _ranges(item))
+    allowances = (each for item in quotas for each in _allowances(item))
     return Bounds(tuple(ranges), tuple(allowances))
 
 

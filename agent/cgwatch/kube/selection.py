@@ -16,6 +16,7 @@ _SHORT_NAMES = {
     "Pod": "po",
     "Node": "no",
     "Deployment": "deploy",
+    "Rollout": "ro",
     "StatefulSet": "sts",
     "DaemonSet": "ds",
     "Job": "job",

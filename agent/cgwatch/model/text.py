@@ -50,6 +50,12 @@ def format_bytes(size: Limit | float, unknown: str = "unknown") -> str:
     return str(size_bytes)
 
 
+def format_size(size_bytes: float) -> str:
+    """Spell a measured size, without false precision."""
+    unit = 1 << (20 if size_bytes >= 10 << 20 else 10)
+    return format_bytes(round(size_bytes / unit) * unit)
+
+
 def format_cores(cores: float | None, unknown: str = "unknown") -> str:
     """Spell a CPU quantity: 250m, 2, 1500m."""
     if cores is None:

@@ -11,11 +11,11 @@ from typing import Any
 import yaml
 from msgspec import Struct
 
+from cgwatch.api.rightsize import RightsizeRow
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import printable
 from cgwatch.output.files import replaced
 from cgwatch.recommend.render import workload_patch
-from cgwatch.sizing.advice import Row
 
 _API_VERSIONS = {"CronJob": "batch/v1", "ReplicationController": "v1"}
 _OUR_COMMENT = "# cgwatch:"  # a later run replaces these comments, and no others
@@ -36,9 +36,9 @@ class Patch(Struct, frozen=True):
         return "".join(printable(f"{_OUR_COMMENT} {name}: {reason}") + "\n" for name, reason in self.reasons.items())
 
 
-def patches_of(rows: Sequence[Row]) -> tuple[list[Patch], list[str]]:
+def patches_of(rows: Sequence[RightsizeRow]) -> tuple[list[Patch], list[str]]:
     """One patch for each workload that changes, and a line for each change that no patch can make."""
-    by_workload: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    by_workload: dict[tuple[str, str, str], list[RightsizeRow]] = defaultdict(list)
     for row in rows:
         by_workload[row.namespace, row.workload.kind, row.workload.name].append(row)
     patches, left_out = [], []

@@ -6,45 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 
-from cgwatch.model.text import counted, format_bytes, format_cores, format_time
+from cgwatch.api.rightsize import RightsizeDocument, RightsizeRow, totals_of
+from cgwatch.model.text import counted, format_bytes, format_cores, format_share, format_size, format_time
 from cgwatch.output.advice import _csv_cell as csv_cell
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_json, table, text
-from cgwatch.sizing.advice import Row
-from cgwatch.sizing.memory import format_size
-from cgwatch.sizing.policy import percent
 
 _HEADINGS = ("NAMESPACE", "WORKLOAD", "CONTAINER", "PODS", "CPU", "STALL", "REQUEST", "LIMIT")
 _MORE_HEADINGS = ("MEMORY", "KILLS", "REQUEST", "LIMIT", "FREES", "REASON")
 _WIDE_COLUMNS = 190
 
 
-class Totals(Struct, frozen=True):
-    """Requests, over all replicas."""
-
-    cpu_freed_cores: float
-    cpu_added_cores: float
-    memory_freed_bytes: int
-    memory_added_bytes: int
-
-
-def totals_of(rows: Sequence[Row]) -> Totals:
-    cores, sizes = [row.freed.cpu_cores for row in rows], [row.freed.memory_bytes for row in rows]
-    return Totals(
-        round(sum(each for each in cores if each > 0), 3),
-        round(sum(-each for each in cores if each < 0), 3),
-        sum(each for each in sizes if each > 0),
-        sum(-each for each in sizes if each < 0),
-    )
-
-
-def print_rows_json(rows: Sequence[Row], span: tuple[float, float], notes: Sequence[str]) -> None:
+def print_rows_json(rows: Sequence[RightsizeRow], span: tuple[float, float], notes: Sequence[str]) -> None:
     since, until = map(format_time, span)
-    print_json({"since": since, "until": until, "rows": rows, "notes": notes, "totals": totals_of(rows)})
+    print_json(RightsizeDocument(since, until, rows, notes, totals_of(rows)))
 
 
-def print_rows_csv(rows: Sequence[Row]) -> None:
+def print_rows_csv(rows: Sequence[RightsizeRow]) -> None:
     """The fields of the JSON, with `current.cpu_limit_cores` as `current_cpu_limit_cores`."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for index, row in enumerate(rows):
@@ -59,7 +37,7 @@ def print_rows_csv(rows: Sequence[Row]) -> None:
         writer.writerow(map(csv_cell, cells.values()))
 
 
-def print_rows_table(rows: Sequence[Row], span_text: str, notes: Sequence[str]) -> None:
+def print_rows_table(rows: Sequence[RightsizeRow], span_text: str, notes: Sequence[str]) -> None:
     """One line for each row; on a terminal too narrow for that, a few."""
     console = open_console()
     console.print(text(_verdict(rows), "bold"))
@@ -92,17 +70,17 @@ def print_rows_table(rows: Sequence[Row], span_text: str, notes: Sequence[str]) 
         console.print(text(line))
 
 
-def _workload(row: Row) -> str:
+def _workload(row: RightsizeRow) -> str:
     return f"{row.workload.kind.lower()}/{row.workload.name}"
 
 
-def _reason(row: Row) -> Any:
+def _reason(row: RightsizeRow) -> Any:
     return text(row.reason, SEVERITY_STYLES["warning"] if row.harmed else "")
 
 
-def _cpu(row: Row) -> tuple[str, ...]:
+def _cpu(row: RightsizeRow) -> tuple[str, ...]:
     use, current, advised = row.use, row.current, row.advised
-    stall = "?" if use.cpu_stall_share is None else "~" * use.cpu_stall_estimated + percent(use.cpu_stall_share)
+    stall = "?" if use.cpu_stall_share is None else "~" * use.cpu_stall_estimated + format_share(use.cpu_stall_share)
     return (
         "?" if use.cpu_busy_cores is None else format_cores(use.cpu_busy_cores),
         stall,
@@ -111,7 +89,7 @@ def _cpu(row: Row) -> tuple[str, ...]:
     )
 
 
-def _memory(row: Row) -> tuple[str, ...]:
+def _memory(row: RightsizeRow) -> tuple[str, ...]:
     use, current, advised = row.use, row.current, row.advised
     return (
         "?" if use.memory_peak_bytes is None else format_size(use.memory_peak_bytes),
@@ -126,7 +104,7 @@ def _change(current: float | str | None, advised: float | str | None, spell: Any
     return before if advised is None else f"{before} -> {after}"
 
 
-def _frees(row: Row) -> str:
+def _frees(row: RightsizeRow) -> str:
     amounts = (
         (row.freed.cpu_cores, f"{format_cores(row.freed.cpu_cores)} CPU"),
         (row.freed.memory_bytes, format_bytes(row.freed.memory_bytes)),
@@ -134,7 +112,7 @@ def _frees(row: Row) -> str:
     return ", ".join(spelled for amount, spelled in amounts if amount) or "-"
 
 
-def _verdict(rows: Sequence[Row]) -> str:
+def _verdict(rows: Sequence[RightsizeRow]) -> str:
     changed, harmed = sum(row.has_advice for row in rows), sum(row.harmed for row in rows)
     unjudged = sum(not row.judged for row in rows)
     parts = [f"{changed} of {counted(len(rows), 'container')} to change"]
@@ -145,7 +123,7 @@ def _verdict(rows: Sequence[Row]) -> str:
     return f"{', '.join(parts)}." + (" -o patch prints the changes." if changed else "")
 
 
-def _total_line(rows: Sequence[Row]) -> str:
+def _total_line(rows: Sequence[RightsizeRow]) -> str:
     totals, parts = totals_of(rows), []
     for verb, cores, size_bytes in (
         ("frees", totals.cpu_freed_cores, totals.memory_freed_bytes),

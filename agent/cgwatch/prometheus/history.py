@@ -12,20 +12,36 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cgwatch.model.errors import UserError
+from cgwatch.model.long_history import (
+    DAY_S,
+    UNKNOWN_HPA,
+    UNKNOWN_KILLS,
+    UNKNOWN_PEAK,
+    UNKNOWN_THROTTLING,
+    ContainerHistory,
+    Grid,
+    Window,
+)
 from cgwatch.model.pod import Pod, Resources, Workload
 from cgwatch.model.text import format_time
 from cgwatch.prometheus import queries as promql
 from cgwatch.prometheus.client import Prometheus
 from cgwatch.prometheus.clusters import refuse_mixed_clusters, refuse_renamed_labels
+from cgwatch.prometheus.constraints import add_constraints
 from cgwatch.prometheus.kills import KillReader, WindowKills
 from cgwatch.prometheus.pods import KubeState, resources_by_container
 from cgwatch.prometheus.scope import ContainerKey, Queries, Scope, container_key
-from cgwatch.sizing.history import DAY_S, ContainerHistory, Grid, History, Window
-from cgwatch.sizing.workloads import Choice, PodKey, Workloads
+from cgwatch.recommend.workloads import Choice, History, PodKey, Workloads
 
 Progress = Callable[[int, int], None]
 """Takes the steps that are done, and all steps."""
 
+_SETTLED_BY = {
+    UNKNOWN_KILLS: "kube_pod_container_status_restarts_total, _last_terminated_reason and _terminated_reason",
+    UNKNOWN_PEAK: "container_memory_max_usage_bytes",
+    UNKNOWN_THROTTLING: "container_cpu_cfs_throttled_periods_total",
+    UNKNOWN_HPA: "kube_horizontalpodautoscaler_info and _spec_target_metric",
+}
 _PARALLEL = 3
 _PODS_A_QUERY = 2000
 _MOST_PREFIXES = 20
@@ -70,17 +86,18 @@ def read_history(
     workloads = Workloads(state.pods(choice) if pods is None else pods, choice)
     if not workloads.all():
         raise UserError(f"no {choice} is running" if pods is not None else f"{server.name} knows no running {choice}")
-    state.add_autoscalers(workloads)
     reader = _Reader(queries, scope, state, workloads, since_wall_s, until_wall_s)
     reader.read(progress)
-    if not any(
-        window.observed_s for each in workloads.all() for own in each.containers.values() for window in own.windows()
-    ):
+    windows = (window for each in workloads.all() for own in each.containers.values() for window in own.windows())
+    if not any(each.observed_s or each.oom_kills for each in windows):
         raise UserError(
             f"{server.name} has no use of any {choice} in this span: "
             "it needs cAdvisor's container_memory_working_set_bytes and container_cpu_usage_seconds_total"
         )
-    return workloads, History(reader.grid, workloads.all())
+    history = History(reader.grid, workloads.all(), settled_by=dict(_SETTLED_BY))
+    if pods is None:  # else the API server tells these
+        add_constraints(queries, scope, state, workloads, history)
+    return workloads, history
 
 
 def _why_no_pods(queries: Queries, scope: Scope, choice: Choice, wall_s: float) -> str:

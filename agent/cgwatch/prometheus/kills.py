@@ -9,9 +9,9 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
+from cgwatch.model.long_history import Grid
 from cgwatch.prometheus.queries import BY_CONTAINER, CONTAINERS
 from cgwatch.prometheus.scope import ContainerKey, Queries, Scope, container_key
-from cgwatch.sizing.history import Grid
 
 _RESTARTS = ("kube_pod_container_status_restarts_total", "kube_pod_init_container_status_restarts_total")
 _REASONS = (
@@ -39,8 +39,8 @@ class KillReader:
     def ask(self, scope: Scope, age: int) -> WindowKills:
         """Ask the server about one window. Threads may do so at once."""
         wall_s, window_s = self._grid.end_wall_s(age), self._grid.window_s
-        changes = _any("changes", _RESTARTS, f"{{$}}[{window_s + self._lookback_s}s]")
-        restarts = self._queries.by_container(f"max {BY_CONTAINER} ({changes})", scope, wall_s)
+        rises = _any("increase", _RESTARTS, f"{{$}}[{window_s + self._lookback_s}s]")
+        restarts = self._queries.by_container(f"max {BY_CONTAINER} ({rises})", scope, wall_s)
         reasons = _any("max_over_time", _REASONS, f"{{$}}[{window_s}s]")
         found = self._queries.ask(f"max by (namespace, pod, container, reason) ({reasons}) > 0", scope, wall_s)
         ended = {container_key(each.labels) for each in found}

@@ -1,4 +1,4 @@
-"""Pods, their owners and their autoscalers, from the series of kube-state-metrics."""
+"""Pods and their owners, from the series of kube-state-metrics."""
 
 import math
 import re
@@ -12,13 +12,12 @@ from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Container, Pod, Resources, Workload
 from cgwatch.prometheus.client import Sample
 from cgwatch.prometheus.scope import ContainerKey, Queries, Scope, container_key
-from cgwatch.sizing.workloads import Choice, PodKey, Workloads
+from cgwatch.recommend.workloads import Choice, PodKey
 
 _OWNER = "max by (namespace, pod, owner_kind, owner_name)"
 _CONTROLLER = 'owner_is_controller!="false"'
 _NO_OWNER = ("", "<none>", "Node")
 _GAP = "1h"  # where the end of the span falls into a gap, the pods are those of this long before
-_VPA_MODES = ("kube_verticalpodautoscaler", "kube_customresource_verticalpodautoscaler")
 
 
 class KubeState:
@@ -27,14 +26,14 @@ class KubeState:
     def __init__(self, queries: Queries, scope: Scope, wall_s: float) -> None:
         self._queries, self._scope, self._wall_s = queries, scope, wall_s
         self._in_gap = False
-        self._owners = self._now(_OWNER, f"kube_pod_owner{{$,{_CONTROLLER}}}")
+        self._owners = self.now(_OWNER, f"kube_pod_owner{{$,{_CONTROLLER}}}")
         if not self._owners:
             self._in_gap = True
-            self._owners = self._now(_OWNER, f"kube_pod_owner{{$,{_CONTROLLER}}}")
+            self._owners = self.now(_OWNER, f"kube_pod_owner{{$,{_CONTROLLER}}}")
         self._parents: dict[tuple[str, str, str], Workload] = {}  # by namespace, kind and name
         for kind, series, label in (("ReplicaSet", "replicaset", "replicaset"), ("Job", "job", "job_name")):
             by = f"max by (namespace, {label}, owner_kind, owner_name)"
-            for labels, _ in self._now(by, f"kube_{series}_owner{{$,{_CONTROLLER}}}", label):
+            for labels, _ in self.now(by, f"kube_{series}_owner{{$,{_CONTROLLER}}}", label):
                 own = Workload(kind, labels.get(label, ""))
                 self._parents[_namespace(labels), kind, own.name] = _owner(labels) or own
 
@@ -78,35 +77,13 @@ class KubeState:
             for key, workload in self._workloads(self._owners).items()
         ]
 
-    def add_autoscalers(self, workloads: Workloads) -> None:
-        name = "horizontalpodautoscaler"
-        infos = self._now(
-            f"max by (namespace, {name}, scaletargetref_kind, scaletargetref_name)", f"kube_{name}_info{{$}}", name
-        )
-        targets = {(_namespace(each), each.get(name)): each for each, _ in infos}
-        metrics = f'kube_{name}_spec_target_metric{{$,metric_name=~"cpu|memory"}}'
-        for labels, _ in self._now(f"max by (namespace, {name}, metric_name)", metrics, name):
-            target = targets.get((_namespace(labels), labels.get(name)), {})
-            # Old versions of kube-state-metrics do not name the target, which is usually the HPA's namesake.
-            for kind in (
-                [target["scaletargetref_kind"]] if "scaletargetref_kind" in target else ["Deployment", "StatefulSet"]
-            ):
-                scaled = Workload(kind, target.get("scaletargetref_name") or labels.get(name, ""))
-                if workload := workloads.named(_namespace(labels), scaled):
-                    workload.autoscalers[labels["metric_name"]] = "HPA"
-        for prefix in _VPA_MODES:
-            modes = f'{prefix}_spec_updatepolicy_updatemode{{$,update_mode!="Off"}}'
-            for labels, is_on in self._now("max by (namespace, target_kind, target_name)", modes, "target_name"):
-                owned = Workload(labels.get("target_kind", ""), labels.get("target_name", ""))
-                if is_on and (workload := workloads.named(_namespace(labels), owned)):
-                    workload.autoscalers |= {"cpu": "VPA", "memory": "VPA"}
-
-    def _now(self, aggregation: str, selector: str, name_label: str = "pod") -> list[Sample]:
+    def now(self, aggregation: str, selector: str, name_label: str = "pod") -> list[Sample]:
+        """Aggregate the latest values of a selector. `name_label` is the label that holds the object's name."""
         values = f"last_over_time({selector}[{_GAP}])" if self._in_gap else selector
         return self._queries.ask(f"{aggregation} ({values})", self._scope, self._wall_s, name_label)
 
     def _of_pods(self, selector: str, *labels: str) -> list[Sample]:
-        return self._now(f"max by ({', '.join(('namespace', 'pod', *labels))})", selector)
+        return self.now(f"max by ({', '.join(('namespace', 'pod', *labels))})", selector)
 
     def _workloads(self, owners: Iterable[Sample]) -> dict[PodKey, Workload]:
         return {_pod_key(each): self._workload(each.labels) for each in owners}

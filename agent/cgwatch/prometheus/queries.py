@@ -5,7 +5,7 @@ Everything ends in a maximum or minimum by container, so a series that is scrape
 
 import math
 
-from cgwatch.sizing.history import BUSY_QUANTILE, JVM_IMAGES, Grid
+from cgwatch.model.long_history import BUSY_QUANTILE, JVM_IMAGES, Grid
 
 BY_CONTAINER = "by (namespace, pod, container)"
 OUR_PERIODS = "our throttled periods"

@@ -28,9 +28,12 @@ class Scope(NamedTuple):
         pods = tuple(sorted(set(names)))
         return self._replace(pods=pods, pod_prefixes=()) if len(pods) <= _MOST_NAMED_PODS else self
 
+    def label_matchers(self) -> list[str]:
+        return [f"{label}={json.dumps(value)}" for label, value in self.labels]
+
     def matchers(self, name_label: str = "pod") -> str:
         """The label matchers of a selector. `name_label` is the label that holds the object's name."""
-        terms = [f"{label}={json.dumps(value)}" for label, value in self.labels]
+        terms = self.label_matchers()
         terms.append(f"namespace=~{_any_of(self.namespaces)}" if self.namespaces else 'namespace!=""')
         if self.pod_prefixes and name_label == "pod":
             terms.append(f"pod=~{_any_of(self.pod_prefixes, '.*')}")

@@ -24,6 +24,7 @@ class NodeRoom(NamedTuple):
 
     allocatable: int
     for_each_replica: int  # the most that each of the workload's pods on this node could request in all
+    name: str = "this node"
 
 
 class Constraints(Struct, frozen=True, kw_only=True):
@@ -64,6 +65,6 @@ class Constraints(Struct, frozen=True, kw_only=True):
         request = request_and_limit(resource_of(field))[0]
         old, new = (total if isinstance(total := spec_total(each, request), int) else 0 for each in (self.pod, after))
         if new > max(old, room.for_each_replica):
-            yield Cap("node-room", "this node has no room for that")
+            yield Cap("node-room", f"{room.name} has no room for that")
         if value > room.allocatable and field == "memory-limit":  # the kubelet accepts any limit
-            yield Cap("node-size", f"this node has only {show_amount(field, room.allocatable)}")
+            yield Cap("node-size", f"{room.name} has only {show_amount(field, room.allocatable)}")

@@ -12,7 +12,7 @@ from cgwatch.model.pod import Workload
 from cgwatch.output.rightsize import print_rows_json
 from cgwatch.resize.changes import as_advised
 from cgwatch.rules.resize import pod_after
-from tests.unit.sizing.test_rules import GUARANTEED, LARGE, row, workload
+from tests.unit.rightsize.test_rules import GUARANTEED, LARGE, row, workload
 
 TARGET = {"namespace": "shop", "workload": {"kind": "Deployment", "name": "web"}}
 

@@ -61,6 +61,7 @@ class Apps:
         reason="OOMKilled",
         sidecar=False,
         scrapers=("kubelet",),
+        peak_bytes=0,
     ):
         """Use, and the shares of time in `throttled` periods and in a `stall`, are numbers or arrays."""
         times_s = self.times_s if times_s is None else times_s
@@ -86,6 +87,8 @@ class Apps:
                 self.add("container_cpu_usage_seconds_total", times_s[part], counter(cores, part), **labels)
                 sizes = np.broadcast_to(memory_bytes, times_s.shape)[part]
                 self.add("container_memory_working_set_bytes", times_s[part], sizes, **labels)
+                highest = np.maximum.accumulate(np.maximum(sizes, peak_bytes))
+                self.add("container_memory_max_usage_bytes", times_s[part], highest, **labels)
                 if "cpu" in resources["limits"]:
                     periods = counter(throttled * 10, part) if np.any(throttled) else 0
                     self.add("container_cpu_cfs_throttled_periods_total", times_s[part], periods, **labels)

@@ -28,9 +28,8 @@ def _use(apps):
     apps.pod("shop", "gaps", times_s=apps.times_s[ages_s % DAY_S < 16 * HOUR_S])
     start_up = np.where(ages_s > SPAN_S - 300, 900 * MIB, 200 * MIB)
     apps.pod("shop", "slow-start", resources=sized(memory=("2Gi", "4Gi")), memory_bytes=start_up)
-    unseen = apps.pod("shop", "brief-peak", resources=sized(memory=("2Gi", "4Gi"))) | {"container": "app"}
-    apps.add("container_memory_max_usage_bytes", apps.times_s, 1000 * MIB, **unseen)
-    apps.add("container_memory_cache", apps.times_s, 100 * MIB, **unseen)
+    unseen = apps.pod("shop", "brief-peak", resources=sized(memory=("2Gi", "4Gi")), peak_bytes=1000 * MIB)
+    apps.add("container_memory_cache", apps.times_s, 100 * MIB, **unseen, container="app")
     java = apps.pod("shop", "java", resources=sized(memory=("2Gi", "4Gi")))
     apps.add("jvm_memory_max_bytes", apps.times_s[-2:], 1024 * MIB, **java, area="heap")
     tomcat = apps.pod("shop", "tomcat", resources=sized(memory=("2Gi", "4Gi")))
@@ -51,6 +50,7 @@ def _harm(apps):
     apps.pod("shop", "cured", times_s=apps.ago(DAY_S), resources=sized(("200m", "1100m")), cores=0.16, stall=0)
     seldom = apps.times_s[ages_s % (6 * HOUR_S) < 1800]  # the agent saw it all, and a little waiting throughout
     watched = apps.pod("shop", "cadvisor-gaps", times_s=seldom) | {"container": "app"}
+    apps.add("cgwatch_container_cpu_usage_seconds_total", apps.times_s, 0.2 * (SPAN_S - ages_s), **watched)
     apps.add("cgwatch_container_memory_working_set_bytes", apps.times_s, 220 * MIB, **watched)
     apps.add("cgwatch_container_cpu_stalled_seconds_total", apps.times_s, 0.02 * (SPAN_S - ages_s), **watched)
     apps.pod("shop", "killed", restarts=(ages_s < DAY_S).astype(int) + (ages_s < 2 * DAY_S - 60))
@@ -87,4 +87,5 @@ def _owners(apps):
     apps.pod("shop", "bare", ("<none>", "<none>"), **idle)
     for day in range(3):
         run = apps.ago(day * DAY_S + HOUR_S, day * DAY_S)
-        apps.pod("shop", "report", ("Job", f"report-{int(run[0]) // 60}"), run, **idle)
+        pod = apps.pod("shop", "report", ("Job", f"report-{int(run[0]) // 60}"), run, **idle)
+        apps.add("kube_pod_container_status_terminated_reason", run[-1:], 1, **pod, container="app", reason="Completed")

@@ -5,14 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import astuple, replace
 
+from cgwatch.api.rightsize import Values
+from cgwatch.app.rightsize_rows import SizingOptions, rows_of
 from cgwatch.kube.manifests import runtime_of
+from cgwatch.model.long_history import DAY_S, Grid, Runtime, Window, WorkloadHistory
 from cgwatch.model.pod import Container, Pod, Resources, Workload
+from cgwatch.recommend.policy import MIB
+from cgwatch.recommend.workloads import History
 from cgwatch.rules.expected import qos_class
 from cgwatch.rules.resize import pod_after
-from cgwatch.sizing.advice import Values, advise
-from cgwatch.sizing.amounts import MIB, round_millicores, round_up_bytes
-from cgwatch.sizing.history import DAY_S, Grid, History, Runtime, Window, WorkloadHistory
-from cgwatch.sizing.policy import Policy
 
 GRID = Grid.over(0, 7 * DAY_S, 30)
 USUAL = Resources(250, 1000, 256 * MIB, 384 * MIB)
@@ -39,11 +40,13 @@ def add_replica(history, name, ages, **fields):
     for age in ages:
         values = calm | {"memory_peak_bytes": 220 * MIB} | {k: v(age) if callable(v) else v for k, v in fields.items()}
         values.setdefault("memory_floor_bytes", values["memory_peak_bytes"])
+        values.setdefault("memory_high_water_bytes", values["memory_peak_bytes"])
+        values |= dict.fromkeys(("cpu_observed_s", "memory_observed_s"), values["observed_s"])
         history.replica(name, "app").windows[age] = Window(age, **values)
 
 
 def row(history, **policy):
-    (only,) = advise(History(GRID, [history]), Policy(**policy))
+    (only,) = rows_of(History(GRID, [history]), SizingOptions(**policy))
     return only
 
 
@@ -57,7 +60,7 @@ def test_small_differences_are_not_worth_a_rollout():
 
 
 def test_what_is_freed_counts_every_replica():
-    assert astuple(row(workload(LARGE)).freed) == (2 * (2000 - 210) / 1000, 2 * (2048 - 232) * MIB)
+    assert astuple(row(workload(LARGE)).freed) == (2 * 1.0, 2 * 1024 * MIB)
 
 
 def test_a_quiet_weekend_does_not_size_the_week():
@@ -82,13 +85,13 @@ def test_one_throttled_thread_gets_a_core_whichever_series_tell_of_it(seen):
         row(
             throttled(replace(USUAL, cpu_request_millicores=100, cpu_limit_millicores=200), **seen)
         ).advised.cpu_limit_cores
-        == 1.1
+        == 1
     )
 
 
 def test_a_looser_target_gives_a_lower_limit():
     history = throttled(replace(USUAL, cpu_request_millicores=100, cpu_limit_millicores=200))
-    assert row(history, stall_target_share=0.25).advised.cpu_limit_cores == 0.6
+    assert row(history, target_share=0.25).advised.cpu_limit_cores == 0.55
 
 
 def test_a_throttled_request_is_not_lowered_though_its_use_is_low():
@@ -97,9 +100,10 @@ def test_a_throttled_request_is_not_lowered_though_its_use_is_low():
     assert advised.cpu_limit_cores == 2
 
 
-def test_bursts_far_above_the_limit_take_it_off_unless_a_pool_would_follow():
-    assert row(throttled(USUAL, periods=0.1, stall=0.095)).advised.cpu_limit_cores == "max"
-    assert row(throttled(USUAL, periods=0.1, stall=0.095, runtime=Runtime(pool_size=16))).advised.cpu_limit_cores == 4.5
+def test_bursts_far_above_the_limit_call_for_fewer_threads():
+    found = row(throttled(USUAL, periods=0.1, stall=0.095))
+    assert found.advised.cpu_limit_cores is None
+    assert "it runs on 20 CPUs at once: cut its threads to 1" in found.reason
 
 
 def test_limits_go_on_request_but_not_from_a_guaranteed_pod():
@@ -127,7 +131,7 @@ def test_unknown_throttling_is_no_all_clear():
     ids=str,
 )
 def test_a_guaranteed_limit_comes_down_only_as_far_as_is_known_to_be_harmless(fields, cores):
-    advised = row(workload(GUARANTEED, **fields)).advised
+    advised = row(workload(GUARANTEED, **fields)).needed
     assert (advised.cpu_request_cores, advised.cpu_limit_cores) == (cores, cores)
 
 
@@ -158,7 +162,7 @@ def test_thrashing_raises_the_limit():
 
 @pytest.mark.parametrize(
     ("runtime", "limit"),
-    [(Runtime(heap_bytes=1024 * MIB), 1344 * MIB), (Runtime(heap_bytes=4000 * MIB), None), (Runtime(None, True), None)],
+    [(Runtime(heap_bytes=2048 * MIB), 2688 * MIB), (Runtime(heap_bytes=4000 * MIB), None), (Runtime(None, True), None)],
 )
 def test_the_limit_leaves_room_for_the_heap(runtime, limit):
     assert row(workload(LARGE, runtime=runtime)).advised.memory_limit_bytes == limit
@@ -216,21 +220,15 @@ def test_too_little_history_gives_no_advice(ages, reason):
     assert (row(history).advised, row(history).reason) == (NO_ADVICE, reason)
 
 
-def test_harm_is_told_even_where_nothing_may_be_advised():
+def test_throttling_raises_the_limit_and_leaves_the_request_that_an_hpa_scales_on():
     history = throttled(USUAL, stall=0.2)
     history.autoscalers["cpu"] = "HPA"
-    assert row(history).advised == NO_ADVICE
-    assert row(history).reason == "throttled 20% of the time, but an HPA scales on its CPU"
+    assert row(history).advised == Values(cpu_limit_cores=1.7)
 
 
 def test_pod_level_values_rise_to_fit():
     history = workload(oom_kills=1, pod_level=Resources(250, 1000, 256 * MIB, 384 * MIB))
     assert pod_after(history.pod, row(history).action.edits).spec.memory_limit_bytes == 576 * MIB
-
-
-def test_numbers_are_round():
-    assert [round_millicores(each) for each in (0.3, 83, 243, 731, 1262)] == [10, 85, 240, 725, 1250]
-    assert [round_up_bytes(each * MIB) / MIB for each in (0.2, 61, 257, 1025)] == [16, 64, 272, 1088]
 
 
 def pairs(*amounts):
@@ -247,7 +245,9 @@ def pairs(*amounts):
     st.sampled_from([0, 0.005, 0.3, 0.99]),
     st.booleans(),
 )
-def test_any_advice_is_valid_keeps_the_class_lowers_nothing_harmed_and_is_final(cpu, memory, busy, full, stall, killed):
+def test_any_advice_is_valid_and_bounded_lowers_nothing_harmed_and_comes_to_rest(
+    cpu, memory, busy, full, stall, killed
+):
     spec = Resources(*cpu, *memory)
     fields = {
         "resources": spec,
@@ -267,7 +267,12 @@ def test_any_advice_is_valid_keeps_the_class_lowers_nothing_harmed_and_is_final(
     for index in [0, 1] * (stall > 0.1) + [2, 3] * killed:
         unset = 1e99 if index % 2 else 0
         assert (astuple(new)[index] or unset) >= (astuple(spec)[index] or unset)
-    assert row(replace(history, pod=pod)).advised == NO_ADVICE
+    for old_value, new_value in zip(astuple(spec), astuple(new), strict=True):
+        assert (new_value or 0) >= (old_value or 0) / 2
+    for _ in range(12):
+        again = row(replace(history, pod=pod))
+        pod = pod_after(pod, again.action.edits if again.action else ())
+    assert again.advised == NO_ADVICE
 
 
 def test_a_stall_under_a_pod_level_limit_is_not_put_down_to_the_request():
@@ -286,7 +291,7 @@ def test_memory_that_is_still_growing_keeps_room_though_it_is_not_known_for_a_le
 
     use = {"memory_peak_bytes": lambda age: load(age) * 100 * MIB, "cpu_busy_cores": load}
     found = row(workload(LARGE, ages, **use))
-    assert found.advised.memory_limit_bytes == limit
+    assert found.needed.memory_limit_bytes == limit
     assert "still growing" in found.reason
 
 

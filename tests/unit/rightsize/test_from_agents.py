@@ -1,14 +1,14 @@
 """Days of the agents' usage, as the rules see them."""
 
+from cgwatch.api.rightsize import Values
+from cgwatch.app.rightsize_rows import SizingOptions, rows_of
+from cgwatch.history.windows import NodeHistory, grid_for_agents, history_of
 from cgwatch.model.finding import Subject
+from cgwatch.model.long_history import DAY_S
 from cgwatch.model.past import Past, PastContainer, PastPod, Usage
 from cgwatch.model.pod import Container, Pod, Resources, Workload
-from cgwatch.sizing.advice import Values, advise
-from cgwatch.sizing.amounts import MIB
-from cgwatch.sizing.from_agents import NodeHistory, grid_for_agents, history_of
-from cgwatch.sizing.history import DAY_S
-from cgwatch.sizing.policy import Policy
-from cgwatch.sizing.workloads import Choice, Workloads
+from cgwatch.recommend.policy import MIB
+from cgwatch.recommend.workloads import Choice, Workloads
 
 UNTIL_S = 3 * DAY_S + 130  # so that steps straddle the windows
 GRID = grid_for_agents(130, UNTIL_S)
@@ -60,7 +60,7 @@ def node(pod, start_s=0, end_s=UNTIL_S, kills_at=(), mebibytes=lambda _: 220):
 
 
 def row(pods, nodes, silent=()):
-    (only,) = advise(history_of(GRID, Workloads(pods, Choice()), nodes, silent), Policy())
+    (only,) = rows_of(history_of(GRID, Workloads(pods, Choice()), nodes, silent), SizingOptions())
     return only
 
 
@@ -68,7 +68,7 @@ def test_a_kill_of_an_earlier_pod_on_another_node_counts_once():
     old, new = pod("web-old", "a"), pod("web-new", "b")
     found = row([new], {"a": node(old, end_s=2 * DAY_S, kills_at=[DAY_S]), "b": node(new, 2 * DAY_S)})
     assert found.use.oom_kills == 1
-    assert found.advised == Values(cpu_request_cores=0.21, memory_limit_bytes=576 * MIB)
+    assert found.needed == Values(cpu_request_cores=0.21, memory_limit_bytes=576 * MIB)
 
 
 def test_growth_up_to_each_kill_is_a_leak():

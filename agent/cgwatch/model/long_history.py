@@ -1,4 +1,4 @@
-"""What the rules go by, whether it came from Prometheus or from the agents. None is unknown, never zero."""
+"""Days of a workload's use, summed up into windows, from Prometheus or the agents. None is unknown, never zero."""
 
 import math
 from collections.abc import Iterator
@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from cgwatch.model.need import Need, Scaler
 from cgwatch.model.pod import Pod, Resources, Workload
 
 DAY_S = 86400
 BUSY_QUANTILE = 0.9
 JVM_IMAGES = "jdk|jre|java|temurin|corretto|tomcat|jetty|wildfly|keycloak|elasticsearch|opensearch|cassandra"
+UNKNOWN_KILLS = "its OOM kills"
+UNKNOWN_PEAK = "its peak between samples"
+UNKNOWN_THROTTLING = "its throttling"
+UNKNOWN_HPA = "what an HPA scales it on"
+_LEAST_JUDGED_S = 1800
 _LONGEST_WINDOW_S = DAY_S // 4
 _WINDOWS_OF_A_SHORT_SPAN = 12
 _LONGEST_STEP_S = 300
@@ -61,6 +67,10 @@ class Window(Struct, gc=False):
     memory_stalled_s: float | None = None
     oom_kills: int | None = None
 
+    def share(self, time_s: float | None, grid: Grid) -> float | None:
+        """Return a share of the time observed. A brief pod counts as longer, or start-ups would rule."""
+        return time_s and min(1.0, time_s / max(self.observed_s, min(grid.window_s, _LEAST_JUDGED_S)))
+
 
 class Runtime(Struct, frozen=True):
     """What a language runtime has sized once and for all."""
@@ -95,7 +105,8 @@ class WorkloadHistory(Struct):
     pod: Pod  # the newest, which stands for the template
     replica_count: int
     containers: dict[str, ContainerHistory] = field(default_factory=dict)
-    autoscalers: dict[str, str] = field(default_factory=dict)  # HPA or VPA, by the resource that it has a hand on
+    autoscalers: dict[str, Scaler] = field(default_factory=dict)  # by the resource that each acts on
+    unknown: tuple[str, ...] = ()  # what the source could not tell of it, which forbids every cut
     injected: frozenset[str] | None = None  # the containers that are not in its template
     unseen: str = ""  # why a part of its history is missing, so that the rest must not be advised on
 
@@ -108,7 +119,9 @@ class WorkloadHistory(Struct):
         return replicas[pod]
 
 
-class History(Struct):
-    grid: Grid
-    workloads: list[WorkloadHistory]
-    notes: list[str] = field(default_factory=list)  # what the source could not see
+class ResourceNeeds(NamedTuple):
+    """What the history says of one resource of one container."""
+
+    needs: list[Need]  # the limit's comes first
+    harm: str = ""  # what it suffers at its present values
+    remark: str = ""

@@ -4,14 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from cgwatch.model.long_history import BUSY_QUANTILE, DAY_S, Grid, Replica, Window
 from cgwatch.model.past import STEPS_S, Past, PastQuery, Usage
 from cgwatch.model.pod import Pod, Resources, Workload
-from cgwatch.sizing.history import BUSY_QUANTILE, DAY_S, Grid, History, Replica, Window
-from cgwatch.sizing.workloads import PodKey, Workloads
+from cgwatch.recommend.workloads import History, PodKey, Workloads
 
 _LONGEST_FINE_SPAN_S = 3 * 3600
 _SUMS = ("cpu_stalled_s", "cpu_throttled_periods_s", "cpu_throttled_s", "memory_stalled_s", "oom_kills")
-_PEAKS = ("memory_peak_bytes", "memory_high_water_bytes", "memory_cache_bytes")
+_PEAKS = ("memory_peak_bytes", "memory_high_water_bytes", "memory_cache_bytes", "memory_anon_bytes")
 
 _ContainerKey = tuple[str, str, str]
 
@@ -93,7 +93,7 @@ def history_of(
 
 
 def _window(age: int, usage: Sequence[Usage], declared: Resources | None) -> Window:
-    """`declared` stands in for a container that was killed before it could be sampled."""
+    """Sum up the steps of one window. `declared` is for a container that was killed before any sample."""
 
     def known(name: str) -> list[float]:
         return [
@@ -101,6 +101,8 @@ def _window(age: int, usage: Sequence[Usage], declared: Resources | None) -> Win
         ]
 
     window = Window(age, sum(each.observed_s for each in usage), resources=declared, cpu_busy_cores=_busy_cores(usage))
+    window.cpu_observed_s = sum(each.observed_s for each in usage if each.get("cpu_used_s") is not None)
+    window.memory_observed_s = sum(each.observed_s for each in usage if each.get("memory_peak_bytes") is not None)
     for names, combine in ((_SUMS, sum), (_PEAKS, max), (("memory_floor_bytes",), min)):
         for name in names:
             if values := known(name):
@@ -116,7 +118,7 @@ def _window(age: int, usage: Sequence[Usage], declared: Resources | None) -> Win
 
 
 def _busy_cores(usage: Sequence[Usage]) -> float | None:
-    """Each step weighs as much as it lasted."""
+    """Return the BUSY_QUANTILE of the CPU use, where each step weighs as much as it lasted."""
     rates = sorted(
         (used_s / each.observed_s, each.observed_s)
         for each in usage

@@ -5,9 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from msgspec import Struct
+
+from cgwatch.model.long_history import Grid, WorkloadHistory
 from cgwatch.model.pod import Pod, Workload
 from cgwatch.model.selector import Requirement, format_selector
-from cgwatch.sizing.history import WorkloadHistory
+from cgwatch.recommend.bounds import Bounds
+from cgwatch.recommend.constraints import NodeRoom
 
 PodKey = tuple[str, str]
 """Namespace and name."""
@@ -45,6 +49,17 @@ class Choice(NamedTuple):
         return f"{what or f'pod of {str(self.kind).lower()}/{self.name}'}{labels} in {where}"
 
 
+class History(Struct):
+    """All that a source knows of the chosen workloads."""
+
+    grid: Grid
+    workloads: list[WorkloadHistory]
+    notes: list[str] = []  # what the source could not see
+    settled_by: dict[str, str] = {}  # for each unknown that a need may name, what the source lacks
+    bounds: dict[str, Bounds] = {}  # by namespace
+    room: dict[str, NodeRoom] = {}  # of the largest node, by resource
+
+
 class Workloads:
     """The workloads of the chosen pods, each with an empty history for a source to fill."""
 
@@ -72,16 +87,23 @@ class Workloads:
     def all(self) -> list[WorkloadHistory]:
         return list(self._by_name.values())
 
+    def is_present(self, namespace: str, workload: Workload) -> bool:
+        """Return whether the workload has pods, chosen or not."""
+        return (namespace, self._resolved(namespace, workload)) in self._present
+
     def named(self, namespace: str, workload: Workload) -> WorkloadHistory | None:
-        """The chosen workload of this kind and name.
+        return self._by_name.get((namespace, self._resolved(namespace, workload)))
+
+    def _resolved(self, namespace: str, workload: Workload) -> Workload:
+        """Return the present workload that this kind and name stand for.
 
         Without its ReplicaSet, a pod does not tell a Deployment from another controller such as a Rollout. So where
         no workload of this kind is present, any controller of ReplicaSets with that name stands for it.
         """
         if (namespace, workload) not in self._present and workload.kind not in _KINDS_WITHOUT_REPLICA_SETS:
             name = workload.name.rpartition("-")[0] if workload.kind == "ReplicaSet" else workload.name
-            workload = self._over_replica_sets.get((namespace, name), workload)
-        return self._by_name.get((namespace, workload))
+            return self._over_replica_sets.get((namespace, name), workload)
+        return workload
 
     def add_past_pods(self, owners: Mapping[PodKey, Workload]) -> None:
         for key, workload in owners.items():
