@@ -1,7 +1,7 @@
 """The parts that the JSON of several commands shares."""
 
 import math
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct, structs
 
@@ -12,8 +12,10 @@ DOCUMENT_VERSION = 1
 _Entry = TypeVar("_Entry", bound=Struct)
 
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
-LimitOrMax = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "pattern": "^max$"})]
-"""A limit that is infinite where there is none, until `rounded` writes that as "max"."""
+if TYPE_CHECKING:  # our code sees infinity where there is no limit; `rounded` prints that as "max"
+    LimitOrMax = float
+else:
+    LimitOrMax = float | Literal["max"]
 
 
 class Versioned(Struct, tag_field="version", tag=DOCUMENT_VERSION):
