@@ -16,17 +16,11 @@ from cgwatch.output.document import Document
 from cgwatch.output.plot import ASCII, BLOCKS, MARGIN, drawn, history_plot
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
-from cgwatch.topics.catalog import TITLES, cause_title
+from cgwatch.topics.catalog import PLOTS, TITLES, cause_title
 
 _WIDEST_PLOT = 90
 _INDENT = "  "
 _DEATHS = ("OOMKilled", "ContainerDown")
-_PLOTTED: dict[str | None, str] = {
-    "OOMKilled": "memory",
-    "MemoryNearLimit": "memory",
-    "MemoryStalled": "stall",
-    "IOStalled": "stall",
-}
 
 
 def print_explanations(
@@ -157,12 +151,15 @@ def _print_grid(console: Console, heading: str, rows: Sequence[tuple[str, str]])
 
 def _print_plots(console: Console, explanation: Explanation, series: Series | None, past: bool) -> None:
     width = max(20, min(_WIDEST_PLOT, console.width - MARGIN))
-    subject = "cpu" if explanation.resource == "cpu" else _PLOTTED.get(explanation.reason)
-    is_needed = not explanation.plots or (past and subject == "cpu")
-    over_time = (
-        history_plot(series.points, subject, width) if subject and is_needed and series and series.points else None
-    )
-    for plot in filter(None, (over_time, *explanation.plots)):
+    plots, reason = list(explanation.plots), explanation.reason
+    # A plot without a time is a close look at some seconds, so a past moment needs the whole span beside it.
+    is_needed = not plots or (past and all(each.start_wall_s is None for each in plots))
+    if is_needed and series and series.points:
+        curves = [each for each in PLOTS.get(explanation.resource, ()) if not each.reasons or reason in each.reasons]
+        plots = [*(history_plot(series.points, each, width) for each in curves), *plots]
+        if not plots and reason and explanation.stall_share is not None:
+            plots = [history_plot(series.points, None, width)]
+    for plot in plots:
         title, lines = drawn(plot, width, BLOCKS if console.encoding.startswith("utf") else ASCII)
         _heading(console, title)
         for line in lines:

@@ -7,15 +7,16 @@ from typing import NamedTuple
 from rich.text import Text
 
 from cgwatch.history.timeline import Point, merged
+from cgwatch.model.curve import Curve
 from cgwatch.model.explanation import Plot, PlotColumn
 from cgwatch.model.text import format_bytes, format_cores, format_duration, format_share, format_time
 
 MARGIN = 9  # columns to the left of the bars
 _ROWS = 6
-_FORMATS: dict[str, Callable[[float], str]] = {
+FORMATS: dict[str, Callable[[float | None], str]] = {
     "cores": format_cores,
     "bytes": format_bytes,
-    "count": "{:.0f}".format,
+    "count": lambda count: "unknown" if count is None else f"{count:.0f}" if count >= 10 else f"{count:.2g}",
     "share": format_share,
 }
 
@@ -30,8 +31,8 @@ BLOCKS = Glyphs(" ▁▂▃▄▅▆▇█", "╌", "│")
 ASCII = Glyphs(" .:#", "-", "|")
 
 
-def history_plot(points: Sequence[Point], resource: str, width: int) -> Plot:
-    """Memory use for `memory`, the time lost for `stall`, and else CPU use, in at most this many columns."""
+def history_plot(points: Sequence[Point], curve: Curve | None, width: int) -> Plot:
+    """Return the curve, or with None the time lost, in at most this many columns."""
     start_s, end_s = points[0].start_wall_s, points[-1].end_wall_s
     count = min(width, len(points))
     column_s = (end_s - start_s) / count or 1.0
@@ -47,21 +48,11 @@ def history_plot(points: Sequence[Point], resource: str, width: int) -> Plot:
         ]
         if not inside:
             columns.append(PlotColumn(None, None, None))
-        elif (mean := merged(inside)) and resource == "memory":
-            columns.append(
-                PlotColumn(mean.values.get("memory_peak_bytes"), mean.values.get("memory_limit_bytes"), mean.stall)
-            )
-        elif resource == "stall":
-            columns.append(PlotColumn(mean.stall, None, None))
+        elif (mean := merged(inside)) and curve:
+            columns.append(PlotColumn(mean.values.get(curve.counter), curve.limit(mean.values), mean.stall))
         else:
-            columns.append(
-                PlotColumn(mean.values.get("cpu_used_s"), mean.scaled("cpu_limit_millicores", 1000), mean.stall)
-            )
-    if resource == "memory":
-        return Plot("Memory use", "bytes", column_s, columns, start_s)
-    if resource == "stall":
-        return Plot("Time lost", "share", column_s, columns, start_s)
-    return Plot("CPU use", "cores", column_s, columns, start_s)
+            columns.append(PlotColumn(mean.stall, None, None))
+    return Plot(curve.title if curve else "Time lost", curve.unit if curve else "share", column_s, columns, start_s)
 
 
 def drawn(plot: Plot, width: int, glyphs: Glyphs) -> tuple[str, list[Text]]:
@@ -73,7 +64,7 @@ def drawn(plot: Plot, width: int, glyphs: Glyphs) -> tuple[str, list[Text]]:
     ends = "0s", _span(span_s)
     if plot.start_wall_s is not None:
         ends = format_time(plot.start_wall_s)[11:], format_time(plot.start_wall_s + span_s)[11:]
-    return f"{plot.title}, {_span(size * plot.column_s)} a column", draw(columns, *ends, glyphs, _FORMATS[plot.unit])
+    return f"{plot.title}, {_span(size * plot.column_s)} a column", draw(columns, *ends, glyphs, FORMATS[plot.unit])
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from cgwatch.model.collector import Collector
 from cgwatch.model.counter import Counter
+from cgwatch.model.curve import Curve
 from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.explanation import Change, Explanation
 from cgwatch.model.finding import Finding, Reason, Undecided
@@ -168,6 +169,7 @@ class Topic:
     examiner: Callable[[], Examiner] = Examiner
     complete: Callable[[Report, NodeView, Question], Report] | None = None
     """Fills in the parts of the report that only this topic can."""
+    plots: tuple[Curve, ...] = ()  # of its counters. Its stall is plotted without one
     series: tuple[Family, ...] = ()  # of containers
     pod_series: tuple[Family, ...] = ()  # these two read `pod_totals` and `node_totals`, and are all `standard`
     node_series: tuple[Family, ...] = ()

@@ -26,6 +26,7 @@ SERIES = tuple(family for topic in TOPICS for family in topic.series)
 POD_SERIES = tuple(family for topic in TOPICS for family in topic.pod_series)
 NODE_SERIES = tuple(family for topic in TOPICS for family in topic.node_series)
 COLLECTORS = tuple(collector for topic in TOPICS for collector in topic.collectors)
+PLOTS = {topic.name: topic.plots for topic in TOPICS if topic.plots}
 TITLES = {topic.name: topic.title or topic.name for topic in TOPICS}
 _CAUSES = {reason: titles for topic in TOPICS for reason, titles in topic.causes.items()}
 _OTHER_REASONS = ("VolumeResizeNotLanded", "RequiredDaemonSetMissing")  # from `verify pvc/` and the controller

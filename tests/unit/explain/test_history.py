@@ -3,7 +3,8 @@
 import pytest
 
 from cgwatch.history.timeline import Timeline
-from cgwatch.output.plot import ASCII, Column, draw
+from cgwatch.model.explanation import PlotColumn
+from cgwatch.output.plot import ASCII, draw
 from tools.support.loads import count, node_with
 from tools.support.pods import container, pod
 
@@ -36,7 +37,12 @@ def test_no_rate_is_taken_across_a_restart():
 
 
 def test_a_bar_that_uses_the_whole_limit_touches_its_line():
-    columns = [Column(0.2, 0.2, 0.8), Column(0.08, 0.2, 0.0), Column(None, None, None), Column(0.0, 0.2, 0.3)]
+    columns = [
+        PlotColumn(0.2, 0.2, 0.8),
+        PlotColumn(0.08, 0.2, 0.0),
+        PlotColumn(None, None, None),
+        PlotColumn(0.0, 0.2, 0.3),
+    ]
     assert [line.plain for line in draw(columns, "a", "b", ASCII)] == [
         "  limit |-- -",
         "        |#",

@@ -164,7 +164,8 @@ def test_top_keeps_the_column_that_it_is_sorted_by_on_a_narrow_terminal(sort, he
 
 def test_top_shows_requests_restarts_and_kills(cgwatch, recorded):
     scenario = node_with(pod("web", container(cpu=(100, 200), memory=(32 << 20, 64 << 20), restartCount=3)))
-    scenario.count("web", oom_kills=2)
-    scenario.tick(10)
+    for _ in range(2):
+        scenario.count("web", oom_kills=1)
+        scenario.tick(5)
     cells = dict(zip(*(line.split() for line in cgwatch("top", *recorded(scenario)).out.splitlines()), strict=True))
     assert [cells[name] for name in ("REQUEST", "MEM-REQ", "RESTARTS", "KILLS")] == ["100m", "32Mi", "3", "2"]

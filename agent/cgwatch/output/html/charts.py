@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from cgwatch.history.timeline import Point, thinned
-from cgwatch.model.text import format_bytes, format_cores
+from cgwatch.model.curve import Curve
 from cgwatch.output.html.axis import Axis
 from cgwatch.output.html.markup import tag
+from cgwatch.output.plot import FORMATS
+from cgwatch.topics.catalog import PLOTS
 
 _WIDTH, _HEIGHT = 340, 130
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 336, 8, 110
@@ -28,22 +30,19 @@ class _Kind:
     top: float | None = None
 
 
+def _kind(topic: str, curve: Curve) -> _Kind:
+    return _Kind(
+        topic,
+        curve.title,
+        lambda point: point.values.get(curve.counter),
+        lambda point: curve.limit(point.values),
+        FORMATS[curve.unit],
+    )
+
+
 _KINDS = (
-    _Kind(
-        "cpu",
-        "CPU use",
-        lambda p: p.values.get("cpu_used_s"),
-        lambda p: p.scaled("cpu_limit_millicores", 1000),
-        format_cores,
-    ),
-    _Kind("stall", "Share of time stalled", lambda p: p.stall, lambda p: None, "{:.0%}".format, top=1.0),
-    _Kind(
-        "memory",
-        "Memory working set",
-        lambda p: p.values.get("memory_peak_bytes"),
-        lambda p: p.values.get("memory_limit_bytes"),
-        format_bytes,
-    ),
+    _Kind("stall", "Share of time stalled", lambda point: point.stall, lambda _: None, "{:.0%}".format, top=1.0),
+    *(_kind(topic, curve) for topic, curves in PLOTS.items() for curve in curves),
 )
 
 

@@ -1,4 +1,4 @@
-"""The one timeline: a lane each for stalls, memory, findings and events, over one axis.
+"""The one timeline: a lane each for stalls, use, findings and events, over one axis.
 
 Only the shapes are SVG, stretched to fit. Labels are HTML, so they keep their size in a narrow window.
 """
@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from xml.etree.ElementTree import Element
 
-from cgwatch.history.timeline import Point, Series, Timeline
+from cgwatch.history.timeline import STALLS, Point, Series, Timeline
+from cgwatch.model.curve import Curve
 from cgwatch.model.finding import SEVERITY_RANK, Subject
-from cgwatch.model.text import format_bytes, format_share
+from cgwatch.model.text import format_share
 from cgwatch.output.html.axis import Axis
 from cgwatch.output.html.events import LANES, lane_of
 from cgwatch.output.html.markup import Content, tag
+from cgwatch.output.plot import FORMATS
+from cgwatch.topics.catalog import PLOTS, TITLES
 
-RESOURCES = {"cpu": "CPU", "memory": "memory", "io": "disk"}
 _COLUMNS = 300
 _LAST_TICK_SHARE = 0.9  # its label needs room
 _STALL_TOPS = (0.1, 0.25, 0.5, 1.0)
@@ -34,7 +36,7 @@ def timeline_figure(history: Timeline, axis: Axis) -> Element:
     return tag(
         "figure",
         *_stall_lanes(series, axis),
-        *_memory_lanes(series, axis),
+        *(lane for curves in PLOTS.values() for each in curves if each.has_lane for lane in _lanes(each, series, axis)),
         _lane("findings", "Findings", "", *_finding_bars(history, axis), *_gaps(history, axis)),
         *(_mark_lane(name, history, axis) for name in LANES),
         tag("div", tag("div"), tag("div", *ticks, class_="ticks"), class_="lane"),
@@ -52,24 +54,25 @@ def _stall_lanes(series: Sequence[Series], axis: Axis) -> Iterator[Element]:
     def stall_of(resource: str) -> Callable[[Point], float | None]:
         return lambda point: point.stalls.get(resource)
 
-    columns = {resource: _highest(series, axis, stall_of(resource)) for resource in RESOURCES}
+    columns = {resource: _highest(series, axis, stall_of(resource)) for resource in STALLS.values()}
     peak = max((each[0] for own in columns.values() for each in own if each), default=0.0)
     top = next(each for each in _STALL_TOPS if each >= min(peak, 1.0))
     for resource, own in columns.items():
-        yield _plot(f"stall-{resource}", f"Stalled on {RESOURCES[resource]}", own, top, format_share)
+        yield _plot(f"stall stall-{resource}", f"Stalled on {TITLES[resource]}", own, top, format_share)
 
 
-def _memory_lanes(series: Sequence[Series], axis: Axis) -> Iterator[Element]:
+def _lanes(curve: Curve, series: Sequence[Series], axis: Axis) -> Iterator[Element]:
+    """Yield a lane for the curve and, if any container has a limit, one for the share of that."""
+
     def fullness(point: Point) -> float | None:
-        limit, used = point.values.get("memory_limit_bytes"), point.values.get("memory_peak_bytes")
+        limit, used = curve.limit(point.values), point.values.get(curve.counter)
         return used / limit if limit and used is not None else None
 
-    sizes = _highest(series, axis, lambda point: point.values.get("memory_peak_bytes"))
-    largest = max((each[0] for each in sizes if each), default=0.0)
-    top = 2.0 ** math.ceil(math.log2(max(largest, 1 << 20)))
-    yield _plot("memory", "Memory in use", sizes, top, format_bytes)
-    if any((point.values.get("memory_limit_bytes") or math.inf) < math.inf for each in series for point in each.points):
-        yield _plot("fullness", "Share of memory limit", _highest(series, axis, fullness), 1.0, format_share)
+    columns = _highest(series, axis, lambda point: point.values.get(curve.counter))
+    top = 2.0 ** math.ceil(math.log2(max([1.0, *(each[0] for each in columns if each)])))
+    yield _plot("use", curve.title, columns, top, FORMATS[curve.unit])
+    if any((curve.limit(point.values) or math.inf) < math.inf for each in series for point in each.points):
+        yield _plot("use", f"Share of {curve.limit_title.lower()}", _highest(series, axis, fullness), 1.0, format_share)
 
 
 def _highest(series: Sequence[Series], axis: Axis, value_of: Callable[[Point], float | None]) -> list[_Column]:

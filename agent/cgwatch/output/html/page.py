@@ -1,7 +1,7 @@
 """The page that `cgwatch report` writes: a summary, one timeline, the findings, then each container."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element
 
@@ -11,14 +11,16 @@ from cgwatch.model.diagnosis import MINOR_SHARE, Diagnosis
 from cgwatch.model.finding import SEVERITY_RANK, Subject
 from cgwatch.model.past import Mark
 from cgwatch.model.report import Report
-from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share
+from cgwatch.model.text import counted, format_duration, format_share
 from cgwatch.output.html.axis import Axis, utc
 from cgwatch.output.html.charts import charts
 from cgwatch.output.html.events import Event, events_of, owner_name
 from cgwatch.output.html.evidence import labelled
-from cgwatch.output.html.lanes import RESOURCES, timeline_figure
+from cgwatch.output.html.lanes import timeline_figure
 from cgwatch.output.html.markup import Content, document, tag
 from cgwatch.output.html.summary import highlights, verdict
+from cgwatch.output.plot import FORMATS
+from cgwatch.topics.catalog import PLOTS, TITLES
 
 # These keep a full node's page small enough for a ticket.
 _MOST_PLOTTED = 30
@@ -86,15 +88,10 @@ def _urgency(episode: Episode) -> tuple[bool, bool, int, float]:
     return (finding.muted, episode.closed_wall_s is not None, -SEVERITY_RANK[finding.severity], episode.opened_wall_s)
 
 
-def _interest(series: Series, flagged: set[Subject]) -> tuple[bool, float, float, str]:
+def _interest(series: Series, flagged: set[Subject]) -> tuple[bool, float, list[float], str]:
     whole = series.whole
-    subject = series.subject
-    return (
-        subject not in flagged,
-        -round(whole.stall or 0.0, 2),
-        -(whole.values.get("cpu_used_s") or 0.0),
-        str(subject),
-    )
+    uses = [-whole.values.get(curve.counter, 0.0) for curves in PLOTS.values() for curve in curves]
+    return series.subject not in flagged, -round(whole.stall or 0.0, 2), uses, str(series.subject)
 
 
 def _facts(report: Report | None, nodes: Sequence[str], axis: Axis) -> Element:
@@ -203,10 +200,7 @@ def _table(
         cells = {"Node": series.node or "unknown"} if with_nodes else {}
         cells |= {
             "Stalled": format_share(whole.stall),
-            "CPU use": format_cores(whole.values.get("cpu_used_s")),
-            "CPU limit": format_cores(whole.scaled("cpu_limit_millicores", 1000)),
-            "Peak memory": format_bytes(whole.values.get("memory_peak_bytes")),
-            "Memory limit": format_bytes(whole.values.get("memory_limit_bytes")),
+            **dict(_use_cells(whole.values)),
             "OOM kills": "unknown" if kills is None else str(kills),
         }
         cells |= {"At its worst": _at_worst(worst.get(subject, ()))} if worst else {}
@@ -216,9 +210,17 @@ def _table(
     return tag("div", tag("table", head, tag("tbody", *rows)), class_="wide")
 
 
+def _use_cells(values: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    for curve in (each for curves in PLOTS.values() for each in curves):
+        if curve.column:
+            yield curve.column, FORMATS[curve.unit](values.get(curve.counter))
+        if curve.column and curve.limit_counter:
+            yield curve.limit_title, FORMATS[curve.unit](curve.limit(values))
+
+
 def _at_worst(diagnoses: Sequence[Diagnosis]) -> str:
     parts = [
-        f"{RESOURCES.get(each.resource, each.resource)} {format_share(each.stall_share)}"
+        f"{TITLES.get(each.resource, each.resource)} {format_share(each.stall_share)}"
         + (f" ({each.label})" if each.label else "")
         for each in diagnoses
         if each.severity or (each.stall_share or 0.0) >= MINOR_SHARE

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from cgwatch.history.timeline import Episode, Series, Timeline
+from cgwatch.history.timeline import STALLS, Episode, Series, Timeline
 from cgwatch.model.diagnosis import MINOR_SHARE
 from cgwatch.model.finding import is_alarm
 from cgwatch.model.text import counted, format_duration, format_share
 from cgwatch.output.html.axis import Axis
 from cgwatch.output.html.events import Event
-from cgwatch.output.html.lanes import RESOURCES
+from cgwatch.topics.catalog import TITLES
 
 
 def verdict(episodes: Sequence[Episode], axis: Axis, is_doubtful: bool) -> tuple[str, str]:
@@ -32,12 +32,12 @@ def verdict(episodes: Sequence[Episode], axis: Axis, is_doubtful: bool) -> tuple
 
 
 def highlights(history: Timeline, events: Sequence[Event], axis: Axis) -> Iterator[str]:
-    for resource, name in RESOURCES.items():
+    for resource in STALLS.values():
         losses = [(*_loss(series, resource), series.subject) for series in history.series.values()]
         if stalled := [each for each in losses if each[1] >= MINOR_SHARE]:
             lost_s, share, subject = max(stalled, key=lambda each: each[0])
             whose = f"Of {len(stalled)} containers, {subject} stalled longest" if stalled[1:] else f"{subject} stalled"
-            yield f"{whose} on {name}: {format_duration(lost_s)}, or {format_share(share)} of its time."
+            yield f"{whose} on {TITLES[resource]}: {format_duration(lost_s)}, or {format_share(share)} of its time."
     marks = sorted(history.marks, key=lambda mark: mark.wall_s)
     times_s = {
         noun: [mark.wall_s for mark in marks if mark.kind == kind]

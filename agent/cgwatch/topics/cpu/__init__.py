@@ -2,7 +2,7 @@
 
 from cgwatch.topics.base import Check, PodCheck, Topic
 from cgwatch.topics.cpu.check import EVERY_S, REASONS, check_stalls
-from cgwatch.topics.cpu.counters import COUNTERS
+from cgwatch.topics.cpu.counters import COUNTERS, USE
 from cgwatch.topics.cpu.diagnosis import diagnose_for_report, is_active
 from cgwatch.topics.cpu.explain.examiner import CpuExaminer
 from cgwatch.topics.cpu.meter import advance_cpu, cpu_totals
@@ -27,6 +27,7 @@ TOPIC = Topic(
     examiner=CpuExaminer,
     series=SERIES,
     counters=COUNTERS,
+    plots=(USE,),
     causes={
         "CPUThrottled": {
             "limit-too-low": "it wants more CPU than its limit allows",

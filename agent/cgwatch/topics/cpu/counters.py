@@ -1,6 +1,7 @@
 """What history keeps of each container's CPU."""
 
 from cgwatch.model.counter import Counter
+from cgwatch.model.curve import Curve
 from cgwatch.model.report import Row
 
 
@@ -26,4 +27,13 @@ COUNTERS = (
     Counter("cpu_periods_s", "total", lambda row: row.sample.nr_periods, weight=_period_s),
     Counter("cpu_limit_millicores", "last", lambda row: row.cpu_limit_cores and row.cpu_limit_cores * 1000),
     Counter("cpu_request_millicores", "last", lambda row: row.resources.cpu_request_millicores),
+)
+USE = Curve(
+    "cpu_used_s",
+    "CPU use",
+    "cores",
+    column="CPU use",
+    limit_counter="cpu_limit_millicores",
+    limit_title="CPU limit",
+    limit_divisor=1000,
 )

@@ -3,7 +3,7 @@
 from functools import partial
 
 from cgwatch.topics.base import PodCheck, Topic
-from cgwatch.topics.memory.counters import COUNTERS
+from cgwatch.topics.memory.counters import COUNTERS, USE
 from cgwatch.topics.memory.diagnosis import diagnose, is_active
 from cgwatch.topics.memory.examiner import MemoryExaminer
 from cgwatch.topics.memory.history import MemoryHistory
@@ -37,6 +37,7 @@ TOPIC = Topic(
     examiner=MemoryExaminer,
     series=SERIES,
     counters=COUNTERS,
+    plots=(USE,),
     stopping_reasons=("OOMKilled",),
     causes={
         "MemoryStalled": {

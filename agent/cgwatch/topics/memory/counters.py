@@ -3,6 +3,7 @@
 from operator import attrgetter
 
 from cgwatch.model.counter import Counter
+from cgwatch.model.curve import Curve
 
 _working_set_bytes = attrgetter("sample.working_set_bytes")
 
@@ -15,4 +16,14 @@ COUNTERS = (
     Counter("memory_cache_bytes", "peak", lambda row: row.sample.memory_file_bytes),
     Counter("memory_limit_bytes", "last", lambda row: row.memory_limit_bytes),
     Counter("memory_request_bytes", "last", lambda row: row.resources.memory_request_bytes),
+)
+USE = Curve(
+    "memory_peak_bytes",
+    "Memory use",
+    "bytes",
+    column="Peak memory",
+    limit_counter="memory_limit_bytes",
+    limit_title="Memory limit",
+    reasons=("OOMKilled", "MemoryNearLimit"),
+    has_lane=True,
 )
