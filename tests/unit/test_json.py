@@ -11,7 +11,7 @@ import pytest
 
 from cgwatch.api.check import NodeEntry
 from cgwatch.api.common import Silence
-from cgwatch.api.schema import DOCUMENTS
+from cgwatch.api.schema import DOCUMENTS, schema_of
 from cgwatch.cli.main import plugin_main
 from cgwatch.kube.selection import Selection
 from tests.support.fleet import run_plugin
@@ -110,7 +110,7 @@ def test_a_run_that_is_cut_short_says_so_in_json(number, tmp_path):
     assert process.returncode == 128 + number
 
 
-@pytest.mark.parametrize("command", ["check", "top"])
+@pytest.mark.parametrize("command", ["check", "top", "advise"])
 def test_a_fleet_in_which_every_node_times_out_still_gives_json(command, capsys):
     status = run_plugin([command, "-o", "json"], {}, [Silence("a", "timed out")], selection=Selection(None, "shop"))
 
@@ -126,6 +126,26 @@ def test_the_check_of_a_fleet_fits_the_schema(capsys):
     run_plugin(["check", "-o", "json"], documents, selection=Selection(None, "shop"))
 
     assert not schema_faults("check", json.loads(capsys.readouterr().out))
+
+
+# Names that 0.1.0 had published. Any other request or limit is named like cpu_limit_cores or memory_request_bytes.
+_OLD_NAMES = {
+    "TopRow": {"limit_cores", "request_cores"},
+    "AdviceRow": {"limit_cores", "suggested_limit_cores", "suggested_request_cores", "workload"},
+    "Forecast": {"limit_millicores"},
+    "WhatIf": {"limit_millicores", "smallest_limit_millicores", "advised_limit_millicores"},
+    "VolumeDocument": {"request_bytes"},
+}
+
+
+@pytest.mark.parametrize("command", DOCUMENTS)
+def test_a_new_field_has_the_name_and_shape_that_it_has_elsewhere(command):
+    for kind, schema in schema_of(command)["$defs"].items():
+        for name in schema["properties"].keys() - _OLD_NAMES.get(kind, set()):
+            if re.search(r"(limit|request)_((milli)?cores|bytes)$", name):
+                assert re.search(r"cpu_(limit|request)_cores$|memory_(limit|request)_bytes$", name), f"{kind}.{name}"
+            if name == "workload":
+                assert "$defs/Workload" in json.dumps(schema["properties"][name]), f"{kind}.{name}"
 
 
 def test_the_error_in_the_manual_fits_the_schema():

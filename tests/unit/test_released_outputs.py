@@ -2,7 +2,6 @@
 
 import pytest
 
-from cgwatch.api.schema import DOCUMENTS
 from tools.generate import golden
 from tools.support.documents import schema_faults
 
@@ -18,7 +17,7 @@ def test_outputs_keep_what_the_release_printed_and_fit_their_schema(name, tmp_pa
     found = golden.differences(name, released, present, golden.corrections())
     assert not found, "\n".join([*map(str, found), _HOW.format(name)])
     for command, output in present.items():
-        if "-o json" in command and command.split()[0] in DOCUMENTS and "json" in output:
+        if "-o json" in command:
             assert not schema_faults(command.split()[0], output["json"]), command
 
 

@@ -46,10 +46,6 @@ class FindingEntry(Subject, frozen=True, kw_only=True):
     fix: Fix | None
     unconfirmed: str | None  # why it stands as it was last seen
 
-    @property
-    def where(self) -> str:
-        return str(self)
-
 
 def finding_entry(finding: Finding) -> FindingEntry:
     return entry_of(FindingEntry, finding.subject, finding, since=time_of(finding.since_wall_s))

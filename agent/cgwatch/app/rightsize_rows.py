@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cgwatch.api.rightsize import Freed, RightsizeRow, Use, Values
 from cgwatch.history.needs.coverage import gaps_s, observed_s, shortfall
 from cgwatch.history.needs.cpu import CpuHistory
-from cgwatch.history.needs.memory import MemoryHistory
+from cgwatch.history.needs.memory import WorkloadMemory
 from cgwatch.model.action import EDIT_TEMPLATE, Action, Target
 from cgwatch.model.field import FIELDS, Field, is_limit, resource_of
 from cgwatch.model.long_history import ContainerHistory, ResourceNeeds, WorkloadHistory
@@ -112,7 +112,7 @@ def _evidence(
 ) -> _Evidence:
     """Gather a container's needs, and drop or weaken those that its history cannot carry."""
     grid, pod, kind = history.grid, workload.pod, workload.workload.kind
-    cpu, memory = CpuHistory(own, container.spec, grid, options.target_share), MemoryHistory(own, container.spec, grid)
+    cpu, memory = CpuHistory(own, container.spec, grid, options.target_share), WorkloadMemory(own, container.spec, grid)
     needs = {"cpu": cpu.needs(qos_class(pod) == "Guaranteed" and not pod.spec), "memory": memory.needs()}
     if cpu.only_waits and pod.spec and pod.spec.cpu_limit_millicores:
         needs["cpu"] = ResourceNeeds([], needs["cpu"].harm, "the pod's own CPU limit may be the cause")

@@ -29,6 +29,6 @@ from cgwatch.output.reach import reach_line
 )
 def run(site: Site, when: When, output: str) -> int:
     result = advise(site, when)
-    if result.documents:
+    if result.documents or output == "json":
         print_advice(result.rows, result.fixes, result.covered, reach_line(result.documents), output)
     return finish(result)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Raw
 
-from cgwatch.controller.fleet import News, PodKey
+from cgwatch.controller.fleet import DaemonPodKey, News
 from cgwatch.controller.store import daemon_sets_path, pods_path
 from cgwatch.kube.client import Api, ApiError
 from cgwatch.kube.daemon_set_json import DaemonPod, DaemonSet, decode_daemon_pod, decode_daemon_set
@@ -100,7 +100,7 @@ class _DaemonSetFeed:
         )
         self._object.watch.start()
         self._daemon_set: DaemonSet | None = None
-        self._pods: Feed[PodKey, DaemonPod] | None = None
+        self._pods: Feed[DaemonPodKey, DaemonPod] | None = None
         self._selector = ""
         self.is_absent = False
         self.is_settled = False  # it has been read, or reading it has failed
@@ -109,7 +109,7 @@ class _DaemonSetFeed:
     def error(self) -> ApiError | None:
         return self._object.error or (self._pods.error if self._pods else None)
 
-    def take(self) -> tuple[DaemonSet | None, dict[PodKey, DaemonPod | None]]:
+    def take(self) -> tuple[DaemonSet | None, dict[DaemonPodKey, DaemonPod | None]]:
         news, is_current = self._object.take()
         self._daemon_set = news.get(self._name, self._daemon_set)
         self.is_absent = is_current and self._daemon_set is None
@@ -118,11 +118,11 @@ class _DaemonSetFeed:
         self.is_settled = self.is_absent or are_current or self.error is not None
         return self._daemon_set if is_current and are_current else None, gone | pods
 
-    def close(self) -> dict[PodKey, DaemonPod | None]:
+    def close(self) -> dict[DaemonPodKey, DaemonPod | None]:
         self._object.close()
         return self._pods.close() if self._pods else {}
 
-    def _follow(self, selector: str) -> dict[PodKey, DaemonPod | None]:
+    def _follow(self, selector: str) -> dict[DaemonPodKey, DaemonPod | None]:
         if self._pods and selector == self._selector:
             return {}
         gone = self._pods.close() if self._pods else {}

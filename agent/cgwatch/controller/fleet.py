@@ -12,7 +12,7 @@ from cgwatch.kube.daemon_set_json import DaemonPod, DaemonSet
 from cgwatch.kube.node_json import Node
 from cgwatch.model.settings.controller import ControllerSettings
 
-PodKey = tuple[str, str]  # node, name
+DaemonPodKey = tuple[str, str]  # node, name
 
 
 class News(Struct, frozen=True):
@@ -20,7 +20,7 @@ class News(Struct, frozen=True):
 
     nodes: Mapping[str, Node | None] = {}
     daemon_sets: Mapping[str, DaemonSet | None] = {}
-    pods: Mapping[str, Mapping[PodKey, DaemonPod | None]] = {}  # by DaemonSet
+    pods: Mapping[str, Mapping[DaemonPodKey, DaemonPod | None]] = {}  # by DaemonSet
 
 
 class Member(Struct, frozen=True, gc=False):
@@ -70,7 +70,7 @@ class Roster:
         self.rules = rules_of(settings, self._namespace)
         self.own_keys = settings.fault_keys | {settings.startup.key}
 
-    def _store_pods(self, daemon_set: str, pods: Mapping[PodKey, DaemonPod | None]) -> None:
+    def _store_pods(self, daemon_set: str, pods: Mapping[DaemonPodKey, DaemonPod | None]) -> None:
         for (node, name), pod in pods.items():
             here = self._pods.setdefault((daemon_set, node), {})
             if pod:

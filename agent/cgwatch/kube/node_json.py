@@ -104,13 +104,13 @@ class _Room(ApiStruct, frozen=True):
     node_info: NodeSystem = NodeSystem()
 
 
-class NodeHealth(ApiStruct, frozen=True):
+class NodeConditions(ApiStruct, frozen=True):
     """What an agent reads of its Node before it writes conditions."""
 
     status: _Health = _Health()
 
 
-class _Node(NodeHealth, frozen=True, kw_only=True):
+class _Node(NodeConditions, frozen=True, kw_only=True):
     metadata: _Metadata
     spec: _Spec = _Spec()
 

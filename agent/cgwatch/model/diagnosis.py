@@ -43,7 +43,10 @@ class Advice(Struct, frozen=True):
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
-    """Without a reason the container is not harmed or, without a stall share, not measured."""
+    """What one resource does to one container.
+
+    With no reason, it does no harm; with no stall share either, it was not measured.
+    """
 
     resource: str
     subject: Subject
@@ -81,7 +84,9 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
     @property
     def harm(self) -> tuple[bool, int, bool, float]:
-        """Orders moments: a lasting stall with a known cause is worse than a larger one in a glimpse or at start-up.
+        """Return a key that sorts by harm.
+
+        A lasting stall with a known cause outranks a larger one that is brief or at start-up.
 
         The stall counts in whole points, so that like moments tie.
         """
@@ -117,7 +122,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 
 def worst_first(diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:
-    """One container's resources. Those that do next to no harm keep the catalogue's order."""
+    """Sort one container's diagnoses by harm. Those that do almost none keep the catalogue's order."""
 
     def urgency(each: Diagnosis) -> tuple[int, bool, float, bool]:
         share = each.stall_share or 0.0

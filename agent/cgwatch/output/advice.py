@@ -1,8 +1,6 @@
 """The rows of `cgwatch advise`: one for each workload and container, as a table, JSON or CSV."""
 
-import csv
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
@@ -11,10 +9,8 @@ from cgwatch.api.check import CoveringDocument
 from cgwatch.api.common import entry_of, rounded
 from cgwatch.model.diagnosis import MINOR_SHARE
 from cgwatch.model.finding import Fix
-from cgwatch.model.text import format_share, printable
-from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_json, table, text
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
+from cgwatch.model.text import format_share
+from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_csv, print_json, table, text
 
 
 def print_advice(
@@ -23,7 +19,9 @@ def print_advice(
     if output == "json":
         print_json(entry_of(AdviseDocument, covered, workloads=list(map(rounded, rows))))
     elif output == "csv":
-        _print_csv(rows)
+        names = list(AdviceRow.__struct_fields__)
+        names.insert(names.index("fix") + 1, "command")
+        print_csv([names, *map(_csv_values, rows)])
     elif rows:
         _print_table(rows, fixes)
         print(f"\n{reach}")
@@ -31,27 +29,9 @@ def print_advice(
         print("No running containers were found.")
 
 
-def _print_csv(rows: Sequence[AdviceRow]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    names = list(AdviceRow.__struct_fields__)
-    names.insert(names.index("fix") + 1, "command")
-    writer.writerow(names)
-    for row in rows:
-        values = structs.asdict(rounded(row)) | {
-            "fix": row.fix and row.fix.text,
-            "command": row.fix and row.fix.command,
-        }
-        writer.writerow(_csv_cell(values[name]) for name in names)
-
-
-def _csv_cell(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, and some split cells at a semicolon too."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if not isinstance(value, str):
-        return value
-    parts = printable(value).split(";")
-    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)
+def _csv_values(row: AdviceRow) -> Iterator[object]:
+    for name, value in structs.asdict(rounded(row)).items():
+        yield from (row.fix and row.fix.text, row.fix and row.fix.command) if name == "fix" else [value]
 
 
 def _print_table(rows: Sequence[AdviceRow], fixes: Sequence[tuple[str, Fix]]) -> None:

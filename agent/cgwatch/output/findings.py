@@ -40,7 +40,7 @@ def print_document(console: "Console", document: CheckDocument) -> None:
 def print_finding(console: "Console", finding: FindingEntry) -> None:
     title = text(finding.severity.upper(), "dim" if finding.muted else SEVERITY_STYLES[finding.severity])
     details = [each for each in (finding.resource, finding.cause, "muted" if finding.muted else None) if each]
-    title.append(text(f" {finding.reason} {finding.where}", "bold"))
+    title.append(text(f" {finding.reason} {finding}", "bold"))
     title.append(text(f" ({', '.join(details)})" if details else "", "dim"))
     title.append(text(f" since {finding.since}" if finding.since else "", "dim"))
     console.print(title)
@@ -64,11 +64,11 @@ def tally(findings: Iterable[Finding | FindingEntry]) -> str:
 
 
 def one_line(failing: Sequence[FindingEntry], doubt: str | None) -> str:
-    """The worst finding, else the doubt, else OK."""
+    """Return at most 80 bytes: the worst finding, or else the doubt, or else "OK"."""
     if not failing:
         return _cut(f"Unknown: {doubt}") if doubt else "OK"
     first = failing[0]
-    where = "" if first.where == "node" else f" {first.where}"
+    where = "" if str(first) == "node" else f" {first}"
     more = f" (+{len(failing) - 1})" if len(failing) > 1 else ""
     return _cut(f"{first.reason}{where}{more}: {first.message}")
 

@@ -15,7 +15,7 @@ _MOST_FINDINGS = 30
 
 
 def print_fleet_findings(documents: Sequence[CheckDocument], asked: int, each_pod: bool) -> None:
-    """Print the worst first. What many nodes or a workload's pods say alike is said once."""
+    """Print the findings of several nodes, worst first. One that many nodes or replicas share is printed once."""
     console = open_console()
     if len(documents) == asked == 1:
         print_document(console, documents[0])
@@ -48,7 +48,7 @@ def _likeness(finding: FindingEntry, each_pod: bool) -> tuple[object, ...]:
     kind = finding.reason, finding.resource, finding.cause, finding.muted
     if finding.workload and not each_pod:
         return *kind, finding.namespace, finding.workload, finding.container
-    return *kind, finding.severity, finding.where, finding.message, finding.fix and finding.fix.text
+    return *kind, finding.severity, str(finding), finding.message, finding.fix and finding.fix.text
 
 
 def _worst_first(finding: FindingEntry) -> tuple[bool, int, float]:

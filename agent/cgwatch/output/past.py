@@ -38,7 +38,7 @@ def span_line(pasts: Sequence[Past]) -> str:
 
 
 def _finding_lines(past: Past) -> Iterator[Line]:
-    """One for each opening, which also tells the end."""
+    """Yield a line for each finding, at the time when it opened. The line also says how it ended."""
     for episode in past.findings:
         finding, subject = episode.finding, episode.finding.subject
         if is_open_at_end(episode, past):
@@ -75,7 +75,7 @@ def _owner(subject: Subject, past: Past) -> tuple[object, ...]:
 
 
 def _print_lines(console: "Console", lines: Sequence[Line], name_nodes: bool, fold: bool) -> None:
-    """Under a heading for each day. With `fold`, what happens to a workload again and again is told once a day."""
+    """Print the lines under a heading for each day. With `fold`, what repeats in a workload is printed once a day."""
     ordered = sorted(lines, key=lambda line: line.wall_s)
     for day, of_day in groupby(ordered, lambda line: format_local(line.wall_s, "%a %Y-%m-%d, %Z")):
         console.print(text(day, "bold"))
@@ -117,7 +117,7 @@ def print_timeline(pasts: Sequence[Past], documents: Sequence[CheckDocument], fo
 
 
 def print_story(pasts: Sequence[Past], title: str) -> None:
-    """The pods of a span, and what happened to them."""
+    """Print the pods that ran in a span, and what happened to them."""
     console = open_console()
     console.print()
     console.print(text(title, "bold"))
@@ -133,7 +133,7 @@ def print_story(pasts: Sequence[Past], title: str) -> None:
 
 
 def _print_pods(console: "Console", pasts: Sequence[Past]) -> None:
-    """One row a pod, oldest first. Of many, those with findings and then the latest."""
+    """Print a row for each pod, oldest first. If there are too many, prefer those with findings, then the latest."""
     pods = [(each, past, worst_finding(each, past)) for past in pasts for each in past.pods]
     if not pods:
         return
@@ -151,7 +151,7 @@ def worst_finding(pod: PastPod, past: Past) -> PastFinding | None:
 
 
 def _pod_cells(pod: PastPod, past: Past, worst: PastFinding | None) -> list[str]:
-    """A peak is that of its largest container."""
+    """Return one pod's cells. Each peak is the highest of any one of its containers."""
     usage = [each for one in past.containers if one.subject.pod_uid == pod.pod.uid for each in one.usage]
     share = max((each.stall_peak_share for each in usage if each.stall_peak_share is not None), default=None)
     cores, size = (
@@ -163,8 +163,8 @@ def _pod_cells(pod: PastPod, past: Past, worst: PastFinding | None) -> list[str]
         past.node or "?",
         format_local(pod.pod.created_wall_s or pod.first_wall_s, "%m-%d %H:%M"),
         format_local(pod.last_wall_s, "%m-%d %H:%M") if pod.is_gone else (pod.pod.phase or "now").lower(),
-        "?" if cores is None else format_cores(cores),
-        "?" if share is None else format_share(share),
-        "?" if size is None else format_bytes(round(size)),
+        format_cores(cores, "?"),
+        format_share(share, "?"),
+        format_bytes(size, "?"),
         f"{worst.finding.reason} ({worst.finding.severity})" if worst else "-",
     ]

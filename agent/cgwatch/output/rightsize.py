@@ -1,16 +1,13 @@
 """The rows of `cgwatch rightsize`, as a table, JSON or CSV."""
 
-import csv
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from cgwatch.api.rightsize import RightsizeDocument, RightsizeRow, totals_of
 from cgwatch.model.text import counted, format_bytes, format_cores, format_share, format_size, format_time
-from cgwatch.output.advice import _csv_cell as csv_cell
-from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_json, table, text
+from cgwatch.output.terminal import SEVERITY_STYLES, open_console, print_csv, print_json, table, text
 
 _HEADINGS = ("NAMESPACE", "WORKLOAD", "CONTAINER", "PODS", "CPU", "STALL", "REQUEST", "LIMIT")
 _MORE_HEADINGS = ("MEMORY", "KILLS", "REQUEST", "LIMIT", "FREES", "REASON")
@@ -23,22 +20,19 @@ def print_rows_json(rows: Sequence[RightsizeRow], span: tuple[float, float], not
 
 
 def print_rows_csv(rows: Sequence[RightsizeRow]) -> None:
-    """The fields of the JSON, with `current.cpu_limit_cores` as `current_cpu_limit_cores`."""
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for index, row in enumerate(rows):
-        cells: dict[str, Any] = {}
-        for name, value in msgspec.to_builtins(row).items():
-            if name != "action":
-                cells |= (
-                    {f"{name}_{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
-                )
-        if index == 0:
-            writer.writerow(cells)
-        writer.writerow(map(csv_cell, cells.values()))
+    """Print the fields of the JSON but `action`, with `current.cpu_limit_cores` as `current_cpu_limit_cores`."""
+    flat = [dict(_flattened(row)) for row in rows]
+    print_csv([*flat[:1], *(each.values() for each in flat)])
+
+
+def _flattened(row: RightsizeRow) -> Iterator[tuple[str, object]]:
+    for name, value in msgspec.to_builtins(row).items():
+        if name != "action":
+            yield from ((f"{name}_{key}", value[key]) for key in value) if isinstance(value, dict) else [(name, value)]
 
 
 def print_rows_table(rows: Sequence[RightsizeRow], span_text: str, notes: Sequence[str]) -> None:
-    """One line for each row; on a terminal too narrow for that, a few."""
+    """Print one line for each row, or a few on a terminal that is too narrow for that."""
     console = open_console()
     console.print(text(_verdict(rows), "bold"))
     console.print(f"From {span_text}. CPU is the use in busy hours, MEMORY the peak.\n")
@@ -82,7 +76,7 @@ def _cpu(row: RightsizeRow) -> tuple[str, ...]:
     use, current, advised = row.use, row.current, row.advised
     stall = "?" if use.cpu_stall_share is None else "~" * use.cpu_stall_estimated + format_share(use.cpu_stall_share)
     return (
-        "?" if use.cpu_busy_cores is None else format_cores(use.cpu_busy_cores),
+        format_cores(use.cpu_busy_cores, "?"),
         stall,
         _change(current.cpu_request_cores, advised.cpu_request_cores, format_cores),
         _change(current.cpu_limit_cores, advised.cpu_limit_cores, format_cores),

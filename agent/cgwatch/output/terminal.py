@@ -1,7 +1,7 @@
-"""Tables and JSON on standard output."""
+"""Tables, CSV and JSON on standard output."""
 
+import csv
 import io
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 SEVERITY_STYLES = {"info": "cyan", "warning": "yellow", "critical": "bold red"}
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _PIPED_WIDTH = 10_000
 
 
 def open_console(stderr: bool = False) -> "Console":
-    """A console that takes no string for markup, and does not wrap when piped."""
+    """Return a console that reads no markup in strings, and does not wrap lines when it is piped."""
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
@@ -50,14 +51,14 @@ class _Unpadded(io.StringIO):
 
 
 def text(value: str, style: str = "") -> "Text":
-    """Any string, shown as it is."""
+    """Return text that shows any string literally, with control characters spelled out."""
     from rich.text import Text
 
     return Text(printable(value), style=style)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence["str | Text"]], right: Iterable[str] = ()) -> "Table":
-    """Columns without rules, as kubectl prints them. Those named in `right` hold numbers."""
+    """Return a table without borders, as kubectl prints one. The columns in `right` are aligned to the right."""
     from rich.table import Table
 
     result = Table(box=None, pad_edge=False, header_style="bold")
@@ -69,11 +70,18 @@ def table(headings: Sequence[str], rows: Iterable[Sequence["str | Text"]], right
     return result
 
 
-def json_number(value: object) -> object:
-    """JSON has no infinity, and null already means unknown, so no limit is "max", as the kernel writes it."""
-    if isinstance(value, float):
-        return "max" if math.isinf(value) else round(value, 4)
-    return value
+def print_csv(rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+
+
+def _csv_cell(value: object) -> object:
+    """Quote what a spreadsheet would run as a formula, also after a semicolon, at which some split a cell."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    parts = printable(value).split(";")
+    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)
 
 
 def print_failure(kind: ErrorKind, message: str, as_json: bool) -> None:

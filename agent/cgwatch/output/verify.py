@@ -72,7 +72,7 @@ def _headline(outcome: str, message: str) -> Text:
 
 
 def print_answer(answer: PodAnswer, with_table: bool) -> None:
-    """The verdict, then the findings. The table follows if the pod has not landed, or on request."""
+    """Print one pod's outcome and findings, and the table if it has not landed or `with_table` is set."""
     verification, findings, landing = answer.verification, answer.findings, answer.landing
     if verification is None:
         return
@@ -94,7 +94,7 @@ def print_answer(answer: PodAnswer, with_table: bool) -> None:
 
 
 def _limits_in_force(verification: Verification) -> list[str]:
-    """A line for each container, with the values that the kernel confirms."""
+    """Return a line for each container, with the values that the kernel confirms."""
     by_container: dict[str, list[str]] = {}
     for row in verification.values:
         if row.container and row.state == "matches" and row.spec != UNLIMITED:
@@ -111,7 +111,7 @@ def print_summary(
     note: str | None,
     with_table: bool,
 ) -> None:
-    """`differences` holds, by pod, where it is not as its template."""
+    """Print the outcome for several pods. `differences` says, for each pod, how it differs from its template."""
     console = open_console()
     console.print(_headline(verdict.outcome, " ".join(filter(None, (verdict.message, note)))))
     shown = [each for each in answers if each.verification and (with_table or each.status or each.findings)]

@@ -40,12 +40,12 @@ class Access:
     timeout_s: float = 30.0
 
 
-class Sample(NamedTuple):
+class InstantSample(NamedTuple):
     labels: dict[str, str]
     value: float
 
 
-class Trace(NamedTuple):
+class RangeSeries(NamedTuple):
     """One series over time."""
 
     labels: dict[str, str]
@@ -93,17 +93,17 @@ class Prometheus:
     def close(self) -> None:
         self._client.close()
 
-    def query(self, expression: str, wall_s: float) -> list[Sample]:
+    def query(self, expression: str, wall_s: float) -> list[InstantSample]:
         """The finite values of an instant query."""
         found = self._ask("query", query=expression, time=f"{wall_s:.3f}")
         values = ((each.metric, _number(each.value[1])) for each in found if each.value)
-        return [Sample(labels, value) for labels, value in values if math.isfinite(value)]
+        return [InstantSample(labels, value) for labels, value in values if math.isfinite(value)]
 
-    def raw_samples(self, range_selector: str, wall_s: float) -> list[Trace]:
+    def raw_samples(self, range_selector: str, wall_s: float) -> list[RangeSeries]:
         """The stored samples of each series that the selector matches."""
         return _traces(self._ask("query", query=range_selector, time=f"{wall_s:.3f}"))
 
-    def query_range(self, expression: str, start_s: float, end_s: float, step_s: int) -> list[Trace]:
+    def query_range(self, expression: str, start_s: float, end_s: float, step_s: int) -> list[RangeSeries]:
         """The value of the expression at each step."""
         return _traces(self._ask("query_range", query=expression, start=int(start_s), end=int(end_s), step=step_s))
 
@@ -178,9 +178,11 @@ def _number(text: str) -> float:
         raise UserError(f"Prometheus sent {_quoted(text)!r} where a number belongs") from None
 
 
-def _traces(found: list[_Series]) -> list[Trace]:
+def _traces(found: list[_Series]) -> list[RangeSeries]:
     return [
-        Trace(each.metric, [(wall_s, value) for wall_s, text in each.values if math.isfinite(value := _number(text))])
+        RangeSeries(
+            each.metric, [(wall_s, value) for wall_s, text in each.values if math.isfinite(value := _number(text))]
+        )
         for each in found
     ]
 

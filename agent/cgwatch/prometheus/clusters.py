@@ -3,7 +3,7 @@
 import re
 
 from cgwatch.model.errors import UserError
-from cgwatch.prometheus.scope import Queries, Scope
+from cgwatch.prometheus.scope import Queries, SeriesScope
 
 _OWN_LABELS = "namespace, pod, uid, owner_kind, owner_name, owner_is_controller, container, id, image, name"
 # Labels that differ inside one cluster: those of a scrape target, a Prometheus replica or shard, and a node.
@@ -13,7 +13,7 @@ _WITHIN_A_CLUSTER = re.compile(
 )
 
 
-def refuse_mixed_clusters(queries: Queries, scope: Scope, wall_s: float, has_kube_state: bool) -> None:
+def refuse_mixed_clusters(queries: Queries, scope: SeriesScope, wall_s: float, has_kube_state: bool) -> None:
     """Raise UserError, and name the label that tells them apart, if the scope holds more than one cluster."""
     series = "kube_pod_owner{$}" if has_kube_state else "container_memory_working_set_bytes{$}"
     sources = [each.labels for each in queries.ask(f"count without ({_OWN_LABELS}) ({series})", scope, wall_s)]
@@ -28,7 +28,7 @@ def refuse_mixed_clusters(queries: Queries, scope: Scope, wall_s: float, has_kub
             )
 
 
-def _tells_clusters_apart(queries: Queries, scope: Scope, wall_s: float, series: str, label: str) -> bool:
+def _tells_clusters_apart(queries: Queries, scope: SeriesScope, wall_s: float, series: str, label: str) -> bool:
     """Whether one namespace stands for different things under different values of the label."""
     if not re.fullmatch(r"[A-Za-z_]\w*", label, re.ASCII):
         return False
@@ -46,7 +46,7 @@ def _tells_clusters_apart(queries: Queries, scope: Scope, wall_s: float, series:
     return bool(queries.ask(template, scope, wall_s))
 
 
-def refuse_renamed_labels(queries: Queries, scope: Scope, wall_s: float) -> None:
+def refuse_renamed_labels(queries: Queries, scope: SeriesScope, wall_s: float) -> None:
     """Raise UserError if `pod` names the pod of kube-state-metrics itself, and not the pod that a series is about."""
     if queries.ask('count(kube_pod_owner{$,exported_pod!=""})', scope._replace(namespaces=()), wall_s):
         raise UserError(f"{queries.server.name} renames the labels of kube-state-metrics: scrape it with honor_labels")

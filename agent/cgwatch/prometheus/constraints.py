@@ -6,7 +6,7 @@ from cgwatch.model.field import resource_of
 from cgwatch.model.long_history import UNKNOWN_HPA
 from cgwatch.model.pod import Workload
 from cgwatch.prometheus.pods import KubeState
-from cgwatch.prometheus.scope import Queries, Scope, container_key
+from cgwatch.prometheus.scope import Queries, SeriesScope, container_key
 from cgwatch.recommend.bounds import Allowance, Bounds, Range
 from cgwatch.recommend.constraints import NodeRoom
 from cgwatch.recommend.workloads import History, Workloads
@@ -18,7 +18,9 @@ _VPA_PREFIXES = ("kube_verticalpodautoscaler", "kube_customresource_verticalpoda
 _UNITS = {"cpu": 1000, "memory": 1}
 
 
-def add_constraints(queries: Queries, scope: Scope, state: KubeState, workloads: Workloads, history: History) -> None:
+def add_constraints(
+    queries: Queries, scope: SeriesScope, state: KubeState, workloads: Workloads, history: History
+) -> None:
     """Add them to the history and its workloads. A lack of the series of requests or limits counts as one too."""
     found = {"an HPA": _add_hpas(state, workloads), "a VPA": _add_vpas(state, workloads)}
     if unseen := " or ".join(kind for kind, is_found in found.items() if not is_found):

@@ -30,7 +30,7 @@ from cgwatch.prometheus.clusters import refuse_mixed_clusters, refuse_renamed_la
 from cgwatch.prometheus.constraints import add_constraints
 from cgwatch.prometheus.kills import KillReader, WindowKills
 from cgwatch.prometheus.pods import KubeState, resources_by_container
-from cgwatch.prometheus.scope import ContainerKey, Queries, Scope, container_key
+from cgwatch.prometheus.scope import ContainerKey, Queries, SeriesScope, container_key
 from cgwatch.recommend.workloads import Choice, History, PodKey, Workloads
 
 Progress = Callable[[int, int], None]
@@ -75,7 +75,7 @@ def read_history(
     Without `pods` from the API server, the pods are those that kube-state-metrics saw at the end of the span.
     """
     queries, (since_wall_s, until_wall_s) = Queries(server), span
-    scope = Scope(tuple(labels), (choice.namespace,) if choice.namespace else ())
+    scope = SeriesScope(tuple(labels), (choice.namespace,) if choice.namespace else ())
     refuse_renamed_labels(queries, scope, until_wall_s)
     state = KubeState(queries, scope, until_wall_s)
     refuse_mixed_clusters(queries, scope, until_wall_s, state.exists)
@@ -100,7 +100,7 @@ def read_history(
     return workloads, history
 
 
-def _why_no_pods(queries: Queries, scope: Scope, choice: Choice, wall_s: float) -> str:
+def _why_no_pods(queries: Queries, scope: SeriesScope, choice: Choice, wall_s: float) -> str:
     name, when = queries.server.name, format_time(wall_s)
     if choice.namespace and queries.ask("count(kube_pod_owner{$})", scope._replace(namespaces=()), wall_s):
         return f"{name} knows no pod in namespace {choice.namespace} at {when}"
@@ -113,7 +113,13 @@ def _why_no_pods(queries: Queries, scope: Scope, choice: Choice, wall_s: float) 
 
 class _Reader:
     def __init__(
-        self, queries: Queries, scope: Scope, state: KubeState, workloads: Workloads, since_s: float, until_s: float
+        self,
+        queries: Queries,
+        scope: SeriesScope,
+        state: KubeState,
+        workloads: Workloads,
+        since_s: float,
+        until_s: float,
     ) -> None:
         self._queries, self._scope, self._state, self._workloads = queries, scope, state, workloads
         self._scopes = list(self._parts())
@@ -143,7 +149,7 @@ class _Reader:
         self._forget_kills_of_unseen_endings()
         self._add_runtimes()
 
-    def _parts(self) -> Iterator[Scope]:
+    def _parts(self) -> Iterator[SeriesScope]:
         """Scopes that cover the chosen workloads, each of a size that servers usually take."""
         chosen = self._workloads.all()
         prefixes = {each.workload.name[:_PREFIX_LENGTH] for each in chosen}
@@ -181,11 +187,11 @@ class _Reader:
     def _of_pod(self, namespace: str, pod: str) -> str:
         return self._scope._replace(namespaces=(namespace,), pods=(pod,)).matchers()
 
-    def _ask_window(self, scope: Scope, age: int) -> _Answers:
+    def _ask_window(self, scope: SeriesScope, age: int) -> _Answers:
         """Ask about one window. What takes the server longest is asked only for the pods that need it."""
         wall_s, grid = self.grid.end_wall_s(age), self.grid
 
-        def measure(templates: dict[str, str], of: Scope) -> dict[str, dict[ContainerKey, float]]:
+        def measure(templates: dict[str, str], of: SeriesScope) -> dict[str, dict[ContainerKey, float]]:
             return {name: self._queries.by_container(each, of, wall_s) for name, each in templates.items()}
 
         refuse_mixed_clusters(self._queries, scope, wall_s, self._state.exists)
@@ -214,7 +220,7 @@ class _Reader:
             owners = self._state.past_owners(scope.of_pods(pod for _, pod in strangers), wall_s, grid.window_s)
         return _Answers(age, owners, resources, use | stalls, kills)
 
-    def _ask_resources(self, scope: Scope, wall_s: float) -> dict[ContainerKey, Resources]:
+    def _ask_resources(self, scope: SeriesScope, wall_s: float) -> dict[ContainerKey, Resources]:
         if not self._state.exists:
             return resources_by_container((), self._queries.ask(promql.enforced_limits(self.grid), scope, wall_s))
         templates = (promql.declared(section, self.grid) for section in ("requests", "limits"))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cgwatch.model.long_history import Grid
 from cgwatch.prometheus.queries import BY_CONTAINER, CONTAINERS
-from cgwatch.prometheus.scope import ContainerKey, Queries, Scope, container_key
+from cgwatch.prometheus.scope import ContainerKey, Queries, SeriesScope, container_key
 
 _RESTARTS = ("kube_pod_container_status_restarts_total", "kube_pod_init_container_status_restarts_total")
 _REASONS = (
@@ -36,7 +36,7 @@ class KillReader:
         self._lookback_s = max(_LOOKBACK_S, math.ceil(2.2 * interval_s))
         self._killed_before: set[ContainerKey] = set()
 
-    def ask(self, scope: Scope, age: int) -> WindowKills:
+    def ask(self, scope: SeriesScope, age: int) -> WindowKills:
         """Ask the server about one window. Threads may do so at once."""
         wall_s, window_s = self._grid.end_wall_s(age), self._grid.window_s
         rises = _any("increase", _RESTARTS, f"{{$}}[{window_s + self._lookback_s}s]")
@@ -70,7 +70,7 @@ class KillReader:
         self._killed_before |= kills.killed
         return counts
 
-    def _add_sampled(self, kills: WindowKills, scope: Scope, age: int) -> None:
+    def _add_sampled(self, kills: WindowKills, scope: SeriesScope, age: int) -> None:
         """Count from the stored samples, which alone show which restart came after which reason."""
         wall_s, start_s = self._grid.end_wall_s(age), self._grid.end_wall_s(age + 1)
         over = f"[{self._grid.window_s + self._lookback_s}s]"
@@ -98,7 +98,7 @@ class KillReader:
                 is_young = created_s.get((*key[:2], ""), -math.inf) >= since_s
                 kills.inherited[key] = ended_s[key] >= since_s if key in ended_s else is_young or None
 
-    def _counted(self, scope: Scope, wall_s: float) -> dict[ContainerKey, int]:
+    def _counted(self, scope: SeriesScope, wall_s: float) -> dict[ContainerKey, int]:
         """The kills by our counter or by cAdvisor's. cAdvisor often misses a kill, so its 0 says nothing."""
         window_s = self._grid.window_s
         counts: dict[ContainerKey, int] = {}

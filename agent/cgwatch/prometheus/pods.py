@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Container, Pod, Resources, Workload
-from cgwatch.prometheus.client import Sample
-from cgwatch.prometheus.scope import ContainerKey, Queries, Scope, container_key
+from cgwatch.prometheus.client import InstantSample
+from cgwatch.prometheus.scope import ContainerKey, Queries, SeriesScope, container_key
 from cgwatch.recommend.workloads import Choice, PodKey
 
 _OWNER = "max by (namespace, pod, owner_kind, owner_name)"
@@ -23,7 +23,7 @@ _GAP = "1h"  # where the end of the span falls into a gap, the pods are those of
 class KubeState:
     """What kube-state-metrics said at one time."""
 
-    def __init__(self, queries: Queries, scope: Scope, wall_s: float) -> None:
+    def __init__(self, queries: Queries, scope: SeriesScope, wall_s: float) -> None:
         self._queries, self._scope, self._wall_s = queries, scope, wall_s
         self._in_gap = False
         self._owners = self.now(_OWNER, f"kube_pod_owner{{$,{_CONTROLLER}}}")
@@ -45,7 +45,7 @@ class KubeState:
         """What controls this ReplicaSet or Job, if anything does; else the workload itself."""
         return workload and self._parents.get((namespace, workload.kind, workload.name), workload)
 
-    def past_owners(self, scope: Scope, wall_s: float, window_s: int) -> dict[PodKey, Workload]:
+    def past_owners(self, scope: SeriesScope, wall_s: float, window_s: int) -> dict[PodKey, Workload]:
         """The workloads of the pods that existed at any time in a window."""
         template = f"{_OWNER} (last_over_time(kube_pod_owner{{$,{_CONTROLLER}}}[{window_s}s]))"
         return self._workloads(self._queries.ask(template, scope, wall_s))
@@ -77,15 +77,15 @@ class KubeState:
             for key, workload in self._workloads(self._owners).items()
         ]
 
-    def now(self, aggregation: str, selector: str, name_label: str = "pod") -> list[Sample]:
+    def now(self, aggregation: str, selector: str, name_label: str = "pod") -> list[InstantSample]:
         """Aggregate the latest values of a selector. `name_label` is the label that holds the object's name."""
         values = f"last_over_time({selector}[{_GAP}])" if self._in_gap else selector
         return self._queries.ask(f"{aggregation} ({values})", self._scope, self._wall_s, name_label)
 
-    def _of_pods(self, selector: str, *labels: str) -> list[Sample]:
+    def _of_pods(self, selector: str, *labels: str) -> list[InstantSample]:
         return self.now(f"max by ({', '.join(('namespace', 'pod', *labels))})", selector)
 
-    def _workloads(self, owners: Iterable[Sample]) -> dict[PodKey, Workload]:
+    def _workloads(self, owners: Iterable[InstantSample]) -> dict[PodKey, Workload]:
         return {_pod_key(each): self._workload(each.labels) for each in owners}
 
     def _workload(self, labels: dict[str, str]) -> Workload:
@@ -134,7 +134,9 @@ class KubeState:
         return containers
 
 
-def resources_by_container(requests: Iterable[Sample], limits: Iterable[Sample]) -> dict[ContainerKey, Resources]:
+def resources_by_container(
+    requests: Iterable[InstantSample], limits: Iterable[InstantSample]
+) -> dict[ContainerKey, Resources]:
     """Gather samples that have a `resource` label, and are in cores and bytes, by container."""
     found: dict[ContainerKey, Resources] = {}
     for section, samples in (("request", requests), ("limit", limits)):
@@ -143,7 +145,7 @@ def resources_by_container(requests: Iterable[Sample], limits: Iterable[Sample])
     return found
 
 
-def _amounts(samples: Iterable[Sample], section: str) -> Iterator[tuple[ContainerKey, str, int]]:
+def _amounts(samples: Iterable[InstantSample], section: str) -> Iterator[tuple[ContainerKey, str, int]]:
     for each in samples:
         if each.value > 0 and each.labels.get("resource") == "cpu":
             yield container_key(each.labels), f"cpu_{section}_millicores", round(each.value * 1000)
@@ -151,7 +153,7 @@ def _amounts(samples: Iterable[Sample], section: str) -> Iterator[tuple[Containe
             yield container_key(each.labels), f"memory_{section}_bytes", math.ceil(each.value)
 
 
-def _pod_key(sample: Sample) -> PodKey:
+def _pod_key(sample: InstantSample) -> PodKey:
     return container_key(sample.labels)[:2]
 
 

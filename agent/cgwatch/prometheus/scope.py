@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cgwatch.model.errors import UserError
-from cgwatch.prometheus.client import Prometheus, Sample, TooLargeError
+from cgwatch.prometheus.client import InstantSample, Prometheus, TooLargeError
 
 ContainerKey = tuple[str, str, str]
 """Namespace, pod and container."""
@@ -16,14 +16,14 @@ _MOST_CUT_CHARACTERS = 3
 _MOST_NAMED_PODS = 300
 
 
-class Scope(NamedTuple):
+class SeriesScope(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()  # those that choose the cluster
     namespaces: tuple[str, ...] = ()  # empty for all
     pod_prefixes: tuple[str, ...] = ()  # empty for all
     pods: tuple[str, ...] = ()  # whole names; empty for all
     endings: tuple[str, ...] = ()  # the characters that a name may have in its last place, in the one before, ...
 
-    def of_pods(self, names: Iterable[str]) -> "Scope":
+    def of_pods(self, names: Iterable[str]) -> "SeriesScope":
         """Narrow the scope to these pods, unless they are too many to name in a query."""
         pods = tuple(sorted(set(names)))
         return self._replace(pods=pods, pod_prefixes=()) if len(pods) <= _MOST_NAMED_PODS else self
@@ -46,7 +46,7 @@ class Scope(NamedTuple):
             terms.append(f"{name_label}=~{json.dumps(pattern)}")
         return ",".join(terms)
 
-    def halves(self) -> list["Scope"]:
+    def halves(self) -> list["SeriesScope"]:
         """Two scopes that share no series and miss none; or none, if this cannot be cut."""
         if len(self.pods) > 1:
             return [self._replace(pods=self.pods[start::2]) for start in (0, 1)]
@@ -66,9 +66,9 @@ class Queries:
 
     def __init__(self, server: Prometheus) -> None:
         self.server = server
-        self._refused: set[tuple[str, Scope]] = set()
+        self._refused: set[tuple[str, SeriesScope]] = set()
 
-    def ask(self, template: str, scope: Scope, wall_s: float, name_label: str = "pod") -> list[Sample]:
+    def ask(self, template: str, scope: SeriesScope, wall_s: float, name_label: str = "pod") -> list[InstantSample]:
         """An instant query, in which each `$` stands for the scope's matchers."""
         halves = scope.halves()
         if (template, scope) not in self._refused:
@@ -80,7 +80,7 @@ class Queries:
                 self._refused.add((template, scope))
         return [sample for half in halves for sample in self.ask(template, half, wall_s, name_label)]
 
-    def by_container(self, template: str, scope: Scope, wall_s: float) -> dict[ContainerKey, float]:
+    def by_container(self, template: str, scope: SeriesScope, wall_s: float) -> dict[ContainerKey, float]:
         """The same, for a query that gives one value for each container."""
         return {container_key(labels): value for labels, value in self.ask(template, scope, wall_s)}
 

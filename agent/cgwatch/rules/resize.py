@@ -14,7 +14,7 @@ from cgwatch.model.quantity import to_bytes, to_millicores, to_quantity
 from cgwatch.rules.expected import ATTRIBUTES, amount, qos_class
 
 Resource = Literal["cpu", "memory"]
-Values = Mapping[Field, int]
+FieldValues = Mapping[Field, int]
 """Millicores or bytes."""
 Slot = tuple[str | None, Field]
 """One value of a pod: a container's name, or None for the pod level, and the field."""
@@ -119,7 +119,7 @@ class Resize:
         return Action(kind, target_of(self.before), self.edits)
 
 
-def exact_resize(pod: Pod, container: Container | None, values: Values) -> Resize:
+def exact_resize(pod: Pod, container: Container | None, values: FieldValues) -> Resize:
     """Just these values, valid or not. As in the API server, a first limit brings an equal request with it."""
     present, edits = container.spec if container else pod.spec, []
     for field, value in values.items():

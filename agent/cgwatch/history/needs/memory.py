@@ -27,7 +27,7 @@ _NOTABLE_CACHE_SHARE = 0.25
 _LARGEST_PAGE_BYTES = 1 << 16  # the kernel rounds a limit down to whole pages
 
 
-class MemoryHistory:
+class WorkloadMemory:
     """The memory of one container of a workload, whose values are now `present`."""
 
     def __init__(self, history: ContainerHistory, present: Resources, grid: Grid) -> None:

@@ -12,7 +12,7 @@ _STEP_SHARE = 0.015  # of the limit, or without one of the use: a smaller change
 _LEAST_STEP_BYTES = 256 << 10
 
 
-class MemoryPoint(NamedTuple):
+class HeldMemory(NamedTuple):
     """What reclaim cannot drop at once. It stands until the next point."""
 
     at_s: float
@@ -33,14 +33,14 @@ class ProcessSize(NamedTuple):
 
 
 @dataclass(slots=True)
-class Run:
+class MemoryRun:
     """One run of a container, or the life of a pod's cgroup."""
 
     cgroup_id: int
     container_id: str | None
     started_s: float | None  # None if it began before we looked, at an unknown time
     was_ready: bool = False
-    points: list[MemoryPoint] = field(default_factory=list)
+    points: list[HeldMemory] = field(default_factory=list)
     processes: dict[int, ProcessSize] = field(default_factory=dict)  # the largest, by pid
     inspected_s: float | None = None
 
@@ -49,17 +49,17 @@ class Run:
 class MemoryHistory(State):
     """The latest run of each container, by name."""
 
-    runs: dict[str, Run] = field(default_factory=dict)
+    runs: dict[str, MemoryRun] = field(default_factory=dict)
 
 
-def usage_of(sample: Sample, at_s: float) -> MemoryPoint | None:
+def usage_of(sample: Sample, at_s: float) -> HeldMemory | None:
     if sample.memory_anon_bytes is None:
         return None
     if sample.memory_kernel_bytes is None:
         kernel_bytes = sample.memory_slab_unreclaimable_bytes or 0
     else:
         kernel_bytes = sample.memory_kernel_bytes - (sample.memory_slab_reclaimable_bytes or 0)
-    return MemoryPoint(
+    return HeldMemory(
         at_s,
         sample.memory_anon_bytes,
         sample.memory_shmem_bytes or 0,
@@ -75,7 +75,7 @@ def follow_run(key: str, track: Track, container: ContainerView | None, pod: Pod
         started_s = pod.time_s(spec.started_wall_s) if spec else None
         if started_s is None and track.first_seen_s > node.started_s:
             started_s = track.first_seen_s
-        run = runs[key] = Run(track.cgroup.id, track.cgroup.container_id, started_s)
+        run = runs[key] = MemoryRun(track.cgroup.id, track.cgroup.container_id, started_s)
     run.was_ready = run.was_ready or spec is None or spec.ready
     if track.sampled_s == node.now_s or not run.points:
         _add_point(run.points, track, node.now_s)
@@ -91,7 +91,7 @@ def follow_run(key: str, track: Track, container: ContainerView | None, pod: Pod
         }
 
 
-def _add_point(points: list[MemoryPoint], track: Track, now_s: float) -> None:
+def _add_point(points: list[HeldMemory], track: Track, now_s: float) -> None:
     if (usage := usage_of(track.sample, now_s)) is None:
         return
     if points:

@@ -11,7 +11,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView, Track, once_a_f
 from cgwatch.recommend.growth import HORIZON_S, LEAST_SPAN_S, Growth, steady_growth
 from cgwatch.recommend.needs import after_growth, after_memory_harm
 from cgwatch.topics.base import Claim, Outcome
-from cgwatch.topics.memory.history import POD, MemoryHistory, Run
+from cgwatch.topics.memory.history import POD, MemoryHistory, MemoryRun
 from cgwatch.topics.memory.postmortem import growth_of, pace
 from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend, key_of
 from cgwatch.topics.shared.findings import finding_of
@@ -114,7 +114,7 @@ def diagnose_nearness(pod: PodView, container: ContainerView | None, node: NodeV
     )
 
 
-def _growth(points: list[MemoryPoint], run: Run | None, limit_bytes: int, node: NodeView) -> Growth | None:
+def _growth(points: list[MemoryPoint], run: MemoryRun | None, limit_bytes: int, node: NodeView) -> Growth | None:
     """Return its growth, if that goes on. `points` are exact, but only of the last minutes and above half the limit."""
     if not points:
         return growth_of(run, node.now_s, node.now_s, limit_bytes) if run else None

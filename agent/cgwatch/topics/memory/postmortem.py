@@ -11,7 +11,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend import change
 from cgwatch.recommend.growth import Growth, amount_at, steady_growth
 from cgwatch.recommend.needs import after_growth, after_memory_harm
-from cgwatch.topics.memory.history import MemoryPoint, Run
+from cgwatch.topics.memory.history import HeldMemory, MemoryRun
 from cgwatch.topics.memory.state import OomKill
 from cgwatch.topics.shared.memory_advice import more_of_the_node, raise_limit
 
@@ -32,7 +32,7 @@ class PostMortem:
     evidence: dict[str, object] = field(default_factory=dict)
 
 
-def peak_of(kill: OomKill) -> MemoryPoint | None:
+def peak_of(kill: OomKill) -> HeldMemory | None:
     """The fullest of the last points: the very last may have been read after the victim's memory was freed."""
     points = kill.run.points if kill.run else []
     recent = [point for point in points[-4:] if point.at_s >= kill.at_s - _SPIKE_S]
@@ -59,9 +59,7 @@ def _seen_s(kill: OomKill) -> float:
     return max(0.0, kill.at_s - kill.run.points[0].at_s) if kill.run and kill.run.points else 0.0
 
 
-def _node(
-    kill: OomKill, peak: MemoryPoint | None, container: ContainerView, pod: PodView, node: NodeView
-) -> PostMortem:
+def _node(kill: OomKill, peak: HeldMemory | None, container: ContainerView, pod: PodView, node: NodeView) -> PostMortem:
     if peak is None or pod.pod is None:
         text = "Raise the memory request to what it uses, so that the scheduler leaves room for it."
         return PostMortem("node", "", Advice("request", "a higher memory request", Fix(text)))
@@ -74,7 +72,7 @@ def _node(
 
 
 def _outside_the_program(
-    kill: OomKill, peak: MemoryPoint | None, limit_bytes: int, container: ContainerView, pod: PodView, node: NodeView
+    kill: OomKill, peak: HeldMemory | None, limit_bytes: int, container: ContainerView, pod: PodView, node: NodeView
 ) -> PostMortem | None:
     program_bytes = peak.program_bytes if peak else 0
     # Files that an earlier run wrote stay charged to the pod, and no longer show in any container.
@@ -119,7 +117,7 @@ def _tmpfs(
 
 
 def _program(
-    kill: OomKill, peak: MemoryPoint | None, limit_bytes: int
+    kill: OomKill, peak: HeldMemory | None, limit_bytes: int
 ) -> tuple[str | None, str, Need, str, dict[str, object]]:
     """Return the kind of death, a sentence, the limit that it needs, a remark on that, and evidence."""
     run, need = kill.run, partial(after_memory_harm, limit_bytes=limit_bytes, span_s=_seen_s(kill))
@@ -147,11 +145,11 @@ def _program(
     return "no-headroom", message, need("no-headroom"), "", {"before_bytes": before_bytes}
 
 
-def _totals(run: Run) -> list[tuple[float, float]]:
+def _totals(run: MemoryRun) -> list[tuple[float, float]]:
     return [(point.at_s, point.total_bytes) for point in run.points]
 
 
-def growth_of(run: Run, last_point_s: float, end_s: float, limit_bytes: float) -> Growth | None:
+def growth_of(run: MemoryRun, last_point_s: float, end_s: float, limit_bytes: float) -> Growth | None:
     """Return the longest steady growth that went on until `end_s`. Points after `last_point_s` are left out."""
     points = [point for point in _totals(run) if point[0] <= last_point_s]
     growths = (steady_growth(points, end_s, span_s, run.started_s) for span_s in _LEAK_SPANS_S)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from cgwatch.model.finding import Subject
 from cgwatch.model.view import State
-from cgwatch.topics.memory.history import Run
+from cgwatch.topics.memory.history import MemoryRun
 
 MEMORY_WINDOW_S = 120.0
 OomLevel = Literal["container", "pod", "node"]
@@ -33,7 +33,7 @@ class OomKill:
     limit_bytes: int | None
     recent_count: int  # kills with less than the expiry between one and the next
     started_s: float | None = None  # of the run that it hit
-    run: Run | None = None  # that run's memory up to the kill, or the pod's if its limit was hit
+    run: MemoryRun | None = None  # that run's memory up to the kill, or the pod's if its limit was hit
     left_tmpfs_bytes: int = 0  # what the pod's cgroup held of tmpfs afterwards, less its other containers'
     earlier: "OomKill | None" = None  # if this run was too short to be sampled, the last kill in the row that was
 

@@ -19,7 +19,7 @@ _WASTEFUL_FACTOR = 3  # a limit this far above the mean use no longer says anyth
 _LEAST_EXCLUSIVE_MILLICORES = 800
 
 
-class Choice(NamedTuple):
+class CpuChanges(NamedTuple):
     change: Advice | None = None
     alternative: Advice | None = None
 
@@ -32,25 +32,25 @@ def choose(
     need: Need | None,
     burst: Bursting | None,
     has_target: bool,
-) -> Choice:
+) -> CpuChanges:
     """Return the diagnosis's advice, sized by the replay's `need` where there is one.
 
     A stall that is too small for a finding gets no change, unless the user named a target that it misses.
     """
     advice = diagnosis.advice
     if advice is None:
-        return Choice(advise(pod, container, node, need) if need and not need.is_harmed else None)
+        return CpuChanges(advise(pod, container, node, need) if need and not need.is_harmed else None)
     if diagnosis.severity is None and not has_target:
-        return Choice()
+        return CpuChanges()
     if advice.kind not in ("limit", "pod-limit") or advice.value is None:
-        return Choice(advice)
+        return CpuChanges(advice)
     if need:
         advice = advise(pod, None if advice.kind == "pod-limit" else container, node, need)
     elif has_target and (burst or not diagnosis.severity):  # it meets the target as it is
-        return Choice()
+        return CpuChanges()
     if diagnosis.cause != "spikes" or burst is None or burst.verdict not in ("cures", "helps"):
-        return Choice(advice)
-    return Choice(advice, _burst(pod, container) if _may_ask_for_burst(pod) else None)
+        return CpuChanges(advice)
+    return CpuChanges(advice, _burst(pod, container) if _may_ask_for_burst(pod) else None)
 
 
 def _may_ask_for_burst(pod: PodView) -> bool:
