@@ -1,5 +1,6 @@
 """What a run of reports said over time: each container's use, stall and limits, and when each finding was open."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from cgwatch.model.report import Report
 from cgwatch.topics.catalog import COUNTERS
 
 _MOST_POINTS = 720
+_TOTALS = {each.name for each in COUNTERS if each.kind == "total"}
 STALLS = {each.name: each.name.removesuffix(STALLED) for each in COUNTERS if each.name.endswith(STALLED)}
 
 
@@ -142,10 +144,14 @@ class Timeline:
 
 def point_of(usage: Usage) -> Point:
     """Return the usage with its totals as rates."""
-    values = {}
-    for counter in COUNTERS:
-        if (value := usage.get(counter.name)) is not None and (counter.kind != "total" or usage.observed_s):
-            values[counter.name] = value / usage.observed_s if counter.kind == "total" else value
+    values, observed_s = {}, usage.observed_s
+    for name, value in zip(usage.positions or (), usage.values, strict=True):
+        if isinstance(value, str):
+            values[name] = math.inf
+        elif value is not None and name not in _TOTALS:
+            values[name] = value
+        elif value is not None and observed_s:
+            values[name] = value / observed_s
     return Point(usage.start_wall_s, usage.end_wall_s if usage.observed_s else usage.start_wall_s, values)
 
 
