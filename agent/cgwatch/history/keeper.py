@@ -37,7 +37,7 @@ class Keeper:
         self._report: Report | None = None
         self._is_dirty = False
         self._new_run: str | None = STARTED
-        self._doubts: dict[str, Gap] = {}  # by kind
+        self._doubts: dict[tuple[str, str], Gap] = {}  # by kind and pod
         self._chapter_due_s = self._wall_offset_s = self._spacing_s = 0.0
 
     def add(self, frame: Frame, report: Report) -> None:
@@ -101,13 +101,12 @@ class Keeper:
             self._batch.opening.add(self._snapshot())
 
     def _follow_doubts(self, report: Report) -> None:
-        before, wall_s = self._doubts, report.wall_s
-        self._doubts = {
-            each.kind: Gap(before[each.kind].start_wall_s if each.kind in before else wall_s, wall_s, each.why, True)
-            for each in report.doubts
-            if each.kind != TOO_SHORT
-        }
-        self._batch.doubts += [gap for kind, gap in before.items() if kind not in self._doubts]
+        before, self._doubts = self._doubts, {}
+        for each in (each for each in report.doubts if each.kind != TOO_SHORT):
+            key = each.kind, f"{each.namespace}/{each.pod}" if each.pod else ""
+            start_wall_s = before[key].start_wall_s if key in before else report.wall_s
+            self._doubts[key] = Gap(start_wall_s, report.wall_s, each.why, was_watched=True, about=key[1])
+        self._batch.doubts += [gap for key, gap in before.items() if key not in self._doubts]
 
     def _flush(self) -> None:
         if not self._is_dirty or (report := self._report) is None:

@@ -76,16 +76,18 @@ class HistoryReading:
             skipped=skipped,
             step_s=step_s,
             counters=tuple(each.name for each in COUNTERS),
-            gaps=self._gaps(runs),
             notes=self._clock_steps(runs),
         )
         query = self._query
         if query.namespace or query.kind or query.selector:
             self._owners = {"", query.name}
+        names = {""}
         for pods in self._pods():
             if self._owners:
+                names.update(f"{each.pod.namespace}/{each.pod.name}" for each in pods)
                 self._owners.update(each.pod.uid for each in pods)
             yield replace(empty, pods=pods)
+        yield replace(empty, gaps=[each for each in self._gaps(runs) if not self._owners or each.about in names])
         yield from (replace(empty, findings=findings) for findings in self._findings())
         for rows in self._owned_pages("marks", "body", "wall_s BETWEEN :since AND :until"):
             yield replace(empty, marks=[_decode_mark(body) for (body,) in rows])
@@ -115,9 +117,9 @@ class HistoryReading:
             known_wall_s = max(known_wall_s, end_wall_s)
         if self._live_run is None or known_wall_s < until_wall_s - _SLACK_S:
             gaps.append(Gap(known_wall_s, until_wall_s, NOT_WRITTEN))
-        for rows in self._pages("doubts", "start_wall_s, end_wall_s, why", "end_wall_s >= :since"):
-            since_wall_s = self._query.since_wall_s
-            gaps += [Gap(max(start, since_wall_s), min(end, until_wall_s), why, True) for start, end, why in rows]
+        for rows in self._pages("doubts", "start_wall_s, end_wall_s, why, about", "end_wall_s >= :since"):
+            for start, end, why, about in rows:
+                gaps.append(Gap(max(start, self._query.since_wall_s), min(end, until_wall_s), why, True, about or ""))
         lasting = (each for each in gaps if each.end_wall_s - each.start_wall_s > _SLACK_S)
         return sorted(lasting, key=lambda each: each.start_wall_s)
 

@@ -52,7 +52,8 @@ USAGE_KEY: Final = ("step_s", "run", "bucket_wall_s", "container")
 # An owner is a pod's UID, the path of a cgroup that has no pod, or "" for the node. A body is JSON.
 TABLES: Final = {
     "runs": "(id INTEGER PRIMARY KEY AUTOINCREMENT, start_wall_s REAL, end_wall_s REAL, why TEXT)",
-    "doubts": "(run INTEGER, start_wall_s REAL, end_wall_s REAL, why TEXT, UNIQUE (run, start_wall_s))",
+    "doubts": """(run INTEGER, start_wall_s REAL, end_wall_s REAL, why TEXT, about TEXT DEFAULT '',
+        UNIQUE (run, start_wall_s, about))""",
     "pods": """(uid TEXT UNIQUE, run INTEGER, first_wall_s REAL, gone_wall_s REAL,
         namespace TEXT, name TEXT, workload TEXT, body BLOB)""",
     "containers": "(id INTEGER PRIMARY KEY AUTOINCREMENT, subject BLOB UNIQUE, owner TEXT, cgroup TEXT)",
@@ -111,10 +112,15 @@ def _migrate(db: sqlite3.Connection, version: int) -> None:
     """Bring an empty file or one of any older format up to today's.
 
     It runs in one transaction, so a kill leaves the file as it was. Format 1 has no version number, and a fixed set of
-    columns in `usage`, whose names are those that `column_of` gives. So none of its rows has to be written again.
+    columns in `usage`, whose names are those that `column_of` gives. Its doubts are about the whole node.
     """
+    if has_old_doubts := len(columns_in(db, "doubts")) == 4:
+        db.execute("ALTER TABLE doubts RENAME TO old_doubts")
     for name, definition in TABLES.items():
         db.execute(f"CREATE TABLE IF NOT EXISTS {name} {definition}")
+    if has_old_doubts:
+        db.execute("INSERT INTO doubts SELECT *, '' FROM old_doubts")
+        db.execute("DROP TABLE old_doubts")
     present = columns_in(db, "usage")
     for column in USAGE_COLUMNS:
         if column.name not in present:

@@ -84,8 +84,8 @@ class Store:
         marks = ((run, each.wall_s, owner_of(each.subject), _encode(each)) for each in batch.marks)
         self.db.executemany("INSERT INTO marks VALUES (?, ?, ?, ?)", marks)
         self.db.executemany("INSERT OR IGNORE INTO pins VALUES (?, ?, ?, ?)", ((run, *each) for each in batch.pins))
-        doubts = ((run, each.start_wall_s, each.end_wall_s, each.why) for each in batch.doubts)
-        self.db.executemany("INSERT OR REPLACE INTO doubts VALUES (?, ?, ?, ?)", doubts)
+        doubts = ((run, each.start_wall_s, each.end_wall_s, each.why, each.about) for each in batch.doubts)
+        self.db.executemany("INSERT OR REPLACE INTO doubts VALUES (?, ?, ?, ?, ?)", doubts)
 
     def _write_usage(self, run: int, batch: Batch) -> dict[tuple[Subject, str], int]:
         """Add the usage to the rows of each step, and return the IDs of its containers."""

@@ -18,7 +18,7 @@ from cgwatch.model.sample import Limit
 _KEYS = {"usage": USAGE_KEY, "pins": ("run", "wall_s", "owner")}
 _ROW_TYPES: dict[str, tuple[Any, ...]] = {
     "runs": (int, float, float, str),
-    "doubts": (int, float, float, str),
+    "doubts": (int, float, float, str, str | None),
     "pods": (str, int, float, float | None, str, str, str | None, bytes),
     "containers": (int, bytes, str, str),
     "findings": (int, int, str, float, float | None, bytes),
@@ -126,6 +126,6 @@ class Transfer:
         db.execute("DELETE FROM chunks WHERE chapter NOT IN (SELECT id FROM chapters)")
         if lost := sorted({_LOST_WITH[table] for table in self.incomplete & _LOST_WITH.keys()}):
             db.execute(
-                "INSERT OR REPLACE INTO doubts SELECT id, start_wall_s, end_wall_s, ? FROM runs WHERE id > ?",
+                "INSERT OR REPLACE INTO doubts SELECT id, start_wall_s, end_wall_s, ?, '' FROM runs WHERE id > ?",
                 (f"the history's file was damaged, so {' and '.join(lost)} may be missing", self.run_shift),
             )

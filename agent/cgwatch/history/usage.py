@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from cgwatch.model.counter import Counter
 from cgwatch.model.finding import Subject
 from cgwatch.model.past import STALLED, Mark, Usage
 from cgwatch.model.report import Report, Row
@@ -17,7 +16,10 @@ from cgwatch.topics.catalog import COUNTERS
 _LEAST_SPAN_S = 0.5  # a rate over less is mostly the jitter of the sampling
 _POSITIONS = {each.name: index for index, each in enumerate(COUNTERS)}
 _STALLS = [index for name, index in _POSITIONS.items() if name.endswith(STALLED)]
-_SAMPLED = tuple({each.read or each.of for each in COUNTERS if each.each_sample or each.kind == "peak_rate"})
+_READS = [each.read or each.of for each in COUNTERS]
+_TOTALS = [(index, each.weight) for index, each in enumerate(COUNTERS) if each.kind == "total"]
+_EXTREMES = [(index, each.kind) for index, each in enumerate(COUNTERS) if each.each_sample or each.kind == "peak_rate"]
+_SAMPLED = tuple({_READS[index] for index, _ in _EXTREMES})  # a reader that two counters share is called once
 _STRIDE = 1 + len(_SAMPLED)
 
 
@@ -31,7 +33,7 @@ class ContainerUsage(NamedTuple):
 class _Tally:
     """What one cgroup has shown since the last flush."""
 
-    first: Row
+    first_values: list[float | None]  # of each counter
     first_s: float
     latest: Row
     read_s: float
@@ -70,51 +72,58 @@ class UsageMeter:
         """Return what has been used since the last call, up to this report, which must be the latest."""
         tallies, kills, now_s, wall_s = self._tallies, self._kills, report.monotonic_s, report.wall_s
         used = [
-            ContainerUsage(each.latest.subject, cgroup, _usage(each, wall_s - now_s, kills.pop(each.latest.subject, 0)))
+            ContainerUsage(each.latest.subject, cgroup, _take(each, wall_s - now_s, kills.pop(each.latest.subject, 0)))
             for cgroup, each in tallies.items()
         ]
         for subject, count in kills.items():  # of containers that died before they could be sampled
             if count:
                 usage = Usage(wall_s, wall_s, 0.0, count, None, (None,) * len(COUNTERS), _POSITIONS)
                 used.append(ContainerUsage(subject, "", usage))
-        self._tallies = {row.cgroup: _new_tally(row, tallies[row.cgroup].read_s) for row in report.containers}
+        self._tallies = {row.cgroup: tallies[row.cgroup] for row in report.containers}
         kills.clear()
         return used
 
 
 def _new_tally(row: Row, read_s: float) -> _Tally:
-    return _Tally(row, read_s, row, read_s, [0.0, *[read(row) for read in _SAMPLED]])
+    return _Tally([read(row) for read in _READS], read_s, row, read_s, [0.0, *[read(row) for read in _SAMPLED]])
 
 
-def _usage(tally: _Tally, wall_offset_s: float, kills: int) -> Usage:
-    observed_s = tally.read_s - tally.first_s
-    values = [_measure(each, tally) for each in COUNTERS]
+def _take(tally: _Tally, wall_offset_s: float, kills: int) -> Usage:
+    """Return the usage in the tally, and start it again from its latest row."""
+    row, readings, observed_s = tally.latest, tally.readings, tally.read_s - tally.first_s
+    latest_values = [read(row) for read in _READS]
+    values = latest_values.copy()
+    for index, weight_of in _TOTALS:
+        before, after, weight = tally.first_values[index], values[index], weight_of(row) if weight_of else 1
+        if before is None or after is None or after < before or not weight:
+            values[index] = None
+        else:
+            values[index] = (after - before) * weight
+    for index, kind in _EXTREMES:
+        samples = readings[1 + _SAMPLED.index(_READS[index]) :: _STRIDE]
+        if kind == "peak_rate":
+            values[index] = _peak_rate(samples, readings[_STRIDE::_STRIDE])
+        elif known := [each for each in samples if each is not None]:
+            values[index] = min(known) if kind == "floor" else max(known)
     stalls_s = [each for index in _STALLS if (each := values[index]) is not None]
-    return Usage(
+    usage = Usage(
         start_wall_s=tally.first_s + wall_offset_s,
         end_wall_s=tally.read_s + wall_offset_s,
         observed_s=observed_s,
-        oom_kills=kills or (None if tally.latest.sample.oom_kills is None else 0),
+        oom_kills=kills or (None if row.sample.oom_kills is None else 0),
         stall_peak_share=min(1.0, sum(stalls_s) / observed_s) if stalls_s and observed_s >= _LEAST_SPAN_S else None,
-        values=tuple([UNLIMITED if each == math.inf else each for each in values]),
+        values=tuple([UNLIMITED if each == math.inf else each for each in values] if math.inf in values else values),
         positions=_POSITIONS,
     )
+    tally.first_values, tally.first_s, tally.readings = latest_values, tally.read_s, readings[-_STRIDE:]
+    return usage
 
 
-def _measure(counter: Counter, tally: _Tally) -> float | None:
-    """Return the counter's value over the tally's span, or None if it is unknown."""
-    if counter.kind == "total":
-        before, after = counter.of(tally.first), counter.of(tally.latest)
-        weight = counter.weight(tally.latest) if counter.weight else 1
-        return None if before is None or after is None or after < before or not weight else (after - before) * weight
-    if not counter.each_sample and counter.kind != "peak_rate":
-        return counter.of(tally.latest)
-    values = tally.readings[1 + _SAMPLED.index(counter.read or counter.of) :: _STRIDE]
-    if counter.kind != "peak_rate":
-        return (min if counter.kind == "floor" else max)([each for each in values if each is not None], default=None)
+def _peak_rate(totals: list[float | None], spans_s: list[float | None]) -> float | None:
+    """Return the fastest increase per second between two neighbours, which are `spans_s` apart."""
     rates = [
         (after - before) / (span_s if span_s > _LEAST_SPAN_S else _LEAST_SPAN_S)
-        for (before, after), span_s in zip(pairwise(values), tally.readings[_STRIDE::_STRIDE], strict=True)
+        for (before, after), span_s in zip(pairwise(totals), spans_s, strict=True)
         if before is not None and after is not None and span_s is not None and after > before
     ]
-    return max(rates, default=None if values[-1] is None else 0.0)
+    return max(rates) if rates else None if totals[-1] is None else 0.0

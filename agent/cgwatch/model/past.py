@@ -107,6 +107,7 @@ class Gap(Struct, frozen=True):
     end_wall_s: float
     why: str
     was_watched: bool = False  # the agent ran, but had this doubt
+    about: str = ""  # NAMESPACE/NAME, if the doubt is about one pod alone
 
 
 class ChapterEntry(Struct, frozen=True):

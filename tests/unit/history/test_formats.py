@@ -154,3 +154,13 @@ def test_an_sqlite_that_is_too_old_gets_one_line(cgwatch, monkeypatch):
     result = cgwatch("check", "--from", FORMATS / "version-1.cgw", "--since", "10m")
     assert result.err == "cgwatch: this Python has SQLite 3.7.17; run cgwatch on one with 3.24 or later\n"
     assert result.status == 2
+
+
+def test_a_doubt_that_the_release_stored_is_about_every_pod(tmp_path):
+    unpack_released(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "history-v1.sqlite", isolation_level=None)) as db:
+        db.execute("INSERT INTO doubts VALUES (1, ?1, ?1 + 60, 'pod data is stale')", (NIGHT_WALL_S + 60,))
+    with KeptNode(tmp_path, wall_s=END_WALL_S + 60) as node:
+        node.tick()
+        gaps = node.past(namespace="default").gaps
+    assert [each.why for each in gaps if each.was_watched] == ["pod data is stale"]

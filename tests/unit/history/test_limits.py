@@ -141,3 +141,22 @@ def test_a_time_of_stale_pod_data_is_no_all_clear(tmp_path, cgwatch):
         during, after = (cgwatch("check", "--since", since, "--agent", node.url) for since in ("5m", "1m"))
     assert (during.status, after.status) == (2, 0)
     assert "the API server is down" in during.err
+
+
+def test_a_doubt_about_one_pod_is_none_about_another(cgwatch):
+    with KeptNode() as node:
+        started(node, "hung", "stuck", "calm")
+        for name in ("hung", "stuck", "calm"):
+            node.set(name, io_pressure_some_us=0, io_pressure_full_us=0, io=(), memory_pressure_some_us=0)
+        node.live(60)
+        for _ in range(120):
+            for name in ("hung", "stuck"):
+                node.count(name, io_pressure_some_us=980_000, io_pressure_full_us=980_000)
+            node.tick()
+        assert {each.pod for each in node.report.doubts} == {"hung", "stuck"}
+        hung, stuck, calm = (
+            cgwatch("explain", name, "--since", "2m", "--agent", node.url) for name in ("hung", "stuck", "calm")
+        )
+        assert [each.about for each in node.past(kind="Pod", name="hung").gaps if each.was_watched] == ["default/hung"]
+    assert hung.status == stuck.status == 2
+    assert calm.status == 0
