@@ -13,7 +13,7 @@ from selenium.webdriver.common.by import By
 from cgwatch.api.common import Silence
 from cgwatch.app.report import NodePage, page_of
 from cgwatch.cli.main import main
-from cgwatch.history.timeline import Timeline
+from cgwatch.history.summary import FineSummary
 from cgwatch.model.frame import PodFeed
 from tools.support.loads import count, saturate
 from tools.support.pods import container, pod
@@ -133,15 +133,15 @@ def test_a_finding_links_to_plots_that_are_drawn_to_scale(page):
 
 
 def node_page(name, pod_name, stalled_ticks):
-    scenario, timeline = Scenario(), Timeline()
+    scenario, summary = Scenario(), FineSummary()
     scenario.frame.host = replace(scenario.frame.host, name=name)
     scenario.add(pod(pod_name, container(cpu=(100, 200))))
     for tick in range(120):
         if tick in stalled_ticks:
             saturate(scenario, pod_name)
-        timeline.add(report := scenario.tick())
-    timeline.finish()
-    return NodePage(report, timeline, {}, [])
+        report = scenario.tick()
+        summary.add(scenario.frames[-1], report)
+    return NodePage(report, summary.timeline(), {}, [])
 
 
 def test_a_workload_on_two_nodes_has_one_timeline(browser, tmp_path):

@@ -1,6 +1,5 @@
 """Makes the kubectl commands in a result name the cluster that was asked, or they would act on another."""
 
-import copy
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
@@ -44,10 +43,9 @@ def rewritten(value: Any, rewrite: Callable[[Any, str], Any], field: str = "") -
         return {key: rewritten(each, rewrite, key) for key, each in value.items()}
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.replace(value, **rewritten(msgspec.structs.asdict(value), rewrite))
+    if isinstance(value, Timeline):  # its many points hold no command
+        return dataclasses.replace(value, episodes=rewritten(value.episodes, rewrite))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
         return dataclasses.replace(value, **rewritten(fields, rewrite))
-    if isinstance(value, Timeline):
-        value = copy.copy(value)
-        value.episodes = rewritten(value.episodes, rewrite)
     return value

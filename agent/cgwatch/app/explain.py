@@ -16,6 +16,7 @@ from cgwatch.app.span import When
 from cgwatch.app.status import CommandResult, exit_status, is_alarm, worst_status
 from cgwatch.history.marks import resized
 from cgwatch.history.past import report_of, superseded
+from cgwatch.history.summary import FineSummary
 from cgwatch.history.timeline import Timeline
 from cgwatch.model.doubt import COVERAGE, SHORT_HISTORY
 from cgwatch.model.errors import UserError
@@ -97,18 +98,17 @@ def _explain_pod(site: Site, request: ExplainRequest, pod: PodAt) -> ExplainResu
 
 def _look(request: ExplainRequest, focus: Focus, observer: Observer, reader: NodeReader) -> ExplainResult:
     about = PastQuery(namespace=focus.namespace, kind="Pod", name=focus.pod or "", step_s=FOR_PLOTS)
-    timeline = Timeline(focus.holds)
+    summary = FineSummary(focus.holds)
     with reader.look(
         Question(focus=focus, explain=True, target_share=request.target_share), request.when, about
     ) as look:
         if look.endless:
-            _watch(look, focus, timeline, observer)
+            _watch(look, focus, summary, observer)
         else:
-            for report in look.reports():
-                timeline.add(report)
+            for frame, report in look.steps():
+                summary.add(frame, report)
         report = look.conclude()
-    timeline.finish()
-    timeline = look.whole_timeline(timeline)
+    timeline = look.whole_timeline(summary.timeline())
     if look.past and not timeline.series and not look.past.pods:
         raise UserError(f"no pod {focus.pod} in this node's history{''.join(f'; {d.why}' for d in report.doubts[:1])}")
     if look.past and look.past.pods:
@@ -140,12 +140,12 @@ def _measured(document: CheckDocument, report: Report, timeline: Timeline) -> Ch
     return unmeasured(document, shares, why)
 
 
-def _watch(look: Look, focus: Focus, timeline: Timeline, observer: Observer) -> None:
+def _watch(look: Look, focus: Focus, summary: FineSummary, observer: Observer) -> None:
     with observer.progress(f"Sampling {focus.pod}") as show:
-        for report in look.reports():
-            timeline.add(report)
+        for frame, report in look.steps():
+            summary.add(frame, report)
             show(report.age_s, focus.capture_s)
-            if not timeline.series:
+            if not summary.series:
                 find_pod(report, focus)  # one that is only crash-looping is worth the wait
             if report.age_s >= focus.capture_s + (_PATIENCE_S if report.is_waiting else 0.0):
                 break

@@ -15,6 +15,7 @@ from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.status import CommandResult, exit_status
 from cgwatch.history.past import merged_timelines
+from cgwatch.history.summary import FineSummary
 from cgwatch.history.timeline import Timeline
 from cgwatch.history.worst import WorstMoments
 from cgwatch.model.diagnosis import Diagnosis
@@ -61,17 +62,16 @@ def _look(when: When, about: PastQuery, reader: NodeReader) -> NodePage:
 
     worst = WorstMoments()
     with reader.look(Question(diagnose="active"), when, about) as look:
-        timeline = Timeline(keeps)
-        for report in look.reports(when.duration_s):
-            timeline.add(report)
+        summary = FineSummary(keeps)
+        for frame, report in look.steps(when.duration_s):
+            summary.add(frame, report)
             worst.add(report)
         report = look.conclude()
     report = replace(report, containers=tuple(row for row in report.containers if keeps(row.subject)))
-    timeline.finish()
     warnings = [f"the recording is not whole. {look.damage}"] if look.damage else []
     warnings += look.past.notes if look.past else []
     moments = {subject: each for subject, each in worst.by_container().items() if keeps(subject)}
-    return NodePage(report, look.whole_timeline(timeline), moments, warnings)
+    return NodePage(report, look.whole_timeline(summary.timeline()), moments, warnings)
 
 
 def page_of(nodes: Sequence[NodePage], title: str | None = None, silences: Sequence[Silence] = ()) -> ReportResult:

@@ -145,8 +145,8 @@ def series_of(container: PastContainer, node: str | None = None, is_gone: bool =
 
 
 def timeline_of(past: Past, keeps: Callable[[Subject], bool] = lambda _: True) -> Timeline:
-    timeline, pods = Timeline(), {each.pod.uid: each for each in past.pods}
-    timeline.start_wall_s, timeline.end_wall_s = past.until_wall_s - covered_s(past), past.until_wall_s
+    timeline = Timeline(past.until_wall_s - covered_s(past), past.until_wall_s)
+    pods = {each.pod.uid: each for each in past.pods}
     for container in (each for each in past.containers if keeps(each.subject)):
         pod, seen_wall_s = pods.get(container.subject.pod_uid or ""), container.usage[-1].end_wall_s
         has_gone = pod is not None and pod.is_gone and pod.last_wall_s < past.until_wall_s
@@ -160,9 +160,7 @@ def timeline_of(past: Past, keeps: Callable[[Subject], bool] = lambda _: True) -
 
 def merged_timelines(timelines: Sequence[Timeline]) -> Timeline:
     """Those of several nodes as one."""
-    merged = Timeline()
-    merged.start_wall_s = min(each.start_wall_s for each in timelines)
-    merged.end_wall_s = max(each.end_wall_s for each in timelines)
+    merged = Timeline(min(each.start_wall_s for each in timelines), max(each.end_wall_s for each in timelines))
     merged.series = {subject: series for each in timelines for subject, series in each.series.items()}
     merged.episodes = sorted((one for each in timelines for one in each.episodes), key=lambda one: one.opened_wall_s)
     merged.marks = sorted((one for each in timelines for one in each.marks), key=lambda one: one.wall_s)

@@ -1,19 +1,15 @@
-"""What a run of reports said over time: each container's use, stall and limits, and when each finding was open."""
+"""A span as plots and pages show it: each container's counters over time, and when each finding was open."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from cgwatch.history.row_marks import RowMarks
-from cgwatch.history.usage import UsageMeter
-from cgwatch.model.finding import SEVERITY_RANK, Finding, FindingKey, Severity, Subject
+from cgwatch.model.finding import Finding, Severity, Subject
 from cgwatch.model.past import STALLED, Gap, Mark, Usage
-from cgwatch.model.report import Report
 from cgwatch.topics.catalog import COUNTERS
 
-_MOST_POINTS = 720
 _TOTALS = {each.name for each in COUNTERS if each.kind == "total"}
 STALLS = {each.name: each.name.removesuffix(STALLED) for each in COUNTERS if each.name.endswith(STALLED)}
 
@@ -82,64 +78,16 @@ class Episode:
         return f", down to {self.last_severity} at the end" if has_eased else ""
 
 
+@dataclass(slots=True)
 class Timeline:
-    """Feed it every report, then call `finish`. A long run is kept at a coarser step, so memory is bounded."""
+    """What plots and pages show of a span."""
 
-    def __init__(self, keeps: Callable[[Subject], bool] = lambda _: True) -> None:
-        self.series: dict[Subject, Series] = {}
-        self.episodes: list[Episode] = []
-        self.marks: list[Mark] = []
-        self.gaps: list[Gap] = []
-        self.start_wall_s = self.end_wall_s = 0.0
-        self._row_marks = RowMarks()
-        self._meter = UsageMeter()
-        self._keeps = keeps
-        self._open: dict[FindingKey, Episode] = {}
-        self._unsampled: Report | None = None
-        self._sampled_s: float | None = None
-        self._step_s = 0.0
-
-    def add(self, report: Report) -> None:
-        if self._sampled_s is None:
-            self.start_wall_s = report.wall_s
-        self.end_wall_s = report.wall_s
-        self._follow_findings(report)
-        self.marks += [mark for mark in self._row_marks.of(report) if self._keeps(mark.subject)]
-        self._unsampled = report
-        self._meter.add(report, (), True)
-        if self._sampled_s is None or report.monotonic_s - self._sampled_s >= self._step_s:
-            self._sample(report)
-
-    def finish(self) -> None:
-        if self._unsampled:
-            self._sample(self._unsampled)
-
-    def _follow_findings(self, report: Report) -> None:
-        current = {finding.key: finding for finding in report.findings if self._keeps(finding.subject)}
-        for key in self._open.keys() - current.keys():
-            self._open.pop(key).closed_wall_s = report.wall_s
-        for key, finding in current.items():
-            episode = self._open.get(key)
-            if episode is None:
-                self._open[key] = episode = Episode(finding, finding.since_wall_s or report.wall_s, finding.severity)
-                self.episodes.append(episode)
-            elif SEVERITY_RANK[finding.severity] >= SEVERITY_RANK[episode.finding.severity]:
-                episode.finding = finding
-            episode.last_severity = finding.severity
-
-    def _sample(self, report: Report) -> None:
-        self._unsampled, self._sampled_s = None, report.monotonic_s
-        rows = {row.subject: row for row in report.containers}
-        for subject, _, usage in self._meter.take(report):
-            if not self._keeps(subject):
-                continue
-            series = self.series.setdefault(subject, Series(subject, node=report.host.name))
-            series.steps.append(point_of(usage))
-            series.is_gone = subject not in rows
-            series.oom_kills = rows[subject].oom_kills if subject in rows else series.oom_kills
-            if len(series.steps) > _MOST_POINTS:
-                series.steps = thinned(series.steps, _MOST_POINTS // 2)
-                self._step_s = max(self._step_s, 0.9 * sum(p.span_s for p in series.steps) / len(series.steps))
+    start_wall_s: float = 0.0
+    end_wall_s: float = 0.0
+    series: dict[Subject, Series] = field(default_factory=dict)
+    episodes: list[Episode] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
 
 
 def point_of(usage: Usage) -> Point:
