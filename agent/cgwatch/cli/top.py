@@ -47,7 +47,7 @@ def run(site: Site, when: When, once: bool, sort: str, output: str) -> int:
     if output == "json":
         print_json(entry_of(TopDocument, result.covered, containers=list(map(rounded, rows))))
     elif result.documents:
-        print_top(rows, result.documents, sort)
+        print_top(rows, result.documents, sort, bool(result.pasts))
     if result.pasts and output == "table":
         print(f"{span_line(result.pasts)} STALL and CPU are means; HISTORY and MEMORY are peaks.", file=sys.stderr)
     return finish(result)

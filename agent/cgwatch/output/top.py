@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _BARS = "_▁▂▃▄▅▆▇█"
 _PLAIN_BARS = "_12345678"  # the same eighths
 _LEAST_NAME_WIDTH = 28
+_MOST_PAST_ROWS = 250
+_SCREEN_ROWS = 20
 _NUMBERS = ("CPU", "REQUEST", "LIMIT", "PERIODS", "MEMORY", "MEM-REQ", "MEM-LIMIT", "RESTARTS", "KILLS")
 _SHED_FIRST = ("MEM-REQ", "PERIODS", "MEM-LIMIT", "RESTARTS", "REQUEST", "HISTORY", "KILLS", "MEMORY")
 _SORTED_COLUMNS = {"periods": "PERIODS", "memory": "MEMORY"}
@@ -53,11 +55,26 @@ def sort_rows(rows: Iterable[TopRow], sort: str = "stall", reverse: bool = False
     return sorted(rows, key=lambda row: (*SORTS[sort](row), str(row)), reverse=reverse)
 
 
-def print_top(ordered: Sequence[TopRow], documents: Sequence[CheckDocument], sort: str) -> None:
+def worst_by_workload(ordered: Sequence[TopRow], sort: str) -> list[TopRow]:
+    """Return one screen of rows: the worst replica of each workload's container, for the worst workloads.
+
+    By stall or name, a warning or a kill counts as worst, since the mean over a long span hides a short incident.
+    """
+    if sort in ("stall", "name"):
+        ordered = sorted(ordered, key=lambda row: (not is_alarm(row), not row.oom_kills, SORTS["stall"](row)))
+    worst: dict[object, TopRow] = {}
+    for row in ordered:
+        worst.setdefault((row.namespace, row.workload or row.pod or row.cgroup, row.container), row)
+    return sort_rows(list(worst.values())[:_SCREEN_ROWS], sort)
+
+
+def print_top(ordered: Sequence[TopRow], documents: Sequence[CheckDocument], sort: str, is_past: bool) -> None:
     if ordered:
         console = open_console()
-        console.print(top_table(ordered, console.width, not console.is_terminal or console.options.ascii_only, sort))
-        open_console(stderr=True).print(text(f"{headline(ordered)}. {reach_line(documents)}", "dim"))
+        shown = worst_by_workload(ordered, sort) if is_past and len(ordered) > _MOST_PAST_ROWS else ordered
+        console.print(top_table(shown, console.width, not console.is_terminal or console.options.ascii_only, sort))
+        rest = "" if shown is ordered else "; these are the worst, by workload, and -o json has all"
+        open_console(stderr=True).print(text(f"{headline(ordered)}{rest}. {reach_line(documents)}", "dim"))
     else:
         print("No running containers were found.")
 

@@ -11,6 +11,7 @@ from cgwatch.history.chapters import read_frames
 from cgwatch.history.expiry import expire_by_size, used_bytes
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.settings.base import Duration
+from tests.unit.history.night import oom_kill
 from tools.support.kept import NIGHT_WALL_S, KeptNode
 
 DAY_S = 86400
@@ -160,3 +161,22 @@ def test_a_doubt_about_one_pod_is_none_about_another(cgwatch):
         assert [each.about for each in node.past(kind="Pod", name="hung").gaps if each.was_watched] == ["default/hung"]
     assert hung.status == stuck.status == 2
     assert calm.status == 0
+
+
+def test_top_of_many_past_pods_is_one_screen_with_the_worst_of_each_workload(cgwatch):
+    with KeptNode() as node:
+        for turn in range(9):
+            pods = [node.deploy(f"job-{number}-{turn}", f"job-{number}") for number in range(30)]
+            node.tick()
+            node.live(60, throttled=[f"job-7-{turn}"] if turn in (3, 4) else [], step_s=20)
+            if turn == 5:
+                oom_kill(node, pods[29])
+            for each in pods:
+                node.delete(each)
+        table, document = (cgwatch("top", "--since", "1h", "--agent", node.url, *more) for more in ([], ["-ojson"]))
+    names = [line.split()[0].split("/")[1] for line in table.out.splitlines()[1:]]
+    assert len({name.rpartition("-")[0] for name in names}) == len(names) == 20
+    assert names[0] in ("job-7-3", "job-7-4")
+    assert "job-29-5" in names, "its kill is in no mean"
+    assert "270 containers" in table.err
+    assert len(json.loads(document.out)["containers"]) == 270
