@@ -57,6 +57,17 @@ class FleetCheckDocument(Versioned):
     unanswered: Sequence[Silence]
 
 
+class ClosedFinding(Struct, frozen=True):
+    closed: Time
+    finding: FindingEntry
+
+
+class ClosedDocument(Versioned):
+    """The findings that closed in the last hour, as the agent serves them."""
+
+    closed: list[ClosedFinding]
+
+
 class NodeDoubt(Doubt, frozen=True):
     """Why the lack of a finding on this node is no all-clear."""
 

@@ -14,7 +14,7 @@ from cgwatch.kube.kubectl import KubectlError
 from cgwatch.kube.selection import list_pods
 from cgwatch.model.action import Action
 from cgwatch.model.diagnosis import Advice
-from cgwatch.model.explanation import Change
+from cgwatch.model.explanation import AdvisedChange
 from cgwatch.model.finding import Fix
 from cgwatch.model.pod import Container, Pod
 from cgwatch.recommend.bounds import Bounds
@@ -39,10 +39,10 @@ def within_caps(site: Site, result: T) -> T:
         except KubectlError:  # the agents' answer is worth having all the same
             return bounds, []
 
-    def rewrite(part: Any, _field: str) -> Advice | Change | Fix | None:
-        if isinstance(part, Change):
+    def rewrite(part: Any, _field: str) -> Advice | AdvisedChange | Fix | None:
+        if isinstance(part, AdvisedChange):
             held = _held(Advice("", part.summary, part.lasting, part.stopgap), read)
-            return Change(held.summary, held.lasting, held.stopgap)
+            return AdvisedChange(held.summary, held.lasting, held.stopgap)
         if isinstance(part, Fix):
             return _held(Advice("", "", part), read).lasting
         return _held(part, read) if isinstance(part, Advice) else None

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 from prometheus_client.exposition import gzip_accepted
 
-from cgwatch.api.check import to_document
+from cgwatch.api.check import ClosedDocument, ClosedFinding, to_document
 from cgwatch.api.common import finding_entry
 from cgwatch.config.load import changed_sections
 from cgwatch.daemon.loop import Loop
@@ -82,8 +82,8 @@ def _report(loop: Loop, report: Report, _request: Request) -> Response:
 
 
 def _closed(_loop: Loop, report: Report, _request: Request) -> Response:
-    closed = [{"closed": format_time(each.wall_s), "finding": finding_entry(each.finding)} for each in report.closed]
-    return _json({"closed": closed})
+    closed = [ClosedFinding(format_time(each.wall_s), finding_entry(each.finding)) for each in report.closed]
+    return _json(ClosedDocument(closed))
 
 
 def _settings(loop: Loop, _report: Report, _request: Request) -> Response:

@@ -11,7 +11,7 @@ from cgwatch.model.doubt import NOT_JUDGED, UNEXPLAINED, Doubt, Skipped
 from cgwatch.model.finding import Undecided
 from cgwatch.model.frame import Want
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.topics.base import Check, Claim, NodeCheck, Outcome, PodCheck, Revisit, Topic
+from cgwatch.topics.base import Check, CheckOutcome, Claim, NodeCheck, PodCheck, Revisit, Topic
 
 _RETRY_FAILED_S = 10.0
 _SOON_S = 3.0
@@ -174,7 +174,7 @@ def _doubt(undecided: Undecided, pod: PodView | None) -> Doubt | None:
     return Doubt(NOT_JUDGED, undecided.why, undecided.reasons) if undecided.doubt else None
 
 
-def _outcomes(check: Check, pod: PodView | None, node: NodeView) -> Iterable[Outcome]:
+def _outcomes(check: Check, pod: PodView | None, node: NodeView) -> Iterable[CheckOutcome]:
     if isinstance(check, NodeCheck):
         return check.run(node)
     assert pod is not None

@@ -61,7 +61,7 @@ class Sampled(Struct, frozen=True):
     largest_spike_cpu_s: float | None
 
 
-class Change(Struct, frozen=True):
+class AdvisedChange(Struct, frozen=True):
     summary: str
     lasting: Fix
     stopgap: Fix | None
@@ -108,8 +108,8 @@ class ResourceEntry(Struct, frozen=True, kw_only=True):
     sampled: Sampled | None = None
     what_if: WhatIf | None = None
     burst: Bursting | None = None
-    change: Change | None = None
-    alternative: Change | None = None
+    change: AdvisedChange | None = None
+    alternative: AdvisedChange | None = None
     notes: list[str] = []
 
 

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Sequence
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
+from rich.console import Console
 from rich.text import Text
 
+from cgwatch.api.check import CheckDocument
 from cgwatch.history.timeline import Episode, Series, Timeline
 from cgwatch.model.diagnosis import MINOR_SHARE
-from cgwatch.model.explanation import Change, ContainerExplanation, Explanation, Forecast, WhatIf
-from cgwatch.model.finding import Fix, rank_of
+from cgwatch.model.explanation import AdvisedChange, ContainerExplanation, Explanation, Forecast, WhatIf
+from cgwatch.model.finding import is_alarm, rank_of
 from cgwatch.model.text import format_cores, format_share, format_time
-from cgwatch.output.document import Document
+from cgwatch.output.findings import print_fix, print_indented
 from cgwatch.output.plot import ASCII, BLOCKS, MARGIN, drawn, history_plot
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
@@ -24,13 +24,16 @@ _DEATHS = ("OOMKilled", "ContainerDown")
 
 
 def print_explanations(
-    containers: Sequence[ContainerExplanation], timeline: Timeline, document: Document, past: bool, is_sizing: bool
+    containers: Sequence[ContainerExplanation], timeline: Timeline, document: CheckDocument, past: bool, is_sizing: bool
 ) -> None:
-    """`is_sizing`: a target was given, so the table of limits is wanted even without a stall."""
+    """Print the pod's findings and each container's explanation.
+
+    With `is_sizing`, show the table of limits even without a stall.
+    """
     console = open_console()
     untold = [each for each in timeline.episodes if past or not _is_told(each, containers)]
     worst_rank = max((rank_of(each.resources[0].severity) for each in containers), default=-1)
-    graver = [each for each in untold if not each.finding.muted and rank_of(each.finding.severity) > max(1, worst_rank)]
+    graver = [each for each in untold if is_alarm(each.finding) and rank_of(each.finding.severity) > worst_rank]
     first = graver if containers else untold
     if first:
         leading = first[0].finding
@@ -71,7 +74,7 @@ def _print_container(
 
 
 def _is_news(explanation: Explanation) -> bool:
-    """Beside the worst resource, a stall that is only `info` is left to the first line."""
+    """Return whether a resource other than the worst gets a section of its own: not for a mere `info` stall."""
     return explanation.severity is not None and (explanation.severity != "info" or explanation.reason in _DEATHS)
 
 
@@ -84,14 +87,14 @@ def _print_resource(
     caveats: list[str],
     is_unexplained: bool,
 ) -> None:
-    """The cause and the next step take one line each. Evidence follows only for a finding, or when sizing."""
+    """Print the cause and the change, and then the evidence if there is a finding or `is_sizing` is set."""
     is_wanted = bool(explanation.severity or is_sizing or explanation.cause == "growth")
     cause = cause_title(explanation) if explanation.severity else None
     console.print(text(_INDENT + (f"Cause: {cause}." if cause else explanation.message)), soft_wrap=True)
     _print_next_step(console, explanation, is_wanted, is_unexplained)
     if cause:
         _heading(console, "What happened")
-        _indented(console, text(explanation.message))
+        print_indented(console, text(explanation.message))
     if is_wanted:
         _print_grid(console, "Evidence", explanation.facts)
         _print_plots(console, explanation, series, past)
@@ -107,14 +110,6 @@ def _print_resource(
 def _heading(console: Console, heading: str) -> None:
     console.print()
     console.print(text(heading, "bold"))
-
-
-def _indented(console: Console, content: RenderableType) -> None:
-    """Wrapped under its own start, without the trailing blanks that rich pads with."""
-    for segments in console.render_lines(Padding(content, (0, 0, 0, len(_INDENT)), expand=False), pad=False):
-        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-        line.rstrip()
-        console.print(line, soft_wrap=True)
 
 
 def _verdict(explanation: Explanation, past: bool) -> Text:
@@ -138,7 +133,7 @@ def _print_next_step(console: Console, explanation: Explanation, is_wanted: bool
         _print_change(console, "Change", explanation.change, explanation.resource)
     elif explanation.stall_share is not None:
         is_needed = explanation.severity or is_unexplained
-        _indented(console, text("Change: none can be named" if is_needed else "Change: none needed", "bold"))
+        print_indented(console, text("Change: none can be named" if is_needed else "Change: none needed", "bold"))
 
 
 def _print_grid(console: Console, heading: str, rows: Sequence[tuple[str, str]]) -> None:
@@ -146,7 +141,7 @@ def _print_grid(console: Console, heading: str, rows: Sequence[tuple[str, str]])
         _heading(console, heading)
         grid = table(("", ""), rows)
         grid.show_header = False
-        _indented(console, grid)
+        print_indented(console, grid)
 
 
 def _print_plots(console: Console, explanation: Explanation, series: Series | None, past: bool) -> None:
@@ -183,8 +178,8 @@ def _print_what_if(console: Console, explanation: Explanation) -> None:
         (format_cores(limit / 1000), *(_stall(each, what_if) for each in forecasts), _role(limit, what_if))
         for limit, forecasts in by_limit.items()
     )
-    _indented(console, table([*headings, ""], rows, right=headings))
-    _indented(console, text(_smallest(what_if)))
+    print_indented(console, table([*headings, ""], rows, right=headings))
+    print_indented(console, text(_smallest(what_if)))
 
 
 def _stall(forecast: Forecast, what_if: WhatIf) -> str:
@@ -211,18 +206,12 @@ def _smallest(what_if: WhatIf) -> str:
     return f"{sentence}."
 
 
-def _print_change(console: Console, heading: str, change: Change, resource: str) -> None:
+def _print_change(console: Console, heading: str, change: AdvisedChange, resource: str) -> None:
     # Tables have a column for the resource, so a summary may leave it out.
     summary = re.sub(r"^(pod |no |)(limit|request)\b", rf"\1{TITLES[resource]} \2", change.summary)
-    _indented(console, text(f"{heading}: {summary}", "bold"))
+    print_indented(console, text(f"{heading}: {summary}", "bold"))
     for fix in filter(None, (change.lasting, change.stopgap)):
-        _print_fix(console, fix)
-
-
-def _print_fix(console: Console, fix: Fix) -> None:
-    _indented(console, text(fix.text))
-    if fix.command:  # on one line, whatever the terminal's width, or it would not paste
-        console.print(text(2 * _INDENT + fix.command, "green"), soft_wrap=True)
+        print_fix(console, fix)
 
 
 def _print_findings(
@@ -234,16 +223,12 @@ def _print_findings(
         when = f"since {format_time(episode.opened_wall_s)}{episode.easing}"
         if episode.closed_wall_s is not None:
             when = f"from {format_time(episode.opened_wall_s)} to {format_time(episode.closed_wall_s)}"
-        facts: tuple[str | None, ...] = (
-            finding.reason,
-            finding.cause,
-            finding.subject.container,
-            when,
-            "muted" if finding.muted else None,
-        )
-        facts += ("unconfirmed",) * finding.is_unconfirmed
+        states = "muted" if finding.muted else None, "unconfirmed" if finding.is_unconfirmed else None
+        facts = finding.reason, finding.cause, finding.subject.container, when, *states
         line = text(f"{finding.severity} ", SEVERITY_STYLES[finding.severity])
         is_told = _is_told(episode, containers)
-        _indented(console, line + text(", ".join(filter(None, facts)) + ("" if is_told else f": {finding.message}")))
+        print_indented(
+            console, line + text(", ".join(filter(None, facts)) + ("" if is_told else f": {finding.message}"))
+        )
         if finding.fix and episode.closed_wall_s is None and not is_told:
-            _print_fix(console, finding.fix)
+            print_fix(console, finding.fix)

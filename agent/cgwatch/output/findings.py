@@ -12,8 +12,7 @@ from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, text
 
 if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.text import Text
+    from rich.console import Console, RenderableType
 
 _LINE_BYTES = 80  # what node-problem-detector keeps of a plugin's output
 
@@ -78,10 +77,14 @@ def _cut(message: str) -> str:
     return (line if len(line) <= _LINE_BYTES else line[: _LINE_BYTES - 3] + b"...").decode(errors="ignore")
 
 
-def print_indented(console: "Console", line: "Text") -> None:
-    for part in line.wrap(console, console.width - 2):
-        part.rstrip()
-        console.print(text("  ").append(part))
+def print_indented(console: "Console", content: "RenderableType") -> None:
+    """Print text or a table indented by two, also where it wraps, and without the blanks that rich pads it with."""
+    from rich.padding import Padding
+
+    for segments in console.render_lines(Padding(content, (0, 0, 0, 2), expand=False), pad=False):
+        line = text("").append_tokens((segment.text, segment.style) for segment in segments)
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
 def _heading(document: CheckDocument) -> str:

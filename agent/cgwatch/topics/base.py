@@ -8,7 +8,7 @@ from cgwatch.model.collector import Collector
 from cgwatch.model.counter import Counter
 from cgwatch.model.curve import Curve
 from cgwatch.model.diagnosis import Diagnosis
-from cgwatch.model.explanation import Change, Explanation
+from cgwatch.model.explanation import AdvisedChange, Explanation
 from cgwatch.model.finding import Finding, Reason, Undecided
 from cgwatch.model.frame import Frame, Want
 from cgwatch.model.question import Question
@@ -47,7 +47,7 @@ class Revisit:
     after_s: float = 0.0
 
 
-Outcome = Claim | Undecided | Revisit | Want
+CheckOutcome = Claim | Undecided | Revisit | Want
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,7 +56,7 @@ class PodCheck:
 
     name: str
     reasons: tuple[Reason, ...]
-    run: Callable[[PodView, NodeView], Iterable[Outcome]]
+    run: Callable[[PodView, NodeView], Iterable[CheckOutcome]]
     wakes_on: WakesOn
     every_s: float = 0.0  # the least time between two runs on one pod
     settled_every_s: float = 0.0  # a slower pace, for a pod whose findings have all been open for a while
@@ -68,7 +68,7 @@ class NodeCheck:
 
     name: str
     reasons: tuple[Reason, ...]
-    run: Callable[[NodeView], Iterable[Outcome]]
+    run: Callable[[NodeView], Iterable[CheckOutcome]]
     every_s: float = 5.0
 
 
@@ -123,7 +123,7 @@ class Examiner:
             lost_to={part: round(share, 4) for part, share in diagnosis.lost_to.items()},
             message=diagnosis.message,
             evidence=diagnosis.evidence,
-            change=Change(advice.summary, advice.lasting, advice.stopgap) if advice else None,
+            change=AdvisedChange(advice.summary, advice.lasting, advice.stopgap) if advice else None,
             notes=[diagnosis.caveat] if diagnosis.caveat else [],
             caveat=diagnosis.caveat,
         )
@@ -146,7 +146,7 @@ class Topic:
     """The meter. It runs in each frame with a change of the kind `advances_on`, and in the next if it returns True."""
     advances_on: WakesOn = "activity"
     follows: Callable[[PodView, NodeView], bool] | None = None
-    """Asked after the meter: whether it holds anything of the pod whose verdict time or the CPU's use could change."""
+    """Returns whether a verdict on the pod could change with time or CPU use alone. If so, CPU use wakes "non_cpu"."""
     end_pod: Callable[[PodView, NodeView], None] | None = None
     totals: Callable[[PodView, ContainerView], dict[str, float]] | None = None
     """Counters for the container's row, made by the meter. Stalled time is named RESOURCE_stalled_s."""

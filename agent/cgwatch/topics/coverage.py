@@ -6,12 +6,12 @@ from cgwatch.model.doubt import COVERAGE
 from cgwatch.model.finding import Reason, Undecided
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView
-from cgwatch.topics.base import NodeCheck, Outcome, Topic
+from cgwatch.topics.base import CheckOutcome, NodeCheck, Topic
 
 _REASONS: tuple[Reason, ...] = ("CPUThrottled", "MemoryNearLimit", "LimitDrift", "ResizeNotLanded")
 
 
-def unmatched(node: NodeView) -> Iterator[Outcome]:
+def unmatched(node: NodeView) -> Iterator[CheckOutcome]:
     """Silence about a container that was never read must not pass for health."""
     if node.pod_feed.is_current and node.pod_feed.error:  # it names the pods that could not be decoded
         yield Undecided(_REASONS, node.pod_feed.error)

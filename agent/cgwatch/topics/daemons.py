@@ -9,7 +9,7 @@ from cgwatch.model.sample import Sample, increase
 from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share
 from cgwatch.model.view import NodeView
 from cgwatch.rules.expected import DEFAULT_PERIOD_US
-from cgwatch.topics.base import Claim, NodeCheck, Outcome, Topic
+from cgwatch.topics.base import CheckOutcome, Claim, NodeCheck, Topic
 from cgwatch.topics.shared.settings import KillSettings
 from cgwatch.topics.shared.usage import readings_since, unit_changes
 
@@ -37,7 +37,7 @@ class _Unit(NamedTuple):
         return None if rise_us is None else min(1.0, rise_us / 1e6 / self.span_s)
 
 
-def check_daemons(node: NodeView) -> Iterator[Outcome]:
+def check_daemons(node: NodeView) -> Iterator[CheckOutcome]:
     units = {change[0]: _Unit(*change) for change in unit_changes(node, node.now_s - _WINDOW_S)}
     daemons = [unit for unit in units.values() if is_daemon_unit(unit.path)]
     if not daemons and any(key[0] == "NodeDaemonStarved" for key in node.open):

@@ -7,7 +7,7 @@ from cgwatch.model.finding import Reason, Undecided
 from cgwatch.model.frame import Inspect
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.topics.base import Claim, Outcome, Revisit
+from cgwatch.topics.base import CheckOutcome, Claim, Revisit
 from cgwatch.topics.cpu.case import CpuCase, CpuDiagnosis
 from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect
 from cgwatch.topics.cpu.settings import CpuSettings
@@ -27,7 +27,7 @@ _REINSPECT_SETTLED_S = 300.0
 _REINSPECTIONS_PER_S = 1.0
 
 
-def check_stalls(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_stalls(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     if node.is_copy:
         if any(each.track for each in pod.containers):
             yield Undecided(REASONS, "throttling needs two samples; a copied directory has one")
@@ -47,7 +47,7 @@ def _has_counters(sample: Sample) -> bool:
     return sample.cpu_usage_us is not None and (sample.nr_throttled, sample.cpu_pressure_full_us) != (None, None)
 
 
-def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> Iterator[Outcome]:
+def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> Iterator[CheckOutcome]:
     track, window = container.track, cpu_window_of(container, node)
     if track is None or window is None:
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.topics.base import Outcome, PodCheck, Topic
+from cgwatch.topics.base import CheckOutcome, PodCheck, Topic
 from cgwatch.topics.io.counters import COUNTERS
 from cgwatch.topics.io.diagnosis import IO, diagnose, io_totals
 from cgwatch.topics.io.series import SERIES
@@ -19,7 +19,7 @@ def _advance(pod: PodView, node: NodeView) -> None:
     note_looks(pod)
 
 
-def _check(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+def _check(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     yield from check_waits(IO, pod, node)
     yield from check_unexplained(pod, node)
 

@@ -12,7 +12,7 @@ from cgwatch.model.collector import Collector, ProcFiles
 from cgwatch.model.finding import Undecided
 from cgwatch.model.frame import Collect, Reread
 from cgwatch.model.view import ContainerView, NodeView, PodView, State
-from cgwatch.topics.base import Outcome, Revisit
+from cgwatch.topics.base import CheckOutcome, Revisit
 from cgwatch.topics.mute import is_muted
 from cgwatch.topics.shared.waits.judge import has_waited
 from cgwatch.topics.shared.waits.split import Waits, waits_of
@@ -67,7 +67,7 @@ def unexplained_share(waits: Waits) -> float:
     return (waits.io_share or 0.0) if waits.window.traffic is None else waits.unexplained_share
 
 
-def check_unexplained(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_unexplained(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     for container in pod.containers:
         if (track := container.track) is None or not track.sample.io_pressure_full_us or node.is_copy:
             continue

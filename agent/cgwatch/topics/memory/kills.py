@@ -8,7 +8,7 @@ from cgwatch.model.diagnosis import Advice, Diagnosis
 from cgwatch.model.finding import Fix
 from cgwatch.model.text import counted, format_bytes, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.base import CheckOutcome, Claim
 from cgwatch.topics.memory.postmortem import peak_of, post_mortem, process_remark
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.memory.state import OomKill, OomLog, key_of
@@ -17,7 +17,7 @@ from cgwatch.topics.shared.findings import finding_of
 _CRITICAL_KILLS = 3
 
 
-def check_kills(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_kills(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     for container in pod.containers if OomLog.of(pod).latest else ():
         if diagnosis := diagnose_kill(pod, container, node):
             kill = OomLog.of(pod).latest[key_of(container.subject)]

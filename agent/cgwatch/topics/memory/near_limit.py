@@ -10,7 +10,7 @@ from cgwatch.model.text import format_bytes, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track, once_a_frame
 from cgwatch.recommend.growth import HORIZON_S, LEAST_SPAN_S, Growth, steady_growth
 from cgwatch.recommend.needs import after_growth, after_memory_harm
-from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.base import CheckOutcome, Claim
 from cgwatch.topics.memory.history import POD, MemoryHistory, MemoryRun
 from cgwatch.topics.memory.postmortem import growth_of, pace
 from cgwatch.topics.memory.state import MEMORY_WINDOW_S, MemoryPoint, MemoryTrend, key_of
@@ -25,7 +25,7 @@ _FAR_HORIZON_S = 3600.0  # slower growth cannot be told from noise in two minute
 _INSPECT_EVERY_S = 20.0
 
 
-def near_limit(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+def near_limit(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     if node.is_copy:
         yield Undecided(("MemoryNearLimit",), "growth and pressure need two samples; a copied directory has one")
         return
@@ -57,7 +57,7 @@ def _is_inspection_due(container: ContainerView, points: list[MemoryPoint] | Non
 
 def _judge(
     track: Track, subject: Subject, pod: PodView, container: ContainerView | None, node: NodeView
-) -> Iterator[Outcome]:
+) -> Iterator[CheckOutcome]:
     """Being nearly full is no fault: page cache is given back, and many heaps are sized to their limit."""
     key: FindingKey = ("MemoryNearLimit", "memory", subject)
     if key in node.open and None in (track.sample.held_bytes, track.sample.memory_max_bytes):

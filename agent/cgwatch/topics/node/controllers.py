@@ -7,13 +7,13 @@ from cgwatch.model.survey import CONTROLLERS, Survey
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
 from cgwatch.rules.platforms import sandbox_of
-from cgwatch.topics.base import NodeCheck, Outcome
+from cgwatch.topics.base import CheckOutcome, NodeCheck
 from cgwatch.topics.node.tree import Tree, examples, find_tree, has_own_handler, is_populated, lasting, pod_of
 
 _ENFORCING = frozenset(("cpu", "memory"))  # without the others, limits still hold
 
 
-def run(node: NodeView) -> Iterator[Outcome]:
+def run(node: NodeView) -> Iterator[CheckOutcome]:
     survey = node.survey
     if survey is None or survey.root_lacks is None:
         yield Undecided(("CgroupControllerMissing",), "the kernel's list of controllers is unreadable")

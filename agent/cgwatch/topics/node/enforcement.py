@@ -9,7 +9,7 @@ from cgwatch.model.survey import Survey
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.rules.expected import amount
-from cgwatch.topics.base import Claim, NodeCheck, Outcome
+from cgwatch.topics.base import CheckOutcome, Claim, NodeCheck
 from cgwatch.topics.node.tree import Tree, find_tree, has_own_handler, is_empty, is_populated, lasting
 from cgwatch.topics.shared.cpu_window import CpuMeter
 
@@ -21,7 +21,7 @@ _OVERRUN_RATIO = 1.25
 _NEED_PODS = ("outside-kubepods", "memory-unlimited", "cpu-unlimited")
 
 
-def run(node: NodeView) -> Iterator[Outcome]:
+def run(node: NodeView) -> Iterator[CheckOutcome]:
     survey = node.survey
     if survey is None:
         yield _undecided("the node has not been surveyed yet")
@@ -47,7 +47,7 @@ def run(node: NodeView) -> Iterator[Outcome]:
         yield lasting(node, worst)
 
 
-def _without_kubepods(node: NodeView, survey: Survey) -> Iterator[Outcome]:
+def _without_kubepods(node: NodeView, survey: Survey) -> Iterator[CheckOutcome]:
     kubelet = survey.kubelet
     if kubelet is None or kubelet.pid is None:
         if _running_pods(node):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cgwatch.model.finding import NODE, Finding, Fix, Severity, Undecided
 from cgwatch.model.text import format_duration
 from cgwatch.model.view import NodeView, Track
-from cgwatch.topics.base import Claim, NodeCheck, Outcome
+from cgwatch.topics.base import CheckOutcome, Claim, NodeCheck
 from cgwatch.topics.node.settings import NodeSettings
 from cgwatch.topics.node.tree import examples, find_tree, is_empty, pod_of
 from cgwatch.topics.node.trend import GROWTH_WINDOW_S, SurveyTrend
@@ -18,7 +18,7 @@ _GRACE_S = 600.0
 _CLOSE_AFTER_S = 60.0
 
 
-def left_over(node: NodeView) -> Iterator[Outcome]:
+def left_over(node: NodeView) -> Iterator[CheckOutcome]:
     survey, limit = node.survey, NodeSettings.of(node.settings).leftover_cgroups
     if survey is None or len(survey.empty_ids) < limit:
         return
@@ -74,7 +74,7 @@ def _unowned(node: NodeView) -> Iterator[Track]:
             yield track
 
 
-def dying(node: NodeView) -> Iterator[Outcome]:
+def dying(node: NodeView) -> Iterator[CheckOutcome]:
     count, limit = node.survey.dying_cgroups if node.survey else None, NodeSettings.of(node.settings).dying_cgroups
     if count is None or count < limit or not SurveyTrend.of(node).dying:
         return

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from cgwatch.model.finding import Finding, Fix, Undecided
 from cgwatch.model.view import NodeView
-from cgwatch.topics.base import NodeCheck, Outcome
+from cgwatch.topics.base import CheckOutcome, NodeCheck
 from cgwatch.topics.node.settings import NodeSettings
 from cgwatch.topics.node.tree import lasting
 
 _STATES = {"down": "is down", "no-carrier": "has no carrier", "missing": "does not exist"}
 
 
-def run(node: NodeView) -> Iterator[Outcome]:
+def run(node: NodeView) -> Iterator[CheckOutcome]:
     required = NodeSettings.of(node.settings)
     if not (required.required_links or required.required_routes):
         return

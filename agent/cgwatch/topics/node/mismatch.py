@@ -10,7 +10,7 @@ from cgwatch.model.survey import ContainerRuntime, DriverSetting, Kubelet, Runti
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
 from cgwatch.rules.platforms import RUNTIMES, kubelet_has, parse_version, sandbox_of
-from cgwatch.topics.base import NodeCheck, Outcome
+from cgwatch.topics.base import CheckOutcome, NodeCheck
 from cgwatch.topics.node.driver_fix import kubelet_fix, pod_names, recreate_fix, runtime_fix, sandbox_fix
 from cgwatch.topics.node.drivers import (
     Placement,
@@ -41,7 +41,7 @@ class _Scene(NamedTuple):
         return setting if setting and self.driver and setting.driver != self.driver else None
 
 
-def run(node: NodeView) -> Iterator[Outcome]:
+def run(node: NodeView) -> Iterator[CheckOutcome]:
     if node.survey is None:
         yield _undecided("the node has not been surveyed yet")
         return

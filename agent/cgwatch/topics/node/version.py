@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cgwatch.model.finding import Finding, Fix
 from cgwatch.model.frame import Inspect
 from cgwatch.model.view import NodeView
-from cgwatch.topics.base import Claim, NodeCheck, Outcome
+from cgwatch.topics.base import CheckOutcome, Claim, NodeCheck
 
 _FINDING = Finding(
     reason="CgroupV1",
@@ -18,12 +18,12 @@ _FINDING = Finding(
 )
 
 
-def run(node: NodeView) -> Iterator[Outcome]:
+def run(node: NodeView) -> Iterator[CheckOutcome]:
     if node.host.cgroup_version == 1:
         yield Claim(_FINDING)
 
 
-def inspect_all(node: NodeView) -> Iterator[Outcome]:
+def inspect_all(node: NodeView) -> Iterator[CheckOutcome]:
     """Looks at every container's processes once, which is too costly for the daemon."""
     if node.host.cgroup_version == 1:
         yield from (Inspect(each.track.cgroup.id) for _, each in node.running() if each.track and not each.inspection)

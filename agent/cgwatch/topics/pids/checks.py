@@ -9,7 +9,7 @@ from cgwatch.model.frame import Reread
 from cgwatch.model.text import counted, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.recommend.growth import HORIZON_S, steady_growth
-from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.base import CheckOutcome, Claim
 from cgwatch.topics.pids.meter import GROWTH_WINDOW_S, REFUSAL_WINDOW_S, Tasks, follows_tasks, levels_in
 from cgwatch.topics.shared.findings import finding_of
 from cgwatch.topics.shared.levels import level_of, owner_of
@@ -133,7 +133,7 @@ def _diagnosis(
     )
 
 
-def check_pod(pod: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_pod(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     is_followed = follows_tasks(pod, node)
     for container in pod.containers:
         key: FindingKey = ("PidsExhausted", "pids", container.subject)
@@ -149,7 +149,7 @@ def check_pod(pod: PodView, node: NodeView) -> Iterator[Outcome]:
             yield Reread(level.cgroup.id)  # this near, the usual pace is too slow
 
 
-def check_node(node: NodeView) -> Iterator[Outcome]:
+def check_node(node: NodeView) -> Iterator[CheckOutcome]:
     """The kernel does not count the forks that its own limits refuse, so this goes by the number of tasks."""
     usage = latest_usage(node)
     limits = [(usage.task_count, usage.task_limit, "node", "kernel.pid_max or threads-max")] if usage else []

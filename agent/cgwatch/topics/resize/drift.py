@@ -14,7 +14,7 @@ from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.recommend.change import recreate
 from cgwatch.rules.platforms import is_newer_kubernetes
-from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.base import CheckOutcome, Claim
 from cgwatch.topics.resize.stale import unless_stale
 from cgwatch.topics.shared.landing import policy
 from cgwatch.topics.shared.landing.ceilings import Ceiling
@@ -31,7 +31,7 @@ _FLAP_MARGIN_S = 10.0
 _CPUSET_SYNC_S = 12.0  # the CPU Manager writes cpusets every 10 s
 
 
-def check_drift(view: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_drift(view: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     if view.pod is not None and not view.pod.deleting:
         comparisons = compare(view, node)
         yield from unless_stale(_differences(view, view.pod, comparisons, node), REASONS, view, node)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from cgwatch.model.finding import Reason, Undecided
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.topics.base import Claim, Outcome
+from cgwatch.topics.base import CheckOutcome, Claim
 
 STALE = "the pod data is stale, so no resize is judged"
 
 
 def unless_stale(
     claims: Iterable[Claim], reasons: tuple[Reason, ...], view: PodView, node: NodeView
-) -> Iterator[Outcome]:
+) -> Iterator[CheckOutcome]:
     """On stale data nothing opens or changes, and only the kernel can end a finding: an outage is no recovery."""
     if node.pod_feed.state != "stale":
         yield from claims

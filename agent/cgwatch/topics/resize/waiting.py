@@ -13,7 +13,7 @@ from cgwatch.model.verification import name_of, show_amount
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.recommend.render import fix_of
 from cgwatch.rules.resize import edit_of, target_of
-from cgwatch.topics.base import Claim, Outcome, Revisit
+from cgwatch.topics.base import CheckOutcome, Claim, Revisit
 from cgwatch.topics.resize import vpa
 from cgwatch.topics.resize.stale import unless_stale
 from cgwatch.topics.shared.landing.blockers import find_blockers, rounding_advice
@@ -30,7 +30,7 @@ _REVISIT_S = 2.0
 _SILENT_BLOCK_AFTER_S = 30.0  # up to 1.32 a failure looks like a resize in progress
 
 
-def check_waiting(view: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_waiting(view: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     pod = view.pod
     if pod is None or pod.deleting or pod.finished or (phase := phase_of(pod)) == "settled":
         return

@@ -4,7 +4,7 @@ import statistics
 
 from msgspec.structs import replace
 
-from cgwatch.model.explanation import Change, Explanation, Sampled
+from cgwatch.model.explanation import AdvisedChange, Explanation, Sampled
 from cgwatch.model.frame import Capture
 from cgwatch.model.question import Question
 from cgwatch.model.sample import Sample
@@ -73,7 +73,7 @@ class CpuExaminer(Examiner):
         ]
         is_current = followed.running and diagnosis.limit == followed.latest.limit
         change, alternative = (
-            Change(each.summary, each.lasting, each.stopgap if is_current else None) if each else None
+            AdvisedChange(each.summary, each.lasting, each.stopgap if is_current else None) if each else None
             for each in choice
         )
         sampled = _sampled(measured) if measured else None

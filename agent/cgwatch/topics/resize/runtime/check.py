@@ -6,7 +6,7 @@ from cgwatch.model.finding import SEVERITY_RANK, Finding, Reason, Undecided
 from cgwatch.model.frame import Inspect
 from cgwatch.model.process import Inspection
 from cgwatch.model.view import NodeView, PodView
-from cgwatch.topics.base import CONFIRM_AFTER_S, Claim, Outcome, PodCheck
+from cgwatch.topics.base import CONFIRM_AFTER_S, CheckOutcome, Claim, PodCheck
 from cgwatch.topics.resize.runtime.heap import heap_finding
 from cgwatch.topics.resize.runtime.landed import LandedResize, landed_resizes
 from cgwatch.topics.resize.runtime.pools import pool_findings
@@ -17,7 +17,7 @@ _REINSPECT_S = 300.0  # a supervisor may have restarted the program
 _CLOSE_AFTER_S = 10.0  # in the next resize, the status and the kernel disagree for a moment
 
 
-def check_runtimes(view: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_runtimes(view: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     pod = view.pod
     if pod is None or pod.generation == 1 or pod.deleting:
         return

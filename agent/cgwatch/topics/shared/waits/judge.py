@@ -8,7 +8,7 @@ from cgwatch.model.finding import Reason, Severity, Undecided, rank_of
 from cgwatch.model.frame import Reread
 from cgwatch.model.text import format_duration, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
-from cgwatch.topics.base import Claim, Outcome, Revisit
+from cgwatch.topics.base import CheckOutcome, Claim, Revisit
 from cgwatch.topics.shared.excuses import excuse_of
 from cgwatch.topics.shared.findings import finding_of
 from cgwatch.topics.shared.queueing import cpu_window_of, waiting_share
@@ -163,7 +163,7 @@ def _has_lasted(case: WaitCase, warning_share: float) -> bool:
     return min(window.pressure_by_part(3 if window.span_s >= 15 else 2)) >= warning_share * _PART_FACTOR
 
 
-def check_waits(resource: WaitResource, pod: PodView, node: NodeView) -> Iterator[Outcome]:
+def check_waits(resource: WaitResource, pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     for container in pod.containers:
         if (track := container.track) is None or track.sampled_s is None:
             continue
@@ -178,7 +178,7 @@ def check_waits(resource: WaitResource, pod: PodView, node: NodeView) -> Iterato
             yield from _check_container(diagnosis, track, node)
 
 
-def _check_container(diagnosis: Diagnosis, track: Track, node: NodeView) -> Iterator[Outcome]:
+def _check_container(diagnosis: Diagnosis, track: Track, node: NodeView) -> Iterator[CheckOutcome]:
     if (diagnosis.stall_share or 0.0) >= _LEAST_OF_NOTE and node.now_s - node.started_s < window_span_s(node):
         # In a short look, the usual pace would give the levels above it only one reading.
         yield from (Reread(level.cgroup.id) for level in track.lineage())
