@@ -9,7 +9,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from cgwatch.model.sample import UNLIMITED, increase
-from cgwatch.model.view import ContainerView, NodeView, Track
+from cgwatch.model.view import ContainerView, NodeView, Track, once_a_frame
 from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.usage import DiskLoad, disk_loads, latest_usage
 from cgwatch.topics.shared.waits.window import Traffic, WaitWindow, counted_once, traffic_between, window_of
@@ -52,6 +52,12 @@ class Waits:
 
 def waits_of(container: ContainerView, node: NodeView) -> Waits | None:
     """None until the container has been watched for some time."""
+    return _waits(node, container)
+
+
+@once_a_frame
+def _waits(node: NodeView, container: ContainerView) -> Waits | None:
+    """The meter and the checks of memory and of the disk all ask for this in one frame."""
     window = window_of(container, node)
     if window is None:
         return None
