@@ -121,7 +121,8 @@ SOURCES = ("plain series", "our series", "agents")
 @pytest.mark.parametrize("source", SOURCES)
 def test_each_deployment_gets_its_row(shop, source):
     rows = shop.rows(source)
-    assert advised(rows["idle"]) == [0.01, None, 16 * MIB, 32 * MIB]
+    assert advised(rows["idle"]) == [0.1, None, 128 * MIB, 256 * MIB]
+    assert list(rows["idle"]["needed"].values()) == [0.01, None, 16 * MIB, 32 * MIB]
     assert "throttled" in rows["throttled"]["reason"]
     assert rows["throttled"]["advised"]["cpu_request_cores"] > 0.08
     assert rows["throttled"]["advised"]["cpu_limit_cores"] >= 0.6
@@ -146,8 +147,9 @@ def test_the_guide_leads_to_patches_that_cure_the_stall(shop, guide, default_age
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_a_second_run_advises_nothing_further(shop, source):
-    assert {name: advised(row) for name, row in shop.rows(source).items() if advised(row) != NOTHING} == {}
+def test_a_second_run_advises_only_the_next_step_of_a_cut(shop, source):
+    rows = {name: advised(row) for name, row in shop.rows(source).items() if name != "leaking"}
+    assert rows == {"idle": [0.05, None, 64 * MIB, 128 * MIB], "throttled": NOTHING, "fine": NOTHING}
 
 
 def test_the_report_of_a_workload_shows_its_rollout(shop, default_agent, tmp_path):

@@ -64,12 +64,12 @@ def _rows(workload: WorkloadHistory, history: History, options: SizingOptions) -
             scalers=workload.autoscalers,
             heap_cap_bytes=own.runtime.heap_bytes,
         )
-        reasons = [each.harm for each in evidence.needs.values()]
+        reasons = []
         needed: dict[Field, int | None] = {}
-        for found in evidence.needs.values():
+        for found in sorted(evidence.needs.values(), key=lambda each: not each.harm):
             pod, results = recommend_pair(found.needs, replace(constraints, pod=pod))
             needed |= {each.need.field: each.wanted for each in results if isinstance(each, Recommendation)}
-            reasons += [*(_reason(each, bool(found.harm)) for each in reversed(results)), found.remark]
+            reasons += [found.harm, *(_reason(each, bool(found.harm)) for each in results), found.remark]
         may_remove = evidence.is_judged and "cpu" not in workload.autoscalers and (qos != "Guaranteed" or pod.spec)
         if options.remove_cpu_limits and may_remove and container.spec.cpu_limit_millicores:
             pod, needed["cpu-limit"] = without_cpu_limit(pod, name), None

@@ -80,7 +80,7 @@ def read_history(
     state = KubeState(queries, scope, until_wall_s)
     refuse_mixed_clusters(queries, scope, until_wall_s, state.exists)
     if pods is not None:
-        pods = [replace(pod, workload=state.parent(pod.namespace, pod.workload)) for pod in pods]
+        pods = [replace(pod, workload=state.workload_of(pod)) for pod in pods]
     elif not state.exists:
         raise UserError(_why_no_pods(queries, scope, choice, until_wall_s))
     workloads = Workloads(state.pods(choice) if pods is None else pods, choice)

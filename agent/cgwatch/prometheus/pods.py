@@ -30,6 +30,7 @@ class KubeState:
         if not self._owners:
             self._in_gap = True
             self._owners = self.now(_OWNER, f"kube_pod_owner{{$,{_CONTROLLER}}}")
+        self._owners_by_pod = {_pod_key(each): _owner(each.labels) for each in self._owners}
         self._parents: dict[tuple[str, str, str], Workload] = {}  # by namespace, kind and name
         for kind, series, label in (("ReplicaSet", "replicaset", "replicaset"), ("Job", "job", "job_name")):
             by = f"max by (namespace, {label}, owner_kind, owner_name)"
@@ -41,9 +42,10 @@ class KubeState:
     def exists(self) -> bool:
         return bool(self._owners)
 
-    def parent(self, namespace: str, workload: Workload | None) -> Workload | None:
-        """What controls this ReplicaSet or Job, if anything does; else the workload itself."""
-        return workload and self._parents.get((namespace, workload.kind, workload.name), workload)
+    def workload_of(self, pod: Pod) -> Workload | None:
+        """What controls the pod's ReplicaSet or Job, which the pod does not name; else the pod's own workload."""
+        owner = self._owners_by_pod.get((pod.namespace, pod.name))
+        return self._parents.get((pod.namespace, owner.kind, owner.name), pod.workload) if owner else pod.workload
 
     def past_owners(self, scope: SeriesScope, wall_s: float, window_s: int) -> dict[PodKey, Workload]:
         """The workloads of the pods that existed at any time in a window."""

@@ -13,8 +13,8 @@ from cgwatch.model.text import format_share
 from cgwatch.recommend.needs import SATURATED_SHARE, after_throttling, fitting_threads, is_pool_too_large
 from cgwatch.recommend.policy import target_share
 
-_MARGIN = 1.0325
-_SPREADS = 0.3  # standard deviations from day to day
+_MARGIN = 1.04
+_SPREADS = 0.2  # standard deviations from day to day
 _MARGIN_OF_FEW_DAYS = 1.15  # their spread says nothing yet
 _FEW_DAYS = 3
 _PEAK_DAY_FACTOR = 1.5  # times a usual day's use
