@@ -28,13 +28,16 @@ def target_share(field: Field, stall_share: float, asked_share: float | None = N
 
 def round_up(field: Field, amount: float) -> int:
     """Round millicores or bytes up to a figure such as 85m, 240m or 1250m; or 256Mi, 272Mi or 288Mi."""
-    resource = resource_of(field)
-    whole = max(round(amount), LEAST_AMOUNT[resource])
-    if resource == "cpu":
-        step = next(step for below, step in _CPU_STEPS if whole < below)
-    else:
-        step = max(4 * MIB, 1 << (whole.bit_length() - 5))
+    whole = max(round(amount), LEAST_AMOUNT[resource_of(field)])
+    step = rounding_step(field, whole)
     return math.ceil(whole / step) * step
+
+
+def rounding_step(field: Field, amount: float) -> int:
+    """Return the distance between the round figures near this amount."""
+    if resource_of(field) == "cpu":
+        return next(step for below, step in _CPU_STEPS if amount < below)
+    return max(4 * MIB, 1 << max(0, round(amount).bit_length() - 5))
 
 
 def is_worthwhile(field: Field, present: int, value: int) -> bool:

@@ -11,7 +11,7 @@ from cgwatch.model.need import Need, Recommendation, Refusal
 from cgwatch.model.pod import Pod
 from cgwatch.recommend.constraints import Constraints
 from cgwatch.recommend.decide import recommend
-from cgwatch.recommend.policy import DEEPEST_CUT, round_up
+from cgwatch.recommend.policy import DEEPEST_CUT, round_up, rounding_step
 from cgwatch.rules.expected import qos_class
 from cgwatch.rules.resize import Slot, container_named, edit_of, pod_after, request_and_limit, valid_resize, values_of
 
@@ -29,29 +29,41 @@ def recommend_pair(needs: Sequence[Need], constraints: Constraints) -> tuple[Pod
     elif first and first.at_least < (present(first.field) or math.inf):  # the request makes way for a lower limit
         needs = needs[::-1]
     for need in needs:
-        now, moved = present(need.field) or 0, replace(constraints, pod=pod)
-        least = need.at_least
-        if need.field == "memory-limit" and not is_tied:
-            least = max(least, moved.present("memory-request") or 0)
-            if DEEPEST_CUT * now < round_up(need.field, least) <= now:
-                continue  # a lower limit frees nothing, so it has to be far too high
-        result = recommend(replace(need, at_least=least), moved)
-        if least > need.at_least and result.wanted < (now or math.inf):
-            result = replace(result, wanted=round_up(need.field, need.at_least))
-        if isinstance(result, Recommendation) and is_guaranteed and need.field == "cpu-limit" and now % 1000 == 0:
-            # It may have CPUs of its own, so whole cores stay whole.
-            whole, wanted = (math.ceil(each / 1000) * 1000 for each in (result.value, result.wanted))
-            if whole == now:
-                continue
-            result = result if moved.cap_on(need.field, whole) else replace(result, value=whole, wanted=wanted)
+        now = replace(constraints, pod=pod)
+        result = _answer(need, now, bool(is_tied))
+        if isinstance(result, Recommendation) and is_guaranteed and need.field == "cpu-limit":
+            result = _in_whole_cores(result, now)
         if isinstance(result, Recommendation):
             fields: list[Field] = [need.field]
-            if is_tied and not is_guaranteed and not moved.cap_on("memory-request", result.value):
+            if is_tied and not is_guaranteed and not now.cap_on("memory-request", result.value):
                 fields.append("memory-request")
             for field in fields:
                 pod = valid_resize(pod, container_named(pod, constraints.container), field, result.value).after
-        results.append(result)
+        if result:
+            results.append(result)
     return pod, results
+
+
+def _answer(need: Need, constraints: Constraints, is_tied: bool) -> Recommendation | Refusal | None:
+    if need.field == "cpu-request" and not need.is_harmed:  # use may exceed it, so the nearest figure will do
+        need = replace(need, at_least=need.at_least - rounding_step(need.field, need.at_least) / 2)
+    if need.field != "memory-limit" or is_tied or need.is_harmed:
+        return recommend(need, constraints)
+    limit, least = constraints.present(need.field) or 0, max(need.at_least, constraints.present("memory-request") or 0)
+    if DEEPEST_CUT * limit < round_up(need.field, least) <= limit:
+        return None  # a lower limit frees nothing, so it has to be far too high
+    return replace(recommend(replace(need, at_least=least), constraints), wanted=round_up(need.field, need.at_least))
+
+
+def _in_whole_cores(result: Recommendation, constraints: Constraints) -> Recommendation | None:
+    """Keep whole cores whole, since a Guaranteed container with such a limit may have CPUs of its own."""
+    value, wanted = (math.ceil(each / 1000) * 1000 for each in (result.value, result.wanted))
+    if (result.present or 0) % 1000:
+        return result
+    is_allowed = value != result.present and not constraints.cap_on(result.need.field, value)
+    return (
+        replace(result, value=value, wanted=wanted) if is_allowed else result if value > (result.present or 0) else None
+    )
 
 
 def without_cpu_limit(pod: Pod, name: str) -> Pod:

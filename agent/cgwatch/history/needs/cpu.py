@@ -13,11 +13,11 @@ from cgwatch.model.text import format_share
 from cgwatch.recommend.needs import SATURATED_SHARE, after_throttling, fitting_threads, is_pool_too_large
 from cgwatch.recommend.policy import target_share
 
-_MARGIN = 1.04
-_SPREADS = 0.2  # standard deviations from day to day
+_MARGIN = 1.055
+_SPREADS = 0.25  # standard deviations from day to day
 _MARGIN_OF_FEW_DAYS = 1.15  # their spread says nothing yet
 _FEW_DAYS = 3
-_PEAK_DAY_FACTOR = 1.5  # times a usual day's use
+_PEAK_DAY_FACTOR = 2  # times a usual day's use
 _CONTENDED_SHARE = 0.1
 _CONTENDED_FACTOR = 1.5
 _LEAST_STEADY_WINDOW_S = 600  # the worst of shorter ones is mostly the noise of their few samples
