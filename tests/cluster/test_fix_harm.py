@@ -3,13 +3,14 @@
 import json
 import os
 import random
+import re
 import signal
 
 import pytest
 
 from cgwatch.app.resizer import Resizer
 from cgwatch.cli.main import plugin_main
-from cgwatch.resize.cluster import Outlook
+from cgwatch.resize.steps import Outlook
 from tools.lab import pods
 from tools.lab.host import wait_for
 
@@ -77,7 +78,7 @@ def test_an_infeasible_resize_is_not_tried_and_is_taken_back_if_the_plan_was_wro
     status, result = operator.fix(*WEB, *too_much)
     assert (status, result["outcome"], generations(operator)) == (1, "refused", before)
 
-    monkeypatch.setattr(Resizer, "plan", lambda *_: Outlook("landed"))
+    monkeypatch.setattr(Resizer, "_plan", lambda *_: Outlook("landed"))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     for name, value in operator.environment.items():
         monkeypatch.setenv(name, value)
@@ -88,7 +89,44 @@ def test_an_infeasible_resize_is_not_tried_and_is_taken_back_if_the_plan_was_wro
     assert_as_at_first(operator)
 
 
-# Each pod takes two patches: the record, then the resize.
+def test_harm_to_the_first_pod_while_the_next_is_tried_takes_all_back(operator):
+    process = operator.start("fix", *WEB, "--set", "cpu=600m", "--batch=1", "--yes")
+    landed = []
+    while len(landed) < 2:
+        line = process.stdout.readline()
+        assert line, process.stderr.read()
+        landed += re.findall(r"(web-\S+): the kernel has", line)
+    (first,) = (each for each in operator.manifests("web") if each["metadata"]["name"] == landed[0])
+    cgroup = operator.cluster.node.cgroup(first, "app")
+    # Only this process is to die, so that the container goes on and the next tests find it as it was.
+    join = f"echo 0 >{cgroup}/memory.oom.group; echo $$ >{cgroup}/cgroup.procs; echo 1000 >/proc/$$/oom_score_adj"
+    operator.cluster.node.sh(f"sh -c '{join}; exec dd if=/dev/zero of=/dev/null bs=64M count=1' || true")
+    result = finished(process)
+
+    assert result.returncode == 1
+    assert f"A process of app in {landed[0]} was OOM-killed" in " ".join(result.stdout.split())
+    assert_as_at_first(operator)
+
+
+def test_a_run_that_is_killed_is_resumed_by_the_next(operator):
+    before, words = generations(operator), ("fix", *WEB, "--set", "cpu=600m", "--yes")
+    process = operator.start(*words)
+    while "the kernel has" not in (line := process.stdout.readline()):
+        assert line, process.stderr.read()
+    os.killpg(process.pid, signal.SIGKILL)
+    finished(process)
+
+    result = operator(*words)
+
+    assert result.returncode == 0
+    assert "Its trial is finished first" in result.stdout
+    assert operator.read_each("web", "cpu.max") == ["60000 100000"] * 3
+    assert [now - before[name] for name, now in generations(operator).items()] == [1, 1, 1]
+    assert operator("fix", "deployment/web", "--undo", "--yes").returncode == 0
+    assert_as_at_first(operator)
+
+
+# Each pod takes two patches, the record and then the resize, and the run's claim is renewed by others.
 POINTS = [(count, when) for count in range(1, 7) for when in ("before", "after")]
 CUTS = list(zip(random.Random(18).sample(POINTS, 4), (signal.SIGINT, "lost", signal.SIGKILL, "lost"), strict=True))
 

@@ -8,6 +8,7 @@ from cgwatch.api.advise import AdviseDocument
 from cgwatch.api.check import CheckDocument, FleetCheckDocument
 from cgwatch.api.error import ErrorDocument
 from cgwatch.api.explain import ExplainDocument
+from cgwatch.api.fix import FixDocument
 from cgwatch.api.history import PastCheckDocument
 from cgwatch.api.nodes import NodesDocument
 from cgwatch.api.rightsize import RightsizeDocument
@@ -20,6 +21,7 @@ DOCUMENTS: dict[str, tuple[type, ...]] = {
     "advise": (AdviseDocument,),
     "explain": (ExplainDocument,),
     "verify": (VerifyDocument, VerifySummaryDocument, PlanDocument, VolumeDocument),
+    "fix": (FixDocument,),
     "nodes": (NodesDocument,),
     "rightsize": (RightsizeDocument,),
     "demo": (CheckDocument,),

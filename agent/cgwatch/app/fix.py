@@ -1,38 +1,46 @@
 """`fix`: resizes each selected workload in turn."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+import secrets
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from cgwatch.api.fix import FixedWorkload
 from cgwatch.app.fleet import Fleet
-from cgwatch.app.resizer import Dialog, Resizer
+from cgwatch.app.resizer import Resizer
 from cgwatch.app.status import EXIT_CLEAR, EXIT_FINDING, CommandResult, worst_status
 from cgwatch.config.advice import read_advice
 from cgwatch.kube.bounds import read_bounds
+from cgwatch.kube.kubectl import KubectlError
+from cgwatch.kube.owners import Owners, read_owners
 from cgwatch.kube.selection import list_pods
 from cgwatch.model.errors import UserError
 from cgwatch.model.finding import rank_of
+from cgwatch.model.frame import Focus
 from cgwatch.model.pod import Pod, Workload
 from cgwatch.model.text import compact_json, shell
-from cgwatch.recommend.gate import is_running
+from cgwatch.output import fix as words
+from cgwatch.recommend.bounds import Bounds
 from cgwatch.recommend.render import workload_patch
 from cgwatch.resize import changes
-from cgwatch.resize.apply import Options, Run
-from cgwatch.resize.changes import Change
-from cgwatch.resize.result import Result
-from cgwatch.resize.undo import undo
-from cgwatch.rules.wishes import parse_plan
+from cgwatch.resize.order import Change, Order
+from cgwatch.resize.result import Ending, Note, Proposal
+from cgwatch.rules.wishes import parse_plan, propose
 
 _WELL = ("done", "nothing-to-do", "dry-run")
 _HALTS = ("rolled-back", "stopped", "not-restored")  # no further workload is touched after these
+_TEMPLATE_TRIES = 3
 
 
-class _Job(NamedTuple):
-    namespace: str
-    workload: Workload | None
-    pods: list[Pod]
-    change: Change | None = None
+class Dialog(Protocol):
+    """The person who follows a run of `fix`."""
+
+    def say(self, line: str) -> None: ...
+
+    def confirm(self, question: str) -> bool: ...
+
+    def conclude(self, result: FixedWorkload) -> None:
+        """Take how one workload ended, before the next is begun."""
 
 
 @dataclass(frozen=True)
@@ -51,54 +59,66 @@ class FixRequest:
 
 
 class FixResult(CommandResult, kw_only=True):
-    workloads: list[tuple[str, Workload | None, Result, bool]]  # with the namespace, and if the template was patched
+    workloads: list[FixedWorkload]
     not_tried: list[str]
 
 
-def fix(fleet: Fleet, request: FixRequest, dialog: Dialog, on_result: Callable[[Result, bool], None]) -> FixResult:
-    """`on_result` hears how each workload ended, and whether its template was patched, before the next is begun."""
+class _Job(NamedTuple):
+    namespace: str
+    workload: Workload
+    pods: list[Pod]
+    change: Change | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload.kind.lower()}/{self.workload.name}"
+
+
+def fix(fleet: Fleet, request: FixRequest, dialog: Dialog) -> FixResult:
+    """Raises UserError if a run is cut short, after saying how to undo it."""
     if request.undo and (request.template or request.container):
         raise UserError("--undo restores whole pods, and no template: `kubectl rollout undo` does that")
-    results: list[tuple[str, Workload | None, Result, bool]] = []
-    with closing(Resizer(fleet, dialog, request.duration_s, request.timeout_s)) as resizer:
-        jobs = list(_advised_jobs(request, fleet) if request.filename else _selected_jobs(request, fleet))
-        for job in jobs:
-            if len(jobs) > 1:
-                resizer.say(f"{job.namespace} {_name(job)}:")
-            result = _guarded(job, resizer, request, fleet)
-            patched = request.template and _patch_template(job, result, resizer, request, fleet)
-            results.append((job.namespace, job.workload, fleet.addressed(result), patched))
-            on_result(*results[-1][2:])
-            if result.outcome in _HALTS and not request.undo:
-                break
-    status = worst_status(EXIT_CLEAR if result.outcome in _WELL else EXIT_FINDING for _, _, result, _ in results)
-    not_tried = [f"{job.namespace} {_name(job)}" for job in jobs[len(results) :]]
+    jobs = list(_advised_jobs(request, fleet) if request.filename else _selected_jobs(request, fleet))
+    results: list[FixedWorkload] = []
+    for job in jobs:
+        if len(jobs) > 1:
+            dialog.say(f"{job.namespace} {job.name}:")
+        results.append(fleet.addressed(_fix_one(job, request, fleet, dialog)))
+        dialog.conclude(results[-1])
+        if results[-1].outcome in _HALTS and not request.undo:
+            break
+    status = worst_status(_status(each, request) for each in results)
+    not_tried = [f"{job.namespace} {job.name}" for job in jobs[len(results) :]]
     return FixResult(answered_status=status, workloads=results, not_tried=not_tried)
 
 
-def _name(job: _Job) -> str:
-    return f"{job.workload.kind.lower()}/{job.workload.name}" if job.workload else job.pods[0].name
+def _status(result: FixedWorkload, request: FixRequest) -> int:
+    is_left_to_git = request.template and not request.dry_run and result.git_patch is not None
+    is_well = result.template_patched or (result.outcome in _WELL and not is_left_to_git)
+    return EXIT_CLEAR if is_well else EXIT_FINDING
 
 
 def _selected_jobs(request: FixRequest, fleet: Fleet) -> Iterator[_Job]:
     try:
-        change = None if request.set is None else changes.as_wished(request.container, parse_plan(request.set))
+        wishes = None if request.set is None else parse_plan(request.set)
     except ValueError as error:
         raise UserError(f"--set: {error}") from error
-    groups: dict[tuple[str, Workload | None], list[Pod]] = {}
+    groups: dict[tuple[str, Workload], list[Pod]] = {}
     for pod in fleet.named_pods():
-        groups.setdefault((pod.namespace, pod.workload), []).append(pod)
+        groups.setdefault((pod.namespace, pod.workload or Workload("Pod", pod.name)), []).append(pod)
     for (namespace, workload), pods in groups.items():
         if request.container and not any(each.name == request.container for each in pods[0].containers):
             raise UserError(f"{pods[0].name} has no container {request.container}")
-        yield _Job(namespace, workload, pods, change)
+        if wishes:
+            propose(pods[0], request.container, wishes)  # raises if it is not clear which container is meant
+        yield _Job(namespace, workload, pods, changes.as_wished(request.container, wishes) if wishes else None)
 
 
 def _advised_jobs(request: FixRequest, fleet: Fleet) -> Iterator[_Job]:
-    """A target, -l, -n and -c narrow what the file names."""
+    """Yield the file's workloads, which a target, -l, -n and -c narrow."""
     query = fleet.typed_query
     listed: dict[str, Sequence[Pod]] = {}
-    for (namespace, workload), edits in read_advice(str(request.filename)).items():
+    for (namespace, workload), edits in read_advice(str(request.filename), fleet.observer.note).items():
         edits = [each for each in edits if request.container in (None, each.container)]
         if query.namespace not in (None, namespace) or not edits:
             continue
@@ -111,67 +131,109 @@ def _advised_jobs(request: FixRequest, fleet: Fleet) -> Iterator[_Job]:
             yield _Job(namespace, workload, pods, changes.as_advised(edits))
 
 
-def _guarded(job: _Job, resizer: Resizer, request: FixRequest, fleet: Fleet) -> Result:
-    """Whatever cuts a run short, the user learns how to take it back."""
+def _fix_one(job: _Job, request: FixRequest, fleet: Fleet, dialog: Dialog) -> FixedWorkload:
+    is_planned = bool(job.pods) and not request.undo
+    owners = read_owners(fleet.kubectl, job.pods[0], job.workload) if is_planned else Owners(frozenset(), None, None)
+    ranks, silent_nodes = _survey(job, fleet, needs_agents=is_planned)
+    order = Order(
+        run_id=secrets.token_hex(6),
+        change=job.change,
+        undo=request.undo,
+        dry_run=request.dry_run,
+        may_restart=request.allow_restart,
+        target_share=request.target_share,
+        container=request.container,
+        batch=request.batch,
+        duration_s=request.duration_s,
+        timeout_s=request.timeout_s,
+        bounds=read_bounds(fleet.kubectl, job.namespace) if is_planned else Bounds(),
+        hpa_resources=owners.hpa_resources,
+        vpa_sets=owners.vpa_sets,
+        silent_nodes=silent_nodes,
+    )
+    ending = _drive(job, order, ranks, owners.syncer, fleet, dialog)
+    may_patch = request.template and not request.dry_run and owners.syncer is None
+    patched = may_patch and _patch_template(job, ending, fleet, dialog)
+    return words.result_of(job.namespace, job.workload, ending, owners.syncer, patched, request.undo)
+
+
+def _survey(job: _Job, fleet: Fleet, needs_agents: bool) -> tuple[dict[str | None, int], dict[str, str]]:
+    """Return the rank of each pod's gravest finding, by UID, and why the agents of some nodes do not answer."""
+    nodes = {each.node_name for each in job.pods if each.node_name}
     try:
-        return _carry_out(job, resizer, request, fleet)
-    except (KeyboardInterrupt, Exception):
-        if resizer.has_written:
-            query = fleet.typed_query
-            typed = [*filter(None, [query.target]), *([f"--selector={query.selector}"] if query.selector else [])]
-            where = (*(typed or [_name(job)]), f"--namespace={job.namespace}", *fleet.kubectl.cluster_flags())
-            fleet.observer.note(
-                f"cgwatch: cut short. To restore the pods: {shell('kubectl', 'cgwatch', 'fix', '--undo', *where)}"
-            )
-        raise
+        reports = fleet.reports(nodes)
+    except UserError as error:
+        if needs_agents:
+            raise
+        return {}, dict.fromkeys(nodes, str(error))
+    findings = sorted(
+        (each for own in reports.by_node.values() for each in own.findings), key=lambda each: rank_of(each.severity)
+    )
+    return {each.pod_uid: rank_of(each.severity) for each in findings}, {
+        each.node: each.why for each in reports.silences
+    }
 
 
-def _carry_out(job: _Job, resizer: Resizer, request: FixRequest, fleet: Fleet) -> Result:
-    pods = [each for each in job.pods if each.node_name and not (each.deleting or each.finished)]
-    if not pods:
-        return Result("refused", f"No pod of {_name(job)} is running.")
-    if request.undo:
-        return undo(resizer, pods, request.dry_run, request.allow_restart)
-    if job.change:
-        try:
-            pods = [each for each in pods if job.change(each)]
-        except UserError as error:
-            if request.set:
-                raise
-            return Result("refused", f"{str(error)[0].upper()}{str(error)[1:]}.")
-        if not pods:
-            template = changes.earlier_template_fix(job.pods[0])
-            return Result("nothing-to-do", "Every pod has these values already.", template=template)
-    options = Options(request.dry_run, request.allow_restart, request.target_share, request.container, request.batch)
-    bounds = read_bounds(fleet.kubectl, job.namespace)
-    watched, left_out = _worst_first(pods, fleet)
-    return Run(resizer, watched, bounds, options).carry_out(job.change, left_out)
-
-
-def _worst_first(pods: list[Pod], fleet: Fleet) -> tuple[list[Pod], list[str]]:
-    """The pods whose agent answers, the one with the gravest finding first; and a sentence for each of the others."""
-    reports = fleet.reports({str(each.node_name) for each in pods})
-    if not reports.by_node:
-        raise UserError(str(reports.silences[0]))
-
-    def urgency(pod: Pod) -> tuple[bool, int]:
-        findings = (each for each in reports.by_node[str(pod.node_name)].findings if each.pod_uid == pod.uid)
-        return not is_running(pod) or bool(pod.resize), -max((rank_of(each.severity) for each in findings), default=0)
-
-    left_out = [
-        f"{pod.name} is left out: {each}." for each in reports.silences for pod in pods if pod.node_name == each.node
+def _drive(
+    job: _Job, order: Order, ranks: dict[str | None, int], syncer: str | None, fleet: Fleet, dialog: Dialog
+) -> Ending:
+    query = fleet.query
+    kind, name, _ = query.parts()
+    field = {"Pod": "metadata.name", "Node": "spec.nodeName"}.get(kind or "")
+    typed = [
+        *filter(None, [fleet.typed_query.target]),
+        *filter(None, [query.selector and f"--selector={query.selector}"]),
     ]
-    return sorted((each for each in pods if each.node_name in reports.by_node), key=urgency), left_out
+    where = (*(typed or [job.name]), f"--namespace={job.namespace}", *fleet.kubectl.cluster_flags())
+    undo_command = shell("kubectl", "cgwatch", "fix", "--undo", *where)
+
+    def worst_first() -> list[Pod]:
+        pods = list_pods(
+            fleet.kubectl, job.namespace, query.selector, *[f"--field-selector={field}={name}"] * bool(field)
+        )
+        return sorted(
+            (each for each in pods if each.workload == job.workload), key=lambda each: -ranks.get(each.uid, 0)
+        )
+
+    def tell(note: Note, progress: tuple[int, int] | None) -> None:
+        dialog.say(words.news(note, progress))
+
+    def ask(proposal: Proposal) -> bool:
+        for line in words.proposal_lines(proposal, job.name, syncer):
+            dialog.say(fleet.addressed(line))
+        if order.dry_run or not dialog.confirm("Go ahead?"):
+            return False
+        if not order.undo:  # now, since a closed terminal shows nothing later
+            dialog.say(f"If this is cut short, run it again, or restore the pods: {undo_command}")
+        return True
+
+    focus = Focus(job.namespace, name) if kind == "Pod" else Focus(job.namespace, workload=job.workload.name)
+    resizer = Resizer(fleet, order, focus, worst_first)
+    try:
+        ending = resizer.drive(tell, ask)
+        if ending.outcome == "cut-short":
+            raise UserError(" ".join([words.message(ending), *resizer.feeds.errors.values()]).rstrip("."))
+    except BaseException as error:
+        if resizer.has_written:
+            error.add_note(f"to restore the pods: {undo_command}")
+        raise
+    return ending
 
 
-def _patch_template(job: _Job, result: Result, resizer: Resizer, request: FixRequest, fleet: Fleet) -> bool:
-    """Only values that were proved on a pod go into the template."""
-    action = result.template.action if result.template else None
-    if action is None or job.workload is None or result.outcome not in ("done", "nothing-to-do") or request.dry_run:
+def _patch_template(job: _Job, ending: Ending, fleet: Fleet, dialog: Dialog) -> bool:
+    """Patch in values that were proved on a pod, or that no running pod can take. Return whether it was done."""
+    action = ending.template.action if ending.template else None
+    if action is None or ending.outcome not in ("done", "nothing-to-do", "needs-template"):
         return False
     if (patch := workload_patch(job.workload.kind, action.edits)) is None:
         return False
-    if not resizer.confirm(f"Patch the template of {_name(job)}, which replaces its pods?"):
+    if not dialog.confirm(words.template_question(ending, job.name)):
         return False
-    fleet.kubectl.run("patch", _name(job), f"--namespace={job.namespace}", f"--patch={compact_json(patch)}")
+    for tries_left in reversed(range(_TEMPLATE_TRIES)):
+        try:
+            fleet.kubectl.run("patch", job.name, f"--namespace={job.namespace}", f"--patch={compact_json(patch)}")
+            break
+        except KubectlError as error:
+            if not tries_left:
+                raise UserError(f"the template is not patched: {error}. {words.message(ending)}") from error
     return True

@@ -63,6 +63,9 @@ class Fleet(Site):
 
     @cached_property
     def agent_pods(self) -> list[dict[str, Any]]:
+        return self.list_agent_pods()
+
+    def list_agent_pods(self) -> list[dict[str, Any]]:
         return list_agent_pods(self.kubectl, self._access.agent_namespace)
 
     def agents(self, nodes: Iterable[str] | None = None) -> list[Agent]:

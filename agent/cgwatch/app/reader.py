@@ -16,6 +16,7 @@ from cgwatch.model.frame import Focus
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import AskedPod, Report
+from cgwatch.model.settings import Settings
 from cgwatch.sources.look import Look
 from cgwatch.topics.catalog import CHECKS, Check
 
@@ -56,13 +57,10 @@ class NodeReader:
             span = _spanned(about, when, source.survey()[0]) if when.is_past else None
             look = Look(source, settings, checks, question, span)
         elif self.agent or when.is_past:
-            from cgwatch.sources.agent import AgentSource, get_from_agent
+            from cgwatch.sources.agent import AgentSource
             from cgwatch.sources.past import look_back
 
-            address = self.agent or settings.api_listen
-            if not self.config.path:  # so that our verdict is the one that raised the alert
-                its_own = get_from_agent(address, "settings", object)
-                settings = self.config.over(its_own, "the agent's settings (--config replaces them)")
+            address, settings = self.agent or settings.api_listen, self.agent_settings()
             if when.is_past:
                 look = look_back(address, partial(_spanned, about, when), settings, checks, question)
             else:
@@ -73,6 +71,15 @@ class NodeReader:
             look = Look(open_node(settings, patient=not needs_api), settings, checks, question)
         with closing(look):
             yield look
+
+    def agent_settings(self) -> Settings:
+        """The settings to judge an agent's frames by: its own, so that our verdict is the one that raised the alert."""
+        from cgwatch.sources.agent import get_from_agent
+
+        if self.config.path:
+            return self.config.settings
+        its_own = get_from_agent(self.agent or self.config.settings.api_listen, "settings", object)
+        return self.config.over(its_own, "the agent's settings (--config replaces them)")
 
     def past(self, when: When, about: PastQuery) -> Past:
         """What the history says of the span. For a recording, it is what a replay says."""

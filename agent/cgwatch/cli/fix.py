@@ -1,9 +1,11 @@
 """The options and the output of `fix`."""
 
+import signal
 import sys
 from dataclasses import dataclass
 from typing import Any
 
+from cgwatch.api.fix import FixDocument, FixedWorkload
 from cgwatch.app.fix import FixRequest, fix
 from cgwatch.app.fleet import Fleet
 from cgwatch.cli.definition import command
@@ -21,7 +23,8 @@ from cgwatch.cli.sites import CONTAINER, FLEET
 from cgwatch.model.errors import UserError
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import printable
-from cgwatch.output.fix import print_result, print_results_json
+from cgwatch.output.fix import print_result
+from cgwatch.output.terminal import print_json
 from cgwatch.stderr import print_error
 
 
@@ -41,6 +44,10 @@ class _TerminalDialog:
             print(file=sys.stderr)
             raise UserError("nobody answered, so nothing was changed; --yes answers in advance")
         return answer.strip().lower() in ("y", "yes")
+
+    def conclude(self, result: FixedWorkload) -> None:
+        if self.output == "table":
+            print_result(result)
 
 
 @command(
@@ -70,9 +77,11 @@ def run(site: Fleet, yes: bool, output: str, **values: Any) -> int:
     request = FixRequest(**values)
     if request.filename == "-" and not (yes or request.dry_run):
         raise UserError("with -f -, nobody can be asked: add --yes or --dry-run")
-    result = fix(site, request, _TerminalDialog(output, yes), print_result if output == "table" else lambda *_: None)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    result = fix(site, request, _TerminalDialog(output, yes))
     if output == "json":
-        print_results_json(result.workloads)
+        print_json(FixDocument(workloads=result.workloads))
     elif not result.workloads:
         print("Nothing to do. The advice changes no workload that was selected.")
     for name in result.not_tried:

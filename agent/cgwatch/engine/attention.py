@@ -27,7 +27,7 @@ class Attention:
             if now_s - self._inspected_s.get(cgroup_id, now_s - _INSPECT_EVERY_S - 1) > _INSPECT_EVERY_S:
                 self._inspected_s[cgroup_id] = now_s
                 wants.append(Inspect(cgroup_id))
-        if focus.pod is None:
+        if focus.pod is None and focus.workload is None:
             return wants  # the rest is too dear for a whole node
         level_ids = _level_ids(tracks, pod)
         wants += map(Reread, level_ids)

@@ -60,7 +60,7 @@ def add_manifests(
         return items or []
 
     for hpa in listed("horizontalpodautoscalers.v2.autoscaling", "a resource that one scales on may be advised here"):
-        _mark(workloads, hpa, "scaleTargetRef", "HPA", _scaled_on(hpa["spec"]))
+        _mark(workloads, hpa, "scaleTargetRef", "HPA", scaled_on(hpa["spec"]))
     for vpa in listed("verticalpodautoscalers.autoscaling.k8s.io", "only a pod's annotation tells that one owns it"):
         _mark(workloads, vpa, "targetRef", "VPA", _owned(vpa["spec"]))
     for kind in {each.workload.kind for each in workloads.all()}.intersection(_KINDS_WITH_TEMPLATES):
@@ -104,7 +104,8 @@ def runtime_of(container: _Object, known: Runtime) -> Runtime:
     )
 
 
-def _scaled_on(spec: _Object) -> list[str]:
+def scaled_on(spec: _Object) -> list[str]:
+    """Return the resources that an HPA with this spec scales on."""
     sources = (each.get("resource") or each.get("containerResource") for each in spec.get("metrics") or ())
     return [each["name"] for each in sources if each]
 

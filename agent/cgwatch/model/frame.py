@@ -147,8 +147,10 @@ class Focus(Struct, frozen=True):
     pod: str | None = None  # a pod's name, or the path of a cgroup that has no pod
     container: str | None = None
     capture_s: float = 0.0  # also sample it fast, once, for this long
+    workload: str | None = None  # the name of the workload whose pods are meant
 
     def holds(self, subject: Subject) -> bool:
         """Whether this is the pod, or the container or one of the containers, that was asked about."""
         in_pod = self.namespace in (None, subject.namespace) and self.pod in (None, subject.pod or subject.cgroup)
+        in_pod = in_pod and self.workload in (None, subject.workload and subject.workload.name)
         return in_pod and (self.container is None or subject.container in (None, self.container))

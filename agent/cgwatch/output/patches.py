@@ -12,7 +12,9 @@ import yaml
 from msgspec import Struct
 
 from cgwatch.api.rightsize import RightsizeRow
+from cgwatch.model.action import Edit
 from cgwatch.model.errors import UserError
+from cgwatch.model.pod import Workload
 from cgwatch.model.text import printable
 from cgwatch.output.files import replaced
 from cgwatch.recommend.render import workload_patch
@@ -44,19 +46,29 @@ def patches_of(rows: Sequence[RightsizeRow]) -> tuple[list[Patch], list[str]]:
     patches, left_out = [], []
     for (namespace, kind, name), own in by_workload.items():
         edits = [edit for row in own if row.action for edit in row.action.edits]
-        body = workload_patch(kind, edits) if edits else None
-        patched = [row for row in own if row.action and body]
+        document = _document(namespace, kind, name, edits) if edits else None
+        patched = [row for row in own if row.action and document]
         left_out += [
             f"no patch for {namespace} {kind.lower()}/{name} {row.container}: change it where it is defined"
             for row in own
             if row.has_advice and row not in patched
         ]
-        if body:
-            head: dict[str, Any] = {"apiVersion": _API_VERSIONS.get(kind, "apps/v1"), "kind": kind}
-            document = head | {"metadata": {"name": name, "namespace": namespace}} | body
+        if document:
             reasons = {row.container: row.reason for row in patched}
             patches.append(Patch(f"{namespace}.{kind.lower()}.{name}.yaml".replace("/", "_"), reasons, document))
     return patches, left_out
+
+
+def patch_text(namespace: str, workload: Workload, edits: Sequence[Edit]) -> str | None:
+    """Return the patch that makes these edits to the workload's template, or None if no patch can."""
+    document = _document(namespace, workload.kind, workload.name, edits)
+    return Patch("", {}, document).text if document else None
+
+
+def _document(namespace: str, kind: str, name: str, edits: Sequence[Edit]) -> dict[str, Any] | None:
+    head: dict[str, Any] = {"apiVersion": _API_VERSIONS.get(kind, "apps/v1"), "kind": kind}
+    body = workload_patch(kind, edits)
+    return body and head | {"metadata": {"name": name, "namespace": namespace}} | body
 
 
 def write_patches(patches: Sequence[Patch], directory: Path) -> None:

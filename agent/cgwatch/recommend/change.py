@@ -1,5 +1,6 @@
 """The changes that checks advise: the lasting one to a workload's template, and the stopgap on the running pod."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 
@@ -36,7 +37,7 @@ def resized(view: PodView, container: ContainerView | None, field: Field, value:
         return advice(Fix("An ephemeral container has no resources of its own: it shares the pod's."))
     resize = valid_resize(pod, spec, field, value)
     lasting = fix_of(resize.action(EDIT_TEMPLATE))
-    if spec and is_sized_by_vpa(pod, spec.name):
+    if spec and is_sized_by_vpa(pod, spec.name, resource_of(field)):
         return advice(_under_vpa(lasting, field, value))  # it would undo a resize of the running pod
     if not _may_resize_in_place(resize):
         return advice(lasting)
@@ -53,9 +54,18 @@ def summary_of(field: Field, value: int, of_pod: bool) -> str:
     return f"{'pod ' if of_pod else ''}{name_of(field).removeprefix('CPU ')} {show_amount(field, value)}"
 
 
-def is_sized_by_vpa(pod: Pod, container: str) -> bool:
-    observed = pod.annotations.get("vpaObservedContainers", "")
-    return container in observed.replace(",", " ").split()
+def is_sized_by_vpa(pod: Pod, container: str, resource: str) -> bool:
+    """Return whether a VPA sets this resource of the container, by what its webhook wrote on the pod.
+
+    `vpaObservedContainers` lists every container, whatever the policy. `vpaUpdates` has what was set, as in
+    "Pod resources updated by web: container 0: cpu request, cpu limit; container 1: ". If it lists nothing at all,
+    the VPA had no recommendation yet, and may set anything.
+    """
+    if container not in pod.annotations.get("vpaObservedContainers", "").replace(",", " ").split():
+        return False
+    updates = dict(re.findall(r"container ([0-9]+): ([^;]+)", pod.annotations.get("vpaUpdates", "")))
+    apps = [each.name for each in pod.containers if each.role == "app"]
+    return not updates or container not in apps or resource in updates.get(str(apps.index(container)), "")
 
 
 def _under_vpa(in_template: Fix, field: Field, value: int) -> Fix:

@@ -1,1 +1,1 @@
-"""`kubectl cgwatch fix`. `apply` and `undo` act, through a `Cluster`; the other modules only decide."""
+"""A run of resizes as a pure state machine. `run.Run.step` takes an observation and returns the next action."""

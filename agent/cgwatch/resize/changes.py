@@ -1,16 +1,24 @@
-"""The edits for each pod and for the template, and why some cannot be made in place."""
+"""The edits for each pod and for the template, and why some must not be made in place."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from cgwatch.model.action import EDIT_TEMPLATE, Action, Edit
 from cgwatch.model.errors import UserError
 from cgwatch.model.field import is_limit
 from cgwatch.model.finding import Fix
 from cgwatch.model.pod import Pod
-from cgwatch.model.verification import name_of, show_amount
+from cgwatch.model.verification import Landing
+from cgwatch.recommend.bounds import violation
 from cgwatch.recommend.change import is_sized_by_vpa
+from cgwatch.recommend.gate import is_running
 from cgwatch.recommend.render import fix_of
-from cgwatch.resize import record
+from cgwatch.resize import harm, record
+from cgwatch.resize.order import Change, Order
+from cgwatch.resize.reading import Reading, Sighting, stall_of
+from cgwatch.resize.result import Note
+from cgwatch.resize.steps import Outlook
 from cgwatch.rules.resize import (
     NAMED_FIELDS,
     Slot,
@@ -25,8 +33,12 @@ from cgwatch.rules.resize import (
 )
 from cgwatch.rules.wishes import propose
 
-Change = Callable[[Pod], tuple[Edit, ...]]
-"""The edits that a pod still needs. Raises UserError if it cannot take them."""
+
+class UnfitError(Exception):
+    """The pod cannot take a change."""
+
+    def __init__(self, note: Note) -> None:
+        self.note = note
 
 
 def _moving(pod: Pod, edits: Iterable[Edit]) -> tuple[Edit, ...]:
@@ -37,44 +49,54 @@ def _moving(pod: Pod, edits: Iterable[Edit]) -> tuple[Edit, ...]:
 def _require_containers(pod: Pod, names: Iterable[str | None]) -> None:
     for name in names:
         if name is not None and container_named(pod, name) is None:
-            raise UserError(f"{pod.name} has no container {name}")
+            raise UnfitError(Note("no-container", pod.name, name))
 
 
 def to_values(start: Pod, values: Mapping[Slot, int], pod: Pod) -> tuple[Edit, ...]:
-    """From `pod` to what `start` would be with these values, so that what moved with an earlier trial moves back."""
+    """Return the edits that make `pod` what `start` would be with these values. Those of earlier trials move back."""
     goal = values_of(pod_after(start, valid_edits(start, values)))
-    gained = {slot: 0 for slot in values_of(pod) if slot not in goal}
-    edits = (
-        edit_of(pod, container_named(pod, name), field, value, follows=(name, field) not in values)
-        for (name, field), value in goal.items()
+    return record.edits_to(pod, dict.fromkeys(values_of(pod), 0) | goal)
+
+
+def made(pod: Pod, start: Mapping[Slot, int]) -> tuple[Edit, ...]:
+    """Return the edits that took the pod from the values of `start` to its present ones."""
+    back = record.edits_to(pod, start)
+    unset = {slot for slot, value in start.items() if not value}
+    return tuple(
+        replace(
+            each, value=each.before, before=None if (each.container, NAMED_FIELDS[each.field]) in unset else each.value
+        )
+        for each in back
     )
-    return _moving(pod, edits) + record.edits_back(pod, gained)
 
 
 def at_least(values: Mapping[Slot, int]) -> Change:
-    """A replica that has more than the cure keeps it."""
+    """Return the change that gives a cure to a replica. One that has more keeps it."""
 
     def change(pod: Pod) -> tuple[Edit, ...]:
         _require_containers(pod, (name for name, _ in values))
         present = values_of(pod)
         lacking = {slot: value for slot, value in values.items() if present.get(slot, 0) < value}
-        return _moving(pod, valid_edits(pod, lacking))
+        return _moving(pod, valid_edits(pod, lacking)) if lacking else ()
 
     return change
 
 
 def as_wished(container: str | None, wishes: dict[str, int]) -> Change:
-    """For `--set`, which reads as `verify --plan` does."""
+    """Return the change for `--set`, which reads as `verify --plan` does."""
 
     def change(pod: Pod) -> tuple[Edit, ...]:
         _require_containers(pod, [container])
-        return propose(pod, container, wishes).edits
+        try:
+            return propose(pod, container, wishes).edits
+        except UserError as error:
+            raise UnfitError(Note("unclear-container", pod.name, detail=str(error))) from error
 
     return change
 
 
 def as_advised(edits: Sequence[Edit]) -> Change:
-    """For the output of `rightsize`, which holds only while a pod has the values that it was made for."""
+    """Return the change for the output of `rightsize`, which holds only for the values that it was made for."""
 
     def change(pod: Pod) -> tuple[Edit, ...]:
         _require_containers(pod, (each.container for each in edits))
@@ -83,33 +105,100 @@ def as_advised(edits: Sequence[Edit]) -> Change:
             field = NAMED_FIELDS[edit.field]
             own = edit_of(pod, container_named(pod, edit.container), field, amount_of(edit), edit.follows)
             if own.before != edit.before:
-                raise UserError(
-                    f"the advice is out of date: it is for a {name_of(field)} of {edit.before or 'none'},"
-                    f" and {pod.name} has {own.before or 'none'}"
-                )
+                raise UnfitError(Note("out-of-date", pod.name, edits=(edit, own)))
             found.append(own)
         return tuple(found)
 
     return change
 
 
-def obstacle(pod: Pod, edits: Iterable[Edit]) -> str | None:
-    """Why these edits must not be tried on the running pod, whatever its node would say."""
-    if pod.resize:
-        return "Its last resize is unfinished: see `verify`, or take it back with `fix --undo`."
+def forbidden(seen: Sighting, pod: Pod, edits: tuple[Edit, ...], order: Order, replicas: int) -> Note | None:
+    """Return why these edits must not be tried on so many running pods, whatever their nodes would say."""
+    if why := violation(pod, pod_after(pod, edits), order.bounds, replicas):
+        return Note("capped", pod.name, detail=why)
+    if not is_running(seen.pod):
+        return Note("not-running", pod.name)
     for edit in edits:
-        noun = name_of(field := NAMED_FIELDS[edit.field])
-        if edit.value is None:
-            return f"The API server takes no {noun} off a running pod."
-        if edit.before is None and is_limit(field):
-            return f"It has no {noun}, and one that is added to a running pod cannot be taken off again."
-        if edit.container and is_sized_by_vpa(pod, edit.container):
-            return f"A VPA sizes {edit.container}, and would undo this. Change its containerPolicies."
-    return None
+        if edit.value is None or (edit.before is None and is_limit(NAMED_FIELDS[edit.field])):
+            return Note("removes-value" if edit.value is None else "adds-limit", pod.name, edits=(edit,))
+        if edit.container and _vpa_sets(pod, edit.container, edit.name, order):
+            return Note("vpa", pod.name, edit.container, edit.name)
+    return Note("resize-unfinished", pod.name) if seen.pod.resize else None
+
+
+def _vpa_sets(pod: Pod, container: str, resource: str, order: Order) -> bool:
+    if order.vpa_sets is None:
+        return is_sized_by_vpa(pod, container, resource)
+    return (container, resource) in order.vpa_sets
+
+
+def obstacle(pod: Pod, before: Reading, moves: harm.Moves, outlook: Outlook, order: Order) -> Note | None:
+    """Return why a resize with this outlook must not be made."""
+    for name, field in harm.cuts(before, moves):
+        if field != "memory-limit" and stall_of(before, name, field) is None:  # some kernels show none for memory
+            return Note("unmeasured", pod.name, name)
+    if outlook.outcome == "restart" and not order.may_restart:
+        return Note("needs-restart", pod.name, detail=outlook.detail)
+    if outlook.outcome == "not-landed":
+        return Note("not-running", pod.name)
+    return None if outlook.outcome in ("landed", "restart") else Note("would-not-land", pod.name, detail=outlook.detail)
+
+
+def failed_landing(pod: Pod, landing: Landing) -> Note | None:
+    """Return why there is no use in waiting for the pod's resize, if that is so."""
+    for each in pod.resize:
+        if each.state in ("deferred", "infeasible") and each.observed_generation in (None, pod.generation):
+            return Note(each.state, pod.name, detail=each.message)
+    return Note("not-landed", pod.name, detail=landing.message) if landing.outcome == "failed" else None
+
+
+def is_ready(pod: Pod) -> bool:
+    return all(each.ready for each in pod.containers if each.role in ("app", "sidecar"))
+
+
+def lowered_memory(pod: Pod, edits: Sequence[Edit]) -> set[str | None]:
+    """Return the levels whose memory limit these edits lower."""
+    present = values_of(pod)
+    limits = (each for each in edits if each.field == "limits.memory")
+    return {each.container for each in limits if (amount_of(each) or 0) < present[each.container, "memory-limit"]}
+
+
+def undo_values(pod: Pod, may_restart: bool) -> dict[Slot, int] | Note | None:
+    """Return the values from before the first fix, or why they cannot be restored. None if it has had no fix."""
+    try:
+        found = record.read(pod)
+    except ValueError as error:
+        return Note("damaged-record", pod.name, detail=str(error))
+    if found is None:
+        return None
+    values = record.to_slots(found.before)
+    edits = record.edits_to(pod, values)
+    if record.live(pod) is None:
+        return Note("resized-by-other", pod.name) if edits else None
+    restarts = any(
+        each.name in own.restart_on_resize for each in edits if (own := container_named(pod, each.container))
+    )
+    return Note("needs-restart", pod.name) if restarts and not may_restart else values
+
+
+def can_resume(pod: Pod, claim: record.Claim, change: Change | None) -> bool:
+    """Return whether a dead run was trying on this pod what this run is asked for."""
+    if claim.phase == "back" or claim.baseline is None or bool(claim.goals) != (change is None):
+        return False
+    try:
+        return change is None or not change(pod)
+    except UnfitError:
+        return False
+
+
+def is_unproved(pod: Pod) -> bool:
+    """Return whether a fix left its present values without proving them."""
+    found = record.live(pod)
+    return found is not None and (record.is_unfinished(pod, found.claim) if found.claim else found.proved is False)
 
 
 def template_fix(pod: Pod, edits: Sequence[Edit]) -> Fix:
-    """With each request beside its limit, since a template may leave the one to default to the other."""
+    """Return the edits for the template, each request beside its limit, since one may default to the other."""
     present, whole = values_of(pod), {(edit.container, edit.field): edit for edit in edits}
     for edit in edits:
         for field in request_and_limit(edit.name):
@@ -120,18 +209,7 @@ def template_fix(pod: Pod, edits: Sequence[Edit]) -> Fix:
 
 
 def earlier_template_fix(pod: Pod) -> Fix | None:
-    """For the values that an earlier fix left on this pod."""
-    present, old = values_of(pod), record.old_values(pod) if record.is_ours(pod) else None
-    slots = [slot for slot, value in (old or {}).items() if present.get(slot, value) != value]
-    edits = [edit_of(pod, container_named(pod, name), field, present[name, field]) for name, field in slots]
+    """Return the template's change for the values that an earlier fix proved on this pod."""
+    found = record.live(pod)
+    edits = made(pod, record.to_slots(found.before)) if found and found.proved else ()
     return template_fix(pod, edits) if edits else None
-
-
-def describe(edits: Iterable[Edit]) -> str:
-    """`app: CPU limit 200m to 1, CPU request 200m to 1`."""
-    by_level: dict[str, list[str]] = {}
-    for edit in sorted(edits, key=lambda edit: (edit.name, edit.follows, edit.field)):
-        field, value = NAMED_FIELDS[edit.field], amount_of(edit)
-        new = "none" if value is None else show_amount(field, value)
-        by_level.setdefault(edit.container or "pod", []).append(f"{name_of(field)} {edit.before or 'none'} to {new}")
-    return "; ".join(f"{name}: {', '.join(parts)}" for name, parts in by_level.items())

@@ -1,126 +1,129 @@
-"""From a pod's diagnoses to the values that should cure it."""
+"""From a pod's diagnoses to the recommended values that should cure it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from cgwatch.model.diagnosis import MINOR_SHARE, STARTING, Diagnosis
+from cgwatch.model.diagnosis import STARTING, Diagnosis
 from cgwatch.model.field import Field
-from cgwatch.model.pod import Pod
-from cgwatch.model.verification import name_of, show_amount
-from cgwatch.recommend.bounds import Bounds, most_allowed
+from cgwatch.model.need import Recommendation, Refusal
+from cgwatch.recommend import words
+from cgwatch.recommend.constraints import Constraints
+from cgwatch.recommend.decide import recommend
+from cgwatch.recommend.gate import is_running
 from cgwatch.recommend.merge import is_resize_of
-from cgwatch.resize.reading import Reading
-from cgwatch.rules.resize import NAMED_FIELDS, Slot, amount_of, values_of
+from cgwatch.recommend.policy import target_share
+from cgwatch.resize.order import Order
+from cgwatch.resize.reading import Reading, Sighting, stall_of
+from cgwatch.resize.result import Goal, Note
+from cgwatch.rules.resize import Slot, values_of
 
-USUAL_TARGET_SHARE = 0.05
-_CURED_OF_PRESENT = 1 / 5
 _MOST_OF_FIRST = 2
+_STALL_REASONS = ("CPUThrottled", "CPUContended", "MemoryStalled")
 
 
-class Goal(Struct, frozen=True, kw_only=True):
-    """One value to raise. Amounts are millicores or bytes."""
-
-    container: str  # whose stall it cures
-    slot: Slot
-    present: int
-    first: int  # the advised value
-    most: int
-    stall_share: float | None  # None where there is no stall to go by, as for an OOM kill
-    target_share: float
-    narrows: bool  # lower values are worth trying
-
-    @property
-    def field(self) -> Field:
-        return self.slot[1]
+class Cure(NamedTuple):
+    goals: tuple[Goal, ...]
+    notes: tuple[Note, ...]  # one for each problem that no goal is for
+    for_template: dict[Slot, int]  # the values for containers that are down or starting, which cannot be tried
 
 
-def goals_of(
-    pod: Pod, reading: Reading, bounds: Bounds, replicas: int, target_share: float | None, only: str | None
-) -> tuple[list[Goal], list[str]]:
-    """The goals, and a sentence for each problem that no resize of this pod would cure."""
+def cure_of(
+    seen: Sighting, reading: Reading, constraints: Constraints, order: Order, agreed: Sequence[Goal] | None = None
+) -> Cure:
+    """Return the cure for the pod of `constraints`. It stays within the goals that were `agreed` for another pod."""
     goals: dict[Slot, Goal] = {}
-    others = []
-    for name, diagnosis in _problems(reading, only, target_share):
-        wish = _advised(diagnosis)
-        if diagnosis.excuse == STARTING:
-            others.append(f"{name} is starting, so its stall does not show what it needs. Try again later.")
-        elif wish is None:
+    for_template: dict[Slot, int] = {}
+    notes, pod = [], seen.pod.name
+    for name, diagnosis in _problems(seen, order):
+        level, result = _recommended(diagnosis, constraints)
+        if result is None:
             fix = diagnosis.fix
-            others.append(
-                f"{name}: {diagnosis.message} {fix.text if fix else ''} {(fix and fix.command) or ''}".strip()
-            )
-        elif isinstance(goal := _goal(pod, reading, name, diagnosis, wish, bounds, replicas, target_share), str):
-            others.append(goal)
-        elif goal and (goal.slot not in goals or goals[goal.slot].first < goal.first):
-            goals[goal.slot] = goal
-    return list(goals.values()), others
+            said = f"{diagnosis.message} {fix.text if fix else ''} {(fix and fix.command) or ''}".strip()
+            notes.append(Note("starting" if diagnosis.excuse == STARTING else "no-cure", pod, name, said))
+            continue
+        field, is_stall = result.need.field, diagnosis.reason in _STALL_REASONS
+        stall_share = stall_of(reading, name, field) if is_stall else None
+        if isinstance(result, Refusal):
+            notes += [Note("no-cure", pod, name, f"{diagnosis.message} {words.remarks(result)}")]
+        elif diagnosis.excuse == STARTING or not is_running(seen.pod):
+            for_template[level, field] = max(result.value, for_template.get((level, field), 0))
+            notes.append(Note("finding", pod, name, f"{diagnosis.message} {words.remarks(result)}".strip()))
+        elif is_stall and stall_share is None:
+            notes.append(Note("unmeasured", pod, name))
+        elif stall_share is None or stall_share > target_share(field, stall_share, order.target_share):
+            goal = _goal(seen, name, diagnosis, result, replace(constraints, container=level), stall_share, order)
+            goals[goal.slot] = max(goal, goals.get(goal.slot, goal), key=lambda each: each.first)
+    if agreed is not None:
+        pairs = ((goals[each.slot], each.most) for each in agreed if each.slot in goals)
+        goals = {own.slot: replace(own, first=min(own.first, most), most=min(own.most, most)) for own, most in pairs}
+    return Cure(tuple(each for each in goals.values() if each.first > each.present), tuple(notes), for_template)
 
 
-def _problems(reading: Reading, only: str | None, target_share: float | None) -> Iterator[tuple[str, Diagnosis]]:
-    for name, container in reading.containers.items():
-        for each in container.diagnoses if only in (None, name) else ():
-            misses_target = target_share is not None and (each.stall_share or 0.0) > target_share
+def _problems(seen: Sighting, order: Order) -> Iterator[tuple[str, Diagnosis]]:
+    for name, diagnoses in seen.diagnoses.items():
+        for each in diagnoses if order.container in (None, name) else ():
+            misses_target = order.target_share is not None and (each.stall_share or 0.0) > order.target_share
             if each.reason and not each.muted and (each.severity or misses_target):
                 yield name, each
 
 
-def _advised(diagnosis: Diagnosis) -> tuple[Slot, int] | None:
-    fix = diagnosis.advice.lasting if diagnosis.advice else None
-    if fix is None or fix.action is None or not is_resize_of(fix, diagnosis.subject):
-        return None
-    edit = next(each for each in fix.action.edits if not each.follows)
-    return (edit.container, NAMED_FIELDS[edit.field]), amount_of(edit) or 0
+def _recommended(diagnosis: Diagnosis, constraints: Constraints) -> tuple[str | None, Recommendation | Refusal | None]:
+    """Return the level whose value the advice raises, and that advice held to the namespace's bounds as well."""
+    advice = diagnosis.advice
+    if advice is None or not isinstance(advised := advice.result, Recommendation):
+        return None, None
+    if advice.lasting.action is None or not is_resize_of(advice.lasting, diagnosis.subject):
+        return None, None
+    level = next(each for each in advice.lasting.action.edits if not each.follows).container
+    constraints = replace(constraints, container=level)
+    if constraints.cap_on(advised.need.field, advised.value):
+        return level, recommend(advised.need, constraints)
+    return level, advised
 
 
 def _goal(
-    pod: Pod,
-    reading: Reading,
+    seen: Sighting,
     name: str,
     diagnosis: Diagnosis,
-    wish: tuple[Slot, int],
-    bounds: Bounds,
-    replicas: int,
-    target_share: float | None,
-) -> Goal | str | None:
-    """A sentence if it cannot be tried; None if the target is met already."""
-    (slot, advised), field = wish, wish[0][1]
-    present = values_of(pod).get(slot, 0)
-    is_stall = diagnosis.reason in ("CPUThrottled", "CPUContended", "MemoryStalled")
-    stall_share = reading.containers[name].stall.get(field) if is_stall else None
-    if is_stall and stall_share is None:
-        return f"The stall of {name} could not be measured, so a cure could not be proved."
-    target = _default_target(field, stall_share or 0.0) if target_share is None else target_share
-    if advised <= present or (stall_share is not None and stall_share <= target):
-        return None
-    limit_millicores = values_of(pod).get((slot[0], "cpu-limit"))
-    most = advised if stall_share is None else highest_to_try(field, advised, limit_millicores, reading.cpu_count)
-    most, why = most_allowed(pod, slot, most, bounds, replicas)
-    if most <= present:
-        return f"{name} needs a {name_of(field)} of {show_amount(field, advised)}, but {why}."
+    first: Recommendation,
+    constraints: Constraints,
+    stall_share: float | None,
+    order: Order,
+) -> Goal:
+    need, most, cap = first.need, first.value, words.remarks(first) if first.cap else ""
+    if stall_share is not None and not first.cap and not need.growth_bytes_per_s:
+        limit_millicores = values_of(seen.pod).get((constraints.container, "cpu-limit"))
+        highest = highest_to_try(need.field, first.value, limit_millicores, seen.cpu_count)
+        if isinstance(result := recommend(replace(need, at_least=highest, at_most=None), constraints), Recommendation):
+            most = max(most, min(highest, result.value))
+            cap = f"It may need more, but {result.cap.text}." if result.cap else ""
     return Goal(
         container=name,
-        slot=slot,
-        present=present,
-        first=min(advised, most),
+        slot=(constraints.container, need.field),
+        reason=str(diagnosis.reason),
+        cause=diagnosis.label or need.cause,
+        present=first.present or 0,
+        first=first.value,
         most=most,
         stall_share=stall_share,
-        target_share=target,
-        narrows=diagnosis.cause != "spikes" or target_share is not None,  # a short trial may see no spike
+        target_share=target_share(need.field, stall_share or 0.0, order.target_share),
+        # A short trial may see no spike, and says nothing of a memory use that grows.
+        narrows=stall_share is not None
+        and not need.growth_bytes_per_s
+        and (diagnosis.cause != "spikes" or order.target_share is not None),
+        cap=cap,
+        buys_s=first.buys_s,
+        is_leak=need.cause == "leak",
     )
 
 
 def highest_to_try(field: Field, advised: int, limit_millicores: int | None, cpu_count: int | None) -> int:
-    """For when the advised value misses the target. A request stays within one core, which any program can use."""
+    """Return how far to go if the advised value misses the target. A request stays within one core and the limit."""
     most = _MOST_OF_FIRST * advised
     if field == "cpu-limit" and cpu_count:
         most = min(most, 1000 * cpu_count)
     elif field == "cpu-request":
         most = min(most, 1000, limit_millicores or most)
     return max(advised, most)
-
-
-def _default_target(field: Field, stall_share: float) -> float:
-    """A fifth of the stall. For a limit at most 5%; on a busy node everybody waits a little, whatever the request."""
-    fifth = max(MINOR_SHARE, stall_share * _CURED_OF_PRESENT)
-    return fifth if field == "cpu-request" else min(fifth, USUAL_TARGET_SHARE)

@@ -1,19 +1,24 @@
-"""The next value to try, until the smallest that meets the target is known closely enough."""
+"""What the trials so far say that one value needs, until the smallest that meets the target is known closely enough."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from cgwatch.model.field import resource_of
-from cgwatch.resize.goals import Goal
-from cgwatch.resize.reading import ContainerReading, Reading
-from cgwatch.rules.resize import NEAT_STEP, Slot
+from msgspec.structs import replace
 
+from cgwatch.model.field import resource_of
+from cgwatch.model.need import Need, Recommendation
+from cgwatch.recommend.constraints import Constraints
+from cgwatch.recommend.decide import recommend
+from cgwatch.resize.reading import ContainerReading, Reading, use_of
+from cgwatch.resize.result import Goal
+from cgwatch.rules.resize import Slot
+
+MOST_TRIALS = 7
 _CLOSE_ENOUGH = 1.3  # the ratio of a value that works to one that does not
 _ABOVE_USE = 1.2
 _LEAST_FALL = 0.2  # of the stall before
 _MOST_RISES = 3
-_MOST_TRIALS = 7
 
 
 class Trial(NamedTuple):
@@ -24,7 +29,7 @@ class Trial(NamedTuple):
 
 
 def trial_of(goal: Goal, value: int, reading: Reading) -> Trial:
-    container, resource = reading.containers.get(goal.container, ContainerReading()), resource_of(goal.field)
+    container, resource = reading.get(goal.container, ContainerReading()), resource_of(goal.field)
     whole = sum(share for field, share in container.stall.items() if resource_of(field) == resource)
     return Trial(value, container.stall.get(goal.field), whole, container.use.get(resource, 0))
 
@@ -33,46 +38,80 @@ def meets_target(goal: Goal, trial: Trial) -> bool:
     return goal.stall_share is None or (trial.stall_share is not None and trial.stall_share <= goal.target_share)
 
 
-def _has_helped(goal: Goal, before: Trial, trial: Trial) -> bool:
-    """Throttling that only turns into waiting for a CPU is no gain."""
-    if goal.stall_share is None:
+def has_helped(goal: Goal, before: Trial, trial: Trial) -> bool:
+    """Return whether the stall fell. Throttling that only turns into waiting for a CPU is no gain."""
+    if goal.stall_share is None or before.stall_share is None:
         return True
-    least = _LEAST_FALL * goal.stall_share
-    has_fallen = trial.stall_share is not None and trial.stall_share <= goal.stall_share - least
+    least = _LEAST_FALL * before.stall_share
+    has_fallen = trial.stall_share is not None and trial.stall_share <= before.stall_share - least
     return (has_fallen or meets_target(goal, trial)) and trial.resource_share <= before.resource_share - least / 2
 
 
 def best(goal: Goal, trials: Sequence[Trial]) -> Trial:
-    """The smallest value that met the target, else the one that stalled least."""
+    """Return the smallest value that met the target, else the one that stalled least."""
     met = [each for each in trials if meets_target(goal, each)]
     if met:
         return min(met, key=lambda each: each.value)
     return min(trials, key=lambda each: (math.inf if each.stall_share is None else each.stall_share, each.value))
 
 
-def values_to_keep(trials: Mapping[Goal, Sequence[Trial]], before: Reading) -> dict[Slot, int]:
-    """The best value of each goal that has helped. One that has not goes back, and takes no other with it."""
-    chosen = {goal: best(goal, own) for goal, own in trials.items()}
-    return {
-        goal.slot: trial.value
-        for goal, trial in chosen.items()
-        if _has_helped(goal, trial_of(goal, goal.present, before), trial)
-    }
-
-
-def next_value(goal: Goal, trials: Sequence[Trial]) -> int | None:
-    """None when the search is over. There is at least one trial."""
+def next_amount(goal: Goal, trials: Sequence[Trial]) -> float | None:
+    """Return what the trials so far say that it needs, or None when its search is over. There is at least one."""
     chosen = best(goal, trials)
-    if goal.stall_share is None or len(trials) >= _MOST_TRIALS:
+    if goal.stall_share is None or len(trials) >= MOST_TRIALS:
         return None
     if not meets_target(goal, chosen):
         highest = max(each.value for each in trials)
-        return min(goal.most, 2 * highest) if highest < goal.most and len(trials) < _MOST_RISES else None
+        return 2 * highest if highest < goal.most and len(trials) < _MOST_RISES else None
     # Once it is no longer held back, its use shows its demand, and no value below that can do.
-    step = NEAT_STEP[resource_of(goal.field)]
-    low = max(goal.present, chosen.use, step, *(each.value for each in trials if each.value < chosen.value))
+    low = max(goal.present, 1, chosen.use, *(each.value for each in trials if each.value < chosen.value))
     if not goal.narrows or chosen.value <= _CLOSE_ENOUGH * low:
         return None
-    guess = _ABOVE_USE * low if low == chosen.use else math.sqrt(low * chosen.value)
-    value = math.ceil(guess / step) * step
-    return value if value < chosen.value else None
+    return _ABOVE_USE * low if low == chosen.use else math.sqrt(low * chosen.value)
+
+
+class Search:
+    """The trials of one pod that ran under a like load. `constraints` has that pod as it was before them."""
+
+    def __init__(self, goals: Sequence[Goal], before: Reading, constraints: Constraints, span_s: float) -> None:
+        self._goals, self._before, self._constraints, self._span_s = goals, before, constraints, span_s
+        self.readings: list[tuple[Mapping[Slot, int], Reading]] = []
+
+    def _trials(self, goal: Goal) -> list[Trial]:
+        """Return the latest trial of each value."""
+        latest = {values[goal.slot]: reading for values, reading in self.readings}
+        return [trial_of(goal, value, reading) for value, reading in latest.items()]
+
+    def is_met(self) -> bool:
+        return all(any(meets_target(goal, each) for each in self._trials(goal)) for goal in self._goals)
+
+    def busiest(self) -> Reading:
+        """Return the reading with the most CPU use, which the load of the next trial has to be like."""
+        readings = (self._before, *(each for _, each in self.readings))
+        return max(readings, key=lambda each: sum(use_of(each, goal.container, "cpu") or 0 for goal in self._goals))
+
+    def upcoming(self) -> dict[Slot, int] | None:
+        """Return the values for the next trial, or None when the search is over."""
+        new = {goal.slot: value for goal in self._goals if (value := self._next_value(goal))}
+        return {goal.slot: best(goal, self._trials(goal)).value for goal in self._goals} | new if new else None
+
+    def _next_value(self, goal: Goal) -> int | None:
+        trials = self._trials(goal)
+        if (amount := next_amount(goal, trials)) is None:
+            return None
+        need = Need(field=goal.field, at_least=amount, cause=goal.cause, span_s=self._span_s, is_harmed=True)
+        result = recommend(need, replace(self._constraints, container=goal.slot[0]))
+        value = min(result.value, goal.most) if isinstance(result, Recommendation) else None
+        return None if any(each.value == value for each in trials) else value
+
+    def kept(self) -> dict[Slot, int]:
+        """Return the best value of each goal that has helped. One that has not goes back, and takes no other along."""
+        chosen = {goal: best(goal, self._trials(goal)) for goal in self._goals}
+        return {
+            goal.slot: trial.value
+            for goal, trial in chosen.items()
+            if has_helped(goal, trial_of(goal, goal.present, self._before), trial)
+        }
+
+    def reading_at(self, values: Mapping[Slot, int]) -> Reading | None:
+        return next((each for tried, each in reversed(self.readings) if values.items() <= tried.items()), None)

@@ -30,7 +30,7 @@ def test_what_rightsize_prints_gives_a_pod_the_values_that_it_advises(capsys, tm
     print_rows_json([advised], (0, 1), [])
     (tmp_path / "sizes.json").write_text(capsys.readouterr().out)
 
-    (edits,) = read_advice(str(tmp_path / "sizes.json")).values()
+    (edits,) = read_advice(str(tmp_path / "sizes.json"), pytest.fail).values()
 
     after = pod_after(history.pod, as_advised(edits)(history.pod))
     assert after.containers[0].spec.cpu_request_millicores == 1000 * advised.advised.cpu_request_cores
@@ -38,11 +38,18 @@ def test_what_rightsize_prints_gives_a_pod_the_values_that_it_advises(capsys, tm
     assert as_advised(edits)(after) == ()
 
 
+def test_advised_values_with_no_action_are_not_left_out_in_silence(tmp_path):
+    (tmp_path / "sizes.json").write_text(json.dumps({"rows": [{"action": None, "advised": {"cpu_limit_cores": 1}}]}))
+    warnings = []
+    assert read_advice(str(tmp_path / "sizes.json"), warnings.append) == {}
+    assert "row 1 is left out" in warnings[0]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_it_is_read_as_a_shell_or_powershell_saved_it(tmp_path, encoding):
     (tmp_path / "sizes.json").write_text(advice("300m"), encoding=encoding, newline="\r\n")
     expected = {("shop", Workload("Deployment", "web")): [Edit("app", "limits.cpu", "300m", "1")]}
-    assert read_advice(str(tmp_path / "sizes.json")) == expected
+    assert read_advice(str(tmp_path / "sizes.json"), pytest.fail) == expected
 
 
 @pytest.mark.parametrize(
@@ -61,7 +68,7 @@ def test_it_is_read_as_a_shell_or_powershell_saved_it(tmp_path, encoding):
 def test_what_is_not_advice_is_refused(tmp_path, text, words):
     (tmp_path / "sizes.json").write_text(text)
     with pytest.raises(UserError, match=words):
-        read_advice(str(tmp_path / "sizes.json"))
+        read_advice(str(tmp_path / "sizes.json"), pytest.fail)
 
 
 @pytest.mark.parametrize(

@@ -9,46 +9,48 @@ from cgwatch.engine.step import Engine
 from cgwatch.model.frame import Focus
 from cgwatch.model.question import Question
 from cgwatch.model.settings import Settings
-from cgwatch.recommend.bounds import Bounds
-from cgwatch.resize.goals import goals_of, highest_to_try
-from cgwatch.resize.reading import Tally
+from cgwatch.recommend.constraints import Constraints
+from cgwatch.resize.goals import cure_of, highest_to_try
+from cgwatch.resize.order import Order
+from cgwatch.resize.reading import Sighter, Window
 from cgwatch.topics.catalog import CHECKS
 from tests.unit.stall.test_zoo import RECORDINGS
 from tools.bench.zoo.keeper import frames_of
 
 
 def read(group, name):
-    engine, tally = Engine(Settings(), CHECKS, Question(focus=Focus("zoo", name), diagnose="all")), None
-    for frame in frames_of(RECORDINGS / f"{group}-nobody.cgw", ()):
-        report, _ = engine.step(frame)
-        tally = tally or Tally(report.asked_pods[0].pod.uid, settle_s=2)
-        reading = tally.add(report)
-    return reading, *goals_of(reading.pod, reading, Bounds(), 1, None, None)
+    """Return the last sighting of a recorded pod, and a reading over nearly all of the recording."""
+    question = Question(focus=Focus("zoo", name), diagnose="all", verify=True)
+    engine, sighter = Engine(Settings(), CHECKS, question), Sighter()
+    frames = frames_of(RECORDINGS / f"{group}-nobody.cgw", ())
+    seen = [each for frame in frames for each in sighter.sightings(engine.step(frame)[0])]
+    window = Window(seen[-1].monotonic_s - seen[0].monotonic_s)
+    return seen[-1], [window.add(each) for each in seen][-1]
+
+
+def cure(seen, reading):
+    return cure_of(seen, reading, Constraints(pod=seen.pod), Order(run_id="run"))
 
 
 def test_a_spinner_is_measured_as_its_own_clock_did_and_gets_a_limit_to_try():
-    reading, (goal,), others = read("light", "spinner")
+    seen, reading = read("light", "spinner")
     truth = json.loads((RECORDINGS / "own-clocks.json").read_text())["spinner/app"]
-    assert reading.containers["app"].stall["cpu-limit"] == pytest.approx(truth, abs=0.05)
-    assert reading.containers["app"].use["cpu"] == pytest.approx(200, abs=10)
-    assert (goal.slot, goal.present, goal.first, goal.target_share, others) == (
-        ("app", "cpu-limit"),
-        200,
-        1000,
-        0.05,
-        [],
-    )
+    assert reading["app"].stall["cpu-limit"] == pytest.approx(truth, abs=0.05)
+    assert reading["app"].use["cpu"] == pytest.approx(200, abs=10)
+    (goal,), notes, _ = cure(seen, reading)
+    assert (goal.slot, goal.present, goal.first) == (("app", "cpu-limit"), 200, 1000)
+    assert goal.target_share == 0.05
+    assert notes == ()
 
 
 def test_a_stall_that_was_not_measured_is_no_goal():
-    reading, _, _ = read("light", "spinner")
-    blind = replace(reading, containers={"app": replace(reading.containers["app"], stall={})})
-    goals, (other,) = goals_of(blind.pod, blind, Bounds(), 1, None, None)
-    assert (goals, "could not be measured" in other) == ([], True)
+    seen, reading = read("light", "spinner")
+    goals, (note,), _ = cure(seen, {"app": replace(reading["app"], stall={})})
+    assert (goals, note.code) == ((), "unmeasured")
 
 
 def test_a_limit_for_spikes_is_not_narrowed():
-    assert [goal.narrows for goal in read("light", "spiky-server")[1]] == [False]
+    assert [goal.narrows for goal in cure(*read("light", "spiky-server")).goals] == [False]
 
 
 @pytest.mark.parametrize(
@@ -59,9 +61,10 @@ def test_a_limit_for_spikes_is_not_narrowed():
         ("noisy", "victim", "Move it"),
     ],
 )
-def test_what_no_resize_cures_is_said_and_not_tried(group, name, words):
-    _, goals, (other,) = read(group, name)
-    assert (goals, words in other) == ([], True)
+def test_what_no_resize_in_place_cures_is_said_and_not_tried(group, name, words):
+    goals, (note,), _ = cure(*read(group, name))
+    assert goals == ()
+    assert words in note.detail
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,8 @@ def _on_this_node(
 ) -> tuple[Recommendation | Refusal, str]:
     """Return the result that all the workload's pods on this node can have, and a sentence if a new pod cannot."""
     resource = resource_of(need.field)
-    request, is_under_vpa = request_and_limit(resource)[0], container and change.is_sized_by_vpa(pod, container.name)
+    request = request_and_limit(resource)[0]
+    is_under_vpa = container and change.is_sized_by_vpa(pod, container.name, resource)
     anywhere = Constraints(
         pod=pod, container=container.name if container else None, scalers={resource: "VPA"} if is_under_vpa else {}
     )
