@@ -20,6 +20,7 @@ from tests.support.laptop import install_programs, write_program
 from tools.lab.host import wait_for
 from tools.lab.tools import client
 from tools.support import pods as made
+from tools.support.documents import schema_faults
 from tools.support.real_node import CGWATCH, SPIN, RealNode
 
 KUBECTL = """
@@ -159,6 +160,28 @@ def test_silent_nodes_are_named_and_the_rest_is_shown(fleet, stalled):
     assert [line.split()[4] for line in result.stderr.splitlines()] == [f"{name}:" for name in SILENT]
     assert "\x1b" not in result.stderr
     assert result.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "field"),
+    [
+        ("check -n shop -o json", "nodes"),
+        ("check -n shop --since=1m -o json", "gaps"),
+        ("top -n shop --duration=1s -o json", "containers"),
+        ("advise -n shop --duration=1s -o json", "workloads"),
+        ("explain shop/web-b --since=1m -o json", "history"),
+        ("verify shop/web-b -o json", "values"),
+        ("verify shop/web-b --plan=cpu=100m -o json", "predictions"),
+        ("verify deployment/web -n shop -o json-summary", "pods"),
+        ("nodes --request-timeout=5s -o json", "nodes"),
+        ("top node/bare -o json", "unanswered"),
+        ("verify deployment/nothing -n shop -o json", "error"),
+    ],
+)
+def test_json_fits_its_schema(fleet, stalled, words, field):
+    printed = json.loads(fleet(*words.split()).stdout)
+    assert field in printed
+    assert not schema_faults(words.split()[0], printed)
 
 
 def test_silence_is_no_all_clear(fleet):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-RuntimeName = Literal["python", "jvm", "go", "node", "dotnet", "nginx"]
+LanguageRuntime = Literal["python", "jvm", "go", "node", "dotnet", "nginx"]
 Role = Literal["master", "worker"]
 ThreadKind = Literal["gc", "compiler", "pool", "other"]
 
@@ -25,7 +25,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     cpu_cores: float | None = None  # over the inspection's span; None in a plain copy
     busy_threads: int | None = None  # those that did a real share of that work
     run_delay_cores: float | None = None  # runnable but not running, throttled time included, summed over threads
-    runtime: RuntimeName | None = None
+    runtime: LanguageRuntime | None = None
     version: str | None = None  # dotted numbers, as many as are known; Java 8u372 is 8.0.372
     server: str | None = None  # gunicorn, uvicorn, celery and the like
     free_threaded: bool | None = None

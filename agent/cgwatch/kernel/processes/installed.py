@@ -10,7 +10,7 @@ from cgwatch.kernel.processes import elf, heap_map, perfdata, sizing
 from cgwatch.kernel.processes.evidence import Evidence
 from cgwatch.kernel.processes.inside import Inside
 from cgwatch.kernel.processes.recognize import Identity, java_version
-from cgwatch.model.process import RuntimeName
+from cgwatch.model.process import LanguageRuntime
 
 _NODE_RELEASE = re.compile(rb"/node-v([0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3})[-.]")
 _NGINX_RELEASE = re.compile(rb"nginx/([0-9]{1,2}\.[0-9]{1,3}\.[0-9]{1,3})[^0-9]")
@@ -24,7 +24,7 @@ _Found = TypeVar("_Found")
 
 @dataclass(slots=True)
 class Installed:
-    runtime: RuntimeName | None
+    runtime: LanguageRuntime | None
     version: str | None = None
     heap_cap_bytes: int | None = None
     sizing: dict[str, str] = field(default_factory=dict)

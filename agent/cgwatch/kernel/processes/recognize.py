@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cgwatch.kernel.processes.evidence import Evidence
 from cgwatch.kernel.processes.sizing import SERVERS
-from cgwatch.model.process import Role, RuntimeName, ThreadKind
+from cgwatch.model.process import LanguageRuntime, Role, ThreadKind
 
 _DOTTED = r"([0-9]{1,3}(?:\.[0-9]{1,4}){0,2})"
 _PYTHON = re.compile(r"python(?:[23](?:\.[0-9]{1,2})?)?[dmt]{0,2}")
@@ -31,7 +31,7 @@ _GO_LEAST_SIGNALS = 48
 
 @dataclass(slots=True)
 class Identity:
-    runtime: RuntimeName | None = None
+    runtime: LanguageRuntime | None = None
     version: str | None = None
     server: str | None = None
     role: Role | None = None

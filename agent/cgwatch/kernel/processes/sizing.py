@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from cgwatch.model.process import RuntimeName
+from cgwatch.model.process import LanguageRuntime
 
 _COUNT = r"[0-9]{1,4}"
 _SWITCH = r"[01]"
@@ -17,7 +17,7 @@ _SIZE = r"[0-9]{1,13}[kKmMgGtT]?"
 _HEX = r"(0[xX])?[0-9a-fA-F]{1,11}"
 
 _ANY_PROGRAM = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), _COUNT)
-_VARIABLES: dict[RuntimeName | None, dict[str, str]] = {
+_VARIABLES: dict[LanguageRuntime | None, dict[str, str]] = {
     "python": {"WEB_CONCURRENCY": _COUNT, "PYTHON_CPU_COUNT": _COUNT, "PYTHON_GIL": _SWITCH},
     "go": {"GOMAXPROCS": _COUNT, "GOMEMLIMIT": r"[0-9]{1,13}(B|[KMGT]iB)?"},
     "node": {"UV_THREADPOOL_SIZE": _COUNT, "WEB_CONCURRENCY": _COUNT},
@@ -61,7 +61,7 @@ SERVERS = tuple(_SERVER_FLAGS)
 
 
 def read_sizing(
-    runtime: RuntimeName | None, server: str | None, arguments: Sequence[str], environment: Mapping[str, str]
+    runtime: LanguageRuntime | None, server: str | None, arguments: Sequence[str], environment: Mapping[str, str]
 ) -> dict[str, str]:
     """Where a flag is given twice, the one that the program obeys."""
     sizing = _allowed(environment.items(), _ANY_PROGRAM | _VARIABLES.get(runtime, {}))
