@@ -113,10 +113,10 @@ def test_whenever_a_client_joins_its_findings_equal_the_agents(seed):
 
 @pytest.mark.parametrize(
     "name",
-    [name for name, path in golden.INPUTS.items() if path.parent.name == "recordings" and path.stat().st_size > 15_000],
+    [name for name, path in golden.FILES.items() if path.parent.name == "recordings" and path.stat().st_size > 15_000],
 )
 def test_a_client_that_joins_a_real_node_halfway_ends_as_the_agent_does(name):
-    with golden.INPUTS[name].open("rb") as file:
+    with golden.FILES[name].open("rb") as file:
         frames = list(read_frames(file, name))
     agent, client = Engine(Settings(), CHECKS), Engine(Settings(), CHECKS)
     half = len(frames) // 2

@@ -48,11 +48,11 @@ _UNSTABLE = ("newest_cgroup_id",)  # an inode, which an unpacked copy gets anew
 _GROWING_LISTS = ("skipped", "resources", "reasons", "other_resources")  # a new check or topic adds an entry to each
 _IDENTITY = ("check", "kind", "namespace", "pod", "container", "value", "resource", "name")
 
-_FILES = {
+FILES = {
     path.name.removesuffix(".tar.xz").removesuffix(".cgw"): path
     for path in sorted([*_TESTS.glob("fixtures/captures/*.tar.xz"), *_TESTS.rglob("*.cgw")])
 } | {"demo": _TESTS.parent / "agent/cgwatch/demo/node.cgw"}
-INPUTS = [name for name in _FILES if (SAVED / f"{name}.json.xz").exists()]  # a newer file has no released output
+INPUTS = [name for name in FILES if (SAVED / f"{name}.json.xz").exists()]  # a newer file has no released output
 
 
 class Difference(NamedTuple):
@@ -71,7 +71,7 @@ def saved(name):
 
 def source_flags(name, scratch):
     """Return the flags that read this input. A capture is unpacked into `scratch`."""
-    path = _FILES[name]
+    path = FILES[name]
     if path.suffix == ".cgw":
         return ["--from", str(path)]
     with tarfile.open(path) as archive:
@@ -203,7 +203,7 @@ def _commands(name, flags):
     rows = output_of("top -o json", flags).get("json", {}).get("containers", [])  # worst first
     rows += output_of("check -o json", flags)["json"]["containers"]
     pods = list(dict.fromkeys(f"{row['namespace']}/{row['pod']}" if row["pod"] else row["cgroup"] for row in rows))
-    is_capture, folder = "--root" in flags, _FILES[name].parent
+    is_capture, folder = "--root" in flags, FILES[name].parent
     commands = [f"{command} -o json" for command in ("check", "top", "advise")]
     commands += [f"explain {pod} -o json" for pod in (pods if is_capture else pods[:_MOST_EXPLAINED_PODS])]
     commands += [f"verify {pod} -o json" for pod in (pods if is_capture else pods[:1])]
@@ -221,7 +221,7 @@ def _commands(name, flags):
 def _save():
     for path in _CORRECTIONS.glob("*.txt"):
         path.unlink()
-    for name in _FILES:
+    for name in FILES:
         with tempfile.TemporaryDirectory() as scratch:
             flags = source_flags(name, scratch)
             outputs = outputs_of(_commands(name, flags), flags)
