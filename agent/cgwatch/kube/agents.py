@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from cgwatch.kube.kubectl import ForbiddenError, Kubectl, KubectlError
+from cgwatch.kube.kubectl import ForbiddenError, Kubectl
 from cgwatch.model.errors import UserError
 
 AGENT_SELECTOR = "app.kubernetes.io/name=cgwatch,app.kubernetes.io/component=agent"
@@ -54,10 +54,6 @@ def agents_on(nodes: Iterable[str] | None, agent_pods: Iterable[dict[str, Any]])
             by_node[agent.node] = agent
     names = sorted(by_node if nodes is None else set(nodes))
     return [by_node.get(name) or Agent(name, trouble="it has no cgwatch agent") for name in names]
-
-
-def is_forbidden(error: KubectlError) -> bool:
-    return error.status == "Forbidden"
 
 
 def _agent(pod: dict[str, Any]) -> Agent:

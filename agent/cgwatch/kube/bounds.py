@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.kubectl import ForbiddenError, Kubectl
 from cgwatch.model.field import resource_of
 from cgwatch.model.quantity import parse_quantity, to_bytes, to_millicores
 from cgwatch.recommend.bounds import Allowance, Bounds, Range
@@ -23,12 +23,9 @@ def bounds_of(limit_ranges: list[dict[str, Any]], quotas: list[dict[str, Any]]) 
 
 def _list(kubectl: Kubectl, kind: str, namespace: str) -> list[dict[str, Any]]:
     try:
-        items: list[dict[str, Any]] = kubectl.json("get", kind, f"--namespace={namespace}")["items"]
-    except KubectlError as error:
-        if error.status != "Forbidden":
-            raise
+        return kubectl.items(kind, namespace)
+    except ForbiddenError:
         return []
-    return items
 
 
 def _amount(resource: str, quantity: str | None) -> int | None:

@@ -5,8 +5,7 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgwatch.kube.agents import is_forbidden
-from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.kubectl import ForbiddenError, Kubectl
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod, Workload
@@ -121,19 +120,15 @@ def _select_namespace(kubectl: Kubectl, namespace: str | None) -> Selection:
                 frozenset(name.partition("/")[2] for name in kubectl.run("get", "nodes", "-oname").split())
             )
         pods = [pod for pod in list_pods(kubectl, namespace, None) if pod.node_name and not pod.finished]
-    except KubectlError as error:
-        if is_forbidden(error):
-            return Selection(None, namespace)
-        raise
+    except ForbiddenError:
+        return Selection(None, namespace)
     if not pods:
         raise UserError(f"no pod runs in namespace {namespace}: choose another with -n, or all with -A")
     return Selection(_nodes_of(pods), namespace)
 
 
 def list_pods(kubectl: Kubectl, namespace: str | None, selector: str | None = None, *flags: str) -> list[Pod]:
-    scope = [f"--namespace={namespace}" if namespace else "--all-namespaces"]
-    scope += [f"--selector={selector}"] if selector else []
-    return [convert_pod(item) for item in kubectl.json("get", "pods", *scope, *flags)["items"]]
+    return [convert_pod(item) for item in kubectl.items("pods", namespace, f"--selector={selector or ''}", *flags)]
 
 
 def _workload_hint(kubectl: Kubectl, namespace: str | None, name: str) -> str:
