@@ -36,7 +36,7 @@ class PodAt(NamedTuple):
     name: str | None  # without Kubernetes, a cgroup's path; None is the whole node
 
     def focus(self, container: str | None = None, capture_s: float = 0.0) -> Focus:
-        return Focus(self.namespace, self.name, container, capture_s)
+        return Focus(self.namespace, self.name, container, float(capture_s))  # msgspec cannot send a Duration
 
 
 class Site:
