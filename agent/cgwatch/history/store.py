@@ -23,7 +23,10 @@ _MERGES = {
 _NAMES, _KEY = ", ".join(each.name for each in USAGE_COLUMNS), ", ".join(USAGE_KEY)
 _STAGE_USAGE = "INSERT INTO staged VALUES (?1, {})".format(
     ", ".join(
-        f"CASE ?{number} WHEN 'max' THEN 'max' ELSE CAST(round(?{number} * {each.scale}) AS INTEGER) END"
+        # This rounds, since no counter is negative. A total is never unlimited.
+        f"CAST(?{number} * {each.scale} + 0.5 AS INTEGER)"
+        if each.kind == "total"
+        else f"CASE ?{number} WHEN 'max' THEN 'max' ELSE CAST(?{number} * {each.scale} + 0.5 AS INTEGER) END"
         for number, each in enumerate(USAGE_COLUMNS, start=2)
     )
 )

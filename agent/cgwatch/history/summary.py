@@ -12,7 +12,7 @@ from cgwatch.history.queries import HistoryReading
 from cgwatch.history.schema import connect
 from cgwatch.history.store import Store
 from cgwatch.history.timeline import Series, Timeline, point_of, thinned
-from cgwatch.model.finding import Subject
+from cgwatch.model.finding import Finding, FindingKey, Subject
 from cgwatch.model.frame import Frame
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.report import Report
@@ -51,6 +51,7 @@ class FineSummary(Summary):
         super().__init__()
         self.series: dict[Subject, Series] = {}
         self._keeps = keeps
+        self._latest: dict[tuple[FindingKey, float | None], dict[str, Finding]] = {}  # each episode's, by severity
         self._step_s = self._flushed_s = 0.0
 
     def add(self, frame: Frame, report: Report) -> None:
@@ -59,13 +60,15 @@ class FineSummary(Summary):
             if row.subject not in self.series:
                 self.series[row.subject] = Series(row.subject, node=report.host.name)
             self.series[row.subject].oom_kills = row.oom_kills  # also those from before the look
+        for finding in report.findings:
+            self._latest.setdefault((finding.key, finding.since_wall_s), {})[finding.severity] = finding
         super().add(frame, replace(report, containers=rows))
         if abs(report.monotonic_s - self._flushed_s) >= self._step_s:
             self._flushed_s = report.monotonic_s
             self._keeper.flush()
 
     def timeline(self) -> Timeline:
-        """Return all that it was given, and end the summary. A finding that is still open has its latest figures."""
+        """Return all that it was given, and end the summary. Each finding is the latest at its worst severity."""
         if self._report is None:
             self._store.db.close()
             return Timeline()
@@ -73,10 +76,11 @@ class FineSummary(Summary):
         timeline.series, running = self.series, {row.subject for row in self._report.containers}
         for series in self.series.values():
             series.is_gone = series.subject not in running
-        latest = {each.key: each for each in self._report.findings}
         for episode in timeline.episodes:
-            if episode.closed_wall_s is None and episode.last_severity == episode.finding.severity:
-                episode.finding = latest.get(episode.finding.key, episode.finding)
+            worst = episode.finding
+            episode.finding = self._latest.get((worst.key, worst.since_wall_s), {}).get(worst.severity, worst)
+        order = {key: index for index, key in enumerate(self._latest)}
+        timeline.episodes.sort(key=lambda each: order.get((each.finding.key, each.finding.since_wall_s), len(order)))
         return timeline
 
     def _write(self, batch: Batch) -> bool:

@@ -23,7 +23,7 @@ class Counter:
 
     name: str
     kind: CounterKind
-    read: ReadRow | None = None  # returns None for unknown and infinity for unlimited; by default, row.totals[name]
+    read: ReadRow | None = None  # 0 or more, None for unknown, or infinity for unlimited; by default row.totals[name]
     weight: ReadRow | None = None  # a total's increase is multiplied by this, as a count of periods is by their length
     each_sample: bool = False  # read a peak or floor at every sample, and not only every 20 seconds
     ranks_neighbours: bool = False  # the frames of an incident include the pods that have the most of this
