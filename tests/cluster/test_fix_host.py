@@ -5,6 +5,7 @@ The API server, kubectl, the agent and this machine's cgroups are real. The test
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -104,6 +105,19 @@ def test_a_fix_that_loses_the_api_server_is_undone_from_elsewhere(host, tmp_path
     assert host("fix", "--undo", stdin="y\n")[0] == 0
     assert host.limits() == ["100m", "100m"]
     assert "cgwatch/undo" not in json.dumps(host.plane.get("pods", namespace="shop"))
+
+
+@pytest.mark.slow
+def test_a_terminal_that_closes_is_told_the_way_back(host):
+    with host.start("fix", "--set=cpu=400m", "--yes", "--duration=5s") as process:
+        while "the kernel has" not in (line := process.stdout.readline()):
+            assert line, process.stderr.read()
+        process.send_signal(signal.SIGHUP)
+        _, err = process.communicate()
+    assert "kubectl cgwatch fix --undo deployment/web --namespace=shop" in err
+
+    assert host("fix", "--undo", "--yes")[0] == 0
+    assert host.limits() == ["100m", "100m"]
 
 
 def test_hidden_demand_is_found_on_one_pod_and_given_to_the_other(host):

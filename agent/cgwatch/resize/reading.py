@@ -55,9 +55,11 @@ class Sighter:
                 of_cpu = (own for own in report.diagnoses.get(row.subject, ()) if own.resource == "cpu")
                 more_s = step_s * sum(own.latest_limit_share or 0.0 for own in of_cpu)
                 self._throttled_s[row.cgroup] = self._throttled_s.get(row.cgroup, 0.0) + more_s
+                # A total stands still while its files cannot be read, which must not pass for no stall.
+                is_counted = row.sample.throttled_us is not None or row.sample.cpu_pressure_full_us is not None
                 containers[str(row.subject.container)] = Counters(
                     (self._first_s, row.cgroup),
-                    row.stalled_s,
+                    {name: total_s for name, total_s in row.stalled_s.items() if name != "cpu" or is_counted},
                     self._throttled_s[row.cgroup],
                     row.sample.cpu_usage_us,
                     row.sample.memory_current_bytes,

@@ -393,18 +393,28 @@ class Run:
         for member in self._in("measuring", "measured"):
             if is_halted or (member.seen and not is_running(member.seen.pod)):
                 member.go_back(self._now_s, member.note("not-tried" if is_halted else "not-running"))
+        for member in self._in("tried"):
+            if (
+                self._first
+                and member is not self._first
+                and any(summary.missed_targets(self._first, [member], self._goals))
+            ):
+                member.repeat(self._now_s)  # it may have been catching up
         if not self._in("measuring", "writing", "landing", "trial"):
-            for member in self._in("measured"):
-                assert member.seen is not None
-                edits = self._edits_for(member)
-                if edits and (why := changes.forbidden(member.seen, member.pod, edits, self._order, 0)):
-                    member.go_back(self._now_s, why)
-                elif edits:
-                    member.aim(edits, self._now_s)
+            self._begin_batch()
         if not is_halted:
             self._measure_next()
         if not self._in("measuring", "measured", "writing", "landing", "trial") and self._has_listed_again():
             self._go(self._release)
+
+    def _begin_batch(self) -> None:
+        for member in self._in("measured"):
+            assert member.seen is not None
+            edits = self._edits_for(member)
+            if edits and (why := changes.forbidden(member.seen, member.pod, edits, self._order, 0)):
+                member.go_back(self._now_s, why)
+            elif edits:
+                member.aim(edits, self._now_s)
 
     def _finish_writes(self) -> None:
         if not self._in("writing", "landing"):

@@ -16,7 +16,7 @@ from cgwatch.resize.result import Ending, Goal, Note, Outcome, Proposal
 from cgwatch.resize.search import MOST_TRIALS
 
 _LANDING_S = 4.0  # to predict, write and land one resize, for the estimate
-_STILL_STALLED_SHARE = 0.1  # a replica's load differs a little from that of the pod which the value was fitted to
+_REPLICA_MARGIN = 0.05  # a replica's load differs a little from that of the pod which the value was fitted to
 
 
 def _names(members: Sequence[Member]) -> tuple[str, ...]:
@@ -156,7 +156,7 @@ def finished(
     """Return the ending of a run whose change stays. With a `doubt`, no trial showed that the cure works."""
     changed, troubles = [each for each in members if each.has_change], _troubles(members)
     shortfalls = [*troubles, *_growth(first, goals), *(note for each in changed for note in _heaps_left_behind(each))]
-    shortfalls += [] if doubt else _missed_targets(first, changed, goals)
+    shortfalls += [] if doubt else missed_targets(first, [first, *changed], goals)
     outcome: Outcome = "not-proved" if doubt else "partial" if shortfalls else "done"
     if any(each.leftover for each in members):
         outcome = "not-restored"
@@ -175,11 +175,11 @@ def finished(
     )
 
 
-def _missed_targets(first: Member, changed: Sequence[Member], goals: Sequence[Goal]) -> Iterator[Note]:
+def missed_targets(first: Member, members: Sequence[Member], goals: Sequence[Goal]) -> Iterator[Note]:
     for goal in (each for each in goals if each.stall_share is not None):
-        for member in dict.fromkeys((first, *changed)):
+        for member in members:
             share = stall_of(member.reading, goal.container, goal.field)
-            most = goal.target_share if member is first else max(2 * goal.target_share, _STILL_STALLED_SHARE)
+            most = goal.target_share if member is first else goal.target_share + _REPLICA_MARGIN
             if share is None or share > most:
                 yield Note("target-missed", member.pod.name, goal.container, goal.cap, (goal.target_share,))
 

@@ -42,12 +42,13 @@ class Cluster:
     def __init__(self, monkeypatch, capsys):
         self._capsys, self._numbers = capsys, itertools.count()
         self.node, self.pods, self.need, self.held_bytes = Scenario(), {}, 500, 40 * MI
+        self.needs = {}  # of the pods that differ, by name
         self.objects = {}  # lists of other kinds, by the name that kubectl gets
         self.deployment = {"metadata": {"name": "web"}}
-        self.process, self.is_frozen = _ONE_THREAD, False
+        self.process, self.is_frozen, self._is_blind = _ONE_THREAD, False, False
         self.resizes, self.template_patches, self.streams = [], [], []
         self.on_call = self.on_resize = self.on_tick = lambda *_: None
-        self._landing, self._fraction_s, self._connected = [], 0.0, threading.Event()
+        self.landing, self._fraction_s, self._connected = [], 0.0, threading.Event()
         monkeypatch.setattr("signal.signal", lambda *_: None)
         monkeypatch.setattr(Kubectl, "run", lambda _, *words, **__: self._kubectl(words))
         monkeypatch.setattr(Tunnels, "to", lambda *_: nullcontext("http://127.0.0.1:1"))
@@ -80,10 +81,18 @@ class Cluster:
     def annotations(self):
         return [each["metadata"].get("annotations", {}).get("cgwatch/undo") for each in self.pods.values()]
 
-    def set_status(self, name, **fields):
+    def set_status(self, name, moves_kernel=True, **fields):
         self.pods[name]["status"]["containerStatuses"][0] |= fields
         self._publish(name)
-        self.node.add(self.pods[name])
+        if moves_kernel:
+            self.node.add(self.pods[name])
+
+    def hide_stalls(self):
+        """From now on the kernel shows neither throttling nor pressure."""
+        self._is_blind = True
+        for name, level in itertools.product(self.pods, ("app", None)):
+            unknown = ("cpu_pressure_full_us", "throttled_us", "throttled_local_us", "nr_periods", "nr_throttled")
+            self.node.set(name, level, **dict.fromkeys(unknown))
 
     def kill(self, name, **status):
         """An OOM kill at the container's limit. With a `status` it ends the container."""
@@ -101,7 +110,7 @@ class Cluster:
         found = self.pods[name] = self._validated(name, resources)
         found["metadata"]["generation"] += 1
         self._publish(name)
-        self._landing.append(name)
+        self.landing.append(name)
 
     def __call__(self, *words, target="deployment/web"):
         """Run `fix`. With `-o json` among the words, `result` is the entry for the one workload."""
@@ -122,11 +131,11 @@ class Cluster:
 
     def tick(self, times=1):
         for _ in range(times):
-            for name in (each for each in self._landing if each in self.pods):
+            for name in (each for each in self.landing if each in self.pods):
                 self.pods[name] = done(self.pods[name])
                 self._publish(name)
                 self.node.add(self.pods[name])
-            self._landing = []
+            self.landing = []
             self.on_tick()
             for name, found in self.pods.items():
                 self._run(name, convert_pod(found).containers[0])
@@ -143,10 +152,11 @@ class Cluster:
         held = {"memory_current_bytes": self.held_bytes, "memory_anon_bytes": self.held_bytes}
         for level in ("app", None):
             self.node.set(name, level, **held)
-        if (limit := app.status.cpu_limit_millicores) < self.need:
+        need = self.needs.get(name, self.need)
+        if (limit := app.status.cpu_limit_millicores) < need:
             saturate(self.node, name, limit / 1000)
         else:
-            count(self.node, name, cpu_usage_us=self.need / 1000, nr_periods=10)
+            count(self.node, name, cpu_usage_us=need / 1000, **{} if self._is_blind else {"nr_periods": 10})
 
     def _now_s(self):
         self._fraction_s += 1e-4

@@ -290,3 +290,18 @@ def test_without_a_yes_nothing_is_written(cluster, monkeypatch, capsys):
     assert plugin_main(["fix", "deployment/web", "-n", "shop"]) == 1
     assert "Not confirmed. Nothing was changed." in capsys.readouterr().out
     assert cluster.annotations() == [None] * 3
+
+
+@pytest.mark.parametrize(("behind_s", "outcome"), [(8, "done"), (1000, "partial")], ids=["catches-up", "needs-more"])
+def test_a_replica_that_is_still_throttled_is_measured_again_and_then_named(cluster, behind_s, outcome):
+    cluster.start(replicas=2)
+    resized = once(cluster, "on_resize", lambda name: name == "web-1", lambda: None)
+
+    def keep_busy():
+        is_behind = resized and cluster.node.frame.wall_s < resized[0] + behind_s
+        cluster.needs["web-1"] = 1000 if is_behind else 500
+
+    cluster.on_tick = keep_busy
+    result = cluster(*JSON).result
+    assert result["outcome"] == outcome
+    assert [each["pod"] for each in result["notes"]] == ["web-1"] * (outcome == "partial")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from cgwatch.kube.kubectl import KubectlError
+from tests.support.resizes import seen
 from tests.unit.fix.cluster import MI
 
 JSON = ("-o", "json")
@@ -280,3 +281,42 @@ def test_a_restart_takes_consent_and_happens_once_for_each_pod(cluster):
     assert (cluster("--allow-restart").status, len(cluster.resizes)) == (0, 2)
     assert "--allow-restart" in cluster("--undo").said
     assert len(cluster.resizes) == 2
+
+
+def test_a_replica_whose_restart_was_not_in_the_question_is_left_out(cluster):
+    cluster.start()
+    policy = [{"resourceName": "cpu", "restartPolicy": "RestartContainer"}]
+    cluster.pods["web-1"]["spec"]["containers"][0]["resizePolicy"] = policy
+    cluster.set_status("web-1")
+    assert cluster("--set=cpu=600m", *JSON).result["outcome"] == "partial"
+    assert cluster.values() == [600, 200, 600]
+
+
+def test_a_replica_without_room_is_put_back_alone(cluster):
+    def defer():
+        cluster.landing.remove("web-1")
+        cluster.pods["web-1"] = seen(cluster.pods["web-1"], "Pending", "Deferred")
+        cluster.set_status("web-1", moves_kernel=False)
+
+    cluster.start()
+    once(cluster, "on_resize", lambda name: name == "web-1", defer)
+
+    result = cluster("--set=cpu=600m,memory=128Mi", *JSON).result
+
+    assert (result["outcome"], result["pods"]) == ("partial", ["web-0", "web-2"])
+    assert cluster.values("memory_limit_bytes") == [128 * MI, 64 * MI, 128 * MI]
+    assert cluster.annotations()[1] is None
+
+
+def test_cpu_is_not_lowered_where_its_stall_was_not_measured(cluster):
+    cluster.start(cpu=(50, 1000), for_s=1)
+    cluster.hide_stalls()
+    assert "could not be measured" in cluster("--set=cpu=600m").said
+    assert cluster.resizes == []
+
+
+def test_a_stall_that_can_no_longer_be_measured_is_no_success(cluster):
+    cluster.start(cpu=(50, 1000))
+    once(cluster, "on_resize", lambda _: True, cluster.hide_stalls)
+    assert "could not be measured" in cluster("--set=cpu=600m").said
+    assert cluster.values() == [1000] * 3
