@@ -12,7 +12,7 @@ import pytest
 from cgwatch.api.check import NodeEntry
 from cgwatch.api.common import Silence
 from cgwatch.api.schema import DOCUMENTS, schema_of
-from cgwatch.cli.main import plugin_main
+from cgwatch.cli.main import CGWATCH, PLUGIN, plugin_main
 from cgwatch.kube.selection import Selection
 from tests.support.fleet import run_plugin
 from tools.generate import golden
@@ -22,6 +22,15 @@ from tools.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 DEMO = ROOT / "agent/cgwatch/demo/node.cgw"
+
+
+def commands_with_json(program):
+    params = {name: program.load(name).params for name in program.commands}
+    return {name for name, its in params.items() if any("json" in getattr(each.type, "choices", ()) for each in its)}
+
+
+def test_each_command_with_json_has_a_schema_and_no_other_has():
+    assert commands_with_json(CGWATCH) | commands_with_json(PLUGIN) == set(DOCUMENTS)
 
 
 @pytest.mark.parametrize("command", DOCUMENTS)

@@ -8,7 +8,6 @@ from msgspec import Meta, Struct, structs
 from cgwatch.model.finding import Finding, Fix, Severity, Subject
 from cgwatch.model.text import format_time, printable
 
-DOCUMENT_VERSION = 1
 _Entry = TypeVar("_Entry", bound=Struct)
 
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
@@ -18,7 +17,7 @@ else:
     LimitOrMax = float | Literal["max"]
 
 
-class Versioned(Struct, tag_field="version", tag=DOCUMENT_VERSION):
+class Versioned(Struct, tag_field="version", tag=1):
     """All that one command prints. Within a version, fields are only added."""
 
 

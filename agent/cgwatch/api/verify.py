@@ -12,7 +12,7 @@ from cgwatch.model.pod import Pod
 from cgwatch.model.sample import UNLIMITED, Limit
 from cgwatch.model.verification import KernelValue, Landing, LandingOutcome, Layers, Plan, PlanOutcome, Prediction
 from cgwatch.model.volume import Filesystem, VolumeClaim
-from cgwatch.topics.volume import Note, VolumeResult
+from cgwatch.topics.volume import VolumeNote, VolumeResult
 
 
 class LayersEntry(Struct, frozen=True):
@@ -91,7 +91,7 @@ class VolumeDocument(Versioned):
     storage_class: str | None
     expandable: bool | None
     findings: list[FindingEntry]
-    notes: tuple[Note, ...]
+    notes: tuple[VolumeNote, ...]
 
 
 def verify_document(

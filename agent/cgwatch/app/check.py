@@ -12,10 +12,10 @@ from cgwatch.app.reader import NodeReader
 from cgwatch.app.scope import PodFilter, Scope, reasons_of
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
-from cgwatch.app.status import CommandResult, exit_status, is_alarm
+from cgwatch.app.status import CommandResult, exit_status
 from cgwatch.history.episodes import gravity
 from cgwatch.history.past import report_of
-from cgwatch.model.finding import Severity
+from cgwatch.model.finding import Severity, is_alarm
 from cgwatch.model.past import Past
 from cgwatch.model.question import Question
 from cgwatch.topics.catalog import CHECKS, checks_of

@@ -13,7 +13,7 @@ from cgwatch.app.reader import FOR_PLOTS, NodeReader, find_pod
 from cgwatch.app.scope import Scope, reasons_of, unmeasured
 from cgwatch.app.site import Observer, PodAt, Site
 from cgwatch.app.span import When
-from cgwatch.app.status import CommandResult, exit_status, is_alarm, worst_status
+from cgwatch.app.status import CommandResult, exit_status, worst_status
 from cgwatch.history.marks import resized
 from cgwatch.history.past import report_of, superseded
 from cgwatch.history.summary import FineSummary
@@ -21,6 +21,7 @@ from cgwatch.history.timeline import Timeline
 from cgwatch.model.doubt import COVERAGE, SHORT_HISTORY
 from cgwatch.model.errors import UserError
 from cgwatch.model.explanation import ContainerExplanation
+from cgwatch.model.finding import is_alarm
 from cgwatch.model.frame import Focus
 from cgwatch.model.past import Past, PastPod, PastQuery
 from cgwatch.model.question import Question

@@ -13,7 +13,7 @@ from cgwatch.app.site import Observer, PodAt, Site
 from cgwatch.app.span import When
 from cgwatch.config.load import Config
 from cgwatch.history.episodes import gravity
-from cgwatch.history.past import covered_s
+from cgwatch.history.past import covered_s, worst_finding
 from cgwatch.kube.agents import Agent, agents_on, list_agent_pods
 from cgwatch.kube.selection import PodQuery, Selection, select, without_service
 from cgwatch.kube.tunnel import NoAnswerError, Tunnels
@@ -23,7 +23,7 @@ from cgwatch.model.past import DEATHS, Past, PastPod, PastQuery
 from cgwatch.model.pod import Pod
 from cgwatch.model.selector import parse_selector
 from cgwatch.model.text import counted, format_duration
-from cgwatch.output.past import GONE_NODES, worst_finding
+from cgwatch.output.past import GONE_NODES
 from cgwatch.output.times import format_span
 from cgwatch.sources.fanout import Answers, fan_out
 

@@ -10,7 +10,7 @@ from cgwatch.api.nodes import NodeRow
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.scope import Scope, reasons_of
 from cgwatch.app.site import Site
-from cgwatch.app.status import EXIT_CLEAR, EXIT_FINDING, CommandResult, is_alarm
+from cgwatch.app.status import EXIT_CLEAR, EXIT_FINDING, CommandResult
 from cgwatch.controller.overview import node_rows
 from cgwatch.kube.agents import AGENT_SELECTOR
 from cgwatch.kube.client import Api, ApiError
@@ -18,6 +18,7 @@ from cgwatch.kube.daemon_set_json import DaemonPod, decode_daemon_pod
 from cgwatch.kube.node_json import NODES, decode_node
 from cgwatch.kube.watch import list_all
 from cgwatch.model.conditions import FACTS_TYPE, NodeFacts
+from cgwatch.model.finding import is_alarm
 
 
 class NodesResult(CommandResult, kw_only=True):

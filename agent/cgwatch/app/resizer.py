@@ -22,9 +22,9 @@ from cgwatch.resize.order import Order
 from cgwatch.resize.reading import Sighter, Sighting
 from cgwatch.resize.result import Ending, Note, Proposal
 from cgwatch.resize.run import Run
-from cgwatch.resize.steps import Annotate, Answer, Failure, ListPods, Observation, Outlook, Patch, Predict, Wait
+from cgwatch.resize.steps import Annotate, Failure, ListPods, Observation, Outlook, Patch, Predict, StepAnswer, Wait
 from cgwatch.rules.resize import amount_of, values_of
-from cgwatch.sources.feeds import Feeds
+from cgwatch.sources.feeds import NodeFeeds
 
 _WAIT_S = 1.0
 _PLAN_WITHIN_S = 20.0
@@ -36,7 +36,7 @@ class Resizer:
 
     def __init__(self, fleet: Fleet, order: Order, focus: Focus, list_pods: Callable[[], list[Pod]]) -> None:
         self.has_written = False
-        self.feeds = Feeds(self._connect, Question(focus=focus, diagnose="all", verify=True))
+        self.feeds = NodeFeeds(self._connect, Question(focus=focus, diagnose="all", verify=True))
         self._fleet, self._order, self._list_pods = fleet, order, list_pods
         self._sighters: dict[str, Sighter] = {}  # by node, as is the next
         self._heard_s: dict[str, float] = {}
@@ -73,7 +73,7 @@ class Resizer:
                 self._sightings.append(each)
                 self._latest[each.pod.uid], self._heard_s[node] = each.pod, time.time()
 
-    def _carry_out(self, step: ListPods | Predict | Annotate | Patch | Wait) -> Answer:
+    def _carry_out(self, step: ListPods | Predict | Annotate | Patch | Wait) -> StepAnswer:
         if isinstance(step, Wait):
             self._listen(_WAIT_S)
             return None

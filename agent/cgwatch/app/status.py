@@ -7,8 +7,7 @@ from msgspec import Struct
 from cgwatch.api.check import CheckDocument, CoveringDocument, covering
 from cgwatch.api.common import Silence
 from cgwatch.model.doubt import Doubt
-from cgwatch.model.finding import Graded, Severity
-from cgwatch.model.finding import is_alarm as is_alarm
+from cgwatch.model.finding import Graded, Severity, is_alarm
 
 EXIT_CLEAR = 0
 EXIT_FINDING = 1

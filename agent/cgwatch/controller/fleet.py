@@ -23,7 +23,7 @@ class News(Struct, frozen=True):
     pods: Mapping[str, Mapping[DaemonPodKey, DaemonPod | None]] = {}  # by DaemonSet
 
 
-class Member(Struct, frozen=True, gc=False):
+class FleetNode(Struct, frozen=True, gc=False):
     node: Node
     states: dict[Rule, RuleState]
     not_due_before_s: float  # so that a plan can pass over the node without reading its rules
@@ -32,7 +32,7 @@ class Member(Struct, frozen=True, gc=False):
 
 class Roster:
     def __init__(self, settings: ControllerSettings, namespace: str) -> None:
-        self.members: dict[str, Member] = {}
+        self.members: dict[str, FleetNode] = {}
         self.daemon_sets: dict[str, DaemonSet | None] = {}
         self._pods: dict[tuple[str, str], dict[str, DaemonPod]] = {}  # by DaemonSet and node
         self._namespace = namespace
@@ -87,7 +87,7 @@ class Roster:
             states = {rule: self._state(rule, node, before.get(rule), now) for rule in self.rules}
             due_s = min((state.due_at_s(rule) for rule, state in states.items()), default=math.inf)
             counts = not is_exempt(node) and any(self._applies(rule, node) for rule in self.rules if rule.taint)
-            self.members[node.name] = Member(node, states, due_s, counts)
+            self.members[node.name] = FleetNode(node, states, due_s, counts)
 
     def _applies(self, rule: Rule, node: Node) -> bool:
         if rule.kind == "condition":

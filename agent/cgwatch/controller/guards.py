@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
-from cgwatch.controller.fleet import Member
+from cgwatch.controller.fleet import FleetNode
 from cgwatch.controller.ledger import TaintLedger
 from cgwatch.controller.placement import is_leaving, is_virtual, operating_system
 from cgwatch.kube.node_json import Node
@@ -25,7 +25,7 @@ class Budget:
 
     def __init__(
         self,
-        members: Iterable[Member],
+        members: Iterable[FleetNode],
         ledger: TaintLedger,
         settings: ControllerSettings,
         fault_keys: set[str],

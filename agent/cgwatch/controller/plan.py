@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgwatch.controller.fleet import Member, Roster
+from cgwatch.controller.fleet import FleetNode, Roster
 from cgwatch.controller.guards import Budget, Guard, pool_of
 from cgwatch.controller.ledger import Reservation, TaintLedger
 from cgwatch.controller.placement import is_exempt, is_leaving, tolerates
@@ -98,7 +98,7 @@ def next_ledger(
     )
 
 
-def _stands_for(rule: Rule, member: Member, taint: Taint, causes: Collection[str]) -> bool:
+def _stands_for(rule: Rule, member: FleetNode, taint: Taint, causes: Collection[str]) -> bool:
     """Say whether this taint is the rule's, or may be the one that the rule had before an edit.
 
     The old taint stays until the new one is on the node. `causes` are empty when the reservations are unreadable or
@@ -153,19 +153,19 @@ class _Planner:
             cap=nodes_allowed(self._settings.max_tainted, sum(each.counts_for_caps for each in members.values())),
         )
 
-    def _priority(self, member: Member) -> tuple[bool, float, str]:
+    def _priority(self, member: FleetNode) -> tuple[bool, float, str]:
         """Order the nodes for the cap: reserved ones come first, and then those that have been faulty longest."""
         since_s = min((each.since_s for each in member.states.values() if each.health == "faulty"), default=0.0)
         return member.node.name not in self._ledger.nodes, since_s, member.node.name
 
-    def _gaps(self, member: Member) -> list[MissingDaemonSet]:
+    def _gaps(self, member: FleetNode) -> list[MissingDaemonSet]:
         due = {rule.name: member.states[rule].detail for rule in self._due(member) if rule.kind == "daemon-set"}
         return [MissingDaemonSet(member.node, name, detail) for name, detail in due.items()]
 
-    def _due(self, member: Member) -> list[Rule]:
+    def _due(self, member: FleetNode) -> list[Rule]:
         return [rule for rule, state in member.states.items() if state.is_due(rule, self._now.monotonic_s)]
 
-    def _change(self, member: Member) -> NodeChange:
+    def _change(self, member: FleetNode) -> NodeChange:
         node = member.node
         reservation = self._ledger.reservation(node.name, node.uid)
         causes = set(reservation.causes if reservation else ())
@@ -216,7 +216,7 @@ class _Planner:
             )
         return self._budget
 
-    def _lift(self, member: Member, taint: Taint, causes: Collection[str]) -> Lift | None:
+    def _lift(self, member: FleetNode, taint: Taint, causes: Collection[str]) -> Lift | None:
         """Lift a taint once the rules that caused it all find the node sound, and no other rule for it finds fault."""
         if is_exempt(member.node):
             return Lift(taint, "exempt")
@@ -231,7 +231,7 @@ class _Planner:
                 return None
         return Lift(taint, "recovered" if rules else "no-rule")
 
-    def _startup(self, member: Member) -> tuple[list[Lift], str]:
+    def _startup(self, member: FleetNode) -> tuple[list[Lift], str]:
         """Return the start-up taints to lift from a node, or else what they still wait for."""
         taints = [taint for taint in member.node.taints if taint.key in self._startup_keys]
         if not taints or not self._settings.startup.enabled:
@@ -246,7 +246,7 @@ class _Planner:
         return [], awaited
 
 
-def _awaited(member: Member, now: Now) -> str:
+def _awaited(member: FleetNode, now: Now) -> str:
     """Name what keeps a new node from taking pods, such as "DaemonSet kube-system/cilium". Empty if nothing does."""
     names = set()
     for rule, state in member.states.items():

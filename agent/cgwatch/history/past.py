@@ -12,7 +12,7 @@ from cgwatch.history.timeline import Episode, Series, Timeline, point_of
 from cgwatch.model.doubt import NOT_JUDGED, SHORT_HISTORY, Doubt
 from cgwatch.model.finding import FindingKey, Subject
 from cgwatch.model.frame import PodFeed
-from cgwatch.model.past import Gap, Past, PastContainer, PastFinding
+from cgwatch.model.past import Gap, Past, PastContainer, PastFinding, PastPod
 from cgwatch.model.pod import Pod
 from cgwatch.model.report import AskedPod, Report, Row
 from cgwatch.model.sample import Sample
@@ -177,3 +177,9 @@ def _episode(each: PastFinding, past: Past) -> Episode:
     if is_open_at_end(each, past):
         return Episode(each.finding, each.opened_wall_s, each.last_severity)
     return Episode(each.finding, each.opened_wall_s, each.last_severity, each.ended_wall_s, each.is_cut_off)
+
+
+def worst_finding(pod: PastPod, past: Past) -> PastFinding | None:
+    """Return the most severe finding that the pod had. A muted one comes last."""
+    its = (each for each in past.findings if each.finding.subject.pod_uid == pod.pod.uid)
+    return max(its, key=lambda each: (not each.finding.muted, gravity(each.finding), each.worst_wall_s), default=None)

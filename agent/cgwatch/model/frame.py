@@ -18,7 +18,10 @@ from cgwatch.model.survey import Survey
 
 
 class FetchPod(Struct, frozen=True):
-    """GET this pod past the watch. Its answer comes with a full read of the pod's cgroups, made after the GET."""
+    """Fetch this pod from the API server, not from the watch.
+
+    The answer comes with a read of its cgroups, made after the GET.
+    """
 
     uid: str
 
@@ -59,7 +62,7 @@ Want = FetchPod | Reread | Inspect | CaptureFast | ReadClosely | Collect
 
 
 class PodFetched(Struct, frozen=True, tag="pod-fetched"):
-    """The GET succeeded, and this frame or an earlier one holds what it returned."""
+    """The answer to a FetchPod. The pod that the GET returned is in this frame or an earlier one."""
 
     uid: str
     asked_s: float
@@ -78,7 +81,7 @@ class Trace(Struct, frozen=True):
 
 
 class Capture(Struct, frozen=True, tag="capture"):
-    """The answer to a CaptureFast."""
+    """The CPU counters that a CaptureFast asked for."""
 
     offsets_us: list[int]  # when each sample was really taken
     traces: tuple[Trace, ...]
@@ -88,7 +91,7 @@ Answer = PodFetched | Inspection | Capture
 
 
 class Collected(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What a topic's collector read. One that runs at a pace is in a frame only when its result has changed."""
+    """What a topic's collector read. A periodic collector's result is in a frame only when it has changed."""
 
     name: str
     cgroup_id: int | None  # None for the node
@@ -99,7 +102,7 @@ class Collected(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class PodFeed(Struct, frozen=True, omit_defaults=True):
-    """Where pods come from, and whether to believe them."""
+    """Where the pod data comes from, and whether it is current."""
 
     state: Literal["none", "file", "live", "stale"]
     error: str | None = None

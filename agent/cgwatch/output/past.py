@@ -5,8 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from cgwatch.api.check import CheckDocument
-from cgwatch.history.episodes import gravity
-from cgwatch.history.past import is_open_at_end
+from cgwatch.history.past import is_open_at_end, worst_finding
 from cgwatch.model.finding import Subject
 from cgwatch.model.past import DEATHS, Past, PastFinding, PastPod
 from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share
@@ -143,11 +142,6 @@ def _print_pods(console: "Console", pasts: Sequence[Past]) -> None:
     console.print(table(headings, (_pod_cells(*entry) for entry in shown), right=headings[4:7]))
     if len(pods) > len(shown):
         console.print(text(f"And {counted(len(pods) - len(shown), 'earlier pod')}: -o json lists all.", "dim"))
-
-
-def worst_finding(pod: PastPod, past: Past) -> PastFinding | None:
-    its = (each for each in past.findings if each.finding.subject.pod_uid == pod.pod.uid)
-    return max(its, key=lambda each: (not each.finding.muted, gravity(each.finding), each.worst_wall_s), default=None)
 
 
 def _pod_cells(pod: PastPod, past: Past, worst: PastFinding | None) -> list[str]:

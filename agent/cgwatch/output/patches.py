@@ -24,7 +24,7 @@ _OUR_COMMENT = "# cgwatch:"  # a later run replaces these comments, and no other
 _MOST_FILE_BYTES = 1 << 16
 
 
-class Patch(Struct, frozen=True):
+class PatchFile(Struct, frozen=True):
     file_name: str
     reasons: dict[str, str]  # by container
     document: dict[str, Any]
@@ -38,7 +38,7 @@ class Patch(Struct, frozen=True):
         return "".join(printable(f"{_OUR_COMMENT} {name}: {reason}") + "\n" for name, reason in self.reasons.items())
 
 
-def patches_of(rows: Sequence[RightsizeRow]) -> tuple[list[Patch], list[str]]:
+def patches_of(rows: Sequence[RightsizeRow]) -> tuple[list[PatchFile], list[str]]:
     """One patch for each workload that changes, and a line for each change that no patch can make."""
     by_workload: dict[tuple[str, str, str], list[RightsizeRow]] = defaultdict(list)
     for row in rows:
@@ -55,14 +55,14 @@ def patches_of(rows: Sequence[RightsizeRow]) -> tuple[list[Patch], list[str]]:
         ]
         if document:
             reasons = {row.container: row.reason for row in patched}
-            patches.append(Patch(f"{namespace}.{kind.lower()}.{name}.yaml".replace("/", "_"), reasons, document))
+            patches.append(PatchFile(f"{namespace}.{kind.lower()}.{name}.yaml".replace("/", "_"), reasons, document))
     return patches, left_out
 
 
 def patch_text(namespace: str, workload: Workload, edits: Sequence[Edit]) -> str | None:
     """Return the patch that makes these edits to the workload's template, or None if no patch can."""
     document = _document(namespace, workload.kind, workload.name, edits)
-    return Patch("", {}, document).text if document else None
+    return PatchFile("", {}, document).text if document else None
 
 
 def _document(namespace: str, kind: str, name: str, edits: Sequence[Edit]) -> dict[str, Any] | None:
@@ -71,7 +71,7 @@ def _document(namespace: str, kind: str, name: str, edits: Sequence[Edit]) -> di
     return body and head | {"metadata": {"name": name, "namespace": namespace}} | body
 
 
-def write_patches(patches: Sequence[Patch], directory: Path) -> None:
+def write_patches(patches: Sequence[PatchFile], directory: Path) -> None:
     """Each is merged into the file of an earlier run: under Kustomize, replacing that would undo its changes.
 
     Raises UserError, and changes no file, if one cannot be written or holds something else than such a patch.
@@ -91,7 +91,7 @@ def write_patches(patches: Sequence[Patch], directory: Path) -> None:
         raise UserError(f"cannot write to {directory}: {error.strerror}; nothing was written") from error
 
 
-def _over_earlier(patch: Patch, path: Path) -> str:
+def _over_earlier(patch: PatchFile, path: Path) -> str:
     """The text of the file with the patch merged in. Its comments, quotes and order stay."""
     if not path.exists() or not path.stat().st_size:
         return patch.text

@@ -181,7 +181,7 @@ def undo_values(pod: Pod, may_restart: bool) -> dict[Slot, int] | Note | None:
     return Note("needs-restart", pod.name) if restarts and not may_restart else values
 
 
-def can_resume(pod: Pod, claim: record.Claim, change: Change | None) -> bool:
+def can_resume(pod: Pod, claim: record.Hold, change: Change | None) -> bool:
     """Return whether a dead run was trying on this pod what this run is asked for."""
     if claim.phase == "back" or claim.baseline is None or bool(claim.goals) != (change is None):
         return False

@@ -8,10 +8,10 @@ from cgwatch.model.field import resource_of
 from cgwatch.model.pod import Pod
 from cgwatch.resize import changes, harm, record
 from cgwatch.resize.order import Order
-from cgwatch.resize.reading import Reading, Sighting, Window
-from cgwatch.resize.record import Claim
+from cgwatch.resize.reading import PodMeter, Reading, Sighting
+from cgwatch.resize.record import Hold
 from cgwatch.resize.result import Code, Goal, Note
-from cgwatch.resize.steps import Annotate, Answer, Failure, Outlook, Patch, Predict
+from cgwatch.resize.steps import Annotate, Failure, Outlook, Patch, Predict, StepAnswer
 from cgwatch.rules.resize import Slot, pod_after, values_of
 
 Phase = Literal["queued", "measuring", "measured", "writing", "landing", "trial", "tried", "out"]
@@ -25,7 +25,7 @@ _FRESH_S = 10.0  # a pod that its node has not shown for longer is not changed
 class Member:
     """The run calls `see`, `listed`, `answered` and `keep_time`, and then asks for the `next_step`."""
 
-    def __init__(self, pod: Pod, order: Order, news: list[Note], inherited: Claim | None = None) -> None:
+    def __init__(self, pod: Pod, order: Order, news: list[Note], inherited: Hold | None = None) -> None:
         self.pod, self._order, self._news = pod, order, news
         self.inherited = inherited  # another run's claim, as it was when this run began
         self.phase: Phase = "queued"
@@ -47,7 +47,7 @@ class Member:
         self.doubt: Note | None = None  # why its latest trial proves nothing
         self.trouble: Note | None = None  # why it lacks the change
         self.leftover: Note | None = None  # why it lacks its old values
-        self._window, self._since_s = Window(order.duration_s), 0.0
+        self._window, self._since_s = PodMeter(order.duration_s), 0.0
         self._like: Reading | None = None
         self._known: Reading | None = None
         self._ours = [values_of(pod)]  # the specs that it can have unless somebody else resizes it
@@ -77,7 +77,7 @@ class Member:
 
     def enter(self, phase: Phase, now_s: float) -> None:
         self.seen_s = now_s if self.phase == "queued" else self.seen_s
-        self.phase, self._since_s, self._window = phase, now_s, Window(self._order.duration_s)
+        self.phase, self._since_s, self._window = phase, now_s, PodMeter(self._order.duration_s)
 
     def aim(
         self, edits: tuple[Edit, ...], now_s: float, like: Reading | None = None, known: Reading | None = None
@@ -231,8 +231,8 @@ class Member:
         if self.seen and not self.is_touched:
             self.baseline = harm.baseline_of(self.before, self.seen, self.restarts)
         is_search = any(each.narrows or each.most > each.first for each in goals)
-        phase: record.Phase = "back" if self.is_going_back else "search" if is_search else "trial"
-        claim = Claim(self._order.run_id, phase, deadline_s, record.to_keys(self.start), self.baseline, goals)
+        phase: record.HoldPhase = "back" if self.is_going_back else "search" if is_search else "trial"
+        claim = Hold(self._order.run_id, phase, deadline_s, record.to_keys(self.start), self.baseline, goals)
         return Annotate(self.pod, record.claimed(self.pod, self.edits if self.phase == "writing" else (), claim))
 
     @property
@@ -249,7 +249,7 @@ class Member:
         self.is_held = False
         return Annotate(self.pod, record.released(self.pod, proved and self.has_change))
 
-    def answered(self, step: Predict | Annotate | Patch, answer: Answer, now_s: float) -> None:
+    def answered(self, step: Predict | Annotate | Patch, answer: StepAnswer, now_s: float) -> None:
         if isinstance(answer, Failure):
             self._fail(answer, now_s)
         elif isinstance(answer, Outlook):

@@ -88,7 +88,7 @@ Reading = dict[str, ContainerReading]
 """By container."""
 
 
-class Window:
+class PodMeter:
     """Measures one pod again and again, for `duration_s` each time. A restart or a new stream begins it anew."""
 
     def __init__(self, duration_s: float) -> None:

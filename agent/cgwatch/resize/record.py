@@ -22,16 +22,16 @@ ANNOTATION = "cgwatch/undo"
 # The API takes no request off a running pod. These have the effect of none.
 _NO_REQUEST = {"cpu": 1, "memory": 1 << 20}
 
-Phase = Literal["search", "trial", "back"]
+HoldPhase = Literal["search", "trial", "back"]
 _Values = dict[str, int]
 """Millicores or bytes, by `CONTAINER/limits.cpu`. The pod level has an empty name, and 0 is a value that is not set."""
 
 
-class Claim(Struct, frozen=True, omit_defaults=True):
+class Hold(Struct, frozen=True, omit_defaults=True):
     """An unfinished run's hold on one pod."""
 
     run: str
-    phase: Phase
+    phase: HoldPhase
     deadline_wall_s: float  # a run that has renewed none of its claims by then is dead
     start: _Values  # what a rollback of this run restores
     baseline: Baseline | None = None
@@ -42,7 +42,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     uid: str  # a manifest that is copied takes its annotations along
     before: _Values  # what an undo restores
     ours: list[_Values]
-    claim: Claim | None = None
+    claim: Hold | None = None
     proved: bool | None = None  # whether the run ended with these values proved; 0.1.0 did not record that
 
 
@@ -80,7 +80,7 @@ def _sound(pod: Pod) -> Record | None:
         return None
 
 
-def claim_on(pod: Pod) -> Claim | None:
+def claim_on(pod: Pod) -> Hold | None:
     return record.claim if (record := _sound(pod)) else None
 
 
@@ -90,7 +90,7 @@ def live(pod: Pod) -> Record | None:
     return record if record and _on(pod, record.before) in record.ours else None
 
 
-def claimed(pod: Pod, edits: tuple[Edit, ...], claim: Claim) -> str:
+def claimed(pod: Pod, edits: tuple[Edit, ...], claim: Hold) -> str:
     """Return what to write before these edits. The values from before an earlier fix stay the ones for an undo."""
     earlier = live(pod)
     before = claim.start | (earlier.before if earlier else {})
@@ -116,6 +116,6 @@ def edits_to(pod: Pod, values: Mapping[Slot, int]) -> tuple[Edit, ...]:
     return tuple(edits)
 
 
-def is_unfinished(pod: Pod, claim: Claim) -> bool:
+def is_unfinished(pod: Pod, claim: Hold) -> bool:
     """Return whether the claim's run has changed the pod, or had begun to take changes back."""
     return claim.phase == "back" or bool(edits_to(pod, to_slots(claim.start)))

@@ -57,10 +57,10 @@ class Failure(Struct, frozen=True):
     detail: str = ""
 
 
-Answer = list[Pod] | Pod | Outlook | Failure | bool | None
+StepAnswer = list[Pod] | Pod | Outlook | Failure | bool | None
 
 
 class Observation(Struct, frozen=True):
     wall_s: float
-    answer: Answer = None  # to the step before
+    answer: StepAnswer = None  # to the step before
     sightings: Sequence[Sighting] = ()  # all since the observation before, oldest first, from the nodes in `Run.nodes`

@@ -17,7 +17,7 @@ from cgwatch.topics.catalog import CHECKS
 _RECONNECT_AFTER_S = 1.0
 
 
-class Feeds:
+class NodeFeeds:
     """A thread for each node only receives frames, and connects again if its stream breaks.
 
     The engines run on the caller's thread. `connect` takes a node's name, and gives its agent's URL and settings.

@@ -17,7 +17,7 @@ _XFS_LOG_BYTES = 64 * _MIB
 _XFS_LEAST_BYTES = 300 * _MIB  # a mkfs.xfs that makes such a log refuses a smaller device
 
 
-class Note(Struct, frozen=True):
+class VolumeNote(Struct, frozen=True):
     """Worth knowing before the next resize, and no fault now."""
 
     topic: Literal["not-expandable", "shrink", "template", "unread"]
@@ -29,7 +29,7 @@ class VolumeResult(Struct, frozen=True):
     outcome: Literal["landed", "failed", "pending", "unknown", "allowed", "refused"]  # the last two answer a plan
     message: str
     finding: Finding | None = None
-    notes: tuple[Note, ...] = ()
+    notes: tuple[VolumeNote, ...] = ()
 
     @property
     def rests_on_measurement(self) -> bool:
@@ -63,7 +63,7 @@ class VolumeCheck:
             verdict = self._settled(earlier or claim)
         notes = [*self._shrink_note(), *self._template_note(claim.request_bytes), *self._unread_notes()]
         if claim.expandable is False and not (verdict.finding and verdict.finding.cause == "not-expandable"):
-            notes.insert(0, Note("not-expandable", f"{self._why_not_expandable()}.", self._allow_expansion()))
+            notes.insert(0, VolumeNote("not-expandable", f"{self._why_not_expandable()}.", self._allow_expansion()))
         return replace(verdict, notes=tuple(notes))
 
     def plan(self, size_bytes: int) -> VolumeResult:
@@ -77,14 +77,16 @@ class VolumeCheck:
                 "refused", f"The claim is {claim.phase}, and only a bound one can be resized.", notes=notes
             )
         if size_bytes < claim.request_bytes and size_bytes <= claim.capacity_bytes:
-            note = Note("shrink", "A volume cannot shrink.", Fix("Make a smaller claim and copy the data into it."))
+            note = VolumeNote(
+                "shrink", "A volume cannot shrink.", Fix("Make a smaller claim and copy the data into it.")
+            )
             message = f"{size} would shrink a claim that holds {format_bytes(claim.capacity_bytes)}."
             return VolumeResult("refused", message, notes=(note, *notes))
         if size_bytes < claim.request_bytes:
             message = f"{size} takes back part of a growth that has not landed; Kubernetes allows that from 1.32."
             return VolumeResult("allowed", message, notes=notes)
         if claim.expandable is False:
-            note = Note("not-expandable", f"{self._why_not_expandable()}.", self._allow_expansion())
+            note = VolumeNote("not-expandable", f"{self._why_not_expandable()}.", self._allow_expansion())
             return VolumeResult("refused", f"The claim cannot grow to {size}.", notes=(note, *notes))
         if claim.expandable is None:
             return VolumeResult("unknown", "Whether the claim's class allows expansion could not be read.", notes=notes)
@@ -194,17 +196,21 @@ class VolumeCheck:
         patch = ("patch", "storageclass", self._claim.storage_class, "-p", '{"allowVolumeExpansion":true}')
         return Fix("If its driver can grow volumes, allow it.", shell("kubectl", *patch))
 
-    def _shrink_note(self) -> Iterator[Note]:
+    def _shrink_note(self) -> Iterator[VolumeNote]:
         claim = self._claim
         request = format_bytes(claim.request_bytes)
         if claim.allocated_bytes and claim.request_bytes < claim.allocated_bytes:
             before = format_bytes(claim.allocated_bytes)
-            yield Note("shrink", f"The request was lowered from {before} to {request}. What has grown stays grown.")
+            yield VolumeNote(
+                "shrink", f"The request was lowered from {before} to {request}. What has grown stays grown."
+            )
         elif claim.capacity_bytes and claim.request_bytes < claim.capacity_bytes:
             capacity = format_bytes(claim.capacity_bytes)
-            yield Note("shrink", f"The claim asks for {request} and keeps {capacity}: a volume never shrinks to fit.")
+            yield VolumeNote(
+                "shrink", f"The claim asks for {request} and keeps {capacity}: a volume never shrinks to fit."
+            )
 
-    def _template_note(self, size_bytes: int) -> Iterator[Note]:
+    def _template_note(self, size_bytes: int) -> Iterator[VolumeNote]:
         template = self._claim.template
         if template is None or template.request_bytes == size_bytes:
             return
@@ -212,12 +218,14 @@ class VolumeCheck:
         makes = f"StatefulSet {template.stateful_set} makes its claims with {old}"
         if template.request_bytes < size_bytes:
             message = f"{makes}, not {size}, so a new replica would get the old size."
-            yield Note("template", message, self._recreate(template, size_bytes))
+            yield VolumeNote("template", message, self._recreate(template, size_bytes))
         else:
             requests = {"storage": to_quantity("storage", template.request_bytes)}
             patch = compact_json({"spec": {"resources": {"requests": requests}}})
             fix = Fix("Grow the claim.", self._command("patch", "pvc", self._claim.name, "-p", patch))
-            yield Note("template", f"{makes}, but this one keeps {size}: a template changes no existing claim.", fix)
+            yield VolumeNote(
+                "template", f"{makes}, but this one keeps {size}: a template changes no existing claim.", fix
+            )
 
     def _recreate(self, template: ClaimTemplate, size_bytes: int) -> Fix:
         name, saved = template.stateful_set, f"statefulset-{template.stateful_set}.yaml"
@@ -237,8 +245,8 @@ class VolumeCheck:
         )
         return Fix(text, " && ".join(steps))
 
-    def _unread_notes(self) -> Iterator[Note]:
-        return (Note("unread", why) for why in self._claim.unread)
+    def _unread_notes(self) -> Iterator[VolumeNote]:
+        return (VolumeNote("unread", why) for why in self._claim.unread)
 
     def _command(self, *words: str) -> str:
         return shell("kubectl", "-n", self._claim.namespace, *words)

@@ -24,7 +24,7 @@ from cgwatch.model.frame import Inspect
 from cgwatch.model.host import NodeInfo
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.text import format_time
-from cgwatch.sources.feeds import Feeds
+from cgwatch.sources.feeds import NodeFeeds
 from tests.support.resizes import done
 from tools.support.documents import schema_faults
 from tools.support.loads import count, saturate
@@ -55,8 +55,8 @@ class Cluster:
         monkeypatch.setattr("cgwatch.sources.agent.get_from_agent", self._get_from_agent)
         monkeypatch.setattr("cgwatch.sources.feeds.AgentSource", self._stream)
         monkeypatch.setattr("cgwatch.app.resizer.time", SimpleNamespace(time=self._now_s))
-        reports = Feeds.reports
-        monkeypatch.setattr(Feeds, "reports", lambda feeds, wait_s: reports(feeds, self._wait(feeds, wait_s)))
+        reports = NodeFeeds.reports
+        monkeypatch.setattr(NodeFeeds, "reports", lambda feeds, wait_s: reports(feeds, self._wait(feeds, wait_s)))
 
     def start(self, replicas=3, cpu=(50, 200), memory=(32 * MI, 64 * MI), version="v1.34.3", for_s=40, **metadata):
         self._spec, self._metadata, self.version = container(cpu=cpu, memory=memory), metadata, version

@@ -12,7 +12,7 @@ from cgwatch.model.settings import Settings
 from cgwatch.recommend.constraints import Constraints
 from cgwatch.resize.goals import cure_of, highest_to_try
 from cgwatch.resize.order import Order
-from cgwatch.resize.reading import Sighter, Window
+from cgwatch.resize.reading import PodMeter, Sighter
 from cgwatch.topics.catalog import CHECKS
 from tests.unit.stall.test_zoo import RECORDINGS
 from tools.bench.zoo.keeper import frames_of
@@ -24,7 +24,7 @@ def read(group, name):
     engine, sighter = Engine(Settings(), CHECKS, question), Sighter()
     frames = frames_of(RECORDINGS / f"{group}-nobody.cgw", ())
     seen = [each for frame in frames for each in sighter.sightings(engine.step(frame)[0])]
-    window = Window(seen[-1].monotonic_s - seen[0].monotonic_s)
+    window = PodMeter(seen[-1].monotonic_s - seen[0].monotonic_s)
     return seen[-1], [window.add(each) for each in seen][-1]
 
 

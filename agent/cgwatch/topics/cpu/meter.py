@@ -7,7 +7,7 @@ from cgwatch.model.sample import Sample, increase
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.shared.cpu_window import CpuMeter, Step
+from cgwatch.topics.shared.cpu_window import CpuMeter, CpuStep
 
 _SHORTEST_GAP_S = 15.0
 _BUSY_WAITING_SHARE = 0.05
@@ -129,7 +129,7 @@ def _measure(
         # Levels throttle together and split the time between them at random, so take the largest, never the sum.
         throttled_s, cpus = max(_without_local(level, used_s, periods, pressure_s, cpu_count) for level in levels)
         throttled_s, cpus = _with_equal_quotas(levels, binding, throttled_s, cpus, pressure_s, cpu_count)
-    return Step(
+    return CpuStep(
         used_s,
         *_waiting_s(meter, pressure_s, throttled_s, used_s, step_s),
         periods=periods,
@@ -240,7 +240,7 @@ def _add_step(meter: CpuMeter, node: NodeView, step: Sequence[float]) -> None:
     keep_s = max(CpuSettings.of(node.settings).window_s, 3 * step_s, 3 * meter.step_s)
     meter.add(node.previous_s, node.now_s, step, keep_s)
     used_s, waiting_s, all_waiting_s = step[:3]
-    throttled_s = step.throttled_s if isinstance(step, Step) else 0.0
+    throttled_s = step.throttled_s if isinstance(step, CpuStep) else 0.0
     if meter.stalled_s is not None:
         meter.stalled_s += throttled_s + all_waiting_s
     if throttled_s or waiting_s > _BUSY_WAITING_SHARE * step_s or used_s + waiting_s > _BUSY_USE_CORES * step_s:

@@ -20,7 +20,7 @@ _NEVER_S = -1e9  # JSON has no infinity
 _ROW_SPACING_S = 1.9  # every second tick, though ticks come a hair early
 
 
-class Step(NamedTuple):
+class CpuStep(NamedTuple):
     """What one frame adds. The meter's rows are the time, then the running sums of these."""
 
     used_s: float = 0.0
@@ -34,8 +34,8 @@ class Step(NamedTuple):
     cpu_periods: float = 0.0  # throttled periods, each weighted by the CPUs then in use
 
 
-_WIDTH = 1 + len(Step._fields)
-_THROTTLED = 1 + Step._fields.index("throttled_s")
+_WIDTH = 1 + len(CpuStep._fields)
+_THROTTLED = 1 + CpuStep._fields.index("throttled_s")
 
 
 class CpuWindow(Struct, frozen=True, gc=False):
@@ -85,7 +85,7 @@ class CpuMeter(State):
         """Add a Step, or its first few values, for the time between two frames."""
         rows = self.rows
         if not rows:
-            rows.extend((previous_s, *Step()))
+            rows.extend((previous_s, *CpuStep()))
         elif previous_s - rows[-_WIDTH] > _ROW_SPACING_S:  # mark the end of an idle stretch
             rows.extend(rows[-_WIDTH:])
             rows[-_WIDTH] = previous_s
@@ -102,7 +102,7 @@ class CpuMeter(State):
         start_s = self._known_from_s(start_s)
         if self.sample is None or (span_s := end_s - start_s) <= 0:
             return None
-        sums = Step(
+        sums = CpuStep(
             *[b - a if b > a else 0.0 for a, b in zip(self._sums_at(start_s), self._sums_at(end_s), strict=True)]
         )
         return CpuWindow(
@@ -155,7 +155,7 @@ class CpuMeter(State):
     def _sums_at(self, at_s: float, count: int = _WIDTH - 1) -> Sequence[float]:
         rows = self.rows
         if not rows:
-            return Step()
+            return CpuStep()
         after = len(rows) if at_s >= rows[-_WIDTH] else bisect_right(rows[::_WIDTH], at_s) * _WIDTH
         if after == 0:
             return rows[1:_WIDTH]

@@ -6,17 +6,17 @@ from cgwatch.model.pod import Pod, ResizeCondition
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.topics.shared.landing.state import ResizeHistory
 
-Phase = Literal["settled", "unseen", "deferred", "infeasible", "in-progress", "error"]
+ResizePhase = Literal["settled", "unseen", "deferred", "infeasible", "in-progress", "error"]
 
 
-def phase_of(pod: Pod) -> Phase:
+def phase_of(pod: Pod) -> ResizePhase:
     """With two conditions, the one under way wins: the kernel may then hold any mixture of old and new."""
     states = {condition.state for condition in pod.resize}
     observed, generation = pod.observed_generation, pod.generation
     # A mirror pod's generation is not the one that the kubelet runs.
     if "proposed" in states or (observed and generation and observed < generation and not pod.config_hash):
         return "unseen"
-    ranked: tuple[Phase, ...] = ("error", "in-progress", "infeasible", "deferred")
+    ranked: tuple[ResizePhase, ...] = ("error", "in-progress", "infeasible", "deferred")
     return next((phase for phase in ranked if phase in states), "settled")
 
 

@@ -3,7 +3,7 @@
 from cgwatch.model.sample import increase
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.topics.shared.waits.split import NOTICEABLE_SHARE, waits_of
-from cgwatch.topics.shared.waits.trail import MARK_SPACING_S, Counters, LatestStall, Trail, counters_of, mark_of
+from cgwatch.topics.shared.waits.trail import MARK_SPACING_S, LatestStall, Trail, WaitCounters, counters_of, mark_of
 from cgwatch.topics.shared.waits.window import window_span_s
 
 
@@ -36,7 +36,7 @@ def _advance(container: ContainerView, track: Track, node: NodeView) -> None:
         _add_stall(trail, memory_s, io_s, node)
 
 
-def _restart(trail: Trail, track: Track, counters: Counters, node: NodeView) -> None:
+def _restart(trail: Trail, track: Track, counters: WaitCounters, node: NodeView) -> None:
     trail.valid_from_s, trail.limit_bytes, trail.marks = node.now_s, track.sample.memory_max_bytes, []
     if trail.memory_stalled_s is None and counters.memory_pressure_us is not None:
         trail.memory_stalled_s = 0.0
@@ -44,7 +44,7 @@ def _restart(trail: Trail, track: Track, counters: Counters, node: NodeView) -> 
         trail.io_stalled_s = 0.0
 
 
-def _mark(trail: Trail, track: Track, counters: Counters, at_s: float, node: NodeView) -> bool:
+def _mark(trail: Trail, track: Track, counters: WaitCounters, at_s: float, node: NodeView) -> bool:
     """Returns whether it was time for a new mark."""
     marks = trail.marks
     if marks and at_s - marks[-1].at_s < MARK_SPACING_S:

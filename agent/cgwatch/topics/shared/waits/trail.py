@@ -10,7 +10,7 @@ MARK_SPACING_S = 1.9
 NEVER_S = -1e9  # JSON has no infinity
 
 
-class Counters(NamedTuple):
+class WaitCounters(NamedTuple):
     """Pressure is the time in which all of the container's tasks waited."""
 
     memory_pressure_us: int | None
@@ -36,7 +36,7 @@ class WaitPoint(NamedTuple):
     """
 
     at_s: float
-    counters: Counters
+    counters: WaitCounters
     levels: tuple[LevelCounters, ...]
     cache_bytes: int | None
     dirty_bytes: int | None
@@ -54,7 +54,7 @@ class LatestStall(NamedTuple):
 
 @dataclass(slots=True)
 class Trail(State):
-    counters: Counters | None = None  # the latest
+    counters: WaitCounters | None = None  # the latest
     limit_bytes: Limit = None
     valid_from_s: float | None = None  # the first reading, or the last change of its memory limit
     marks: list[WaitPoint] = field(default_factory=list)
@@ -66,8 +66,8 @@ class Trail(State):
     latest: LatestStall = field(default_factory=LatestStall)
 
 
-def counters_of(sample: Sample) -> Counters:
-    return Counters(
+def counters_of(sample: Sample) -> WaitCounters:
+    return WaitCounters(
         sample.memory_pressure_full_us,
         sample.io_pressure_full_us,
         sample.file_refaults,
@@ -76,7 +76,7 @@ def counters_of(sample: Sample) -> Counters:
     )
 
 
-def mark_of(track: Track, at_s: float, counters: Counters, waited_s: float) -> WaitPoint:
+def mark_of(track: Track, at_s: float, counters: WaitCounters, waited_s: float) -> WaitPoint:
     sample, levels = track.sample, []
     for level in track.lineage():
         own = level.sample
