@@ -22,14 +22,16 @@ from cgwatch.topics.shared.landing.phase import phase_of
 from cgwatch.topics.shared.landing.plan import predict
 from cgwatch.topics.shared.landing.room import allocated_total, room_for
 
+_MOST_REMEMBERED = 8
 _STEADY_AFTER_S = 60.0  # a container that was restarted less long ago may be down again when the resize reaches it
 
 
 @dataclasses.dataclass(slots=True)
 class _Memo(State):
-    """The latest advice for each field, and what it rests on. Every _Memo is equal, so no checkpoint carries one."""
+    """Advice by its rounded need, and what all of it rests on. Every _Memo is equal, so no checkpoint carries one."""
 
-    latest: dict[Field, tuple[tuple[object, ...], Advice]] = dataclasses.field(default_factory=dict, compare=False)
+    grounds: tuple[object, ...] = dataclasses.field(default=(), compare=False)
+    advice: dict[tuple[object, ...], Advice] = dataclasses.field(default_factory=dict, compare=False)
 
 
 def advise(view: PodView, container: ContainerView | None, node: NodeView, need: Need, in_place: bool = True) -> Advice:
@@ -44,12 +46,14 @@ def advise(view: PodView, container: ContainerView | None, node: NodeView, need:
     # A stalled container is diagnosed every few seconds, and a plan takes a millisecond.
     tracks = (each.track.sample.limits for each in (level, view) if each.track)
     crashing = [_is_crashing(view, each, node) for each in pod.containers]
-    rounded = replace(need, at_least=round_up(need.field, need.at_least), span_s=round(need.span_s))
-    grounds = (rounded, in_place, pod, node.info, _pods_version(node), crashing, *tracks)
-    memo = _Memo.of(level).latest
-    if need.field not in memo or memo[need.field][0] != grounds:
-        memo[need.field] = grounds, _advice(view, container, node, need, in_place)
-    return memo[need.field][1]
+    memo, grounds = _Memo.of(level), (pod, node.info, _pods_version(node), crashing, *tracks)
+    if memo.grounds != grounds or len(memo.advice) > _MOST_REMEMBERED:
+        memo.grounds, memo.advice = grounds, {}
+    amount_key = round_up(need.field, min(need.at_least, need.at_most or math.inf))
+    key = (need.field, need.cause, amount_key, f"{need.growth_bytes_per_s or 0:.1e}", in_place)
+    if (advice := memo.advice.get(key)) is None:
+        advice = memo.advice[key] = _advice(view, container, node, need, in_place)
+    return replace(advice, result=replace(advice.result, need=need)) if advice.result else advice
 
 
 @once_a_frame
