@@ -10,8 +10,10 @@ from cgwatch.kube.bounds import read_bounds
 from cgwatch.kube.kubectl import Kubectl
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.host import HostLoad, NodeInfo
+from cgwatch.model.need import Need
 from cgwatch.model.question import Question
-from cgwatch.recommend.bounds import most_allowed
+from cgwatch.recommend.constraints import Constraints
+from cgwatch.recommend.decide import recommend
 from cgwatch.recommend.render import fix_of
 from cgwatch.rules.expected import qos_class
 from cgwatch.rules.resize import Resize, container_named, pod_after, valid_resize
@@ -147,13 +149,14 @@ def test_the_most_that_a_namespace_allows_is_the_most_that_the_server_takes(cont
     monkeypatch.setenv("PATH", control_plane.environment()["PATH"])
     found = convert_pod(space.get("pod", "web"))
 
-    value, why = most_allowed(
-        found, ("app", "cpu-limit"), 2000, read_bounds(Kubectl(str(control_plane.kubeconfig)), space.name), 1
-    )
+    bounds = read_bounds(Kubectl(str(control_plane.kubeconfig)), space.name)
+    need = Need(field="cpu-limit", at_least=2000, cause="limit-too-low", span_s=30, is_harmed=True)
+    result = recommend(need, Constraints(pod=found, container="app", bounds=bounds))
 
     def is_taken(millicores):
         command = fix_of(valid_resize(found, found.containers[0], "cpu-limit", millicores).action("resize-pod")).command
         return control_plane.run("sh", "-c", f"{command} --dry-run=server", check=False).returncode == 0
 
-    assert (value, f"{bound['kind']} caps" in why) == (most, True)
+    assert result.value == most
+    assert f"{bound['kind']} caps" in result.cap.text
     assert (is_taken(most), is_taken(most + 10)) == (True, False)

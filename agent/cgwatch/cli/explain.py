@@ -27,7 +27,7 @@ from cgwatch.output.terminal import print_json
         "8s", "how long to sample, from 1s to 1m", duration_within(1, 60, "; for a longer time, use --since")
     ),
     *span_options(),
-    target_option("the stall to size the limit for, also downward (default: about an eighth of the present one)"),
+    target_option(),
     output_option(),
     node=(POD, *NODE),
     cluster=FLEET,

@@ -55,7 +55,7 @@ class _TerminalDialog:
     option("--set", metavar="cpu=400m,memory=256Mi", help="your own values, written as for verify --plan"),
     option("-f", "--filename", metavar="FILE", help="the values from `rightsize -o json`; - is standard input"),
     flag("--undo", help="put back the values from before fix"),
-    target_option("the stall to reach (default: a fifth of it, at most 5%)"),
+    target_option(),
     flag("-y", "--yes", help="do not ask"),
     flag("--dry-run", help="show the change, and make none"),
     flag("--allow-restart", help="also where a resizePolicy restarts the container"),

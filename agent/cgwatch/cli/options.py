@@ -72,7 +72,8 @@ def output_option(*more_formats: str) -> click.Option:
     return option("-o", "--output", type=formats, default="table", help="how to print")
 
 
-def target_option(help_text: str) -> click.Option:
+def target_option() -> click.Option:
+    help_text = "the most stall to leave (default: a fifth of the present stall, from 1% to 5%)"
     return option("--target", "target_share", parse=_share, metavar="PERCENT", help=help_text)
 
 

@@ -17,7 +17,6 @@ from cgwatch.cli.sites import AGENT, CLUSTER, SELECTION, span_options
 from cgwatch.model.settings.base import Duration
 from cgwatch.output.patches import patches_of, write_patches
 from cgwatch.output.rightsize import print_rows_csv, print_rows_json, print_rows_table
-from cgwatch.recommend.policy import TARGET_HELP
 from cgwatch.stderr import print_error
 
 
@@ -29,7 +28,7 @@ def _prometheus_option(suffix: str, name: str, metavar: str, help_text: str) -> 
 @command(
     *SELECTION,
     *span_options(default_since="14d"),
-    target_option(TARGET_HELP),
+    target_option(),
     flag("--no-cpu-limits", help="advise removing CPU limits, but keep Guaranteed pods so"),
     option(
         "--min-history",

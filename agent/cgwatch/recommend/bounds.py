@@ -9,12 +9,7 @@ from cgwatch.model.pod import Pod
 from cgwatch.model.verification import name_of, show_amount
 from cgwatch.rules.expected import amount, spec_total
 from cgwatch.rules.resize import (
-    Slot,
-    container_named,
-    largest_that_fits,
     request_and_limit,
-    valid_resize,
-    values_of,
 )
 
 
@@ -74,15 +69,3 @@ def _outside(before: Pod, after: Pod, allowed: Range) -> Iterator[str]:
         request, limit = new
         if old != new and request and limit and allowed.most_ratio and limit > allowed.most_ratio * request:
             yield f"{says} a {name_of(fields[1])} of at most {allowed.most_ratio:g} times the request"
-
-
-def most_allowed(pod: Pod, slot: Slot, wanted: int, bounds: Bounds, replicas: int) -> tuple[int, str | None]:
-    """As much of `wanted` as the namespace allows, at worst the present value; and why no more."""
-    container, field = container_named(pod, slot[0]), slot[1]
-
-    def why_not(value: int) -> str | None:
-        return violation(pod, valid_resize(pod, container, field, value).after, bounds, replicas)
-
-    return largest_that_fits(field, values_of(pod).get(slot, 0), wanted, lambda each: not why_not(each)), why_not(
-        wanted
-    )

@@ -2,9 +2,6 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
-
-from msgspec.structs import replace
 
 from cgwatch.model.field import is_limit, resource_of
 from cgwatch.model.need import Cap, Need, Recommendation, Refusal, RefusalCode
@@ -12,17 +9,6 @@ from cgwatch.recommend.constraints import Constraints
 from cgwatch.recommend.policy import DEEPEST_CUT, LEAST_RAISE, is_worthwhile, round_up
 from cgwatch.rules.expected import qos_class
 from cgwatch.rules.resize import NEAT_STEP, request_and_limit
-
-
-def combined(needs: Sequence[Need]) -> Need:
-    """Return one need that covers several of one field, such as those of a workload's replicas."""
-    largest = max(needs, key=lambda each: each.at_least)
-    return replace(
-        largest,
-        is_harmed=any(each.is_harmed for each in needs),
-        unknown=tuple(dict.fromkeys(what for each in needs for what in each.unknown)),
-        growth_bytes_per_s=max(each.growth_bytes_per_s or 0.0 for each in needs) or None,
-    )
 
 
 def recommend(need: Need, constraints: Constraints) -> Recommendation | Refusal:

@@ -6,7 +6,6 @@ from cgwatch.model.diagnosis import MINOR_SHARE
 from cgwatch.model.field import Field, resource_of
 
 MIB = 1 << 20
-TARGET_HELP = "the most stall to leave (default: a fifth of the present stall, from 1% to 5%)"
 LEAST_RAISE = 1.1  # times the present value
 LEAST_CUT = 0.75  # a cut only saves money, so it must be larger than a raise to be worth a rollout
 DEEPEST_CUT = 0.5

@@ -52,8 +52,3 @@ def refused(refusal: Refusal) -> Advice:
         return Advice("move", "move it to a node with room", Fix(text), result=refusal)
     summary = "the namespace allows no more" if refusal.code in ("limit-range", "quota") else "no change"
     return Advice("refused", summary, Fix(remarks(refusal)), result=refusal)
-
-
-def basis(result: Recommendation | Refusal) -> str:
-    """Return the sentence that names the span of the evidence."""
-    return f"This rests on {format_duration(result.need.span_s)} of evidence."

@@ -1,7 +1,6 @@
 """A change of requests and limits, and the pod afterwards. Advice and `verify --plan` both go by this one model."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -60,16 +59,6 @@ def values_of(pod: Pod) -> dict[Slot, int]:
     levels = [(None, pod.spec), *((each.name, each.spec) for each in pod.containers)]
     found = (((name, field), amount(spec, field)) for name, spec in levels for field in FIELDS)
     return {slot: value for slot, value in found if value is not None}
-
-
-def largest_that_fits(field: Field, present: int, wanted: int, fits: Callable[[int], bool]) -> int:
-    """`wanted` if it fits, else the largest round value below it that does, else `present`."""
-    if fits(wanted):
-        return wanted
-    step = NEAT_STEP[resource_of(field)]
-    values = range((present // step + 1) * step, wanted, step)
-    fitting = bisect_left(values, True, key=lambda value: not fits(value))
-    return values[fitting - 1] if fitting else present
 
 
 def pod_after(pod: Pod, edits: Iterable[Edit]) -> Pod:
