@@ -49,7 +49,7 @@ _PREFIX_LENGTH = 40  # a long name is cut short in the names of its pods
 _USUAL_INTERVAL_S = 60.0
 _PROBED_PODS = 5
 _TRAIL_STEP_S = 120
-_NOTABLE_STALL_SHARE = 0.001
+_NOTABLE_STALL_SHARE = 0.005
 
 
 class _Answers(NamedTuple):

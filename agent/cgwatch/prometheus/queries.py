@@ -10,6 +10,7 @@ from cgwatch.model.long_history import BUSY_QUANTILE, JVM_IMAGES, Grid
 BY_CONTAINER = "by (namespace, pod, container)"
 OUR_PERIODS = "our throttled periods"
 CONTAINERS = '{$,container!="",container!="POD"}'
+_OVER_RESTARTS = "sum without (id, name, image)"  # cAdvisor starts a new series at each restart
 _CFS_PERIOD_S = 0.1
 # By the field of `Window` that each fills, but for OUR_PERIODS: seconds for each count, and the counters to try.
 _STALL_COUNTERS = {
@@ -37,14 +38,16 @@ def use(grid: Grid, interval_s: float) -> dict[str, str]:
     two_samples_s = math.ceil(2.2 * interval_s)
     recent_s = max(grid.step_s, two_samples_s)
 
-    def gauge(function: str, *selectors: str, over: str = window) -> str:
-        return f"max {BY_CONTAINER} ({' or '.join(f'{function}_over_time({each}{over})' for each in selectors)})"
+    def gauge(function: str, *selectors: str) -> str:
+        return f"max {BY_CONTAINER} ({' or '.join(f'{function}_over_time({each}{window})' for each in selectors)})"
 
     def highest(*names: str) -> str:
         return " or ".join(gauge("max", name + CONTAINERS) for name in names)
 
     def observed(selectors: tuple[str, ...]) -> str:
-        return f"count_over_time(({gauge('last', *selectors, over=f'[{recent_s}s]')}){steps}) * {grid.step_s}"
+        # Aggregating outside the subquery costs the server far less than at each of its steps.
+        counts = (f"count_over_time(last_over_time({each}[{recent_s}s]){steps})" for each in selectors)
+        return f"max {BY_CONTAINER} ({' or '.join(f'{_OVER_RESTARTS} ({each})' for each in counts)}) * {grid.step_s}"
 
     # `rate` takes any step back for a restart, and then counts the counter's whole value as use. These leave it out.
     cadvisors, ours = (f"deriv({each}[{recent_s}s]) >= 0" for each in cpu)
@@ -75,7 +78,7 @@ def stalls(grid: Grid, exact: bool) -> dict[str, str]:
         rise = f"increase({samples})"
         if exact:
             rise = f"(delta({samples}) and min_over_time({samples}) > max_over_time({samples}) / 10) or {rise}"
-        return f"max {BY_CONTAINER} (sum without (id, name, image) ({rise})) * {unit_s}"  # a restart is a new series
+        return f"max {BY_CONTAINER} ({_OVER_RESTARTS} ({rise})) * {unit_s}"
 
     return {
         field: " or ".join(seconds(name, unit_s) for name in names)

@@ -46,7 +46,7 @@ def recommend_pair(needs: Sequence[Need], constraints: Constraints) -> tuple[Pod
 
 def _answer(need: Need, constraints: Constraints, is_tied: bool) -> Recommendation | Refusal | None:
     if need.field == "cpu-request" and not need.is_harmed:  # use may exceed it, so the nearest figure will do
-        need = replace(need, at_least=need.at_least - rounding_step(need.field, need.at_least) / 2)
+        need = replace(need, at_least=math.ceil(need.at_least - rounding_step(need.field, need.at_least) / 2))
     if need.field != "memory-limit" or is_tied or need.is_harmed:
         return recommend(need, constraints)
     limit, least = constraints.present(need.field) or 0, max(need.at_least, constraints.present("memory-request") or 0)
