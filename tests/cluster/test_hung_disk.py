@@ -20,7 +20,7 @@ def call(number, flags=0, target=b""):
     return os.minor(struct.unpack_from("Q", request, 40)[0])
 if sys.argv[1] == "create":
     print(f"/dev/dm-{call(3)}")
-    call(9, target=struct.pack("QQiI16s", 0, 2048, 0, 0, b"linear") + b"/dev/vda 0")
+    call(9, target=struct.pack("QQiI16s", 0, 2048, 0, 0, b"error"))
 call(4 if sys.argv[1] == "remove" else 6, flags=2 * (sys.argv[1] == "suspend"))
 """
 _DM = f"python3 -c {shlex.quote(_DEVICE_MAPPER)}"
@@ -29,13 +29,13 @@ _UNIT = "systemd-run --quiet --collect -p MemoryMax=64M -p TemporaryFileSystem=/
 
 def test_only_the_hung_disk_is_a_doubt(cluster):
     node = cluster.node
-    device = node.sh(f"modprobe dm-mod; {_DM} create; udevadm settle").strip()
+    device = node.sh(f"modprobe dm-mod && {_DM} create && udevadm settle").strip()
     try:
-        node.sh(f"{_DM} suspend; {_UNIT} hung-reader dd if={device} of=/dev/null count=1 iflag=direct")
+        node.sh(f"{_DM} suspend && {_UNIT} hung-reader dd if={device} of=/dev/null count=1 iflag=direct")
         node.sh(f"{_UNIT} idle-ring sh -c {shlex.quote(IDLE_IO_URING)}")
         for unit in ("hung-reader", "idle-ring"):
             path = f"/sys/fs/cgroup/system.slice/{unit}.service/io.pressure"
-            wait_for(lambda path=path: float(node.read(path).split("avg10=")[2].split()[0]) > 50, "I/O pressure", 120)
+            wait_for(lambda path=path: float(node.read(path).split("avg10=")[2].split()[0]) > 50, "I/O pressure", 60)
 
         result = node.cgwatch("check", "-o", "json", user="nobody")
     finally:

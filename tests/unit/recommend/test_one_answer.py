@@ -21,7 +21,7 @@ from tools.support.loads import count, saturate, step
 
 MI = 1 << 20
 POD = "web-0"
-SPAN_S, STEP_S = 7200, 30
+SPAN_S, STEP_S = 7200, 20
 FILES = {
     "cpu.stat": ("cpu_usage_us", "nr_periods", "nr_throttled", "throttled_us"),
     "cpu.stat.local": ("throttled_local_us",),
@@ -106,7 +106,7 @@ def played(cgwatch, capsys, tmp_path):
                 cluster = Played(patch, capsys)
                 cluster.node = node
                 cluster.play(*sizes)
-                fix = cluster("--dry-run", "-o", "json").result if fixes else None
+                fix = cluster("--dry-run", "-o", "json") if fixes else None
             capsys.readouterr()
             recording = node.save(tmp_path / "node.cgw")
 
@@ -165,7 +165,7 @@ def test_all_commands_give_one_cause_and_one_action(played, sizes, value):
 
     assert (finding["reason"], finding["cause"]) == (explained["reason"], explained["cause"]) == (reason, cause)
     assert advised["cause"] == top["cause"] == label
-    assert [(each["reason"], each["cause"]) for each in case.fix["cures"]] == [(reason, label)] * bool(field)
+    assert [(each["reason"], each["cause"]) for each in case.fix.result["cures"]] == [(reason, label)] * bool(field)
     assert in_rightsize in sized["reason"]
 
     raised = limits_in(finding["fix"]["action"])
@@ -173,13 +173,13 @@ def test_all_commands_give_one_cause_and_one_action(played, sizes, value):
     assert value is ... or raised.get(field) == value
     assert limits_in(explained["change"]["lasting"]["action"]) == raised
     assert limits_in(advised["fix"]["action"]) == raised
-    assert limits_in((case.fix["template"] or {}).get("action")) == raised
+    assert limits_in((case.fix.result["template"] or {}).get("action")) == raised
     assert (finding["fix"]["command"] or finding["fix"]["text"]) in page
     assert limits_in(sized["action"]).keys() == raised.keys()
     assert value is ... or limits_in(sized["action"]) == raised
 
     texts = finding["fix"]["text"], explained["change"]["summary"], advised["change"], sized["reason"]
-    assert {"leak" in each for each in (*texts, json.dumps(case.fix))} == {sizes[0] == "leak"}
+    assert {"leak" in each for each in (*texts, case.fix.said)} == {sizes[0] == "leak"}
 
 
 def values_after(case):
