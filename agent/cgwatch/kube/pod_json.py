@@ -13,9 +13,11 @@ from cgwatch.kube.wire import ApiStruct, Owner
 from cgwatch.model.pod import (
     Container,
     MemoryVolume,
+    NotReady,
     Pod,
     Probe,
     ResizeCondition,
+    Resizer,
     ResizeState,
     Resources,
     Termination,
@@ -26,6 +28,7 @@ from cgwatch.model.quantity import OutOfRangeError, to_bytes, to_millicores
 _KEPT_ANNOTATIONS = re.compile(
     r"cgwatch/.*|vpa(ObservedContainers|Updates|InPlaceUpdated)|(koordinator\.sh|alibabacloud\.com)/cpuBurst"
     r"|cpu-(quota|shared|load-balancing)\.crio\.io.*|io\.kubernetes\.cri\.untrusted-workload|(?i:vpaCpuStartupBoost)/.*"
+    r"|kubernetes\.io/limit-ranger"
 )
 _Amounts = dict[str, str | int | float] | None
 
@@ -40,7 +43,22 @@ class _ResizePolicy(ApiStruct, frozen=True):
     restart_policy: str = ""
 
 
+class _Handler(ApiStruct, frozen=True):
+    port: int | str | None = None
+    host: str = ""
+
+
+class _Port(ApiStruct, frozen=True):
+    name: str = ""
+    container_port: int | None = None
+
+
 class _Probe(ApiStruct, frozen=True):
+    http_get: _Handler | None = None
+    tcp_socket: _Handler | None = None
+    grpc: _Handler | None = None
+    initial_delay_seconds: int = 0
+    termination_grace_period_seconds: int | None = None
     timeout_seconds: int = 1
     period_seconds: int = 10
     failure_threshold: int = 3
@@ -63,10 +81,14 @@ class _Container(ApiStruct, frozen=True):
     resize_policy: list[_ResizePolicy] | None = None
     restart_policy: str | None = None
     liveness_probe: _Probe | None = None
+    startup_probe: _Probe | None = None
+    readiness_probe: _Probe | None = None
+    ports: list[_Port] | None = None
 
 
 class _Phase(ApiStruct, frozen=True):
     reason: str | None = None
+    message: str | None = None
     exit_code: int | None = None
     container_id: str | None = msgspec.field(default=None, name="containerID")
     started_at: datetime | None = None
@@ -100,6 +122,12 @@ class _Condition(ApiStruct, frozen=True):
     observed_generation: int | None = None
 
 
+class _Manager(ApiStruct, frozen=True):
+    manager: str = ""
+    subresource: str = ""
+    time: datetime | None = None
+
+
 class _Metadata(ApiStruct, frozen=True):
     name: str
     uid: str
@@ -111,6 +139,7 @@ class _Metadata(ApiStruct, frozen=True):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     owner_references: list[Owner] | None = None
+    managed_fields: list[_Manager] | None = None
 
 
 class _Spec(ApiStruct, frozen=True):
@@ -119,6 +148,7 @@ class _Spec(ApiStruct, frozen=True):
     ephemeral_containers: list[_Container] | None = None
     node_name: str | None = None
     restart_policy: str = "Always"
+    termination_grace_period_seconds: int | None = None
     runtime_class_name: str | None = None
     volumes: list[_Volume] | None = None
     overhead: _Amounts = None
@@ -192,7 +222,25 @@ def _pod(raw: _Pod) -> Pod:
         memory_volumes=_memory_volumes(spec)[: pod_limits.MAX_MEMORY_VOLUMES],
         status_reason=status.reason,
         status_message=status.message and status.message[:MAX_TEXT_CHARACTERS],
+        grace_s=30 if spec.termination_grace_period_seconds is None else spec.termination_grace_period_seconds,
+        not_ready=_not_ready(status),
+        resizer=_resizer(meta),
+        has_disk_volume=any(each.empty_dir and not each.empty_dir.medium for each in spec.volumes or ()),
     )
+
+
+def _not_ready(status: _Status) -> NotReady | None:
+    false = {each.type: each for each in status.conditions or () if str(each.status) == "False"}
+    if (first := false.get("PodScheduled") or false.get("Ready")) is None:
+        return None
+    reason, message = first.reason[:MAX_TEXT_CHARACTERS], first.message[:MAX_TEXT_CHARACTERS]
+    return NotReady(reason, message, _wall_s(first.last_transition_time))
+
+
+def _resizer(meta: _Metadata) -> Resizer | None:
+    entries = (each for each in meta.managed_fields or () if each.subresource == "resize")
+    last = max(entries, key=lambda each: _wall_s(each.time) or 0.0, default=None)
+    return Resizer(last.manager[:MAX_TEXT_CHARACTERS], _wall_s(last.time)) if last else None
 
 
 def _memory_volumes(spec: _Spec) -> tuple[MemoryVolume, ...]:
@@ -252,7 +300,6 @@ def _container(
     status = statuses.get(spec.name) or _ContainerStatus(spec.name)
     state = status.state
     ended = state.terminated or status.last_state.terminated
-    probe = spec.liveness_probe
     return Container(
         name=sys.intern(spec.name),
         role=role,
@@ -271,13 +318,40 @@ def _container(
         ready=status.ready,
         restart_count=status.restart_count,
         termination=_termination(ended) if ended else None,
-        liveness_probe=Probe(probe.timeout_seconds, probe.period_seconds, probe.failure_threshold) if probe else None,
+        liveness_probe=_probe(spec.liveness_probe, spec),
+        startup_probe=_probe(spec.startup_probe, spec),
+        readiness_probe=_probe(spec.readiness_probe, spec),
+        waiting_message=_message(state.waiting) if state.waiting else None,
     )
+
+
+def _probe(raw: _Probe | None, container: _Container) -> Probe | None:
+    """The API server takes a zero for its default."""
+    if raw is None:
+        return None
+    target = raw.http_get or raw.tcp_socket or raw.grpc
+    port = target.port if target and not target.host else None
+    if isinstance(port, str):
+        port = next((each.container_port for each in container.ports or () if each.name == port), None)
+    return Probe(
+        timeout_s=raw.timeout_seconds or 1,
+        period_s=raw.period_seconds or 10,
+        failure_threshold=raw.failure_threshold or 3,
+        initial_delay_s=raw.initial_delay_seconds,
+        handler="httpGet" if raw.http_get else "tcpSocket" if raw.tcp_socket else "grpc" if raw.grpc else "exec",
+        port=port,
+        grace_s=raw.termination_grace_period_seconds,
+    )
+
+
+def _message(phase: _Phase) -> str | None:
+    return phase.message[:MAX_TEXT_CHARACTERS] if phase.message and phase.reason != "CrashLoopBackOff" else None
 
 
 def _termination(ended: _Phase) -> Termination:
     times = _wall_s(ended.finished_at), _wall_s(ended.started_at)
-    return Termination(ended.reason, ended.exit_code, _bare_id(ended.container_id), *times)
+    message = _message(ended) if ended.reason in ("StartError", "ContainerCannotRun") else None
+    return Termination(ended.reason, ended.exit_code, _bare_id(ended.container_id), *times, message)
 
 
 def _resources(raw: _Resources | None) -> Resources | None:

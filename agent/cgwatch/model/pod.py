@@ -28,6 +28,7 @@ class Termination(Struct, frozen=True, gc=False, omit_defaults=True):
     container_id: str | None = None
     finished_wall_s: float | None = None
     started_wall_s: float | None = None
+    message: str | None = None  # only the runtime's, of a start that failed: a program's own may hold secrets
 
 
 class Probe(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -36,6 +37,10 @@ class Probe(Struct, frozen=True, gc=False, omit_defaults=True):
     timeout_s: int = 1
     period_s: int = 10
     failure_threshold: int = 3
+    initial_delay_s: int = 0
+    handler: Literal["httpGet", "tcpSocket", "grpc", "exec"] | None = None  # None in a recording of 0.1.0
+    port: int | None = None  # of the pod; None for a command, or a probe of another host
+    grace_s: int | None = None  # in place of the pod's
 
 
 class MemoryVolume(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -62,6 +67,9 @@ class Container(Struct, frozen=True, gc=False, omit_defaults=True):
     restart_count: int = 0
     termination: Termination | None = None  # the latest: the present state, else the last
     liveness_probe: Probe | None = None
+    startup_probe: Probe | None = None
+    readiness_probe: Probe | None = None
+    waiting_message: str | None = None
 
 
 ResizeState = Literal["proposed", "deferred", "infeasible", "in-progress", "error"]
@@ -74,6 +82,21 @@ class ResizeCondition(Struct, frozen=True, gc=False, omit_defaults=True):
     message: str = ""
     since_wall_s: float | None = None
     observed_generation: int | None = None
+
+
+class NotReady(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The first of a pod's conditions PodScheduled and Ready that is false."""
+
+    reason: str = ""  # such as Unschedulable, ContainersNotReady or ReadinessGatesNotReady
+    message: str = ""
+    since_wall_s: float | None = None
+
+
+class Resizer(Struct, frozen=True, gc=False):
+    """The field manager that last used a pod's `resize` subresource."""
+
+    manager: str
+    wall_s: float | None
 
 
 class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -106,6 +129,10 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     status_reason: str | None = None  # why the kubelet ended or refused it, such as Evicted
     status_message: str | None = None
     has_all_labels: bool = True  # false if it has more than are kept
+    grace_s: int = 30  # from SIGTERM to SIGKILL
+    not_ready: NotReady | None = None
+    resizer: Resizer | None = None
+    has_disk_volume: bool = False  # an emptyDir on the node's disk
 
     def matches(self, selector: Iterable[Requirement]) -> bool | None:
         """Return whether the selector picks this pod, or None if that depends on a label that was not kept."""

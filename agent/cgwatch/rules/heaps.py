@@ -3,11 +3,14 @@
 import math
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from cgwatch.model.process import Process
 from cgwatch.rules.runtimes import sees_v2_limits
 
 MIB = 1 << 20
 _JVM_SMALL_HEAP_BYTES = 96 * MIB * 13 // 10
+_JVM_BESIDE_HEAP_BYTES = 32 * MIB  # even an idle one needs this for its classes, code and stacks
 JVM_COMPRESSED_HEAP_BYTES = 30 << 30
 _NODE_PERCENTAGE = "--max-old-space-size-percentage"  # it outranks the sizes
 _JVM_OTHER_RULES = frozenset(
@@ -17,7 +20,7 @@ _JVM_OTHER_RULES = frozenset(
 
 class HeapCap(NamedTuple):
     size_bytes: int
-    basis: Literal["measured", "set", "derived"]  # derived: worked out from the limit that it started under
+    basis: Literal["measured", "set", "derived", "assumed"]  # derived: from the limit that it started under
     setting: str | None  # the one that fixes it whatever the limit, as people write it
 
 
@@ -30,6 +33,44 @@ def heap_cap(process: Process, start_limit_bytes: float | None) -> HeapCap | Non
         return fixed
     size_bytes = heap_for_limit(process, start_limit_bytes)
     return None if size_bytes is None else HeapCap(size_bytes, "derived", None)
+
+
+def assumed_heap_cap(process: Process, start_limit_bytes: float | None) -> HeapCap | None:
+    """Return its heap cap or, if its environment cannot be read, the cap that it has unless a variable sets one."""
+    if (cap := heap_cap(process, start_limit_bytes)) or start_limit_bytes is None:
+        return cap
+    size_bytes = heap_for_limit(replace(process, privileged=True), start_limit_bytes)
+    return None if size_bytes is None else HeapCap(size_bytes, "assumed", None)
+
+
+def needs_bytes(process: Process, cap: HeapCap) -> int:
+    """Return the least memory limit under which the process can fill its heap."""
+    return cap.size_bytes + (_JVM_BESIDE_HEAP_BYTES if process.runtime == "jvm" else 0)
+
+
+def can_use_more_memory(process: Process, limit_bytes: float) -> bool:
+    """Return whether a higher limit could save this process without a restart: not if its heap cap fits already.
+
+    Go's cap is soft, so it grows past it.
+    """
+    cap = heap_cap(process, limit_bytes)
+    return cap is None or process.runtime == "go" or cap.size_bytes > fitting_share(process) * limit_bytes
+
+
+def fitting_share(process: Process) -> float:
+    """Return the largest share of a memory limit that its heap should have, so that the rest of it has room."""
+    return 0.9 if process.runtime == "go" else 0.75
+
+
+def heap_setting(process: Process, share: float, limit_bytes: float, sees_limit: bool = True) -> str:
+    """Return the flag or variable that gives the heap of a JVM, Node.js, Go or .NET this share of the limit."""
+    mebibytes = int(limit_bytes * share) // MIB
+    return {
+        "jvm": f"-XX:MaxRAMPercentage={share * 100:.0f}.0" if sees_limit else f"-Xmx{mebibytes}m",
+        "node": f"--max-old-space-size={mebibytes}",
+        "go": f"GOMEMLIMIT={mebibytes}MiB",
+        "dotnet": f"DOTNET_GCHeapHardLimitPercent={round(share * 100):#x}",
+    }[process.runtime or ""]
 
 
 def _fixed_heap(process: Process) -> HeapCap | None:

@@ -15,7 +15,6 @@ from cgwatch.rules.heaps import MIB, HeapCap
 from cgwatch.topics.resize.runtime.landed import LandedResize, process_evidence
 
 _LEAST_CHANGE = 0.1  # a heap this close to the right size is not worth a restart
-_JVM_BESIDE_HEAP_BYTES = 32 * MIB  # even an idle one needs this for its classes, code and stacks
 _HEAP_ALIGNMENT_BYTES = 32 * MIB
 
 
@@ -58,7 +57,7 @@ def with_heap_guard(plan: Plan, view: PodView) -> Plan:
     for process in container.inspection.processes if limit_bytes < before_bytes else ():
         cap = heaps.heap_cap(process, before_bytes)
         is_kept = cap and (cap.setting or "memory" not in container.spec.restart_on_resize)
-        if cap and is_kept and limit_bytes < _needs_bytes(process, cap):
+        if cap and is_kept and limit_bytes < heaps.needs_bytes(process, cap):
             message = (
                 f"{runtimes.describe(process)} keeps a heap cap of {format_bytes(cap.size_bytes)}, so under"
                 f" {format_bytes(limit_bytes)} it can be killed before it collects garbage. Lower the cap first."
@@ -67,10 +66,6 @@ def with_heap_guard(plan: Plan, view: PodView) -> Plan:
             predictions.sort(key=lambda each: get_args(PlanOutcome).index(each.outcome))
             return replace(plan, outcome=predictions[0].outcome, predictions=predictions)
     return plan
-
-
-def _needs_bytes(process: Process, cap: HeapCap) -> int:
-    return cap.size_bytes + (_JVM_BESIDE_HEAP_BYTES if process.runtime == "jvm" else 0)
 
 
 def _sees_no_limit(process: Process, cap: HeapCap, start_bytes: float | None, node: NodeView) -> bool:
@@ -116,7 +111,9 @@ def _differs(cap_bytes: float, due_bytes: float) -> bool:
 def _no_longer_fits(process: Process, cap: HeapCap, before_bytes: float | None, limit_bytes: float) -> bool:
     if before_bytes is None:
         return cap.size_bytes > limit_bytes
-    return limit_bytes < _needs_bytes(process, cap) and limit_bytes < before_bytes and cap.size_bytes <= before_bytes
+    return (
+        limit_bytes < heaps.needs_bytes(process, cap) and limit_bytes < before_bytes and cap.size_bytes <= before_bytes
+    )
 
 
 def _is_left_behind(cap: HeapCap, before_bytes: float | None, limit_bytes: float, due_bytes: int | None) -> bool:
@@ -145,14 +142,7 @@ def _unknown_heap(
 def _unpin_heap(process: Process, cap: HeapCap, before_bytes: float | None, limit_bytes: float) -> Fix:
     """Keeps the share of the limit that the heap had, within what leaves room for the rest."""
     share = cap.size_bytes / before_bytes if before_bytes and math.isfinite(before_bytes) else 1.0
-    share = min(max(share, 0.25), 0.9 if process.runtime == "go" else 0.75)
-    mebibytes = int(limit_bytes * share) // MIB
-    setting = {
-        "jvm": f"-XX:MaxRAMPercentage={share * 100:.0f}.0",
-        "node": f"--max-old-space-size={mebibytes}",
-        "go": f"GOMEMLIMIT={mebibytes}MiB",
-        "dotnet": f"DOTNET_GCHeapHardLimitPercent={round(share * 100):#x}",
-    }[process.runtime or ""]
+    setting = heaps.heap_setting(process, min(max(share, 0.25), heaps.fitting_share(process)), limit_bytes)
     return Fix(
         f"Replace {cap.setting} with {setting}, and give memory the resizePolicy RestartContainer: "
         "the cap is read only at the start."
