@@ -16,10 +16,11 @@ from cgwatch.app.status import CommandResult, exit_status
 from cgwatch.history.past import superseded
 from cgwatch.history.worst import WorstMoments
 from cgwatch.model.diagnosis import STARTING, Diagnosis, worst_first
-from cgwatch.model.finding import Fix, Subject, rank_of
+from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.recommend.merge import is_resize_of, joined
+from cgwatch.topics.catalog import Harm, harm_key
 
 
 class AdviseResult(CommandResult, kw_only=True):
@@ -96,8 +97,9 @@ def _harm(diagnosis: Diagnosis) -> tuple[bool, int, bool, bool, float]:
     return is_settled, rank, not diagnosis.muted, is_decided, share
 
 
-def _worst_first(row: AdviceRow) -> tuple[int, float, str]:
-    return -rank_of(row.severity), -round(row.stall_share or 0.0, 3), f"{row.namespace}/{row.workload}/{row.container}"
+def _worst_first(row: AdviceRow) -> tuple[Harm, float, str]:
+    name = f"{row.namespace}/{row.workload}/{row.container}"
+    return harm_key(row, row.reason, row.stall_share), -round(row.stall_share or 0.0, 3), name
 
 
 def _workload_of(subject: Subject) -> tuple[str | None, str | None]:

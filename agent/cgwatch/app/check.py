@@ -13,12 +13,11 @@ from cgwatch.app.scope import PodFilter, Scope, reasons_of
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.status import CommandResult, exit_status
-from cgwatch.history.episodes import gravity
 from cgwatch.history.past import report_of
 from cgwatch.model.finding import Severity, is_alarm
 from cgwatch.model.past import Past
 from cgwatch.model.question import Question
-from cgwatch.topics.catalog import CHECKS, checks_of
+from cgwatch.topics.catalog import CHECKS, by_harm, checks_of
 
 SCOPES = {"node": checks_of("node"), "workload": checks_of("workload"), "all": CHECKS}
 
@@ -43,7 +42,7 @@ def check(site: Site, request: CheckRequest) -> CheckResult:
         scope, histories = _scope(request, lambda *_: True), site.pasts(request.when)
         pasts, silences = [_narrowed(each, scope, request) for each in histories.by_node.values()], histories.silences
         documents = [scope.of_report(report_of(each)) for each in pasts]
-        found = sorted((each.finding for past in pasts for each in past.findings), key=gravity, reverse=True)
+        found = sorted((each.finding for past in pasts for each in past.findings), key=by_harm)
         findings = list(map(finding_entry, found))
     else:
         scope = _scope(request, site.selection.holds)

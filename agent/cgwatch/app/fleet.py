@@ -18,7 +18,6 @@ from cgwatch.kube.agents import Agent, agents_on, list_agent_pods
 from cgwatch.kube.selection import PodQuery, Selection, select, without_service
 from cgwatch.kube.tunnel import NoAnswerError, Tunnels
 from cgwatch.model.errors import UserError
-from cgwatch.model.finding import SEVERITY_RANK
 from cgwatch.model.past import DEATHS, Past, PastPod, PastQuery
 from cgwatch.model.pod import Pod
 from cgwatch.model.selector import parse_selector
@@ -26,6 +25,7 @@ from cgwatch.model.text import counted, format_duration
 from cgwatch.output.past import GONE_NODES
 from cgwatch.output.times import format_span
 from cgwatch.sources.fanout import Answers, fan_out
+from cgwatch.topics.catalog import Harm, by_harm
 
 T = TypeVar("T")
 NO_POD_NAMED = "say which pod: give its name, deployment/NAME or -l"
@@ -121,16 +121,16 @@ class Fleet(Site):
         """The pod with the gravest finding, among those whose agent answers."""
         reports = self.reports()
 
-        def urgency(pod: Pod) -> tuple[int, bool]:
-            findings = (each for each in reports.by_node[str(pod.node_name)].findings if each.pod_uid == pod.uid)
+        def urgency(pod: Pod) -> tuple[bool, list[Harm], bool]:
+            harms = [by_harm(each) for each in reports.by_node[str(pod.node_name)].findings if each.pod_uid == pod.uid]
             is_running = any(container.state == "running" for container in pod.containers) and not pod.deleting
-            return max((SEVERITY_RANK[each.severity] for each in findings), default=0), is_running
+            return not harms, sorted(harms)[:1], not is_running
 
-        worst = max((pod for pod in pods if pod.node_name in reports.by_node), key=urgency, default=None)
+        worst = min((pod for pod in pods if pod.node_name in reports.by_node), key=urgency, default=None)
         if worst is None:
             raise reports.failure("no agent of these pods answered")
         self._note_silences(reports.silences)
-        why = "it has the gravest finding" if urgency(worst)[0] else "none has a finding"
+        why = "none has a finding" if urgency(worst)[0] else "it has the gravest finding"
         self.observer.note(f"Of {counted(len(pods), 'pod')}, taking {worst.namespace}/{worst.name}: {why}.")
         return worst
 

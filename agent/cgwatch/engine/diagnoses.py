@@ -12,6 +12,7 @@ from cgwatch.model.finding import Subject
 from cgwatch.model.question import Question
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Examiner, Followed, Topic
+from cgwatch.topics.catalog import by_harm
 from cgwatch.topics.mute import is_muted
 
 
@@ -57,17 +58,24 @@ class Diagnoses:
     def follow(self) -> None:
         """Call after each frame. Keeps what an explanation needs after the engine has let the container go."""
         focus = self._question.focus
-        if focus is None or not self._question.explain:
+        if not self._question.explain:
             return
         for by_topic in self._followed.values():
             for followed, _ in by_topic.values():
                 followed.running = False
         for pod in self._node.pods.values():
             for container in pod.containers:
-                topics = self._topics if focus.holds(container.subject) else ()
+                is_wanted = focus.holds(container.subject) if focus else self._is_of_interest(pod, container)
+                topics = self._topics if is_wanted else ()
                 found = {topic: each for topic in topics for each in self._diagnose(topic, pod, container)}
                 for topic in found:
                     self._follow(topic, pod, container, found)
+
+    def _is_of_interest(self, pod: PodView, container: ContainerView) -> bool:
+        """Whether a container of a whole node is worth following. One that has always been calm is not."""
+        return container.subject in self._followed or any(
+            each.reason for topic in self._topics for each in self._diagnose(topic, pod, container, only_if_active=True)
+        )
 
     @property
     def is_waiting(self) -> bool:
@@ -87,7 +95,7 @@ class Diagnoses:
             lead = next((each for each in resources if each.stall_share), resources[0])
             beside = pairs[lead.resource][0].beside_worst if question.past else moments
             explained.append(ContainerExplanation(subject, resources, _lost_to(lead, beside)))
-        return tuple(sorted(explained, key=lambda each: each.urgency))
+        return tuple(sorted(explained, key=lambda each: by_harm(each.resources[0])))
 
     def _latest(
         self, topic: Topic, pod: PodView, container: ContainerView, earlier: Diagnosis | None

@@ -9,12 +9,13 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from cgwatch.engine.checkpoint import decoded, encoded
-from cgwatch.model.finding import SEVERITY_RANK, UNCONFIRMED, Finding, FindingKey, Reason, Undecided
+from cgwatch.model.finding import UNCONFIRMED, Finding, FindingKey, Reason, Undecided
 from cgwatch.model.frame import FetchPod, Want
 from cgwatch.model.pod import Pod
 from cgwatch.model.report import FindingChange
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.topics.base import CONFIRM_AFTER_S, Check, Claim
+from cgwatch.topics.catalog import Harm, by_harm
 from cgwatch.topics.mute import is_muted
 
 CheckJob = tuple[Check, str | None]
@@ -223,7 +224,7 @@ def _declared(pod: Pod) -> str:
     return msgspec.json.encode((pod.generation, pod.observed_generation, states, pod.spec, resources)).decode()
 
 
-def _worst_first(finding: Finding) -> tuple[bool, int, str, str, str, str, str]:
+def _worst_first(finding: Finding) -> tuple[Harm, str, str, str, str, str]:
     subject = finding.subject
     where = subject.namespace or "", subject.pod or subject.cgroup or "", subject.container or ""
-    return finding.muted, -SEVERITY_RANK[finding.severity], *where, finding.reason, finding.resource or ""
+    return by_harm(finding), *where, finding.reason, finding.resource or ""

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from cgwatch.model.finding import Fix, Severity, Subject, rank_of
+from cgwatch.model.finding import Fix, Severity, Subject
 from cgwatch.model.pod import Workload
 
 
@@ -125,8 +125,3 @@ class ContainerExplanation(Struct, frozen=True):
     subject: Subject
     resources: tuple[Explanation, ...]  # worst first
     lost_to: dict[str, float]  # where its time went at one moment, the largest part first
-
-    @property
-    def urgency(self) -> tuple[int, float]:
-        """Return a key that sorts the container with the worst finding first."""
-        return -rank_of(self.resources[0].severity), -(self.resources[0].stall_share or 0.0)

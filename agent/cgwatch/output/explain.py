@@ -1,6 +1,5 @@
 """An explanation on the terminal: the verdict, the cause and the next step, and then the evidence."""
 
-import re
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -9,14 +8,15 @@ from rich.text import Text
 from cgwatch.api.check import CheckDocument
 from cgwatch.history.timeline import Episode, Series, Timeline
 from cgwatch.model.diagnosis import MINOR_SHARE
-from cgwatch.model.explanation import AdvisedChange, ContainerExplanation, Explanation, Forecast, WhatIf
+from cgwatch.model.explanation import AdvisedChange, ContainerExplanation, Explanation
 from cgwatch.model.finding import is_alarm, rank_of
-from cgwatch.model.text import format_cores, format_share, format_time
+from cgwatch.model.text import format_share, format_time
 from cgwatch.output.findings import print_fix, print_indented
 from cgwatch.output.plot import ASCII, BLOCKS, MARGIN, drawn, history_plot
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import SEVERITY_STYLES, open_console, table, text
-from cgwatch.topics.catalog import PLOTS, TITLES, cause_title
+from cgwatch.output.what_if import WHAT_IF_TITLE, smallest_limit, what_if_table
+from cgwatch.topics.catalog import PLOTS, cause_title, change_title
 
 _WIDEST_PLOT = 90
 _INDENT = "  "
@@ -165,51 +165,14 @@ def _print_what_if(console: Console, explanation: Explanation) -> None:
     what_if = explanation.what_if
     if what_if is None:
         return
-    _heading(console, "What if: the stall of the same demand under other limits")
-    bursts = sorted({forecast.burst_percent for forecast in what_if.forecasts})
-    by_limit: dict[int, list[Forecast]] = {}
-    for forecast in what_if.forecasts:
-        by_limit.setdefault(forecast.limit_millicores, []).append(forecast)
-    headings = [
-        "POD LIMIT" if what_if.level == "pod" else "LIMIT",
-        *(f"BURST {n}%" if n else "NO BURST" for n in bursts),
-    ]
-    rows = (
-        (format_cores(limit / 1000), *(_stall(each, what_if) for each in forecasts), _role(limit, what_if))
-        for limit, forecasts in by_limit.items()
-    )
-    print_indented(console, table([*headings, ""], rows, right=headings))
-    print_indented(console, text(_smallest(what_if)))
-
-
-def _stall(forecast: Forecast, what_if: WhatIf) -> str:
-    likely, most = format_share(forecast.stall_share), format_share(forecast.stall_at_most_share)
-    if what_if.demand_hidden and forecast.limit_millicores > (what_if.limit_millicores or 0):
-        return most if most == "0%" else f"up to {most}"
-    return f"{likely} (up to {most})" if forecast.stall_at_most_share >= forecast.stall_share + 0.01 else likely
-
-
-def _role(limit: int, what_if: WhatIf) -> str:
-    return (
-        "now" if limit == what_if.limit_millicores else "advised" if limit == what_if.advised_limit_millicores else ""
-    )
-
-
-def _smallest(what_if: WhatIf) -> str:
-    goal, smallest = format_share(what_if.target_share), what_if.smallest_limit_millicores
-    if smallest is None:
-        return f"No limit of its own keeps the stall under {goal}: the pod's other containers use up the pod's."
-    sentence = f"The smallest limit that keeps the stall under {goal} is {'at most ' if what_if.demand_hidden else ''}"
-    sentence += format_cores(smallest / 1000)
-    if (with_burst := what_if.smallest_limit_with_burst_millicores or smallest) < 0.9 * smallest:
-        sentence += f", or {format_cores(with_burst / 1000)} with burst"
-    return f"{sentence}."
+    _heading(console, WHAT_IF_TITLE)
+    headings, rows = what_if_table(what_if)
+    print_indented(console, table(headings, rows, right=headings[:-1]))
+    print_indented(console, text(smallest_limit(what_if)))
 
 
 def _print_change(console: Console, heading: str, change: AdvisedChange, resource: str) -> None:
-    # Tables have a column for the resource, so a summary may leave it out.
-    summary = re.sub(r"^(pod |no |)(limit|request)\b", rf"\1{TITLES[resource]} \2", change.summary)
-    print_indented(console, text(f"{heading}: {summary}", "bold"))
+    print_indented(console, text(f"{heading}: {change_title(change, resource)}", "bold"))
     for fix in filter(None, (change.lasting, change.stopgap)):
         print_fix(console, fix)
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.common import FindingEntry
-from cgwatch.model.finding import SEVERITY_RANK
 from cgwatch.model.text import counted
 from cgwatch.output.findings import print_document, print_finding, tally
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import open_console, text
+from cgwatch.topics.catalog import by_harm
 
 _NAMED_NODES = 5
 _MOST_FINDINGS = 30
@@ -24,8 +24,8 @@ def print_fleet_findings(documents: Sequence[CheckDocument], asked: int, each_po
     for document in documents:
         for each in document.findings:
             alike.setdefault(_likeness(each, each_pod), []).append((each, document.node.name or "?"))
-    groups = [sorted(group, key=lambda pair: _worst_first(pair[0])) for group in alike.values()]
-    groups.sort(key=lambda group: (*_worst_first(group[0][0])[:2], -len(group)))
+    groups = [sorted(group, key=lambda pair: by_harm(pair[0])) for group in alike.values()]
+    groups.sort(key=lambda group: (by_harm(group[0][0]), -len(group)))
     for group in groups if each_pod else groups[:_MOST_FINDINGS]:
         finding, nodes = group[0][0], list(dict.fromkeys(node for _, node in group))
         print_finding(console, finding)
@@ -49,11 +49,6 @@ def _likeness(finding: FindingEntry, each_pod: bool) -> tuple[object, ...]:
     if finding.workload and not each_pod:
         return *kind, finding.namespace, finding.workload, finding.container
     return *kind, finding.severity, str(finding), finding.message, finding.fix and finding.fix.text
-
-
-def _worst_first(finding: FindingEntry) -> tuple[bool, int, float]:
-    stall_share = finding.evidence.get("stall_share")
-    return finding.muted, -SEVERITY_RANK[finding.severity], -stall_share if isinstance(stall_share, float) else 0.0
 
 
 def _some(nodes: list[str]) -> str:

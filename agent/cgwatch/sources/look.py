@@ -12,7 +12,7 @@ from cgwatch.history.timeline import Timeline
 from cgwatch.model.doubt import FULL_LOOK_S, SHORT_HISTORY, TOO_SHORT, Doubt
 from cgwatch.model.errors import UserError
 from cgwatch.model.explanation import ContainerExplanation
-from cgwatch.model.finding import Subject
+from cgwatch.model.finding import Subject, rank_of
 from cgwatch.model.frame import Frame
 from cgwatch.model.past import Past, PastQuery
 from cgwatch.model.question import Question
@@ -22,6 +22,7 @@ from cgwatch.model.text import format_duration, format_time
 from cgwatch.sources.base import Source
 from cgwatch.sources.session import Session
 from cgwatch.topics.base import Check
+from cgwatch.topics.catalog import by_harm
 
 _SPAN_SLACK_S = 2.0
 _ROUNDING_S = 0.05
@@ -137,7 +138,7 @@ class Look:
 
     def _explanations(self) -> tuple[ContainerExplanation, ...]:
         self._end_part()
-        return tuple(sorted(self._explained.values(), key=lambda each: each.urgency))
+        return tuple(sorted(self._explained.values(), key=lambda each: by_harm(each.resources[0])))
 
     def _doubts(self, report: Report) -> Iterator[Doubt]:
         if self.span:
@@ -164,4 +165,4 @@ def _begins(span: PastQuery, frame: Frame, following: Frame | None) -> bool:
 def _harm(container: ContainerExplanation) -> tuple[int, bool, float]:
     """The stall counts in steps of five points, so that the later of two like moments wins."""
     worst = container.resources[0]
-    return -container.urgency[0], worst.reason is not None, round((worst.stall_share or 0.0) * 20)
+    return rank_of(worst.severity), worst.reason is not None, round((worst.stall_share or 0.0) * 20)

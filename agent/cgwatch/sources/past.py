@@ -142,7 +142,7 @@ class PastLook(Look):
 
 
 def _plan(past: Past, query: PastQuery, question: Question) -> ReplayPlan:
-    if question.explain:
+    if question.explain and question.focus:
         return plan_worst(past, 0.0, _CHAPTERS_TO_EXPLAIN, whole_node=False)
     if question.diagnose == "none":
         return plan_everything(past, _COARSE_STEP_S)

@@ -1,8 +1,11 @@
 """Every topic. The engine, the settings, the metrics and the commands learn of them here."""
 
-from collections.abc import Set
+import re
+from collections.abc import Mapping, Set
+from typing import Protocol
 
-from cgwatch.model.explanation import Explanation
+from cgwatch.model.explanation import AdvisedChange, Explanation
+from cgwatch.model.finding import Finding, Graded, rank_of
 from cgwatch.topics import coverage, cpu, daemons, exits, io, memory, node, pids, resize
 from cgwatch.topics.base import Check as Check
 from cgwatch.topics.base import Topic
@@ -29,6 +32,7 @@ COLLECTORS = tuple(collector for topic in TOPICS for collector in topic.collecto
 PLOTS = {topic.name: topic.plots for topic in TOPICS if topic.plots}
 TITLES = {topic.name: topic.title or topic.name for topic in TOPICS}
 _CAUSES = {reason: titles for topic in TOPICS for reason, titles in topic.causes.items()}
+_STOPPING = frozenset(reason for topic in TOPICS for reason in topic.stopping_reasons)
 _OTHER_REASONS = ("VolumeResizeNotLanded", "RequiredDaemonSetMissing")  # from `verify pvc/` and the controller
 REASONS = tuple(sorted({*_CAUSES, *(reason for check in CHECKS for reason in check.reasons), *_OTHER_REASONS}))
 DIAGNOSED = tuple(topic.name for topic in TOPICS if topic.diagnose)
@@ -46,7 +50,42 @@ def topics_of(reasons: Set[str]) -> tuple[str, ...]:
     return tuple(topic.name for topic in TOPICS if topic is not coverage.TOPIC and topic.reasons & reasons)
 
 
-def cause_title(explanation: Explanation) -> str | None:
+def cause_title(explanation: Explanation | Finding) -> str | None:
     """Return its cause in one line, if the topic has one. A `kind` in the evidence says more than the cause."""
     titles, kind = _CAUSES.get(explanation.reason or "", {}), explanation.evidence.get("kind")
     return titles.get(kind if isinstance(kind, str) else explanation.cause) or titles.get(None)
+
+
+def change_title(change: AdvisedChange, resource: str) -> str:
+    """Return a change's summary with its resource, which tables leave out: "CPU limit 600m" for "limit 600m"."""
+    return re.sub(r"^(pod |no |)(limit|request)\b", rf"\1{TITLES[resource]} \2", change.summary)
+
+
+class Judged(Graded, Protocol):
+    """A finding, its JSON entry or an explanation."""
+
+    @property
+    def reason(self) -> str | None: ...
+
+    @property
+    def evidence(self) -> Mapping[str, object]: ...
+
+
+Harm = tuple[bool, int, bool, bool, float]
+
+
+def harm_key(graded: Graded, reason: str | None, stall_share: object, is_of_node: bool = False) -> Harm:
+    """Return the key by which every command sorts problems, the most harmful first.
+
+    Severity decides. Within a severity, a fault of the node comes first, since it may cause the others. Then comes
+    what stops work, and then the largest stall, in whole points so that a list does not shuffle at each look.
+    """
+    share = round(stall_share, 2) if isinstance(stall_share, float) else 0.0
+    return graded.muted, -rank_of(graded.severity), not is_of_node, reason not in _STOPPING, -share
+
+
+def by_harm(judged: Judged) -> Harm:
+    """Return the `harm_key` of a finding or an explanation."""
+    subject = judged.subject if isinstance(judged, Finding) else judged
+    is_of_node = not (getattr(subject, "pod", None) or getattr(subject, "cgroup", None))
+    return harm_key(judged, judged.reason, judged.evidence.get("stall_share"), is_of_node)

@@ -137,7 +137,7 @@ def test_advise_suggests_nothing_for_start_up_and_fails_on_nothing_muted(cgwatch
         spin(scenario, 1)
     result = cgwatch("advise", "-o", "json", *recorded(scenario))
     rows = [(row["workload"], row["muted"], row["change"]) for row in json.loads(result.out)["workloads"]]
-    assert (result.status, rows) == (0, [("web", True, "limit 1"), ("new", False, None)])
+    assert (result.status, rows) == (0, [("new", False, None), ("web", True, "limit 1")])
 
 
 @pytest.mark.parametrize("name", ["=1+1", " @SUM(A1)", "a;=1+1", "\t+1", "x\n-1", "[red]\x1b[2J"])
