@@ -13,10 +13,13 @@
 
 enum { CLOSED = -1 };
 enum { RESTS_PER_FULL_READ = 3 };
+enum { SMALL_NODE_SLOTS = 128 };       /* so few cgroups may keep their files open while they rest */
+enum { FILES_BEFORE_DIRECTORIES = 8 }; /* places for each cgroup's files, which save more than its directories do */
 enum { STALL_FOR_FULL_READ_US = 200000, LEAST_MEMORY_STEP_BYTES = 16 << 20 };
 
 struct entry {
     int kept[CGW_MAX_FILES];
+    int directories[CGW_HIERARCHY_COUNT]; /* unlike an open file, these cost the kernel next to nothing */
     uint32_t absent; /* a bit per file; tried again only in a full read */
     enum cgw_role role;
     bool full_due, was_active, reported, gone;
@@ -37,6 +40,7 @@ struct cgw_reader {
     int roots[CGW_HIERARCHY_COUNT];
     struct entry *entries;
     int slot_count, capacity, first_free;
+    int kept_directories;
     unsigned sweeps;
     struct cgw_totals totals;
     char text[CGW_MAX_FILE_BYTES];
@@ -46,8 +50,7 @@ struct cgw_reader {
 struct visit {
     struct cgw_reader *reader;
     struct entry *entry;
-    int directories[CGW_HIERARCHY_COUNT];
-    bool used_path;
+    bool used_path, failed;
 };
 
 static void drop(struct cgw_reader *reader, int *kept)
@@ -66,12 +69,25 @@ static void drop_files(struct cgw_reader *reader, struct entry *entry, uint32_t 
         drop(reader, &entry->kept[__builtin_ctz(files)]);
 }
 
+static void drop_directories(struct cgw_reader *reader, struct entry *entry)
+{
+    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++) {
+        if (entry->directories[i] != CLOSED) {
+            close(entry->directories[i]);
+            reader->kept_directories--;
+        }
+        entry->directories[i] = CLOSED;
+    }
+}
+
 static int open_file(struct visit *visit, const struct cgw_file *file)
 {
-    int *directory = &visit->directories[file->hierarchy];
-    visit->used_path = true;
-    if (*directory == CLOSED)
+    int *directory = &visit->entry->directories[file->hierarchy];
+    if (*directory == CLOSED) {
+        visit->used_path = true;
         *directory = openat(visit->reader->roots[file->hierarchy], visit->entry->path, O_PATH | O_CLOEXEC);
+        visit->reader->kept_directories += *directory != CLOSED;
+    }
     /* O_NONBLOCK: a plain copy may hold anything, a FIFO included. */
     return *directory == CLOSED ? CLOSED : openat(*directory, file->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
@@ -122,6 +138,7 @@ static void read_files(struct visit *visit, unsigned paces, bool keep)
             continue;
         }
         cgw_forget_file(file, &entry->sample);
+        visit->failed = true;
         if (errno == ENOENT || errno == ENODEV || errno == EOPNOTSUPP) {
             entry->absent |= UINT32_C(1) << index;
             continue;
@@ -131,24 +148,13 @@ static void read_files(struct visit *visit, unsigned paces, bool keep)
     }
 }
 
-static struct visit begin_visit(struct cgw_reader *reader, struct entry *entry)
-{
-    struct visit visit = {.reader = reader, .entry = entry};
-    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
-        visit.directories[i] = CLOSED;
-    return visit;
-}
-
 /* What was opened by path may belong to a new cgroup of the same name, so the inode has the last word. */
 static void end_visit(struct visit *visit)
 {
-    if (!visit->used_path)
+    if (!visit->used_path && !visit->failed)
         return;
     struct cgw_reader *reader = visit->reader;
     struct entry *entry = visit->entry;
-    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
-        if (visit->directories[i] != CLOSED)
-            close(visit->directories[i]);
     struct stat status;
     if (fstatat(reader->roots[reader->options.main], entry->path, &status, 0) == 0)
         entry->gone = status.st_ino != entry->inode;
@@ -156,6 +162,9 @@ static void end_visit(struct visit *visit)
         entry->gone = errno == ENOENT || errno == ENODEV;
     if (entry->gone)
         drop_files(reader, entry, reader->files_at[PACE_ANY]);
+    int room = reader->options.max_kept_descriptors - reader->totals.kept_descriptors - reader->kept_directories;
+    if (entry->gone || visit->failed || room < FILES_BEFORE_DIRECTORIES * reader->slot_count)
+        drop_directories(reader, entry);
 }
 
 static bool has_new_limit_or_kill(const int64_t *before, const int64_t *after)
@@ -248,7 +257,7 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
     if (summary && !full)
         return false;
 
-    struct visit visit = begin_visit(reader, entry);
+    struct visit visit = {.reader = reader, .entry = entry};
     int64_t before[CGW_VALUE_COUNT], *values = entry->sample.values;
     memcpy(before, values, sizeof before);
     if (full) {
@@ -256,17 +265,18 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
         entry->absent = 0;
     }
     /* Each kept descriptor costs a page of kernel memory, so those go that are not read at every tick or glance. */
-    if (gap > 1)
+    bool keeps = gap == 1 || reader->slot_count <= SMALL_NODE_SLOTS;
+    if (!keeps)
         drop_files(reader, entry, ~reader->files_at[glanced_paces(entry)]);
-    read_files(&visit, PACE_TICK, !summary && gap == 1);
+    read_files(&visit, PACE_TICK, !summary && keeps);
     bool active = values[CGW_CPU_USAGE_US] != before[CGW_CPU_USAGE_US] || values[CGW_CPU_USAGE_US] == CGW_UNKNOWN;
     active |= entry->stalling; /* a cgroup that only waits uses no CPU */
     if (active || full || is_due(turn, gap, options->idle_limit_sweeps))
         read_files(&visit, PACE_LIMIT, !summary);
     if (!full && gap > 1 && entry->role == CGW_PARENT) /* a stall is judged by the pressure of its leaves */
-        read_files(&visit, active ? PACE_GLANCE : 0, false);
+        read_files(&visit, active ? PACE_GLANCE : 0, keeps);
     else if (active || full)
-        read_files(&visit, PACE_ACTIVE, active && entry->reported && !summary && gap == 1);
+        read_files(&visit, PACE_ACTIVE, active && entry->reported && !summary && keeps);
 
     bool changed = !entry->reported || memcmp(before, values, sizeof before) != 0;
     entry->stalling = entry->reported && stall_us(values) > stall_us(before);
@@ -302,7 +312,7 @@ int cgw_sweep(struct cgw_reader *reader, const int *slots, int slot_count, int *
 /* Returns whether the cgroup cannot wait. */
 static bool glance_at(struct cgw_reader *reader, struct entry *entry, unsigned paces)
 {
-    struct visit visit = begin_visit(reader, entry);
+    struct visit visit = {.reader = reader, .entry = entry};
     int64_t before[CGW_VALUE_COUNT], *values = entry->sample.values;
     memcpy(before, values, sizeof before);
     read_files(&visit, paces, true);
@@ -357,7 +367,7 @@ int cgw_capture(struct cgw_reader *reader, int steps, int64_t interval_us, int64
         for (int slot = 0; slot < reader->slot_count; slot++) {
             struct entry *entry = &reader->entries[slot];
             if (entry->path && !entry->gone) {
-                struct visit visit = begin_visit(reader, entry);
+                struct visit visit = {.reader = reader, .entry = entry};
                 read_files(&visit, PACE_CAPTURE, true);
                 end_visit(&visit);
             }
@@ -387,6 +397,8 @@ int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, enum cg
         return -1;
     for (int i = 0; i < CGW_MAX_FILES; i++)
         entry->kept[i] = CLOSED;
+    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
+        entry->directories[i] = CLOSED;
     cgw_blank(&entry->sample);
     reader->slot_count += slot == reader->slot_count;
     reader->first_free = slot + 1;
@@ -397,6 +409,7 @@ void cgw_remove(struct cgw_reader *reader, int slot)
 {
     struct entry *entry = &reader->entries[slot];
     drop_files(reader, entry, reader->files_at[PACE_ANY]);
+    drop_directories(reader, entry);
     free(entry->path);
     entry->path = NULL;
     if (slot < reader->first_free)
