@@ -67,10 +67,13 @@ class WorkloadMemory:
         # Cache raises nothing, since the kernel can drop it. No cut takes it away either, since it may be in use.
         least, remark = max(self._floors(peak * margin))
         least = max(min(least, self._limit or least), max(own_peaks.values()) * margin)
-        if (cache_bytes := peak - max(own_peaks.values())) > _NOTABLE_CACHE_SHARE * peak + _LEAST_LIMIT_BYTES:
+        notable_bytes = _NOTABLE_CACHE_SHARE * peak + _LEAST_LIMIT_BYTES
+        if (cache_bytes := peak - max(own_peaks.values())) > notable_bytes:
             remark = f"{format_size(cache_bytes)} of its memory is file cache, which needs no request"
-            if self._limit is None:
-                return ResourceNeeds(self._request_need(own_peaks), remark=remark)
+        # Where the series do not tell its own memory apart, any of its cache may be in the working set.
+        untold = (each.memory_cache_bytes or 0 for each in self._windows if not each.memory_anon_bytes)
+        if self._limit is None and max([cache_bytes, *untold]) > notable_bytes:
+            return ResourceNeeds(self._request_need(own_peaks), remark=remark)
         return ResourceNeeds([self._need("memory-limit", least), *self._request_need(own_peaks)], remark=remark)
 
     def _request_need(self, own_peaks: dict[int, float]) -> list[Need]:
