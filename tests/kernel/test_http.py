@@ -36,7 +36,7 @@ def test_each_port_serves_only_its_own_routes_and_only_reads(agent):
     assert status_of(agent.port, b"HEAD /metrics HTTP/1.0\r\n\r\n") == 200
     assert status_of(agent.port, b"\x16\x03\x01 nonsense\r\n\r\n") == 400
     assert status_of(agent.port, b"GET /metrics HTTP/1.1\r\nHost: " + b"x" * 9000) == 431
-    for query in ("frames?capture_s=1e9", "frames?capture_s=nan", "frames?capture_s=x", "history?since_s=x"):
+    for query in ("frames?capture_s=1e9", "frames?capture_s=nan", "frames?capture_s=x", "history/past?since_wall_s=x"):
         assert get(f"{agent.api_url}/api/v1/{query}")[0] == 400
 
 

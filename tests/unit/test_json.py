@@ -116,7 +116,7 @@ def test_a_run_that_is_cut_short_says_so_in_json(number, tmp_path):
         printed = json.loads(process.communicate(timeout=60)[0])
 
     assert printed["error"] == {"kind": "interrupted", "message": f"cut short by {number.name}"}
-    assert process.returncode == 128 + number
+    assert process.returncode in (128 + number, -number)  # Python ends by the signal if it came during an `exec`
 
 
 @pytest.mark.parametrize("command", ["check", "top", "advise"])

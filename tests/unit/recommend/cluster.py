@@ -6,7 +6,7 @@ from unittest import mock
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.reader import NodeReader
 from cgwatch.cli.main import PLUGIN
-from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.kubectl import ForbiddenError, Kubectl
 from cgwatch.sources.fanout import Answers
 
 
@@ -16,7 +16,7 @@ def run_plugin(words, recording, **objects):
     def kubectl(_self, verb, kind, *flags, **_options):
         assert verb == "get", "only a dry run is possible here"
         if (items := objects.get(kind, [])) is None:
-            raise KubectlError(f"{kind} is forbidden", "Forbidden")
+            raise ForbiddenError(f"{kind} is forbidden")
         names = [flag.rpartition("=")[2] for flag in flags if flag.startswith("--field-selector=metadata.name=")]
         return json.dumps({"items": [each for each in items if names in ([], [each["metadata"]["name"]])]})
 

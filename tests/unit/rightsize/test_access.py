@@ -69,7 +69,7 @@ def assert_one_line(result, *words):
 def test_a_fault_is_one_line_and_no_advice(cgwatch, server, answer, words):
     server.answer = answer
     patience = "300ms" if answer[0] is None else "30s"
-    result = cgwatch("rightsize", "--prometheus", server.address, "--prometheus-timeout", patience, "-ojson")
+    result = cgwatch("rightsize", "--prometheus", server.address, "--prometheus-timeout", patience)
     assert_one_line(result, f"Prometheus at http://{server.address}", words)
 
 
