@@ -1,17 +1,24 @@
-"""The words of the HTML report. tests/browser looks at the page itself."""
+"""What the page of `cgwatch report` says. tests/browser looks at it in a browser."""
+
+import json
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree.ElementTree import TreeBuilder
 
 import pytest
 
-from cgwatch.history.timeline import Episode
-from cgwatch.model.finding import Finding, Subject
+from cgwatch.app.problems import verdict
+from cgwatch.model.finding import Subject
 from cgwatch.model.past import Mark
 from cgwatch.model.pod import Workload
-from cgwatch.output.html.axis import Axis
+from cgwatch.model.text import printable
+from cgwatch.output.html.content import PageProblem
 from cgwatch.output.html.events import events_of
 from cgwatch.output.html.evidence import labelled
-from cgwatch.output.html.summary import verdict
 
-HOUR = Axis(0, 3600)
+ROOT = Path(__file__).parents[2]
+RECORDINGS = sorted(each for folder in ("agent", "tests") for each in (ROOT / folder).rglob("*.cgw"))
 
 
 def web(pod, container=None):
@@ -29,6 +36,7 @@ def web(pod, container=None):
         ({"file": "memory.max", "actual": "max"}, [("File", "memory.max"), ("Actual", "unlimited")]),
         ({"limit_key": "wbps", "limit_per_s": 1 << 20}, [("Limit key", "wbps"), ("Limit", "1Mi a second")]),
         ({"limit_key": "wiops", "limit_per_s": 100}, [("Limit key", "wiops"), ("Limit", "100 a second")]),
+        ({"read_per_s": 11674100.0, "depth": 1.5e7}, [("Read", "11,674,100 a second"), ("Depth", "15,000,000")]),
     ],
     ids=str,
 )
@@ -46,16 +54,111 @@ def test_a_rollout_is_one_event_and_so_is_a_crash_loop():
     ]
 
 
+def problem(severity, state, muted=False):
+    subject, more = web("web-0", "app"), {"episodes": (), "finding": None, "explanation": None, "lost_to": {}}
+    return PageProblem(
+        subject=subject, node="a", reason="X", resource="cpu", severity=severity, muted=muted, state=state, **more
+    )
+
+
 @pytest.mark.parametrize(
-    ("severity", "muted", "end", "start"),
+    ("problems", "is_unsure", "expected"),
     [
-        ("warning", False, {}, "1 problem still open"),
-        ("warning", False, {"closed_wall_s": 600}, "1 problem, over by 00:10:00"),
-        ("warning", False, {"closed_wall_s": 600, "is_cut_off": True}, "1 problem, not all seen to end"),
-        ("warning", True, {}, "No warning"),
-        ("info", False, {}, "No warning"),
+        ([problem("critical", "open")], True, ("1 problem open at the end.", "critical")),
+        ([problem("warning", "over")], False, ("1 problem, over by the end.", "info")),
+        ([problem("warning", "over")], True, ("1 problem, not all seen to end.", "warning")),
+        ([problem("warning", "cut off")], False, ("1 problem, not all seen to end.", "warning")),
+        ([problem("warning", "eased")], False, ("1 problem, not all seen to end.", "warning")),
+        ([problem("warning", "open", muted=True)], False, ("No warning in this time.", "clear")),
+        ([problem("info", "open")], True, ("Not everything was seen, so this is no all-clear.", "warning")),
     ],
 )
-def test_the_verdict_says_how_it_ended(severity, muted, end, start):
-    finding = Finding(reason="CPUThrottled", subject=web("web-0", "app"), severity=severity, message="", muted=muted)
-    assert verdict([Episode(finding, 60, severity, **end)], HOUR, is_doubtful=False)[0].startswith(start)
+def test_the_verdict_says_how_it_ended(problems, is_unsure, expected):
+    assert verdict(problems, is_unsure, is_partial=False) == expected
+
+
+def of_class(element, name):
+    return [each for each in element.iter() if name in each.get("class", "").split()]
+
+
+def text_of(element):
+    return "".join(element.itertext())
+
+
+def commands_in(elements):
+    return [each.text for element in elements for each in element.iter("pre")]
+
+
+class Tree(HTMLParser):
+    """Reads a page into `root`."""
+
+    def __init__(self, page):
+        super().__init__()
+        self._builder = TreeBuilder()
+        self.feed(page)
+        self.root = self._builder.close()
+
+    def handle_starttag(self, tag, attrs):
+        if tag != "meta":
+            self._builder.start(tag, dict(attrs))
+
+    def handle_endtag(self, tag):
+        self._builder.end(tag)
+
+    def handle_data(self, data):
+        self._builder.data(data)
+
+
+def name_of(entry):
+    return "/".join(filter(None, (entry["namespace"], entry["pod"], entry["container"]))) or entry["cgroup"] or "node"
+
+
+def key_of(article):
+    return text_of(of_class(article, "subject")[0]), text_of(of_class(article, "kind")[0]).split(", ")[0]
+
+
+def plain(sentence):
+    return printable(sentence).replace("`", "")
+
+
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda each: f"{each.parent.parent.name}/{each.stem}")
+def test_the_page_says_what_check_and_explain_say(cgwatch, path):
+    page = Tree(cgwatch("report", "-", "--from", path).out).root
+    cards = list(page.iter("article"))
+    checked = json.loads(cgwatch("check", "--from", path, "-o", "json").out)
+
+    alarms = [(name_of(each), each["reason"]) for each in checked["findings"] if each["severity"] != "info"]
+    assert [key_of(each) for each in cards[: len(alarms)]] == alarms
+    minor = [(name_of(each), each["reason"]) for each in checked["findings"] if each["severity"] == "info"]
+    shown = [key_of(each) for each in cards if each.get("class") == "info" and key_of(each) in minor]
+    assert shown == [each for each in minor if each in shown]
+    for finding in checked["findings"]:
+        own = [each for each in cards if key_of(each) == (name_of(finding), finding["reason"])]
+        (card,) = (each for each in own if plain(finding["message"]) in text_of(each))
+        assert (finding["fix"] or {}).get("command") in (None, *commands_in([card]))
+
+    names = {name_of(each) for each in checked["containers"]} | {key_of(each)[0] for each in cards}
+    pods = {each if each.startswith("/") else "/".join(each.split("/")[:2]) for each in names - {"node"}}
+    for pod in sorted(pods):
+        explained = json.loads(cgwatch("explain", pod, "--from", path, "-o", "json").out or '{"containers": []}')
+        for entry in (one for each in explained["containers"] for one in (each, *each["other_resources"])):
+            if entry["severity"]:
+                (card,) = (each for each in cards if key_of(each) == (name_of(entry), entry["reason"]))
+                assert_explains(card, entry)
+
+    sentences = " ".join(text_of(each) for name in ("p", "li", "dd", "td", "h4") for each in page.iter(name))
+    assert not re.findall(r"`|\de[+-]\d\d\b(?![-\w])", sentences)
+
+
+def assert_explains(card, entry):
+    assert text_of(of_class(card, "kind")[0]) == ", ".join(filter(None, (entry["reason"], entry["cause"])))
+    assert text_of(of_class(card, "message")[0]) == plain(entry["message"])
+    if change := entry["change"]:
+        fixes = filter(None, (change["lasting"], change["stopgap"]))
+        assert commands_in(of_class(card, "change")) == [each["command"] for each in fixes if each["command"]]
+    if (entry["stall_share"] or 0) >= 0.01 and (plots := of_class(card, f"stall-{entry['resource']}")):
+        readings = json.loads(of_class(plots[0], "track")[0].get("data-readings"))
+        drawn = [float(text.partition("%")[0]) / 100 for text, _ in readings if "%" in text.partition(" · ")[0]]
+        assert min(abs(each - entry["stall_share"]) for each in drawn) <= 0.015
+    else:
+        assert (entry["stall_share"] or 0) < 0.01, "a stall has its plot"

@@ -100,8 +100,8 @@ def test_the_page_has_its_lane_its_plot_and_its_column(node):
     page = node.run("report", *node.past, "-")
 
     assert "Stalled on the link: peak" in page
-    assert "stalled on the link: " in page
-    assert "Drops a second: at most" in page
+    assert "the link drops its packets" in page
+    assert "Drops a second: peak" in page
     assert "<th>Drops</th>" in page
 
 

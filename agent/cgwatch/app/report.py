@@ -1,6 +1,7 @@
-"""`report`: one HTML page, of a node or of some pods on any nodes."""
+"""`report`: the content of one page, of a node or of some pods on any nodes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,37 +10,44 @@ from msgspec.structs import replace
 from cgwatch.api.common import Silence
 from cgwatch.app.caps import within_caps
 from cgwatch.app.fleet import names_pods, title_of
+from cgwatch.app.problems import in_order, problems_of, verdict
 from cgwatch.app.reader import FOR_PLOTS, NodeReader
 from cgwatch.app.scope import Scope
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.status import CommandResult, exit_status
-from cgwatch.history.past import merged_timelines
+from cgwatch.history.past import merged_timelines, superseded
+from cgwatch.history.stall_curves import StallCurves
 from cgwatch.history.summary import FineSummary
 from cgwatch.history.timeline import Timeline
-from cgwatch.history.worst import WorstMoments
-from cgwatch.model.diagnosis import Diagnosis
-from cgwatch.model.finding import Subject
-from cgwatch.model.past import PastQuery
+from cgwatch.model.finding import Graded, Subject
+from cgwatch.model.past import Past, PastPod, PastQuery
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
-from cgwatch.output.html.page import render
+from cgwatch.output.html.content import ContainerLine, Page
 from cgwatch.output.reach import reach_line
+
+_MOST_NAMED_NODES = 5
 
 
 class ReportResult(CommandResult, kw_only=True):
-    html: str
-    finding_count: int
-    container_count: int
+    page: Page
 
 
 class NodePage(NamedTuple):
-    """What a page shows of one node."""
+    """What was seen of one node."""
 
     report: Report
     timeline: Timeline
-    worst: dict[Subject, tuple[Diagnosis, ...]]
-    warnings: list[str]
+    stalls: StallCurves
+    warnings: Sequence[str] = ()
+    pods: Sequence[PastPod] = ()  # from its history
+
+    @property
+    def gone_uids(self) -> set[str]:
+        deleted = {str(each.subject.pod_uid) for each in self.timeline.marks if each.kind == "deleted"}
+        ended = (each for each in self.pods if each.is_gone and each.last_wall_s < self.timeline.end_wall_s)
+        return deleted | {each.pod.uid for each in ended}
 
 
 def report(site: Site, when: When) -> ReportResult:
@@ -60,35 +68,116 @@ def _look(when: When, about: PastQuery, reader: NodeReader) -> NodePage:
     def keeps(subject: Subject) -> bool:
         return look.is_about(subject) and (subject.namespace is None or about.namespace in (None, subject.namespace))
 
-    worst = WorstMoments()
-    with reader.look(Question(diagnose="active"), when, about) as look:
+    stalls = StallCurves()
+    with reader.look(Question(diagnose="active", explain=True), when, about) as look:
         summary = FineSummary(keeps)
         for frame, report in look.steps(when.duration_s):
             summary.add(frame, report)
-            worst.add(report)
+            stalls.add(report)
         report = look.conclude()
-    report = replace(report, containers=tuple(row for row in report.containers if keeps(row.subject)))
+    report = replace(
+        report,
+        containers=tuple(row for row in report.containers if keeps(row.subject)),
+        explanations=tuple(each for each in report.explanations if keeps(each.subject)),
+    )
     warnings = [f"the recording is not whole. {look.damage}"] if look.damage else []
-    warnings += look.past.notes if look.past else []
-    moments = {subject: each for subject, each in worst.by_container().items() if keeps(subject)}
-    return NodePage(report, look.whole_timeline(summary.timeline()), moments, warnings)
+    if past := look.past:
+        warnings += past.notes
+        stalls.add_stored(each for each in past.findings if past.since_wall_s <= each.worst_wall_s <= past.until_wall_s)
+    return NodePage(report, look.whole_timeline(summary.timeline()), stalls, warnings, past.pods if past else ())
 
 
 def page_of(nodes: Sequence[NodePage], title: str | None = None, silences: Sequence[Silence] = ()) -> ReportResult:
     """One node's page or, with a title, that of some pods on any nodes."""
     documents = [Scope().of_report(node.report) for node in nodes]
     timeline = merged_timelines([node.timeline for node in nodes])
-    worst = {subject: each for node in nodes for subject, each in node.worst.items()}
-    told = [why for node in nodes for why in node.warnings]
-    told += [each.why for document in documents for each in document.doubts]
-    notices = [f"{why[:1].upper()}{why[1:].rstrip('.')}." for why in dict.fromkeys((*told, *map(str, silences)))]
-    page = render(None if title else nodes[0].report, timeline, worst, reach_line(documents), notices, title)
-    findings = [episode.finding for episode in timeline.episodes if not episode.finding.muted]
-    return ReportResult(
-        answered_status=exit_status(findings),
-        documents=documents,
-        silences=silences,
-        html=page,
-        finding_count=len(findings),
-        container_count=len(timeline.series),
+    history = Past(node=None, since_wall_s=0.0, until_wall_s=0.0, pods=[pod for node in nodes for pod in node.pods])
+    remarks = {
+        subject: f"The change may have been made already: the newest pod, {newest.name}, has other resources."
+        for subject, newest in superseded([history]).items()
+    }
+    problems = [each for node in nodes for each in problems_of(node.report, node.timeline, node.gone_uids, remarks)]
+    problems.sort(key=in_order)
+    places = {each.subject: place for place, each in reversed(list(enumerate(problems)))}
+    containers = sorted(
+        (line for node in nodes for line in _containers(node)),
+        key=lambda line: (places.get(line.series.subject, len(problems)), *_by_load(line)),
     )
+    doubts = [each.why for document in documents for each in document.doubts]
+    unseen = _sentences([*(why for node in nodes for why in _unseen(node, doubts)), *doubts, *map(str, silences)])
+    skipped = _sentences(
+        f"{each.why} ({', '.join(each.reasons) or each.check})"
+        for document in documents
+        for each in document.skipped
+        if each.why not in doubts
+    )
+    sentence, tone = verdict(problems, bool(unseen or timeline.gaps), bool(skipped))
+    page = Page(
+        title=title or nodes[0].report.host.name or "unnamed node",
+        verdict=sentence,
+        tone=tone,
+        unseen=unseen,
+        skipped=skipped,
+        reach=reach_line(documents),
+        facts=_facts([node.report for node in nodes], title is not None),
+        problems=problems,
+        containers=containers,
+        timeline=timeline,
+        names_nodes=title is not None,
+    )
+    found: list[Graded] = [*problems, *(episode.finding for episode in timeline.episodes)]
+    return ReportResult(answered_status=exit_status(found), documents=documents, silences=silences, page=page)
+
+
+def _unseen(node: NodePage, doubts: Sequence[str]) -> Iterator[str]:
+    """Yield what else than the report's doubts a reader must know before trusting a page without warnings."""
+    yield from node.warnings
+    if not node.timeline.series and not doubts:
+        yield "no running container was found"
+    elif node.report.is_copy:
+        yield "this is a copy with one sample, so stalls and rates were not measured"
+    if node.report.pending:
+        yield f"suspected at the end, but not yet confirmed: {', '.join(sorted(node.report.pending))}"
+
+
+def _sentences(phrases: Iterable[str]) -> list[str]:
+    return [f"{each[:1].upper()}{each[1:].rstrip('.')}." for each in dict.fromkeys(phrases)]
+
+
+def _containers(node: NodePage) -> Iterator[ContainerLine]:
+    marked = Counter[Subject]()
+    for mark in node.timeline.marks:
+        marked[mark.subject] += mark.oom_kills
+    explained, gone_uids = {each.subject: each.resources for each in node.report.explanations}, node.gone_uids
+    for subject, series in node.timeline.series.items():
+        at_worst = {each.resource: each.stall_share for each in explained.get(subject, ()) if each.stall_share}
+        yield ContainerLine(
+            series=series,
+            state="pod deleted" if subject.pod_uid in gone_uids else "not running" if series.is_gone else "",
+            stall_shares=(series.whole.stalls if series.points else {}) | at_worst,
+            stall_curves=node.stalls.of(series),
+            oom_kills=max(series.oom_kills or 0, marked[subject]) or series.oom_kills,  # its row may predate them
+        )
+
+
+def _by_load(line: ContainerLine) -> tuple[float, float, str]:
+    use_cores = line.series.whole.values.get("cpu_used_s", 0.0)
+    return -round(max(line.stall_shares.values(), default=0.0), 2), -use_cores, str(line.series.subject)
+
+
+def _facts(reports: Sequence[Report], is_of_pods: bool) -> list[tuple[str, str]]:
+    if is_of_pods:
+        names = sorted(each.host.name or "unnamed" for each in reports)
+        return [("Nodes", ", ".join(names) if len(names) <= _MOST_NAMED_NODES else str(len(names)))]
+    report = reports[0]
+    host, info = report.host, report.node_info
+    drivers = f"kubelet {report.kubelet_driver or 'unknown'}, runtime {report.runtime_driver or 'unknown'}"
+    facts = {
+        "Kernel": host.kernel,
+        "Cgroups": f"v{host.cgroup_version}",
+        "Cgroup drivers": drivers if report.kubelet_driver or report.runtime_driver else None,
+        "CPUs": str(host.cpu_count) if host.cpu_count else None,
+        "Kubelet": info.kubelet_version if info else None,
+        "Runtime": info.runtime_version if info else None,
+    }
+    return [(name, value) for name, value in facts.items() if value]

@@ -16,6 +16,7 @@ from cgwatch.cli.sites import FLEET, NODE, span_options
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import counted, printable
 from cgwatch.output.files import replaced
+from cgwatch.output.html.page import render
 
 _FILE = "cgwatch-report.html"
 
@@ -34,12 +35,14 @@ def run(site: Site, when: When, file: str) -> int:
     """A page shows one node or, with --since, the pods that are named, on whichever nodes they ran."""
     _check_destination(file)
     result = report(site, when)
+    html, page = render(result.page).encode(), result.page
     if file == "-":
-        sys.stdout.buffer.write(result.html.encode())
+        sys.stdout.buffer.write(html)
     else:
-        with replaced(file) as page:
-            page.write(result.html.encode())
-        contents = f"{counted(result.finding_count, 'finding')}, {counted(result.container_count, 'container')}"
+        with replaced(file) as stream:
+            stream.write(html)
+        finding_count = sum(not each.muted for each in page.problems)
+        contents = f"{counted(finding_count, 'finding')}, {counted(len(page.containers), 'container')}"
         print(f"Wrote {printable(file)}: {contents}.")
     return finish(result)
 

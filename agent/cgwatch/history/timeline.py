@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -38,6 +39,15 @@ class Point(Struct, frozen=True, gc=False):
     @property
     def span_s(self) -> float:
         return self.end_wall_s - self.start_wall_s
+
+
+class Stretch(NamedTuple):
+    """One value of a plot, and the time that it stands for."""
+
+    start_wall_s: float
+    end_wall_s: float
+    value: float
+    whose: str = ""  # in a plot of several containers
 
 
 @dataclass(slots=True)

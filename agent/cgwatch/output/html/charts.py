@@ -1,115 +1,64 @@
-"""A container's history as inline SVG."""
+"""The plots of one container: a stall for each resource, and each use against its limit."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from cgwatch.history.timeline import Point, thinned
+from cgwatch.history.timeline import STALLS, Series, Stretch
 from cgwatch.model.curve import Curve
+from cgwatch.model.diagnosis import MINOR_SHARE
+from cgwatch.model.explanation import Plot
+from cgwatch.model.past import Mark
 from cgwatch.output.html.axis import Axis
+from cgwatch.output.html.content import ContainerLine
 from cgwatch.output.html.markup import tag
-from cgwatch.output.plot import FORMATS
-from cgwatch.topics.catalog import PLOTS
-
-_WIDTH, _HEIGHT = 340, 130
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 336, 8, 110
-_MOST_POINTS = 140
-_HEADROOM = 1.1
-
-_Value = Callable[[Point], float | None]
+from cgwatch.output.html.plot import plot
+from cgwatch.topics.catalog import PLOTS, TITLES
 
 
-@dataclass(frozen=True)
-class _Kind:
-    name: str
-    caption: str
-    value: _Value
-    limit: _Value
-    label: Callable[[float], str]
-    top: float | None = None
+def container_plots(line: ContainerLine, marks: Sequence[Mark], axis: Axis) -> list[Element]:
+    """Return all of a container's plots, and a sentence on the stalls that would be empty plots."""
+    peaks = {resource: max(each.value for each in own) for resource, own in line.stall_curves.items()}
+    calm = [TITLES[each] for each in STALLS.values() if each in peaks and peaks[each] < MINOR_SHARE]
+    unknown = [TITLES[each] for each in STALLS.values() if each not in peaks]
+    notes = [f"{words}: {', '.join(own)}." for words, own in (("No stall on", calm), ("Not measured", unknown)) if own]
+    plots = (each for resource in TITLES for each in resource_plots(line, resource, None, marks, axis))
+    return [tag("div", *plots, class_="charts"), tag("p", " ".join(notes), class_="quiet")]
 
 
-def _kind(topic: str, curve: Curve) -> _Kind:
-    return _Kind(
-        topic,
-        curve.title,
-        lambda point: point.values.get(curve.counter),
-        lambda point: curve.limit(point.values),
-        FORMATS[curve.unit],
+def resource_plots(
+    line: ContainerLine, resource: str, reason: str | None, marks: Sequence[Mark], axis: Axis
+) -> Iterator[Element]:
+    """Yield the plots of one resource, or with a reason only those that explain it."""
+    subject = line.series.subject
+    own = [each for each in marks if each.subject.container in (None, subject.container)]
+    stalls = line.stall_curves.get(resource, [])
+    if any(each.value >= MINOR_SHARE for each in stalls):
+        yield plot(f"Stalled on {TITLES[resource]}", "share", axis, stalls, marks=own, style=f"stall stall-{resource}")
+    for curve in PLOTS.get(resource, ()):
+        if (not reason or not curve.reasons or reason in curve.reasons) and (used := use_of(line.series, curve)):
+            limits = (
+                Stretch(point.start_wall_s, point.end_wall_s, limit)
+                for point in line.series.points
+                if (limit := curve.limit(point.values)) is not None
+            )
+            yield plot(curve.title, curve.unit, axis, used, limits, own)
+
+
+def use_of(series: Series, curve: Curve) -> list[Stretch]:
+    points = (each for each in series.points if curve.counter in each.values)
+    return [Stretch(each.start_wall_s, each.end_wall_s, each.values[curve.counter]) for each in points]
+
+
+def close_up(detail: Plot) -> Element:
+    """Draw a plot that `explain` made, which has a time axis of its own."""
+    start_s, step_s = detail.start_wall_s or 0.0, detail.column_s
+    axis = Axis(start_s, start_s + step_s * len(detail.columns), is_relative=detail.start_wall_s is None)
+    used, limits = (
+        [
+            Stretch(start_s + index * step_s, start_s + (index + 1) * step_s, value)
+            for index, column in enumerate(detail.columns)
+            if (value := getattr(column, name)) is not None
+        ]
+        for name in ("use", "limit")
     )
-
-
-_KINDS = (
-    _Kind("stall", "Share of time stalled", lambda point: point.stall, lambda _: None, "{:.0%}".format, top=1.0),
-    *(_kind(topic, curve) for topic, curves in PLOTS.items() for curve in curves),
-)
-
-
-@dataclass(frozen=True)
-class _Scale:
-    axis: Axis
-    top: float
-
-    def x(self, wall_s: float) -> float:
-        return _LEFT + self.axis.share(wall_s) * (_RIGHT - _LEFT)
-
-    def y(self, value: float) -> float:
-        return _BOTTOM - value / self.top * (_BOTTOM - _TOP)
-
-
-def charts(points: Sequence[Point], axis: Axis) -> Element:
-    """Draw one container's charts on the page's time axis, so that containers can be compared."""
-    runs = [[point for point, _ in run] for run in _runs([(point, 0.0) for point in points])]
-    shown = [point for run in runs for point in thinned(run, max(1, _MOST_POINTS * len(run) // len(points)))]
-    return tag("div", *(_chart(kind, shown, axis) for kind in _KINDS), class_="charts")
-
-
-def _chart(kind: _Kind, points: Sequence[Point], axis: Axis) -> Element:
-    values, limits = _known(points, kind.value), _known(points, kind.limit)
-    if not values:
-        return tag("figure", tag("figcaption", kind.caption), tag("p", "Unknown.", class_="quiet"))
-    peak = max(value for _, value in values + limits)
-    scale = _Scale(axis, kind.top or _HEADROOM * peak or 1.0)
-    marked = kind.top or (limits[-1][1] if limits else peak)
-    lines = [_steps(run, scale) for run in _runs(values)]
-    areas = (
-        f"{line}V{_BOTTOM}H{scale.x(run[0][0].start_wall_s):.1f}Z"
-        for line, run in zip(lines, _runs(values), strict=True)
-    )
-    svg = tag(
-        "svg",
-        tag("path", d=f"M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}", class_="axis"),
-        tag("path", d="".join(areas), class_="area"),
-        tag("path", d="".join(lines), class_="line"),
-        tag("path", d="".join(_steps(run, scale) for run in _runs(limits)), class_="limit") if limits else None,
-        tag("text", kind.label(marked), x=_LEFT - 5, y=scale.y(marked) + 4, text_anchor="end") if marked else None,
-        tag("text", "0", x=_LEFT - 5, y=_BOTTOM + 3, text_anchor="end"),
-        tag("text", axis.time(axis.start_wall_s), x=_LEFT, y=_HEIGHT - 5),
-        tag("text", axis.time(axis.end_wall_s), x=_RIGHT, y=_HEIGHT - 5, text_anchor="end"),
-        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
-        class_=kind.name,
-        role="img",
-        aria_label=f"{kind.caption}: at most {kind.label(max(value for _, value in values))}",
-    )
-    key = tag("span", "limit", class_="key") if limits else None
-    return tag("figure", tag("figcaption", kind.caption, key), svg)
-
-
-def _known(points: Sequence[Point], value_of: _Value) -> list[tuple[Point, float]]:
-    return [(point, value) for point in points if (value := value_of(point)) is not None and value < math.inf]
-
-
-def _runs(values: list[tuple[Point, float]]) -> list[list[tuple[Point, float]]]:
-    """Split the values where one is unknown or the container was not running, so that no line is drawn there."""
-    runs: list[list[tuple[Point, float]]] = []
-    for point, value in values:
-        if not runs or abs(point.start_wall_s - runs[-1][-1][0].end_wall_s) > point.span_s / 2:
-            runs.append([])
-        runs[-1].append((point, value))
-    return runs
-
-
-def _steps(run: list[tuple[Point, float]], scale: _Scale) -> str:
-    start = f"M{scale.x(run[0][0].start_wall_s):.1f} {scale.y(run[0][1]):.1f}"
-    return start + "".join(f"V{scale.y(value):.1f}H{scale.x(point.end_wall_s):.1f}" for point, value in run)
+    return plot(detail.title, detail.unit, axis, used, limits)

@@ -1,14 +1,14 @@
 """A timeline's marks as a reader counts them: a crash loop is one event, and so is a rollout."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cgwatch.model.finding import Subject
 from cgwatch.model.past import Mark
 from cgwatch.model.text import counted
 
-LANES = {"kills": "Kills", "exits": "Exits", "resizes": "Resizes", "rollouts": "Rollouts"}
+_NOUNS = {"oom-kill": "OOM kill", "evicted": "eviction", "exit": "exit", "resize": "resize"}
 _LANE_OF_KIND = {
     "oom-kill": "kills",
     "evicted": "kills",
@@ -68,6 +68,17 @@ def events_of(marks: Iterable[Mark]) -> list[Event]:
             events.append(Event(lane, name, [mark]))
             latest[lane, name] = events[-1]
     return events
+
+
+def event_counts(events: Sequence[Event]) -> str:
+    """Count what happened, as in "6 OOM kills, 1 resize, 1 rollout"."""
+    counts = Counter[str]()
+    for event in events:
+        if event.lane == "rollouts":
+            counts["rollout" if event.is_rollout else "pod change"] += 1
+        for mark in (each for each in event.marks if each.kind in _NOUNS):
+            counts[_NOUNS[mark.kind]] += mark.oom_kills or 1
+    return ", ".join(counted(count, noun) for noun, count in counts.items()) or str(len(events))
 
 
 def owner_name(subject: Subject) -> str:

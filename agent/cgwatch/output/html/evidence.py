@@ -7,6 +7,11 @@ from cgwatch.model.finding import UNCONFIRMED
 from cgwatch.model.text import format_bytes, format_cores, format_duration, format_share
 
 
+def _number(number: float) -> str:
+    """Spell a number without an exponent, and with decimals only where they matter."""
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3f}".rstrip("0").rstrip(".")
+
+
 def _cpu(cores: float) -> str:
     return f"{format_cores(cores)} CPU"
 
@@ -17,9 +22,9 @@ def _size(size_bytes: float) -> str:
 
 _UNITS: dict[str, Callable[[float], str]] = {  # the first that fits
     "_bytes_per_s": lambda rate: f"{_size(rate)} a second",
-    "_tasks_per_s": lambda rate: f"{rate:,g} tasks a second",
-    "_per_s": lambda rate: f"{rate:,g} a second",
-    "_per_hour": lambda rate: f"{rate:,g} an hour",
+    "_tasks_per_s": lambda rate: f"{_number(rate)} tasks a second",
+    "_per_s": lambda rate: f"{_number(rate)} a second",
+    "_per_hour": lambda rate: f"{_number(rate)} an hour",
     "_bytes": _size,
     "_millicores": lambda millicores: _cpu(millicores / 1000),
     "_cores": _cpu,
@@ -92,7 +97,7 @@ def _value(name: str, value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, int | float):
         spell = next((spell for unit, spell in _UNITS.items() if name.endswith(unit)), None)
-        return spell(value) if spell else f"{value:g}" if isinstance(value, float) else str(value)
+        return spell(value) if spell else _number(value) if isinstance(value, float) else str(value)
     if isinstance(value, Mapping):
         rest = labelled({key: each for key, each in value.items() if key != "name"})
         details = ", ".join(
