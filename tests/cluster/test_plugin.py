@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.laptop import install_programs
+from tests.support.mcp_client import calls
 from tools.lab import pods
 from tools.lab.host import wait_for
 
@@ -104,3 +105,26 @@ def test_nodes_takes_the_drivers_from_the_agent_and_needs_more_than_the_role(use
 def test_kubectl_completes_commands_and_pods(user):
     assert user.run("kubectl", "__complete", "cgwatch", "ex").stdout.split() == ["explain", ":4"]
     assert user.run("kubectl", "__complete", "cgwatch", "explain", "ca").stdout.split() == ["calm", ":4"]
+
+
+def test_an_mcp_client_lists_the_tools_and_explains_the_stalled_pod(user, cluster, module_namespace):
+    wait_for(
+        lambda: "WARNING CPUThrottled" in user("check", "deployment/web").stdout.replace("CRITICAL", "WARNING"),
+        "a warning",
+        pause_s=5,
+    )
+    before, web = module_namespace.get("deployment", "web")["spec"], {"target": "deployment/web"}
+    asked = ("check", web), ("explain", web | {"duration_s": 3}), ("verify", web), ("rightsize", web | {"since": "1h"})
+    with cluster.network():
+        tools, results = calls(["kubectl", "cgwatch", "mcp"], *asked, env=cluster.environment(**user.environment))
+
+    assert [each.name for each in tools] == ["check", "explain", "rightsize", "verify"]
+    assert [each.content[0].text for each in results if each.is_error] == []
+    checked, explained, verified, sized = (each.structured_content for each in results)
+    assert "CPUThrottled" in [each["reason"] for each in checked["findings"]]
+    (container,) = explained["containers"]
+    assert (explained["status"], container["cause"]) == ("finding", "limit-too-low")
+    assert "set resources deployment/web" in container["change"]["lasting"]["command"]
+    assert [each["outcome"] for each in verified["pods"]] == ["landed"]
+    assert [each["workload"]["name"] for each in sized["rows"]] == ["web"]
+    assert module_namespace.get("deployment", "web")["spec"] == before

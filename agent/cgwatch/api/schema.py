@@ -40,5 +40,12 @@ def schema_of(command: str) -> dict[str, Any]:
     return {"$schema": draft, "title": f"cgwatch {command} -o json", "anyOf": list(documents), "$defs": types}
 
 
+def object_schema(kind: type) -> dict[str, Any]:
+    """Return the schema of one type, with its own fields at the top, as the Model Context Protocol asks."""
+    _, types = msgspec.json.schema_components([kind], schema_hook=_any_value)
+    own: dict[str, Any] = types.pop(kind.__name__)
+    return own | ({"$defs": types} if types else {})
+
+
 def _any_value(_: type) -> dict[str, str]:
     return {"description": "Any JSON value."}

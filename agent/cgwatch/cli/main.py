@@ -33,6 +33,7 @@ _SUMMARIES = {
     "fix": "resize a workload's pods in place, and prove that it helped",
     "record": "save what the node does to a file, to replay with --from",
     "report": "write one HTML page of findings and plots",
+    "mcp": "serve the read-only commands to an AI assistant",
     "demo": "show the main job, with no cluster",
     "run": "run the agent and serve metrics",
     "burst": "grant CPU burst to the pods that ask for it",

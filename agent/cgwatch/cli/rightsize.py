@@ -25,19 +25,7 @@ def _prometheus_option(suffix: str, name: str, metavar: str, help_text: str) -> 
     return option(f"--prometheus{suffix}", name, metavar=metavar, envvar=variable, help=help_text)
 
 
-@command(
-    *SELECTION,
-    *span_options(default_since="14d"),
-    target_option(),
-    flag("--no-cpu-limits", help="advise removing CPU limits, but keep Guaranteed pods so"),
-    option(
-        "--min-history",
-        parse=Duration.parse,
-        metavar="TIME",
-        help="give no advice on less (default: 1d, or half of a shorter span)",
-    ),
-    output_option("csv", "patch"),
-    option("--patch-dir", parse=Path, metavar="DIR", help="also add each workload's patch to its file there"),
+PROMETHEUS = (
     _prometheus_option(
         "",
         "url",
@@ -60,6 +48,29 @@ def _prometheus_option(suffix: str, name: str, metavar: str, help_text: str) -> 
         help="only the series with this label, as in cluster=prod (repeatable)",
     ),
     option("--prometheus-timeout", "timeout_s", parse=timeout, default="30s", metavar="TIME", help="for each query"),
+)
+
+
+def take_prometheus(values: dict[str, Any]) -> PrometheusOptions | None:
+    """Take these options out of a command's values. None stands for the agents' history."""
+    given = {str(each.name): values.pop(str(each.name)) for each in PROMETHEUS}
+    return PrometheusOptions(**given) if given["url"] else None
+
+
+@command(
+    *SELECTION,
+    *span_options(default_since="14d"),
+    target_option(),
+    flag("--no-cpu-limits", help="advise removing CPU limits, but keep Guaranteed pods so"),
+    option(
+        "--min-history",
+        parse=Duration.parse,
+        metavar="TIME",
+        help="give no advice on less (default: 1d, or half of a shorter span)",
+    ),
+    output_option("csv", "patch"),
+    option("--patch-dir", parse=Path, metavar="DIR", help="also add each workload's patch to its file there"),
+    *PROMETHEUS,
     node=(AGENT,),
     cluster=CLUSTER,
     examples=(
@@ -81,8 +92,7 @@ def run(
     **prometheus: Any,
 ) -> int:
     sizing = SizingOptions(target_share, no_cpu_limits, min_history)
-    options = PrometheusOptions(**prometheus) if prometheus["url"] else None
-    result = rightsize(site, RightsizeRequest(since, until, sizing, options))
+    result = rightsize(site, RightsizeRequest(since, until, sizing, take_prometheus(prometheus)))
     rows, span, notes = result.rows, result.span, result.notes
     patches, left_out = patches_of(rows) if output == "patch" or patch_dir else ([], [])
     if patch_dir:
