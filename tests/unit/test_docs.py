@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from cgwatch.cli.main import CGWATCH
+from cgwatch.cli.main import CGWATCH, PLUGIN
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.past import HistoryStatus
 from cgwatch.output.metrics import AgentHealth, Metrics
@@ -72,3 +72,40 @@ def test_the_readmes_incident_is_real(cgwatch, monkeypatch):
     monkeypatch.chdir(DOCS.parent)
     ((command, shown),) = steps_in(PAGES[0])
     assert missing_line(shown, cgwatch(*command.split()[1:]).out) is None
+
+
+OTHER_PROGRAMS = {  # flags of kubectl, the kubelet, runtimes and servers that the manual names on their own
+    *(
+        "--node-init-taints",
+        "--node-taints",
+        "--register-with-taints",
+        "--config-dir",
+        "--cgroup-manager",
+        "--exec-opt",
+    ),
+    *("--workers", "--concurrency", "--processes", "--max-old-space-size", "--reuse-values"),
+}
+
+
+def flags_of(program, name):
+    return {"--help"} | {flag for each in program.load(name).params for flag in (*each.opts, *each.secondary_opts)}
+
+
+@pytest.mark.parametrize("page", [each for each in PAGES if each.name != "performance.md"], ids=lambda page: page.name)
+def test_every_flag_that_is_named_exists(page):
+    """A flag after a command must be that command's, and `cgwatch`'s unless the text names the plugin."""
+    programs = {"kubectl cgwatch ": [PLUGIN], "cgwatch ": [CGWATCH], "": [CGWATCH, PLUGIN]}
+    anywhere = {flag for each in programs[""] for name in each.commands for flag in flags_of(each, name)}
+    text, unknown = page.read_text(), []
+    lines = [
+        line.strip().removeprefix("$ ") for block in re.findall(r"(?s)```.*?```", text) for line in block.splitlines()
+    ]
+    for code in (*lines, *re.findall(r"`([^`]+)`", re.sub(r"(?s)```.*?```", "", text))):
+        prefix = next(each for each in programs if code.startswith(each))
+        name, flags = code.removeprefix(prefix).partition(" ")[0], set(re.findall(r"(?<!\S)--[a-z][a-z-]*", code))
+        if program := next((each for each in programs[prefix] if name in each.commands), None):
+            unknown += [f"{program.name} {name} {flag}" for flag in flags - flags_of(program, name)]
+        if code in lines or not code.startswith("--"):
+            continue
+        unknown += flags - anywhere - OTHER_PROGRAMS
+    assert unknown == []

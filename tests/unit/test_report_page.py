@@ -16,6 +16,9 @@ from cgwatch.model.text import printable
 from cgwatch.output.html.content import PageProblem
 from cgwatch.output.html.events import events_of
 from cgwatch.output.html.evidence import labelled
+from tools.support.kept import KeptNode
+from tools.support.loads import count, saturate, step
+from tools.support.pods import container, pod
 
 ROOT = Path(__file__).parents[2]
 RECORDINGS = sorted(each for folder in ("agent", "tests") for each in (ROOT / folder).rglob("*.cgw"))
@@ -162,3 +165,20 @@ def assert_explains(card, entry):
         assert min(abs(each - entry["stall_share"]) for each in drawn) <= 0.015
     else:
         assert (entry["stall_share"] or 0) < 0.01, "a stall has its plot"
+
+
+@pytest.mark.parametrize("since", ["30m", "3h", "20h"])
+def test_a_short_stall_keeps_its_height_in_a_long_span(cgwatch, since):
+    """The history's steps are longer than the stall, so their means would draw it lower."""
+    with KeptNode() as node:
+        node.add(pod("web", container(cpu=(100, 200))))
+        for step_s, ticks, is_stalled in ((20, 500, False), (2, 45, True), (20, 30, False)):
+            for _ in range(ticks):
+                step(node, step_s)
+                saturate(node, seconds=step_s) if is_stalled else count(node, seconds=step_s, cpu_usage_us=0.05)
+                node.tick()
+        page = Tree(cgwatch("report", "-", "--agent", node.url, "--since", since).out).root
+    assert "Stalled 80%" in text_of(of_class(page, "message")[0])
+    assert {text_of(each[0]).split(",")[0].strip() for each in of_class(page, "stall-cpu")} == {
+        "Stalled on CPU peak 80%"
+    }
