@@ -83,7 +83,7 @@ OTHER_PROGRAMS = {  # flags of kubectl, the kubelet, runtimes and servers that t
         "--cgroup-manager",
         "--exec-opt",
     ),
-    *("--workers", "--concurrency", "--processes", "--max-old-space-size", "--reuse-values"),
+    *("--workers", "--concurrency", "--processes", "--max-old-space-size", "--reuse-values", "--exec-opt"),
 }
 
 
