@@ -142,8 +142,8 @@ def test_the_page_says_what_check_and_explain_say(cgwatch, path):
 
     names = {name_of(each) for each in checked["containers"]} | {key_of(each)[0] for each in cards}
     pods = {each if each.startswith("/") else "/".join(each.split("/")[:2]) for each in names - {"node"}}
-    for pod in sorted(pods):
-        explained = json.loads(cgwatch("explain", pod, "--from", path, "-o", "json").out or '{"containers": []}')
+    for target in sorted(pods):
+        explained = json.loads(cgwatch("explain", target, "--from", path, "-o", "json").out or '{"containers": []}')
         for entry in (one for each in explained["containers"] for one in (each, *each["other_resources"])):
             if entry["severity"]:
                 (card,) = (each for each in cards if key_of(each) == (name_of(entry), entry["reason"]))
