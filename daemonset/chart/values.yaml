@@ -72,6 +72,13 @@ isolation:
   # Beyond those for cgwatch's own taints. The uninstall job is placed by these two values as well.
   tolerations: []
 
+# Raise a limit before an OOM kill or a failed start, in pods that have the annotation cgwatch/rescue-memory or
+# cgwatch/rescue-cpu. Implies events. An admission policy confines the agents. See docs/rescue.md.
+rescue:
+  enabled: false
+  # Only report what it would do. The agents then get no right to change pods.
+  dryRun: false
+
 # Read processes' executables, maps and environments, as root.
 inspection:
   enabled: false

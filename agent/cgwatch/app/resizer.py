@@ -17,7 +17,6 @@ from cgwatch.model.settings import Settings
 from cgwatch.model.text import compact_json
 from cgwatch.model.verification import PlanOutcome
 from cgwatch.recommend.render import pod_patch
-from cgwatch.resize import record
 from cgwatch.resize.order import Order
 from cgwatch.resize.reading import Sighter, Sighting
 from cgwatch.resize.result import Ending, Note, Proposal
@@ -85,7 +84,7 @@ class Resizer:
             self.has_written = True
             version = {"resourceVersion": step.pod.resource_version}
             if isinstance(step, Annotate):
-                return self._patch(step.pod, {"metadata": version | {"annotations": {record.ANNOTATION: step.text}}})
+                return self._patch(step.pod, {"metadata": version | {"annotations": step.annotations}})
             return self._patch(step.pod, pod_patch(step.edits) | {"metadata": version}, "--subresource=resize")
         except KubectlError as error:
             return _failure(error)

@@ -11,7 +11,7 @@ from cgwatch.config.load import Config
     *setting_flags("listen", "api-listen", "metrics", "tls-cert", "tls-key", "log-level"),
     *NODE_FILES,
     option("--from", "recording", metavar="FILE", help="serve the end of a recording instead"),
-    *setting_flags("history", "conditions", "events"),
+    *setting_flags("history", "conditions", "events", "rescue"),
     *THRESHOLDS,
     unread=("controller",),
 )

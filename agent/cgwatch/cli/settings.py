@@ -27,6 +27,7 @@ def setting_flags(*keys: str, own: str | None = None, hidden: bool = False) -> l
 
 def _flag_of(setting: Setting, own: str | None, hidden: bool) -> click.Option:
     name = "-".join(setting.path[1:] if setting.path[0] == own else setting.path)
+    name = "rescue" if name == "rescue-enabled" else name
     default = format_duration(setting.default) if isinstance(setting.default, Duration) else setting.default
     note = " (repeatable)" if setting.kind == "list" else "" if default in (None, False) else f" (default: {default})"
     shared: dict[str, Any] = {"help": setting.description + note, "hidden": hidden}

@@ -18,9 +18,7 @@ class Journal:
         for receipt in report.receipts:
             write = self._log.warning if receipt.outcome == "failed" else self._log.info
             facts = {"generation": receipt.generation, "latency_s": round(receipt.latency_s, 3)}
-            write(
-                "resize receipt", outcome=receipt.outcome, **_where(receipt.subject), **facts, message=receipt.message
-            )
+            write("resize receipt", outcome=receipt.outcome, **where(receipt.subject), **facts, message=receipt.message)
         for skipped in report.skipped:
             if skipped.failed:
                 self.trouble.write("check failed", f"{skipped.check}: {skipped.why}")
@@ -38,7 +36,7 @@ class Journal:
             "resource": finding.resource,
             "cause": finding.cause,
             "severity": finding.severity,
-            **_where(finding.subject),
+            **where(finding.subject),
             "muted": finding.muted or None,
         }
         if change.kind == "closed":
@@ -60,7 +58,7 @@ class Journal:
         )
 
 
-def _where(subject: Subject) -> dict[str, str | None]:
+def where(subject: Subject) -> dict[str, str | None]:
     return {
         "namespace": subject.namespace,
         "pod": subject.pod,

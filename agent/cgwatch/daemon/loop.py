@@ -22,6 +22,7 @@ from cgwatch.sources.session import Session
 
 if TYPE_CHECKING:
     from cgwatch.daemon.publisher import Publisher
+    from cgwatch.daemon.rescuer import Rescuer
 
 _TRIM_EVERY_S = 60.0
 _SILENT_AFTER_S = 15.0  # beyond the interval
@@ -57,10 +58,12 @@ class Loop:
             doubts.append(Doubt(CONFIG_REFUSED, f"the agent refused its configuration, and uses the last one: {error}"))
         return doubts
 
-    def run(self, publisher: "Publisher | None") -> NoReturn:
+    def run(self, publisher: "Publisher | None", rescuer: "Rescuer | None") -> NoReturn:
         for frame, report in self._session.steps():
             if self.report is None:
                 gc.freeze()  # what start-up made is here to stay, and need not be looked through again
+            if rescuer:
+                rescuer.observe(frame)
             self._tick(frame, report)
             if publisher:
                 publisher.settings = self._config.settings
@@ -79,11 +82,13 @@ class Loop:
             totals = sampler.reader.totals
             sweeps = before.sweeps + 1, before.sweep_s + sampler.sweep_s
             self.health = AgentHealth(*sweeps, totals.reads, totals.errors, self._config.error is None)
-        self.history.add(frame, report)
+        with self._session.lock:  # it may take a snapshot of the engine
+            self.history.add(frame, report)
         self.report = report
         self.liveness.beat()
         self._journal.write(report)
-        self.streams.feed(frame)
+        with self._session.lock:
+            self.streams.feed(frame)
         if (now_s := time.monotonic()) >= self._trim_due_s:
             self._trim_due_s = now_s + _TRIM_EVERY_S
             give_back_free_heap()

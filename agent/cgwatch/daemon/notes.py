@@ -42,7 +42,7 @@ class EventNarrator:
         for key, finding in self._told.items():
             told = before.get(key)
             if not finding.muted and (told is None or (told.cause, told.severity) != (finding.cause, finding.severity)):
-                target = self._node if is_node_fault(finding) else _pod_target(finding.subject)
+                target = self._node if is_node_fault(finding) else pod_target(finding.subject)
                 identity = f"{finding.resource}/{finding.cause}/{finding.severity}"
                 yield EventNote(target, "Warning", finding.reason, with_fix(finding), identity, maybe_told)
         for key, finding in before.items():
@@ -59,7 +59,7 @@ class EventNarrator:
         if receipt.muted or not (subject.pod and subject.namespace):
             return None
         if receipt.outcome == "landed":
-            return EventNote(_pod_target(subject), "Normal", "ResizeLanded", receipt.message)
+            return EventNote(pod_target(subject), "Normal", "ResizeLanded", receipt.message)
         if receipt.outcome == "deleted":
             return EventNote(
                 _workload_target(subject, receipt.workload_uid), "Warning", "PodDeletedInResize", receipt.message
@@ -69,7 +69,7 @@ class EventNarrator:
             for each in report.findings
         )
         if receipt.outcome == "failed" and not explained:
-            return EventNote(_pod_target(subject), "Warning", "ResizeFailed", receipt.message)
+            return EventNote(pod_target(subject), "Warning", "ResizeFailed", receipt.message)
         return None
 
 
@@ -78,7 +78,7 @@ def _is_worth_telling(finding: Finding) -> bool:
     return is_node_fault(finding) or (on_a_pod and finding.reason in _POD_REASONS and finding.severity != "info")
 
 
-def _pod_target(subject: Subject) -> EventTarget:
+def pod_target(subject: Subject) -> EventTarget:
     field_path = f"spec.containers{{{subject.container}}}" if subject.container else None
     return EventTarget("Pod", subject.pod or "", subject.namespace, subject.pod_uid, field_path=field_path)
 
@@ -87,5 +87,5 @@ def _workload_target(subject: Subject, uid: str | None) -> EventTarget:
     """Refer to the workload of a pod that is gone. `kubectl describe` shows the Event only if it has the UID."""
     workload = subject.workload
     if workload is None or workload.kind == "Pod":
-        return _pod_target(subject)
+        return pod_target(subject)
     return EventTarget(workload.kind, workload.name, subject.namespace, uid, _API_VERSIONS.get(workload.kind))

@@ -55,6 +55,11 @@ class Publisher:
             self._woken_s = report.monotonic_s
             self._wake.set()
 
+    def add(self, note: EventNote) -> None:
+        """Take an Event from any thread, without blocking."""
+        self._notes.append(note)
+        self._wake.set()
+
     def close(self) -> None:
         """Stop within half a second. Conditions stay, since an agent that stops has not seen the node recover."""
         self._closed = True
@@ -65,7 +70,7 @@ class Publisher:
         conditions, events = Backoff(*_BACKOFF_S), Backoff(*_BACKOFF_S)
         while self._wake.wait() and not self._closed:
             self._wake.clear()
-            if self.settings.conditions.enabled:
+            if self.settings.conditions.enabled and self._report:
                 conditions.attempt(self._write_conditions, "cannot write node conditions", self._on_error)
             events.attempt(self._write_events, "cannot write Events", self._on_error)
 

@@ -13,6 +13,7 @@ from cgwatch.model.report import Report
 from cgwatch.model.sample import UNLIMITED
 from cgwatch.model.verification import name_of, show_amount
 from cgwatch.rules.expected import amount
+from cgwatch.rules.rescue import raises_of
 
 _NEW_FOR_S = 60.0  # a pod that is older when it is first seen was created while nobody looked
 
@@ -73,7 +74,13 @@ class Marker:
         for container in (each for each in pod.containers if each.name in earlier):
             was, subject = earlier[container.name], subject_of(pod, container.name)
             if change := resized(was.spec, container.spec):
-                yield Mark(wall_s, "resize", subject, change)
+                is_rescue = any(
+                    (amount(was.spec, each.field), amount(container.spec, each.field))
+                    == ((each.value, each.first) if each.is_back else (each.previous, each.value))
+                    for each in raises_of(pod)
+                    if each.container == container.name
+                )
+                yield Mark(wall_s, "rescue" if is_rescue else "resize", subject, "rescue: " * is_rescue + change)
             if container.termination != was.termination and (mark := self._death(pod, container, subject, wall_s)):
                 yield mark
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from cgwatch.model.field import Field
 
 Scaler = Literal["HPA", "VPA"]
-CapCode = Literal["limit-range", "quota", "node-room", "node-size", "heap", "deepest-cut"]
+CapCode = Literal["limit-range", "quota", "node-room", "node-size", "heap", "deepest-cut", "ceiling", "node-budget"]
 RefusalCode = CapCode | Literal["fits", "unknown", "harmed", "growing", "guaranteed", "HPA", "VPA"]
 
 

@@ -1,6 +1,7 @@
 """The agent's Prometheus metrics, from its last report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import NamedTuple, get_args, get_type_hints
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, disable_created_metrics
@@ -61,6 +62,14 @@ class Metrics(Collector):
         self._resizes.labels(receipt.outcome).inc()
         if receipt.outcome == "landed":
             self._latency.observe(receipt.latency_s)
+
+    def rescue_counter(self, outcomes: Iterable[str]) -> Counter:
+        """Add the counter of rescues, which only an agent with `--rescue` has, and return it."""
+        labels = ["resource", "outcome"]
+        counter = Counter("cgwatch_rescues", "What rescues did, or could not do.", labels, registry=self._registry)
+        for pair in product(("memory", "cpu"), outcomes):
+            counter.labels(*pair)
+        return counter
 
     def render(self, report: Report, health: AgentHealth, now_s: float, accept: str = "") -> tuple[bytes, str]:
         """Return the metrics in the format that the Accept header asks for, and their content type."""

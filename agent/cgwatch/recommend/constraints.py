@@ -27,6 +27,13 @@ class NodeRoom(NamedTuple):
     name: str = "this node"
 
 
+class Most(NamedTuple):
+    """The highest value that something allows, in millicores or bytes."""
+
+    value: int
+    cap: Cap
+
+
 class Constraints(Struct, frozen=True, kw_only=True):
     """What is known about the container to be changed. Whatever is left out does not constrain."""
 
@@ -38,6 +45,7 @@ class Constraints(Struct, frozen=True, kw_only=True):
     room: dict[str, NodeRoom] = {}  # by resource
     scalers: dict[str, Scaler] = {}  # by resource
     heap_cap_bytes: float | None = None
+    most: tuple[Most, ...] = ()
 
     def present(self, field: Field) -> int | None:
         """Return the value in the spec, or None if it is not set."""
@@ -55,6 +63,7 @@ class Constraints(Struct, frozen=True, kw_only=True):
         heap_bytes = self.heap_cap_bytes if field == "memory-limit" and is_cut else None
         if heap_bytes and value < heap_bytes * _HEAP_FACTOR + _BESIDE_HEAP_BYTES:
             yield Cap("heap", f"its heap may grow to {format_bytes(int(heap_bytes))}")
+        yield from (each.cap for each in sorted(self.most, key=lambda each: each.value) if value > each.value)
         if self.pod is None:
             return
         after = valid_resize(self.pod, container_named(self.pod, self.container), field, value).after

@@ -72,8 +72,11 @@ def _nearest_allowed(need: Need, constraints: Constraints, present: int | None, 
     if is_cut:
         values = range((math.ceil(start / step) - 1) * step, value, -step)
     else:
-        values = range((start // step + 1) * step, value, step)
-    count = bisect_left(values, True, key=lambda each: constraints.cap_on(field, each) is not None)
+        values = range((start // step + 1) * step, min([value, *(each.value + 1 for each in constraints.most)]), step)
+    if values and not constraints.cap_on(field, values[-1]):  # a rescue has no time for a search that it can skip
+        count = len(values)
+    else:
+        count = bisect_left(values, True, key=lambda each: constraints.cap_on(field, each) is not None)
     if not count:
         return None
     if is_cut:

@@ -36,7 +36,12 @@ def _between(points: Points, at_s: float) -> float:
 
 
 def steady_growth(
-    points: Points, end_s: float, span_s: float, started_s: float | None = None, is_sampled: bool = False
+    points: Points,
+    end_s: float,
+    span_s: float,
+    started_s: float | None = None,
+    is_sampled: bool = False,
+    least_span_s: float = LEAST_SPAN_S,
 ) -> Growth | None:
     """Return the growth in up to `span_s` before `end_s`. None unless it grew in each third and never fell back far.
 
@@ -44,7 +49,7 @@ def steady_growth(
     the amount moved evenly between them.
     """
     span_s = min(span_s, end_s - points[0][0]) if points else 0.0
-    if span_s < LEAST_SPAN_S:
+    if span_s < least_span_s:
         return None
     marks = [(_between if is_sampled else amount_at)(points, end_s - span_s * left / 3) for left in (3, 2, 1, 0)]
     total, thirds = marks[-1] - marks[0], [after - before for before, after in pairwise(marks)]
@@ -54,4 +59,5 @@ def steady_growth(
     if any(fall > _MOST_FALL_SHARE * total for fall in falls):
         return None
     is_young = started_s is not None and end_s - started_s < WARM_UP_S
-    return Growth(total / span_s, span_s, not is_young and thirds[-1] >= _LEAST_SHARE_OF_FIRST_PACE * thirds[0])
+    is_lasting = not is_young and span_s >= LEAST_SPAN_S
+    return Growth(total / span_s, span_s, is_lasting and thirds[-1] >= _LEAST_SHARE_OF_FIRST_PACE * thirds[0])

@@ -106,6 +106,17 @@ def released(pod: Pod, proved: bool) -> str | None:
     return msgspec.json.encode(Record(pod.uid, record.before, [_on(pod, record.before)], proved=proved)).decode()
 
 
+def unattended(pod: Pod, edits: tuple[Edit, ...]) -> str | None:
+    """Return what to write before edits that no run holds a claim for, or None if nothing would be left to undo."""
+    earlier, after = live(pod), pod_after(pod, edits)
+    before = _on(pod, to_keys(values_of(after))) | (earlier.before if earlier else {})
+    sides = [_on(pod, before), _on(after, before)]
+    before = {key: value for key, value in before.items() if any(side[key] != value for side in sides)}
+    proved = False if earlier and (earlier.proved is False or earlier.claim) else None
+    record = Record(pod.uid, before, [_on(pod, before), _on(after, before)], proved=proved)
+    return msgspec.json.encode(record).decode() if before else None
+
+
 def edits_to(pod: Pod, values: Mapping[Slot, int]) -> tuple[Edit, ...]:
     """Return the edits that give the pod these values, where 0 is a value that it did not have."""
     present, edits = values_of(pod), []

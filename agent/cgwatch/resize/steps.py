@@ -9,6 +9,7 @@ from cgwatch.model.action import Edit
 from cgwatch.model.pod import Pod
 from cgwatch.model.verification import PlanOutcome
 from cgwatch.resize.reading import Sighting
+from cgwatch.resize.record import ANNOTATION
 from cgwatch.resize.result import Ending, Proposal
 
 
@@ -28,6 +29,11 @@ class Annotate(Struct, frozen=True):
 
     pod: Pod
     text: str | None
+    others: dict[str, str | None] = {}  # more annotations to set or remove with it
+
+    @property
+    def annotations(self) -> dict[str, str | None]:
+        return {ANNOTATION: self.text} | self.others
 
 
 class Patch(Struct, frozen=True):

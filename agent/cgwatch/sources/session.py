@@ -1,5 +1,6 @@
 """A source run through the engine."""
 
+import threading
 from collections.abc import Iterator, Sequence
 
 from cgwatch.engine.step import Engine
@@ -13,6 +14,7 @@ class Session:
     def __init__(self, source: Source, engine: Engine) -> None:
         self.source = source
         self.engine = engine
+        self.lock = threading.RLock()  # another thread may read the node's view while it holds this
         self._wants: Sequence[Want] = ()
 
     @property
@@ -20,11 +22,16 @@ class Session:
         """As of the latest report."""
         return self.engine.node
 
+    def want(self, *wants: Want) -> None:
+        """Ask the source for these too, with the next frame."""
+        self._wants = (*self._wants, *wants)
+
     def steps(self, duration_s: float | None = None) -> Iterator[tuple[Frame, Report]]:
         """Each frame with its report; there is at least one. The duration ends only an endless source."""
         end_s = None
         while (frame := self.source.next_frame(self._wants)) is not None:
-            report, self._wants = self.engine.step(frame)
+            with self.lock:
+                report, self._wants = self.engine.step(frame)
             yield frame, report
             if duration_s is not None and self.source.endless:
                 # Ticks come a hair early or late; that must not add a whole interval.

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from cgwatch.model.explanation import AdvisedChange, Explanation
 from cgwatch.model.finding import Finding, Graded, rank_of
-from cgwatch.topics import coverage, cpu, daemons, exits, io, memory, node, pids, resize
+from cgwatch.topics import coverage, cpu, daemons, exits, io, memory, node, pids, rescue, resize
 from cgwatch.topics.base import Check as Check
 from cgwatch.topics.base import Topic
 
@@ -19,6 +19,7 @@ TOPICS: tuple[Topic, ...] = (
     io.TOPIC,
     pids.TOPIC,
     exits.TOPIC,
+    rescue.TOPIC,
     coverage.TOPIC,
 )
 

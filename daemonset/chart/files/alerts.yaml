@@ -59,6 +59,15 @@ groups:
         labels: {severity: warning}
         annotations: *memory
 
+      - alert: CgwatchRescued
+        expr: max without (instance) (cgwatch_finding{reason="Rescued"}) >= 2
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} needed a rescue, and its template still has the old limit"
+          description: kubectl cgwatch explain -n {{ $labels.namespace }} {{ $labels.pod }}
+          runbook_url: docs/findings.md#{{ $labels.reason | toLower }}
+
       - alert: CgwatchStalled
         expr: max without (instance) (cgwatch_finding{reason=~"MemoryStalled|IOStalled"}) == 3
         for: 5m

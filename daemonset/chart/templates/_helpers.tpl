@@ -34,7 +34,16 @@ subjects:
 {{- end }}
 
 {{- define "cgwatch.writesEvents" -}}
-{{ if or .Values.events.enabled .Values.isolation.enabled }}true{{ end }}
+{{ if or .Values.events.enabled .Values.isolation.enabled (include "cgwatch.rescues" .) }}true{{ end }}
+{{- end }}
+
+{{/* After an upgrade with --reuse-values, the section `rescue` may be missing. */}}
+{{- define "cgwatch.rescues" -}}
+{{ if (.Values.rescue).enabled }}true{{ end }}
+{{- end }}
+
+{{- define "cgwatch.resizesPods" -}}
+{{ if and (.Values.rescue).enabled (not (.Values.rescue).dryRun) }}true{{ end }}
 {{- end }}
 
 {{- define "cgwatch.writesConditions" -}}

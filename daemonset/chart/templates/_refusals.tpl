@@ -58,6 +58,8 @@ tests/cluster/test_chart_refusals.py holds these checks to those of the programs
 {{- /* The least and the most of each setting; nil where there is no most. */ -}}
 {{- $ranges := dict
   "interval" (list "100ms" "1m") "calm-interval" (list "0s" "10s") "history.max-age" (list "1h" nil)
+  "rescue.lead" (list "1s" "1m") "rescue.reserve-percent" (list 1 100)
+  "rescue.memory-budget-percent" (list 0 100) "rescue.cpu-budget-percent" (list 0 100)
   "burst.max-percent" (list 0 100) "burst.busy-percent" (list 10 100) "controller.lease-duration" (list "2s" "10m")
   "cpu.window" (list "10s" "5m") "cpu.warning-percent" $percent "cpu.critical-percent" $percent "cpu.contended-percent" $percent
   "memory.warning-percent" $percent "memory.critical-percent" $percent

@@ -19,6 +19,9 @@ rules:
   {{- if include "cgwatch.writesConditions" . }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
+  {{- if include "cgwatch.resizesPods" . }}
+  - {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -9,6 +9,7 @@ from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.settings.controller import ControllerSettings
 from cgwatch.model.settings.history import HistorySettings
 from cgwatch.model.settings.publishing import ConditionSettings, EventSettings
+from cgwatch.model.settings.rescue import RescueSettings
 
 MetricsLevel = Literal["findings", "standard", "full"]
 
@@ -52,6 +53,7 @@ class Settings(Section, frozen=True):
     history: HistorySettings = HistorySettings()
     conditions: ConditionSettings = ConditionSettings()
     events: EventSettings = EventSettings()
+    rescue: RescueSettings = RescueSettings()
     burst: BurstSettings = BurstSettings()
     controller: ControllerSettings = ControllerSettings()
 
