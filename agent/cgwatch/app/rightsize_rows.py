@@ -124,7 +124,7 @@ def _evidence(
     first_age, is_judged = max((*observed["cpu"], *observed["memory"]), default=0), not all(lacks.values())
     for resource, found in needs.items():
         if lack := lacks[resource]:  # a kill needs no history to be believed
-            is_killed = resource == "memory" and memory.uncured_kills and not workload.unseen
+            is_killed = resource == "memory" and (memory.uncured_kills or memory.is_rescued) and not workload.unseen
             cures = [each for each in found.needs if each.is_harmed and is_killed]
             whose = f"{resource.replace('cpu', 'CPU')}: " if is_judged else ""
             needs[resource] = ResourceNeeds(cures, found.harm, whose + lack)

@@ -47,14 +47,13 @@ _REASONS: dict[Outcome, str] = {
 
 def teller(log: Logger, metrics: Metrics, publisher: Publisher) -> Callable[[News], None]:
     """Return the function that tells a piece of news in the log, in a counter and as an Event."""
-    counter = metrics.rescue_counter(_REASONS)
 
     def tell(news: News) -> None:
         resource, is_good = resource_of(news.field), news.outcome == "put-back"
         times_s = {name: round(span_s, 3) for name, span_s in news.times_s.items()}
         facts = {"outcome": news.outcome, "resource": resource, **where(news.subject), **times_s}
         (log.info if is_good else log.warning)("rescue", **facts, message=news.message)
-        counter.labels(resource, news.outcome).inc(not news.maybe_told or news.outcome == "bad-ceiling")
+        metrics.count_rescue(resource, news.outcome)
         target, reason, identity = pod_target(news.subject), _REASONS[news.outcome], f"{resource} {news.identity}"
         publisher.add(
             EventNote(target, "Normal" if is_good else "Warning", reason, news.message, identity, news.maybe_told)

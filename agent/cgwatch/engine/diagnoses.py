@@ -113,7 +113,8 @@ class Diagnoses:
         node, diagnose = self._node, topic.diagnose
         assert diagnose is not None
         try:
-            if (only_if_active or container.track is None) and not topic.is_active(pod, container, node):
+            only_if_active = only_if_active or topic.only_if_active or container.track is None
+            if only_if_active and not topic.is_active(pod, container, node):
                 return []
             diagnosis = node.at(pod, lambda *_: diagnose(pod, container, node))
         except Exception as error:

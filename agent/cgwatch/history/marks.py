@@ -80,7 +80,7 @@ class Marker:
                     for each in raises_of(pod)
                     if each.container == container.name
                 )
-                yield Mark(wall_s, "rescue" if is_rescue else "resize", subject, "rescue: " * is_rescue + change)
+                yield Mark(wall_s, "resize", subject, "rescue: " * is_rescue + change)
             if container.termination != was.termination and (mark := self._death(pod, container, subject, wall_s)):
                 yield mark
 

@@ -11,7 +11,10 @@ from cgwatch.recommend.workloads import History, PodKey, Workloads
 
 _LONGEST_FINE_SPAN_S = 3 * 3600
 _SUMS = ("cpu_stalled_s", "cpu_throttled_periods_s", "cpu_throttled_s", "memory_stalled_s", "oom_kills")
-_PEAKS = ("memory_peak_bytes", "memory_high_water_bytes", "memory_cache_bytes", "memory_anon_bytes")
+_PEAKS = (
+    *("memory_peak_bytes", "memory_high_water_bytes", "memory_cache_bytes", "memory_anon_bytes"),
+    *("memory_rescued_from_bytes", "cpu_rescued_from_millicores"),
+)
 
 _ContainerKey = tuple[str, str, str]
 

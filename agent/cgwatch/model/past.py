@@ -94,7 +94,7 @@ class Mark(Struct, frozen=True):
     """Something that happened to a pod or a container at one moment. A rollout shows as pods created and deleted."""
 
     wall_s: float
-    kind: str  # created, deleted, exit, oom-kill, evicted, resize, rescue or receipt
+    kind: str  # created, deleted, exit, oom-kill, evicted, resize or receipt
     subject: Subject
     message: str
     oom_kills: int = 0

@@ -1,6 +1,6 @@
 """The agent's Prometheus metrics, from its last report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple, get_args, get_type_hints
 
@@ -18,6 +18,7 @@ from cgwatch.model.sample import Sample
 from cgwatch.model.settings import MetricsLevel
 from cgwatch.model.text import printable
 from cgwatch.output.series import FULL, FULL_POD, STANDARD, SeriesText, subject_labels
+from cgwatch.rescue.news import Outcome
 from cgwatch.topics.catalog import NODE_SERIES, POD_SERIES
 
 _FINDING_LABELS = ("reason", "resource", "namespace", "pod", "container")
@@ -52,6 +53,11 @@ class Metrics(Collector):
             buckets=_LATENCY_BUCKETS_S,
             registry=self._registry,
         )
+        self._rescues = Counter(
+            "cgwatch_rescues", "What rescues did, or could not do.", ["resource", "outcome"], registry=self._registry
+        )
+        for labels in product(("memory", "cpu"), get_args(Outcome)):
+            self._rescues.labels(*labels)
         families = {"findings": (), "standard": STANDARD, "full": FULL}[level]
         self._containers = SeriesText("cgwatch_container_", families)
         self._pods = SeriesText("cgwatch_pod_", {"findings": (), "standard": POD_SERIES, "full": FULL_POD}[level])
@@ -63,13 +69,9 @@ class Metrics(Collector):
         if receipt.outcome == "landed":
             self._latency.observe(receipt.latency_s)
 
-    def rescue_counter(self, outcomes: Iterable[str]) -> Counter:
-        """Add the counter of rescues, which only an agent with `--rescue` has, and return it."""
-        labels = ["resource", "outcome"]
-        counter = Counter("cgwatch_rescues", "What rescues did, or could not do.", labels, registry=self._registry)
-        for pair in product(("memory", "cpu"), outcomes):
-            counter.labels(*pair)
-        return counter
+    def count_rescue(self, resource: str, outcome: Outcome) -> None:
+        """Any thread may call this."""
+        self._rescues.labels(resource, outcome).inc()
 
     def render(self, report: Report, health: AgentHealth, now_s: float, accept: str = "") -> tuple[bytes, str]:
         """Return the metrics in the format that the Accept header asks for, and their content type."""

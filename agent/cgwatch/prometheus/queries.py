@@ -63,6 +63,8 @@ def use(grid: Grid, interval_s: float) -> dict[str, str]:
         "memory_high_water_bytes": highest("container_memory_max_usage_bytes", "cgwatch_container_memory_peak_bytes"),
         "memory_cache_bytes": highest("container_memory_cache", "cgwatch_container_memory_file_bytes"),
         "memory_anon_bytes": highest("container_memory_rss", "cgwatch_container_memory_anon_bytes"),
+        "memory_rescued_from_bytes": highest("cgwatch_container_memory_rescued_from_bytes"),
+        "cpu_rescued_from_millicores": f"1000 * {highest('cgwatch_container_cpu_rescued_from_cores')}",
     }
 
 

@@ -2,9 +2,10 @@
 
 import bisect
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from cgwatch.model.need import Need
-from cgwatch.recommend.growth import Growth, Points, amount_at, steady_growth
+from cgwatch.recommend.growth import Growth, amount_at, steady_growth
 
 LEAD_S = 4.0  # by default, a limit that would be reached within this time is raised
 LANDING_S = 2.0  # a resize can take this long to reach the kernel
@@ -109,7 +110,8 @@ def before_kill(limit_bytes: int, held_bytes: float, growth: Growth, ceiling_byt
     )
 
 
-def warning_s(points: Points, limit_bytes: float, killed_s: float) -> float | None:
+@lru_cache(maxsize=32)  # a kill is diagnosed each second
+def warning_s(points: tuple[tuple[float, float], ...], limit_bytes: float, killed_s: float) -> float | None:
     """Return how long before a kill these amounts showed the danger, or None if they never did."""
     trend, since_s = HeldTrend(), None
     for at_s, held_bytes in (point for point in points if point[0] <= killed_s):

@@ -12,6 +12,7 @@ from cgwatch.model.pod import Pod, Workload
 from cgwatch.model.selector import Requirement, format_selector
 from cgwatch.recommend.bounds import Bounds
 from cgwatch.recommend.constraints import NodeRoom
+from cgwatch.rules.rescue import before_rescues
 
 PodKey = tuple[str, str]
 """Namespace and name."""
@@ -80,7 +81,7 @@ class Workloads:
             if any(map(choice.holds, own)):
                 newest = max(own, key=lambda pod: (pod.created_wall_s or 0, pod.name))
                 count = max(1, sum(not (pod.finished or pod.deleting) for pod in own))
-                self._by_name[key] = WorkloadHistory(key[1], newest, count)
+                self._by_name[key] = WorkloadHistory(key[1], before_rescues(newest), count)
                 self.pods |= {(pod.namespace, pod.name): pod for pod in own}
             self._owners |= {(pod.namespace, pod.name): self._by_name.get(key) for pod in own}
 

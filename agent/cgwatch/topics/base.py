@@ -166,6 +166,7 @@ class Topic:
     """For each reason of its diagnoses, each cause in one short line. The line under None is for any other cause."""
     stopping_reasons: tuple[Reason, ...] = ()  # these end or refuse work, so they come before a stall
     only_explains: bool = False  # its diagnoses are for `explain`, and no other command shows them
+    only_if_active: bool = False  # it has no diagnosis at all of a container for which `is_active` is false
     examiner: Callable[[], Examiner] = Examiner
     complete: Callable[[Report, NodeView, Question], Report] | None = None
     """Fills in the parts of the report that only this topic can."""

@@ -126,6 +126,7 @@ TOPIC = Topic(
     diagnose=diagnose,
     is_active=lambda view, container, node: bool(_told(view, container, node)),
     only_explains=True,
+    only_if_active=True,
     causes={
         "Rescued": {
             "leak": "its memory limit was raised before a kill, and its memory grows as a leak does",

@@ -88,6 +88,8 @@ class CpuHistory:
         self.was_stalled = any(
             each.by_quota > self._harmless_share or each.by_contention > _CONTENDED_SHARE for each in self._stalls
         )
+        rescued_from = max((each.cpu_rescued_from_millicores or 0 for each in windows), default=0)
+        self._is_rescued = self._limit is not None and round(rescued_from) >= self._limit
         self.only_waits = bool(self._contended) and not self._throttled
 
     def busy_cores(self) -> float | None:
@@ -110,7 +112,7 @@ class CpuHistory:
         return ResourceNeeds([limit, request] if limit else [request], harm, remark)
 
     def _need(self, field: Field, at_least: float, at_most: float | None, is_harmed: bool) -> Need:
-        unknown = []
+        unknown = ["what its start needs"] if self._is_rescued and field == "cpu-limit" else []
         # Where only periods are counted, each may have been stalled from end to end.
         most_share = self._harmless_share / 10 if field == "cpu-limit" else self._harmless_share
         if self.was_stalled or any(
@@ -133,7 +135,8 @@ class CpuHistory:
         if worst := max(self._throttled, key=lambda each: each.by_quota, default=None):
             return f"throttled {'about ' if worst.estimated else ''}{format_share(worst.by_quota)} of the time"
         waits = [each.by_contention for each in self._contended]
-        return f"waits for a CPU {format_share(max(waits))} of the time" if waits else ""
+        rescued = "its start was rescued from a probe" if self._is_rescued else ""
+        return f"waits for a CPU {format_share(max(waits))} of the time" if waits else rescued
 
     def _after_throttling(self) -> tuple[Need | None, str]:
         """Return the limit that cures the worst window; or None and a remark, if it needs fewer threads instead."""

@@ -34,7 +34,11 @@ class WorkloadMemory:
         self._history, self._grid = history, grid
         self._request, self._limit = present.memory_request_bytes, present.memory_limit_bytes
         self._windows = list(history.windows())
-        self._harmed = [each for each in self._windows if each.oom_kills or self._stall(each) > _STALLED_SHARE]
+        self._harmed = [
+            each
+            for each in self._windows
+            if each.oom_kills or each.memory_rescued_from_bytes or self._stall(each) > _STALLED_SHARE
+        ]
         self._uncured = [each for each in self._harmed if self._had_present_values(each)]
         self._peaks = self._highest(lambda each: each.memory_peak_bytes)
         self._growth = memory_growth(history, grid, self._limit)
@@ -48,6 +52,7 @@ class WorkloadMemory:
         ]
         self.oom_kills = sum(filter(None, kills)) or (0 if kills and None not in kills else None)
         self.uncured_kills = sum(each.oom_kills or 0 for each in self._uncured)
+        self.is_rescued = any(each.memory_rescued_from_bytes for each in self._uncured)
 
     def needs(self) -> ResourceNeeds:
         harm, peak, kills = self._harm(), self.peak_bytes or 0, self.uncured_kills
@@ -57,7 +62,9 @@ class WorkloadMemory:
         margin = _MARGIN_OF_FEW_DAYS if self._has_few_days else _LIMIT_MARGIN
         if self._limit and any(map(self._was_at_limit, self._uncured)):
             own_bytes = max(own_peaks.values(), default=0) * margin
-            limit = after_memory_harm("kill" if kills else "thrashing", self._limit, self._grid.span_s, own_bytes)
+            limit = after_memory_harm(
+                "kill" if kills or self.is_rescued else "thrashing", self._limit, self._grid.span_s, own_bytes
+            )
             return ResourceNeeds([limit, *self._request_need(own_peaks)], harm)
         if self._uncured:  # the node ran short, and what protects a pod from that is its request
             least = (peak or self._request or 0) * _MARGIN_OF_FEW_DAYS
@@ -117,6 +124,8 @@ class WorkloadMemory:
     def _harm(self) -> str:
         if kills := self.uncured_kills:
             return f"OOM-killed {'once' if kills == 1 else counted(kills, 'time')}"
+        if self.is_rescued:
+            return "rescued from an OOM kill"
         stalls = list(map(self._stall, self._uncured))
         return f"waits for memory {format_share(max(stalls))} of the time" if stalls else ""
 
@@ -146,6 +155,8 @@ class WorkloadMemory:
     def _had_present_values(self, window: Window) -> bool:
         """Return False for harm under lower values, which has been cured since."""
         then, unlimited = window.resources, math.inf
+        if window.memory_rescued_from_bytes and not window.oom_kills:
+            return window.memory_rescued_from_bytes >= (self._limit or unlimited)
         if then is None or (then.memory_limit_bytes or unlimited) + _LARGEST_PAGE_BYTES < (self._limit or unlimited):
             return False
         return self._was_at_limit(window) or (then.memory_request_bytes or 0) >= (self._request or 0)
@@ -154,7 +165,9 @@ class WorkloadMemory:
         """A kill can come between two samples, so it is put down to the limit whatever those show."""
         if self._limit is None:
             return False
-        return bool(window.oom_kills) or (window.memory_peak_bytes or self._limit) >= _AT_LIMIT_SHARE * self._limit
+        if window.oom_kills or window.memory_rescued_from_bytes:
+            return True
+        return (window.memory_peak_bytes or self._limit) >= _AT_LIMIT_SHARE * self._limit
 
     def _stall(self, window: Window) -> float:
         return window.share(window.memory_stalled_s, self._grid) or 0.0

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from cgwatch.model.diagnosis import Advice, Diagnosis
 from cgwatch.model.finding import Fix
-from cgwatch.model.text import counted, format_bytes, format_time
+from cgwatch.model.text import counted, format_bytes, format_duration, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.recommend.risk import LANDING_S, warning_s
+from cgwatch.rules.rescue import RECORD
 from cgwatch.topics.base import CheckOutcome, Claim
 from cgwatch.topics.memory.postmortem import peak_of, post_mortem, process_remark
 from cgwatch.topics.memory.settings import MemorySettings
@@ -47,9 +49,10 @@ def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Dia
         found, (process, of_process) = post_mortem(kill, container, pod, node), process_remark(kill)
         repeats = f"That was at {format_time(kill.wall_s)}"
         repeats += f", and makes {counted(kill.recent_count, 'kill')} in a row." if kill.recent_count > 1 else "."
+        rescue, of_rescue = _rescue_remark(kill, pod)
         first = f"The kernel killed a process for lack of memory, {_where(kill)}."
-        message, advice = " ".join(filter(None, (first, repeats, found.message, process))), found.advice
-        evidence |= {"kind": found.kind, **found.evidence, **of_process}
+        message, advice = " ".join(filter(None, (first, repeats, found.message, process, rescue))), found.advice
+        evidence |= {"kind": found.kind, **found.evidence, **of_process, **of_rescue}
         if peak := peak_of(kill):
             evidence |= {name: size for name, size in peak._asdict().items() if name != "at_s"}
     return Diagnosis(
@@ -64,6 +67,18 @@ def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Dia
         evidence=evidence,
         advice=advice,
     )
+
+
+def _rescue_remark(kill: OomKill, pod: PodView) -> tuple[str, dict[str, object]]:
+    """Return whether a rescue would have been in time, as a sentence and evidence; empty if too little was seen."""
+    points = kill.run.points if kill.run else []
+    if not (pod.pod and kill.level == "container" and kill.limit_bytes and points) or RECORD in pod.pod.annotations:
+        return "", {}
+    held = tuple((each.at_s, each.total_bytes - each.dirty_bytes) for each in points)
+    warned_s = warning_s(held, kill.limit_bytes, kill.at_s)
+    if warned_s is None or warned_s < LANDING_S:
+        return "A rescue would most likely have come too late.", {"rescue_in_time": False}
+    return f"A rescue would have been in time, with {format_duration(warned_s)} of warning.", {"rescue_in_time": True}
 
 
 def _where(kill: OomKill) -> str:
