@@ -18,7 +18,7 @@ def release(agent):
 
 
 def status(namespace, name):
-    return namespace.get("pod", name)["status"]["containerStatuses"][0]
+    return namespace.get("pod", name)["status"].get("containerStatuses", [{}])[0]
 
 
 def resources(namespace, name):
@@ -32,8 +32,8 @@ def events(namespace, name, reason):
 
 def plugin(cluster, release, namespace, *arguments):
     command = (sys.executable, "-c", "from cgwatch.cli.main import plugin_main; raise SystemExit(plugin_main())")
-    where = (f"--namespace={namespace}", f"--agent-namespace={release.namespace}", "--request-timeout=2m")
-    return cluster.run(*command, *arguments, *where, check=False)
+    where = {"CGWATCH_AGENT_NAMESPACE": release.namespace.name}
+    return cluster.run(*command, *arguments, f"--namespace={namespace}", "--request-timeout=2m", env=where, check=False)
 
 
 def test_a_program_that_would_be_killed_lives_and_the_rescue_can_be_undone(cluster, release, namespace):
@@ -64,7 +64,7 @@ def test_a_program_that_would_be_killed_lives_and_the_rescue_can_be_undone(clust
 @pytest.mark.slow
 def test_a_start_that_its_probe_kills_becomes_ready_with_its_old_limit(release, namespace):
     namespace.apply(growers.slow_starter("saved", ceiling="1"), growers.slow_starter("left"))
-    wait_for(lambda: status(namespace, "left")["restartCount"], "a kill by the probe", 300)
+    wait_for(lambda: status(namespace, "left").get("restartCount"), "a kill by the probe", 300)
     wait_for(lambda: events(namespace, "saved", "RescueEnded"), "the limit to be put back", 600)
     assert (status(namespace, "saved")["ready"], status(namespace, "left")["ready"]) == (True, False)
     assert resources(namespace, "saved") == {"requests": {"cpu": "50m"}, "limits": {"cpu": "100m"}}

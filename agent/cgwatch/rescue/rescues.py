@@ -69,7 +69,7 @@ class Rescues:
         self._watches: dict[RescuedField, dict[int, Watch]] = {field: {} for field in CEILINGS}  # by cgroup
         self._active: set[Watch] = set()  # those with a reading to come
         self._attempts: dict[_Slot, Attempt] = {}
-        self._unsure: dict[str, tuple[Pod, float]] = {}  # this and the next two are by the pod's key
+        self._unsure: dict[str, Attempt] = {}  # this and the next two are by the pod's key
         self._answers: dict[str, Pod] = {}  # newer than the view's
         self._bad_ceilings: dict[str, set[str]] = {}
         self._pauses: dict[_Slot, _Pause] = {}
@@ -158,6 +158,9 @@ class Rescues:
                     watch.add_memory(self._node.now_s, track.sample)
                     self._inherit(watch, pod, earlier)
                 watch.limit, watch.inner_cgroup_id = limit, track.inner.cgroup.id if track.inner else None
+                if (lost := self._unsure.get(key)) and lost.watch is watch and lost.change.entry == earlier:
+                    self._attempts.setdefault(_slot(watch), self._unsure.pop(key))  # it was made after all
+                    self._read_at(watch, self._node.now_s)
                 if field == "cpu-limit" and (is_owed or start.is_starting(pod, spec, self._age_s(watch))):
                     self._read_at(watch, self._node.now_s)
 
@@ -284,10 +287,9 @@ class Rescues:
     def _pods(self, now_s: float) -> dict[str, Pod]:
         """Return the node's pods as they will be once every raise that may be under way is made."""
         pods = {key: pod for key in self._node.pods if (pod := self._pod(key)) and not pod.finished}
-        self._unsure = {key: each for key, each in self._unsure.items() if now_s < each[1]}
+        self._unsure = {key: each for key, each in self._unsure.items() if now_s < each.decided_s + _UNSURE_S}
         writing = (each for each in self._attempts.values() if not (each.written_s or each.change.entry.is_back))
-        promised = {key: each[0] for key, each in self._unsure.items()}
-        promised |= {each.watch.key: each.change.after for each in writing}
+        promised = {each.watch.key: each.change.after for each in (*self._unsure.values(), *writing)}
         return {key: promised.get(key, pod) for key, pod in pods.items()}
 
     def _begin(self, change: Change, watch: Watch, spec: Container, reading: Reading, why: str) -> None:
@@ -326,8 +328,8 @@ class Rescues:
             return
         del self._attempts[_slot(watch)]
         if result.may_be_made and not attempt.change.entry.is_back:
-            self._unsure[watch.key] = attempt.change.after, now_s + _UNSURE_S
-        if failure.kind == "conflict":
+            self._unsure[watch.key] = attempt
+        if failure.kind == "conflict" or result.may_be_made:
             pause.until_s = now_s + _RETRY_S / 4
             return
         self._refuse(watch, now_s, attempt.why, failure.detail, failure.kind)

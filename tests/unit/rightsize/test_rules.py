@@ -314,3 +314,17 @@ def test_a_gap_does_not_hide_a_leak():
 
 def test_waiting_beside_a_few_throttled_periods_is_not_taken_for_a_large_burst():
     assert row(throttled(USUAL, periods=0.03, stall=0.05)).advised.cpu_limit_cores == 1.5
+
+
+def test_a_rescue_counts_as_harm_until_the_template_has_more():
+    rescued = {"resources": replace(USUAL, memory_limit_bytes=768 * MIB), "memory_rescued_from_bytes": 384 * MIB}
+    found = row(workload(memory_peak_bytes=600 * MIB, **rescued))
+    assert (found.harmed, "rescued from an OOM kill" in found.reason) == (True, True)
+    assert found.advised.memory_limit_bytes > 600 * MIB
+    assert not row(workload(replace(USUAL, memory_limit_bytes=704 * MIB), **rescued)).harmed
+
+
+def test_a_cpu_limit_under_which_a_start_was_rescued_is_not_cut():
+    assert row(workload(GUARANTEED, cpu_busy_cores=0.01)).advised.cpu_limit_cores
+    found = row(workload(GUARANTEED, cpu_busy_cores=0.01, cpu_rescued_from_millicores=1500))
+    assert (found.harmed, found.advised.cpu_limit_cores) == (True, None)
