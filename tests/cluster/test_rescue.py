@@ -40,7 +40,11 @@ def test_a_program_that_would_be_killed_lives_and_the_rescue_can_be_undone(clust
     def grower(name, **options):
         return growers.grower(name, namespace, 64, 1.5, 70, gate="go", **options)
 
-    namespace.start(grower("saved", ceiling="128Mi", stay_s=3600), grower("left"))
+    namespace.start(
+        grower("saved", ceiling="128Mi", then="time.sleep(3600)"),
+        grower("freed", ceiling="128Mi", then="held.clear(); time.sleep(3600)"),
+        grower("left"),
+    )
     growers.open_gate(cluster.node, namespace, "go")
     wait_for(lambda: "bytes_per_s" in namespace.kubectl("logs", "saved"), "the growth to end", 300)
     assert wait_for(lambda: status(namespace, "left")["state"].get("terminated"), "the kill")["exitCode"] == 137
@@ -51,14 +55,16 @@ def test_a_program_that_would_be_killed_lives_and_the_rescue_can_be_undone(clust
     assert "the kernel enforces that" in wait_for(lambda: events(namespace, "saved", "Rescued"), "the Event")[0]
     assert 'cgwatch_rescues_total{outcome="raised",resource="memory"} 0.0' not in release.metrics()
 
-    findings = json.loads(plugin(cluster, release, namespace, "check", "-o", "json").stdout)["findings"]
-    said = {(each["pod"], each["reason"]): each["message"] for each in findings}
+    (node,) = json.loads(plugin(cluster, release, namespace, "check", "-o", "json").stdout)["nodes"]
+    said = {(each["pod"], each["reason"]): each["message"] for each in node["findings"]}
     assert "raised its memory limit from 64Mi" in said["saved", "Rescued"]
     assert "A rescue would have been in time" in said["left", "OOMKilled"]
 
     # It holds more than its old limit, so an undo must not take the memory away.
     undone = plugin(cluster, release, namespace, "fix", "--undo", "saved", "--yes")
     assert (undone.returncode, resources(namespace, "saved")) == (1, now), undone.stdout + undone.stderr
+    undone = plugin(cluster, release, namespace, "fix", "--undo", "freed", "--yes")
+    assert (undone.returncode, resources(namespace, "freed")["limits"]) == (0, {"memory": "64Mi"}), undone.stdout
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ while len(held) * chunk < {until}:
     held.append(mmap.mmap(-1, chunk, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
     time.sleep(max(0, start + len(held) * chunk / {per_s} - time.monotonic()))
 print("bytes_per_s", len(held) * chunk / (time.monotonic() - start))
-time.sleep({stay_s})
+{then}
 """
 _START = """
 import socket, time
@@ -30,10 +30,10 @@ def open_gate(node, namespace, *names):
     node.sh(f"mkdir -p {gates(namespace)} && cd {gates(namespace)} && touch {' '.join(names)}")
 
 
-def grower(name, namespace, limit_mib, per_s_mib, until_mib, ceiling=None, stay_s=0, gate=None, guaranteed=False):
-    """It waits for its gate, takes `until_mib` at the given pace, keeps that for `stay_s`, and exits."""
+def grower(name, namespace, limit_mib, per_s_mib, until_mib, ceiling=None, then="", gate=None, guaranteed=False):
+    """It waits for its gate, takes `until_mib` at the given pace, and runs the code `then`."""
     script = _GROW.format(
-        gate=gate or name, chunk=limit_mib * MIB // 128, until=until_mib * MIB, per_s=per_s_mib * MIB, stay_s=stay_s
+        gate=gate or name, chunk=limit_mib * MIB // 128, until=until_mib * MIB, per_s=per_s_mib * MIB, then=then
     )
     limits = {"memory": f"{limit_mib}Mi"} | ({"cpu": "300m"} if guaranteed else {})
     container = pods.container(

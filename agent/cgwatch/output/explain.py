@@ -75,7 +75,8 @@ def _print_container(
 
 def _is_news(explanation: Explanation) -> bool:
     """Return whether a resource other than the worst gets a section of its own: not for a mere `info` stall."""
-    return explanation.severity is not None and (explanation.severity != "info" or explanation.reason in _DEATHS)
+    is_event = explanation.reason in (*_DEATHS, "Rescued")
+    return explanation.severity is not None and (explanation.severity != "info" or is_event)
 
 
 def _print_resource(

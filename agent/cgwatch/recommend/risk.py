@@ -1,6 +1,7 @@
 """The one rule that says when a container is about to reach its memory limit, for a rescue and for a post-mortem."""
 
 import bisect
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -79,21 +80,22 @@ class HeldTrend:
         if not self.points or self.held_bytes < self.harmless_bytes(now_s, limit_bytes):
             return None
         room_bytes, found = _FULL_SHARE * limit_bytes - self.held_bytes, None
+        for growth in self._growths(now_s, limit_bytes):
+            per_s = min(growth.per_s, self.rise_bytes_per_s(now_s, growth.span_s / 3))  # a warm-up slows down
+            step_bytes = min(self.points[-1][1] - self.points[-2][1], _TOOTH_SHARE * limit_bytes)
+            if growth.per_s > found.per_s / 2 if found else max(per_s * lead_s, step_bytes) >= room_bytes:
+                found = growth  # the longest span of like growth tells its pace, and a leak, best
+        return found
+
+    def _growths(self, now_s: float, limit_bytes: float) -> Iterator[Growth]:
+        """Yield the steady growth in each span that has some, the shortest first."""
         for span_s in _SPANS_S:
             start = max(0, bisect.bisect_right(self.points, now_s - span_s, key=lambda point: point[0]) - 1)
-            points = self.points[start:]
-            growth = steady_growth(points, now_s, span_s, self.started_s, least_span_s=_SPANS_S[0])
+            growth = steady_growth(self.points[start:], now_s, span_s, self.started_s, least_span_s=_SPANS_S[0])
             if growth and growth.per_s * growth.span_s >= _LEAST_GROWTH_SHARE * limit_bytes:
-                last_third_per_s = self.rise_bytes_per_s(now_s, growth.span_s / 3)  # a warm-up slows down
-                step_bytes = points[-1][1] - points[-2][1]
-                if (
-                    max(min(growth.per_s, last_third_per_s) * lead_s, min(step_bytes, _TOOTH_SHARE * limit_bytes))
-                    >= room_bytes
-                ):
-                    found = growth  # the longest span tells a leak best
-            if points[0][0] > now_s - span_s:
-                break
-        return found
+                yield growth
+            if self.points[0][0] > now_s - span_s:
+                return
 
 
 def before_kill(limit_bytes: int, held_bytes: float, growth: Growth, ceiling_bytes: int) -> Need:

@@ -1,0 +1,317 @@
+"""What a rescue saves, what it leaves alone, and what it costs. As root: python -m tools.bench.rescue PART [ROUNDS]
+
+redis      Redis fills up, with and without a ceiling
+survival   ROUNDS (10) runs at each pace of growth and each limit, added to those of earlier calls
+plot       sums up those runs, and draws docs/rescue-survival.svg
+calm       real programs that sit at their limit with cache, or saw under it, for ROUNDS (15) minutes
+crowd      ten leaks at once, beside neighbours; and one under a quota
+cost       110 calm pods that have opted in, with and without --rescue. It needs no lab
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+from cgwatch.model.quantity import to_bytes
+from tools.bench.causes import programs, servers
+from tools.lab import growers, pods
+from tools.lab.agent import Agent
+from tools.lab.growers import MIB
+from tools.lab.host import CACHE, REPO, wait_for
+from tools.lab.kube import unique
+from tools.lab.lab import Lab
+
+RUNS = CACHE / "rescue-runs.jsonl"
+LIMITS_MIB, SHARES_PER_S = (128, 1024), (0.05, 0.1, 0.2, 0.4)
+COLOURS = {128: "#d55e00", 1024: "#0072b2"}
+PYTHON_SAW = """
+import gc, time
+gc.set_threshold(60, 1, 1)
+while True:
+    cycle = [b"x" * 700_000]; cycle.append(cycle); time.sleep(0.3)
+"""
+
+
+@contextmanager
+def stage(**settings):
+    """The lab, a namespace, and the chart with rescue on."""
+    with Lab().running() as lab, ExitStack() as stack:
+        release, namespace = Agent(lab), lab.create_namespace(unique("rescue"))
+        stack.callback(release.remove)
+        stack.callback(namespace.delete)
+        release.upgrade({"rescue": {"enabled": True}, "config": {"rescue": settings}})
+        yield lab, namespace, release
+
+
+def rescues_in(log, namespace):
+    entries = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+    assert not [each for each in entries if each["event"] == "rescue failed"], log
+    return [each for each in entries if each["event"] == "rescue" and each["namespace"] == namespace.name]
+
+
+def server(name, script, limit_mib, ceiling, cpu="1", **spec):
+    mounts = {"programs": {"hostPath": {"path": programs.ON_THE_NODE}}, "data": {"emptyDir": {}}}
+    container = pods.container(
+        command=("sh", "-c", script),
+        requests={"memory": "16Mi", "cpu": "10m"},
+        limits={"memory": f"{limit_mib}Mi", "cpu": cpu},
+        env=[{"name": key, "value": value} for key, value in programs.ENVIRONMENT.items()],
+        volumeMounts=[{"name": each, "mountPath": f"/{each}"} for each in mounts],
+    )
+    volumes = [{"name": key, **value} for key, value in mounts.items()]
+    return pods.pod(
+        name, container, annotations=ceiling and {"cgwatch/rescue-memory": ceiling}, volumes=volumes, **spec
+    )
+
+
+def ends(namespace, *names):
+    """The exit codes of these pods, once all have ended."""
+
+    def ended():
+        found = {each["metadata"]["name"]: each["status"] for each in namespace.get("pods")}
+        assert all(found[name]["phase"] in ("Succeeded", "Failed") for name in names)
+        return {name: found[name]["containerStatuses"][0]["state"]["terminated"]["exitCode"] for name in names}
+
+    return wait_for(ended, "the pods to end", 400, pause_s=1)
+
+
+def print_pods(namespace):
+    for pod in namespace.get("pods"):
+        (status,), (spec,) = pod["status"]["containerStatuses"], pod["spec"]["containers"]
+        state = status["state"].get("terminated", {}).get("reason") or next(iter(status["state"]))
+        facts = pod["status"].get("reason") or state, f"{status['restartCount']} restarts", spec["resources"]["limits"]
+        print(f"{pod['metadata']['name']:12}", *facts)
+
+
+def print_rescues(log, namespace):
+    for each in rescues_in(log, namespace):
+        print(each["pod"], each["outcome"], each.get("landed_after_s", ""), each["message"])
+
+
+def redis(_):
+    fill = "eval \"return redis.call('set', redis.call('incr', 'n'), string.rep('x', 200000))\" 0"
+    load = f"until redis-cli ping; do sleep 1; done; redis-cli -r 800 -i 0.03 {fill} >/dev/null"
+    script = f"({load}; redis-cli dbsize; redis-cli shutdown) & {servers.redis()}"
+    with stage() as (lab, namespace, release):
+        programs.install(lab.node)
+        ceilings = {"with": "512Mi", "without": None}
+        namespace.apply(*(server(name, script, 128, each, restartPolicy="Never") for name, each in ceilings.items()))
+        print(ends(namespace, *ceilings), "keys:", namespace.kubectl("logs", "with").split()[-1])
+        print_pods(namespace)
+        print_rescues(release.logs(), namespace)
+
+
+def survival(rounds):
+    with stage() as (lab, namespace, release):
+        for number in range(rounds or 10):
+            cases = {
+                f"m{size}-p{100 * share:.0f}-{number}": (size, share) for share in SHARES_PER_S for size in LIMITS_MIB
+            }
+            namespace.start(
+                *(
+                    growers.grower(name, namespace, size, share * size, 1.2 * size, f"{size * 3 // 2}Mi")
+                    for name, (size, share) in cases.items()
+                )
+            )
+            codes = {}
+            for pace in SHARES_PER_S:
+                names = [name for name, (_, share) in cases.items() if share == pace]
+                growers.open_gate(lab.node, namespace, *names)
+                time.sleep(1.2 / pace)  # so that our questions do not compete with the kubelet
+                codes |= ends(namespace, *names)
+            told = rescues_in(release.logs(), namespace)
+            for name, (size, share) in cases.items():
+                first = next((each for each in told if each["pod"] == name), {})
+                run = {
+                    "limit_mib": size,
+                    "share_per_s": share,
+                    "survived": codes[name] == 0,
+                    "outcome": first.get("outcome"),
+                }
+                run |= {key: value for key, value in first.items() if key.endswith("_s")}
+                if run["survived"]:
+                    run["real_share_per_s"] = float(namespace.kubectl("logs", name).split()[-1]) / size / MIB
+                print(run, first.get("message") if run["outcome"] != "raised" else "", flush=True)
+                with RUNS.open("a") as file:
+                    print(json.dumps(run), file=file)
+            namespace.kubectl("delete", "pods", "--all")
+
+
+def plot(_):
+    runs = [json.loads(line) for line in RUNS.read_text().splitlines()]
+    marks = []
+    for row, size in enumerate(LIMITS_MIB):
+        points = []
+        for column, share in enumerate(SHARES_PER_S):
+            own = [each for each in runs if (each["limit_mib"], each["share_per_s"]) == (size, share)]
+            paces = [each["real_share_per_s"] for each in own if each["survived"]]
+            print(
+                f"{size}Mi at {share:.0%} a second: {len(paces)} of {len(own)}",
+                f"(really {statistics.median(paces):.1%})" if paces else "",
+            )
+            points.append((110 + 130 * column + 6 * row, 220 - 180 * len(paces) / len(own)))
+        colour, line = COLOURS[size], " ".join(f"{x},{y:.0f}" for x, y in points)
+        marks.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
+        marks += [f'<circle cx="{x}" cy="{y:.0f}" r="4" fill="{colour}"/>' for x, y in points]
+        marks.append(f'<text x="140" y="{180 + 18 * row}" fill="{colour}">limit {size}Mi</text>')
+    for share in (0, 0.5, 1):
+        y = round(220 - 180 * share)
+        marks[:0] = [f'<path d="M80 {y}H540" stroke="#ccc"/>', f'<text x="52" y="{y + 4}">{share:.0%}</text>']
+    marks += [f'<text x="{113 + 130 * at}" y="242">{share:.0%}</text>' for at, share in enumerate(SHARES_PER_S)]
+    marks += [
+        '<text x="300" y="20">Runs that survived</text>',
+        '<text x="300" y="266">Growth in a second, as a share of the limit</text>',
+    ]
+    head = '<svg xmlns="http://www.w3.org/2000/svg" width="570" height="280" font-family="sans-serif" font-size="13"'
+    body = [f'{head} text-anchor="middle">', '<rect width="570" height="280" fill="#fff"/>', *marks, "</svg>\n"]
+    (REPO / "docs/rescue-survival.svg").write_text("\n".join(body))
+    timed = [each for each in runs if "landed_after_s" in each]
+    spans = {
+        "threshold to kernel": [each["noticed_within_s"] + each["landed_after_s"] for each in timed],
+        "  ours": [each["noticed_within_s"] + each["written_after_s"] for each in timed],
+        "    to notice": [each["noticed_within_s"] for each in timed],
+        "    to decide and write": [each["written_after_s"] for each in timed],
+        "  the kubelet's": [each["landed_after_s"] - each["written_after_s"] for each in timed],
+    }
+    for name, spans_s in spans.items():
+        p95_s = statistics.quantiles(spans_s, n=20, method="inclusive")[-1]
+        print(f"{name:24} median {statistics.median(spans_s):.3f} s, p95 {p95_s:.3f} s, of {len(spans_s)}")
+
+
+def calm(minutes):
+    """An agent is started by hand, in a dry run, so that others can use the lab meanwhile."""
+    evicting = servers.redis("--maxmemory 36mb --maxmemory-policy allkeys-lru")
+    new_keys = servers.redis_cli(
+        "eval \"return redis.call('set', redis.call('incr', 'n'), string.rep('x', 100000))\" 0", 0.2
+    )
+    database = f"cd /data; {servers.database('db', with_accounts=True)}; chown -R 65534 db"
+    scan = servers.forever(servers.psql("select count(*) from pgbench_accounts", "postgres"), 20)
+    logs = servers.forever("head -c 20000000 /dev/zero >/data/log$((n = (n + 1) % 5))", 5)
+    cases = {
+        "postgres": (f"{database}; ({scan}) & {servers.postgres('db')}", 48),
+        "log-writer": (logs, 32),
+        "redis-lru": (f"({new_keys}) & {evicting}", 56),
+        "python-gc": (f"exec python3 -c '{PYTHON_SAW}'", 56),
+        "go-gateway": (f"({servers.wrk('/metrics', rest_ms=500)}) >/dev/null & exec {servers.PUSHGATEWAY}", 24),
+        "tomcat": (
+            f"({servers.wrk(rest_ms=300)}) >/dev/null & {servers.tomcat('-Xmx48m -XX:+UseSerialGC -XX:TieredStopAtLevel=1')}",
+            112,
+        ),
+    }
+    with Lab().running() as lab, ExitStack() as stack:
+        programs.install(lab.node)
+        namespace = lab.create_namespace(unique("rescue"))
+        stack.callback(namespace.delete)
+        flags = ("--rescue", "--rescue-dry-run", "--listen=127.0.0.1:0", "--api-listen=")
+        agent = stack.enter_context(lab.node.spawn(lab.node.cgwatch_command("run", *flags, api=True)))
+        wait_for(lambda: '"started"' in agent.log(), "the agent", 300)
+        namespace.start(*(server(name, script, size, "1Gi", "120m") for name, (script, size) in cases.items()))
+        paths = {pod["metadata"]["name"]: lab.node.cgroup(pod) for pod in namespace.get("pods")}
+        script = "; ".join(
+            f"echo $(cat {each}/memory.current; sed -n 's/^anon //p' {each}/memory.stat)" for each in paths.values()
+        )
+        seen, end_s = [], time.monotonic() + 60 * (minutes or 15)
+        while time.monotonic() < end_s:
+            seen.append([list(map(int, line.split())) for line in lab.node.sh(script).splitlines()])
+            time.sleep(7)
+        for at, name in enumerate(paths):
+            total, own = ([each[at][part] / MIB / cases[name][1] for each in seen[len(seen) // 2 :]] for part in (0, 1))
+            print(
+                f"{name:12} in the second half: with cache up to {max(total):.0%}, its own {min(own):.0%} to {max(own):.0%}"
+            )
+        print_pods(namespace)
+        print_rescues(agent.log(), namespace)
+        print(len(rescues_in(agent.log(), namespace)), "rescues")
+
+
+def crowd(_):
+    with stage() as (lab, namespace, release):
+        small = lab.create_namespace(unique("rescue"))
+        try:
+            hard = {"limits.memory": "70Mi"}
+            small.apply(
+                {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "small"}, "spec": {"hard": hard}}
+            )
+            wait_for(lambda: small.get("resourcequota", "small").get("status"), "the quota", 60)
+            small.start(growers.grower("capped", small, 64, 1, 4096, "1Gi"))
+            stay = "time.sleep(3600)"
+            neighbours = [
+                growers.grower(f"neighbour-{n}", namespace, 384, 100, 300, then=stay, gate="first") for n in "ab"
+            ]
+            leaks = [
+                growers.grower(
+                    f"leak-{n}",
+                    namespace,
+                    64,
+                    2,
+                    8192,
+                    "128Mi" if n < 3 else "4Gi",
+                    then=stay,
+                    gate="go",
+                    guaranteed=n == 9,
+                )
+                for n in range(10)
+            ]
+            namespace.start(*neighbours, *leaks)
+            growers.open_gate(lab.node, namespace, "first")
+            time.sleep(10)
+            growers.open_gate(lab.node, namespace, "go")
+            growers.open_gate(lab.node, small, "capped")
+            most_bytes, least_free_kib, end_s = 0, [], time.monotonic() + 170
+            while time.monotonic() < end_s:
+                live = [
+                    pod
+                    for pod in namespace.get("pods")
+                    if "leak" in pod["metadata"]["name"] and pod["status"]["phase"] == "Running"
+                ]
+                added = [
+                    to_bytes(pod["spec"]["containers"][0]["resources"]["limits"]["memory"]) - 64 * MIB for pod in live
+                ]
+                most_bytes = max(most_bytes, sum(added))
+                least_free_kib.append(int(lab.node.sh("grep MemAvailable /proc/meminfo").split()[1]))
+                time.sleep(3)
+            allocatable = to_bytes(lab.get("node", lab.node.name)["status"]["allocatable"]["memory"])
+            print(f"added at most {most_bytes / MIB:.0f}Mi of a budget of {allocatable / 4 / MIB:.0f}Mi;", end=" ")
+            print(f"the node kept {min(least_free_kib) // 1024}Mi available")
+            print("evictions:", len(lab.get("events", "--all-namespaces", "--field-selector=reason=Evicted")))
+            for each in (namespace, small):
+                print_pods(each)
+                print_rescues(release.logs(), each)
+        finally:
+            small.delete()
+
+
+def cost(_):
+    script = 'ip link set lo up && exec "$0" -c "from tools.bench.rescue import side_by_side; side_by_side()"'
+    subprocess.run(["unshare", "--net", "sh", "-c", script, sys.executable], check=True)
+
+
+def side_by_side():
+    from cgwatch.kube.client import Api
+    from tools.bench import cost as bench
+    from tools.support.api_node import PODS
+
+    bench.WORK.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["cc", "-O2", "-static", REPO / "tools/bench/work.c", "-o", bench.WORK], check=True)
+    with ExitStack() as stack:
+        node, start, args = bench.standard_node(stack, bench.POD_COUNT, "awake")
+        api, ceilings = Api(str(args[3])), {"cgwatch/rescue-memory": "1Gi", "cgwatch/rescue-cpu": "2"}
+        for name in node.pods:
+            api.patch(f"{PODS}/{name}", {"metadata": {"annotations": ceilings}}, dict, "merge")
+        start()
+        flags = {"without": ["--events-enabled"], "with --rescue": ["--events-enabled", "--rescue"]}
+        agents = {name: bench.with_history(stack, [*args, *more]) for name, more in flags.items()}
+        bench.print_costs(bench.measured(agents, [], [bench.POD_COUNT] * 2))
+
+
+PARTS = {each.__name__: each for each in (redis, survival, plot, calm, crowd, cost)}
+
+if __name__ == "__main__":
+    part, count = [*sys.argv[1:], "", ""][:2]
+    if part and (part not in PARTS or not (count or "0").isdecimal()):
+        sys.exit(__doc__)
+    for run_part in [PARTS[part]] if part else PARTS.values():
+        run_part(int(count or 0))
