@@ -11,7 +11,7 @@ from cgwatch.resize import changes, record
 from cgwatch.resize.steps import Annotate, Failure, Patch
 from cgwatch.rules.rescue import RECORD, raises_of
 
-from .world import MIB, CutShort, World, ramp
+from .world import MIB, CutShortError, World, ramp
 
 
 def patches(world):
@@ -270,7 +270,7 @@ def test_an_agent_that_restarts_halfway_carries_on_and_the_undo_record_holds(whe
             world.fault = lambda step: None
             if when == "after the resize":
                 world.apply(step, "web")
-            raise CutShort
+            raise CutShortError
 
     world.fault = die
     world.run(120)

@@ -6,7 +6,7 @@ from cgwatch.model.text import format_time
 from cgwatch.resize import record
 from cgwatch.resize.steps import Patch
 
-from .world import CutShort, World, ramp
+from .world import CutShortError, World, ramp
 
 PROBE = {"tcpSocket": {"port": 80}, "periodSeconds": 5, "failureThreshold": 9}  # it kills after 40 to 46 s
 
@@ -113,7 +113,7 @@ def test_wherever_the_agent_restarts_the_limit_ends_as_it_was(request_number):
 
     def die(_):
         if len(world.requests) == request_number:
-            raise CutShort
+            raise CutShortError
 
     world.fault = die
     world.run(32)

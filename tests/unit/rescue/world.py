@@ -22,12 +22,12 @@ STEP_S = 0.05
 SYSTEM_BYTES = 512 * MIB
 
 
-class CutShort(Exception):
+class CutShortError(Exception):
     """The agent died."""
 
 
 class World(Scenario):
-    """`fault(step)` may return a Failure in place of the API server's answer, or raise CutShort."""
+    """`fault(step)` may return a Failure in place of the API server's answer, or raise CutShortError."""
 
     def __init__(self, node_mib=8192, landing_s=2.0, **settings):
         super().__init__()
@@ -138,7 +138,7 @@ class World(Scenario):
                     answer = self._answer(steps.send(answer), attempt.change.pod.name, now_s)
             except StopIteration as end:
                 self.rescues.written(attempt, end.value, now_s)
-            except CutShort:
+            except CutShortError:
                 self.restart_agent()
                 return
         self.news += self.rescues.news
