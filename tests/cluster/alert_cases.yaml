@@ -43,6 +43,17 @@ tests:
           - {labels: '{alertname="CgwatchLimitDiffers", severity="warning", pod="edited"}', value: 1}
           - {labels: '{alertname="CgwatchResizeIncomplete", severity="warning", pod="full"}', value: 1}
 
+  - name: a rescue warns while it is recent
+    interval: 1m
+    input_series:
+      - {series: 'cgwatch_finding{reason="Rescued", pod="recent"}', values: 2x2}
+      - {series: 'cgwatch_finding{reason="Rescued", pod="old"}', values: 1x2}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="CgwatchRescued", severity="warning", pod="recent"}', value: 1}
+
   - name: only repeated kills page
     interval: 1m
     input_series:

@@ -33,6 +33,7 @@ REFUSED = [
         for each in ({"max-age": "59m"}, {"max-size": "16M"}, {"max-size": "1025Gi"}, {"max-size": ""})
     ),
     *({"burst": each} for each in ({"max-percent": 101}, {"max-percent": -1}, {"busy-percent": "9"})),
+    *({"rescue": each} for each in ({"lead": "900ms"}, {"cpu-budget-percent": 101}, {"reserve-percent": 0})),
     *({"cpu": each} for each in ({"window": "5m1"}, {"contended-percent": 0}, {"warning-percent": "50.5"})),
     *({topic: {"critical-percent": 9.5}} for topic in ("cpu", "memory", "io")),
     *({topic: {"warning-percent": 51}} for topic in ("memory", "io")),

@@ -28,10 +28,10 @@ RUNS = CACHE / "rescue-runs.jsonl"
 LIMITS_MIB, SHARES_PER_S = (128, 1024), (0.05, 0.1, 0.2, 0.4)
 COLOURS = {128: "#d55e00", 1024: "#0072b2"}
 PYTHON_SAW = """
-import gc, time
+import gc, sys, time
 gc.set_threshold(60, 1, 1)
 while True:
-    cycle = [b"x" * 700_000]; cycle.append(cycle); time.sleep(0.3)
+    cycle = [b"x" * 700_000]; cycle.append(cycle); time.sleep(float(sys.argv[1]))
 """
 
 
@@ -187,17 +187,20 @@ def calm(minutes):
     new_keys = servers.redis_cli(
         "eval \"return redis.call('set', redis.call('incr', 'n'), string.rep('x', 100000))\" 0", 0.2
     )
-    database = f"cd /data; {servers.database('db', with_accounts=True)}; chown -R 65534 db"
+    database = "cp -r /programs/database /data/db; chmod 700 /data/db; chown -R 65534 /data/db"
+    postgres = servers.postgres("db").replace("setpriv", "/usr/bin/setpriv")  # not that of busybox
     scan = servers.forever(servers.psql("select count(*) from pgbench_accounts", "postgres"), 20)
     logs = servers.forever("head -c 20000000 /dev/zero >/data/log$((n = (n + 1) % 5))", 5)
+    tomcat = servers.tomcat("-Xmx48m -XX:+UseSerialGC -XX:TieredStopAtLevel=1")
     cases = {
-        "postgres": (f"{database}; ({scan}) & {servers.postgres('db')}", 48),
+        "postgres": (f"{database}; ({scan}) & {postgres}", 48),
         "log-writer": (logs, 32),
         "redis-lru": (f"({new_keys}) & {evicting}", 56),
-        "python-gc": (f"exec python3 -c '{PYTHON_SAW}'", 56),
-        "go-gateway": (f"({servers.wrk('/metrics', rest_ms=500)}) >/dev/null & exec {servers.PUSHGATEWAY}", 24),
+        "python-fast": (f"exec python3 -c '{PYTHON_SAW}' 0.3", 56),
+        "python-slow": (f"exec python3 -c '{PYTHON_SAW}' 1.5", 56),
+        "go-gateway": (f"({servers.wrk('/metrics', rest_ms=500)}) >/dev/null & exec {servers.PUSHGATEWAY}", 16),
         "tomcat": (
-            f"({servers.wrk(rest_ms=300)}) >/dev/null & {servers.tomcat('-Xmx48m -XX:+UseSerialGC -XX:TieredStopAtLevel=1')}",
+            f"({servers.wrk(rest_ms=300)}) >/dev/null & {tomcat}",
             112,
         ),
     }
@@ -208,7 +211,12 @@ def calm(minutes):
         flags = ("--rescue", "--rescue-dry-run", "--listen=127.0.0.1:0", "--api-listen=")
         agent = stack.enter_context(lab.node.spawn(lab.node.cgwatch_command("run", *flags, api=True)))
         wait_for(lambda: '"started"' in agent.log(), "the agent", 300)
-        namespace.start(*(server(name, script, size, "1Gi", "120m") for name, (script, size) in cases.items()))
+        calm_pods = [server(name, script, size, "1Gi", "120m") for name, (script, size) in cases.items()]
+        for each in calm_pods:  # no other agent may raise them; any danger is still told, as a refusal
+            each["spec"]["containers"][0]["resizePolicy"] = [
+                {"resourceName": "memory", "restartPolicy": "RestartContainer"}
+            ]
+        namespace.start(*calm_pods)
         paths = {pod["metadata"]["name"]: lab.node.cgroup(pod) for pod in namespace.get("pods")}
         script = "; ".join(
             f"echo $(cat {each}/memory.current; sed -n 's/^anon //p' {each}/memory.stat)" for each in paths.values()
@@ -219,9 +227,7 @@ def calm(minutes):
             time.sleep(7)
         for at, name in enumerate(paths):
             total, own = ([each[at][part] / MIB / cases[name][1] for each in seen[len(seen) // 2 :]] for part in (0, 1))
-            print(
-                f"{name:12} in the second half: with cache up to {max(total):.0%}, its own {min(own):.0%} to {max(own):.0%}"
-            )
+            print(f"{name:12} lately: with cache up to {max(total):.0%}, its own {min(own):.0%} to {max(own):.0%}")
         print_pods(namespace)
         print_rescues(agent.log(), namespace)
         print(len(rescues_in(agent.log(), namespace)), "rescues")

@@ -1,7 +1,6 @@
 """A Scenario behind the agent's own loop, history and API, so that its clock can run as fast as a test likes."""
 
 from contextlib import closing
-from types import SimpleNamespace
 
 from cgwatch.config.load import Config
 from cgwatch.daemon.history import AgentHistory
@@ -13,6 +12,7 @@ from cgwatch.model.settings.history import HistorySettings
 from cgwatch.output.log import open_log
 from cgwatch.server.http import serve
 from cgwatch.sources.past import get_past
+from cgwatch.sources.session import Session
 from tools.support.loads import count, saturate, step
 from tools.support.pods import container, pod
 from tools.support.scenario import Scenario
@@ -30,7 +30,7 @@ class KeptNode(Scenario):
         self.errors = []
         settings = HistorySettings(dir=directory and str(directory), **limits)
         self.history = AgentHistory(settings, self.engine.snapshot, lambda *error: self.errors.append(error), blocks)
-        log, session = open_log("error"), SimpleNamespace(source=None, engine=self.engine)
+        log, session = open_log("error"), Session(None, self.engine)
         self.loop = Loop(Config(None, {}, {}), log, Journal(log), session, self.history)
         self._server = serve("127.0.0.1:0", api_routes(self.loop) | metrics_routes(self.loop))
         self.url = f"http://127.0.0.1:{self._server.port}"

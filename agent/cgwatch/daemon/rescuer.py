@@ -23,9 +23,9 @@ from cgwatch.output.log import Logger
 from cgwatch.output.metrics import Metrics
 from cgwatch.recommend.render import pod_patch
 from cgwatch.rescue.change import Written
-from cgwatch.rescue.news import News, Outcome
-from cgwatch.rescue.rescues import Attempt, Rescues
-from cgwatch.rescue.watch import SLOW_S, Reading, Watch
+from cgwatch.rescue.news import RescueNews, RescueOutcome
+from cgwatch.rescue.rescues import Rescue, Rescues
+from cgwatch.rescue.watch import SLOW_S, LimitReading, WatchedLimit
 from cgwatch.resize.steps import Annotate, Failure, ListPods, Patch
 from cgwatch.sources.sampler import Sampler
 from cgwatch.sources.session import Session
@@ -35,7 +35,7 @@ _WRITERS = 4
 _TIMEOUT_S = 3.0
 _LONGEST_SLEEP_S = 3600.0
 _PATCH = "application/strategic-merge-patch+json"
-_REASONS: dict[Outcome, str] = {
+_REASONS: dict[RescueOutcome, str] = {
     "raised": "Rescued",
     "put-back": "RescueEnded",
     "dry-run": "RescueDryRun",
@@ -45,10 +45,10 @@ _REASONS: dict[Outcome, str] = {
 }
 
 
-def teller(log: Logger, metrics: Metrics, publisher: Publisher) -> Callable[[News], None]:
+def teller(log: Logger, metrics: Metrics, publisher: Publisher) -> Callable[[RescueNews], None]:
     """Return the function that tells a piece of news in the log, in a counter and as an Event."""
 
-    def tell(news: News) -> None:
+    def tell(news: RescueNews) -> None:
         resource, is_good = resource_of(news.field), news.outcome == "put-back"
         times_s = {name: round(span_s, 3) for name, span_s in news.times_s.items()}
         facts = {"outcome": news.outcome, "resource": resource, **where(news.subject), **times_s}
@@ -71,12 +71,12 @@ class Rescuer:
         sampler: Sampler,
         api: Api,
         settings: RescueSettings,
-        tell: Callable[[News], None],
+        tell: Callable[[RescueNews], None],
         on_error: OnError,
     ) -> None:
         self._session, self._sampler, self._api, self._tell, self._on_error = session, sampler, api, tell, on_error
         self._rescues = Rescues(session.node, settings, partial(read_free_bytes, sampler.layout))
-        self._writers = [Worker[Attempt]("rescue", self._write, on_error) for _ in range(_WRITERS)]
+        self._writers = [Worker[Rescue]("rescue", self._write, on_error) for _ in range(_WRITERS)]
         self._wake = threading.Event()
         self._due_s = 0.0
         self._closed = False
@@ -125,7 +125,7 @@ class Rescuer:
                 self._due_s = self._rescues.due_s
             self._wake.wait(min(self._due_s - time.monotonic(), _LONGEST_SLEEP_S))
 
-    def _read(self, watch: Watch) -> Reading:
+    def _read(self, watch: WatchedLimit) -> LimitReading:
         layout, paths, resource = self._sampler.layout, self._sampler.followed, resource_of(watch.field)
 
         def limit_of(cgroup_id: int) -> float | None:
@@ -135,9 +135,9 @@ class Rescuer:
         if limit and watch.inner_cgroup_id:
             limit = min(limit, limit_of(watch.inner_cgroup_id) or limit)
         sample = read_use(layout, paths.get(watch.inner_cgroup_id or watch.cgroup_id, "gone"), resource)
-        return Reading(time.monotonic(), sample, limit, limit_of(watch.pod_cgroup_id))
+        return LimitReading(time.monotonic(), sample, limit, limit_of(watch.pod_cgroup_id))
 
-    def _write(self, attempts: list[Attempt]) -> None:
+    def _write(self, attempts: list[Rescue]) -> None:
         for attempt in attempts:
             steps = attempt.change.steps()
             try:

@@ -18,7 +18,7 @@ from cgwatch.model.sample import Sample
 from cgwatch.model.settings import MetricsLevel
 from cgwatch.model.text import printable
 from cgwatch.output.series import FULL, FULL_POD, STANDARD, SeriesText, subject_labels
-from cgwatch.rescue.news import Outcome
+from cgwatch.rescue.news import RescueOutcome
 from cgwatch.topics.catalog import NODE_SERIES, POD_SERIES
 
 _FINDING_LABELS = ("reason", "resource", "namespace", "pod", "container")
@@ -56,7 +56,7 @@ class Metrics(Collector):
         self._rescues = Counter(
             "cgwatch_rescues", "What rescues did, or could not do.", ["resource", "outcome"], registry=self._registry
         )
-        for labels in product(("memory", "cpu"), get_args(Outcome)):
+        for labels in product(("memory", "cpu"), get_args(RescueOutcome)):
             self._rescues.labels(*labels)
         families = {"findings": (), "standard": STANDARD, "full": FULL}[level]
         self._containers = SeriesText("cgwatch_container_", families)
@@ -69,7 +69,7 @@ class Metrics(Collector):
         if receipt.outcome == "landed":
             self._latency.observe(receipt.latency_s)
 
-    def count_rescue(self, resource: str, outcome: Outcome) -> None:
+    def count_rescue(self, resource: str, outcome: RescueOutcome) -> None:
         """Any thread may call this."""
         self._rescues.labels(resource, outcome).inc()
 

@@ -28,7 +28,7 @@ class Written(Struct, frozen=True):
     may_be_made: bool = True
 
 
-class Change(Struct, frozen=True):
+class LimitChange(Struct, frozen=True):
     """Sets the limit to `entry.value`, or if `entry.is_back` to `entry.first`."""
 
     pod: Pod

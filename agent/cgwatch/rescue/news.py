@@ -7,11 +7,11 @@ from msgspec import Struct
 from cgwatch.model.finding import Subject
 from cgwatch.rules.rescue import RescuedField
 
-Outcome = Literal["raised", "put-back", "dry-run", "refused", "not-landed", "bad-ceiling"]
+RescueOutcome = Literal["raised", "put-back", "dry-run", "refused", "not-landed", "bad-ceiling"]
 
 
-class News(Struct, frozen=True):
-    outcome: Outcome
+class RescueNews(Struct, frozen=True):
+    outcome: RescueOutcome
     subject: Subject
     field: RescuedField
     message: str

@@ -20,10 +20,10 @@ from cgwatch.recommend.decide import recommend
 from cgwatch.recommend.risk import before_kill
 from cgwatch.recommend.words import why_not
 from cgwatch.rescue import start
-from cgwatch.rescue.change import Change, Written, why_left_alone
-from cgwatch.rescue.news import News, Outcome
+from cgwatch.rescue.change import LimitChange, Written, why_left_alone
+from cgwatch.rescue.news import RescueNews, RescueOutcome
 from cgwatch.rescue.room import Asker, most_for
-from cgwatch.rescue.watch import BRISK_S, FAST_S, SLOW_S, Reading, Watch
+from cgwatch.rescue.watch import BRISK_S, FAST_S, SLOW_S, LimitReading, WatchedLimit
 from cgwatch.rules.expected import amount, spec_total
 from cgwatch.rules.rescue import CEILINGS, RECORD, Raise, RescuedField, ceiling_of, raise_of
 from cgwatch.rules.resize import container_named
@@ -41,11 +41,11 @@ _Slot = tuple[str, str | None, RescuedField]
 
 
 @dataclass(slots=True, eq=False)
-class Attempt:
+class Rescue:
     """A change from its decision until the kernel holds it."""
 
-    change: Change
-    watch: Watch
+    change: LimitChange
+    watch: WatchedLimit
     why: str
     calm_s: float  # the last reading before the one that called for it
     decided_s: float
@@ -63,13 +63,13 @@ class Rescues:
     """The caller holds the node's view still during each call, and takes `news` and `to_write` after it."""
 
     def __init__(self, node: NodeView, settings: RescueSettings, free_bytes: Callable[[], int | None]) -> None:
-        self.news: list[News] = []
-        self.to_write: list[Attempt] = []
+        self.news: list[RescueNews] = []
+        self.to_write: list[Rescue] = []
         self._node, self._settings, self._free_bytes = node, settings, free_bytes
-        self._watches: dict[RescuedField, dict[int, Watch]] = {field: {} for field in CEILINGS}  # by cgroup
-        self._active: set[Watch] = set()  # those with a reading to come
-        self._attempts: dict[_Slot, Attempt] = {}
-        self._unsure: dict[str, Attempt] = {}  # this and the next two are by the pod's key
+        self._watches: dict[RescuedField, dict[int, WatchedLimit]] = {field: {} for field in CEILINGS}  # by cgroup
+        self._active: set[WatchedLimit] = set()  # those with a reading to come
+        self._attempts: dict[_Slot, Rescue] = {}
+        self._unsure: dict[str, Rescue] = {}  # this and the next two are by the pod's key
         self._answers: dict[str, Pod] = {}  # newer than the view's
         self._bad_ceilings: dict[str, set[str]] = {}
         self._pauses: dict[_Slot, _Pause] = {}
@@ -78,7 +78,7 @@ class Rescues:
     def due_s(self) -> float:
         return min((each.due_s for each in self._active), default=math.inf)
 
-    def due(self, now_s: float) -> list[Watch]:
+    def due(self, now_s: float) -> list[WatchedLimit]:
         return [each for each in self._active if each.due_s <= now_s + FAST_S / 5]
 
     def observe(self, frame: Frame) -> list[Inspect]:
@@ -120,7 +120,7 @@ class Rescues:
                 del known[key]
         self._pauses = {slot: each for slot, each in self._pauses.items() if slot[0] in node.pods}
 
-    def _drop(self, watch: Watch) -> None:
+    def _drop(self, watch: WatchedLimit) -> None:
         self._watches[watch.field].pop(watch.cgroup_id, None)
         self._active.discard(watch)
         if (attempt := self._attempts.get(_slot(watch))) and attempt.watch is watch and attempt.written_s:
@@ -136,7 +136,7 @@ class Rescues:
         return pod
 
     def _follow(self, key: str, view: PodView) -> None:
-        """Watch the limits of this pod that have a ceiling, or that must be put back."""
+        """WatchedLimit the limits of this pod that have a ceiling, or that must be put back."""
         if (pod := self._pod(key)) is None or view.track is None:
             return
         for field, watches in self._watches.items():
@@ -153,7 +153,7 @@ class Rescues:
                         self._drop(watch)
                     continue
                 if watch is None:
-                    watch = Watch(key, each.subject, field, track.cgroup.id, view.track.cgroup.id, limit=limit)
+                    watch = WatchedLimit(key, each.subject, field, track.cgroup.id, view.track.cgroup.id, limit=limit)
                     watches[track.cgroup.id], watch.trend.started_s = watch, view.time_s(spec.started_wall_s)
                     watch.add_memory(self._node.now_s, track.sample)
                     self._inherit(watch, pod, earlier)
@@ -171,28 +171,28 @@ class Rescues:
             if str(error) not in (told := self._bad_ceilings.get(key, set())):
                 self._bad_ceilings[key] = {*sorted(told)[:3], str(error)}
                 subject, message = Subject(pod.namespace, pod.name, pod_uid=pod.uid), f"No rescue: {error}."
-                self.news.append(News("bad-ceiling", subject, field, message, str(error), maybe_told=True))
+                self.news.append(RescueNews("bad-ceiling", subject, field, message, str(error), maybe_told=True))
             return None
 
-    def _inherit(self, watch: Watch, pod: Pod, entry: Raise | None) -> None:
+    def _inherit(self, watch: WatchedLimit, pod: Pod, entry: Raise | None) -> None:
         """Go on to prove and tell a raise that an earlier agent made just before it stopped."""
         node = self._node
         started_wall_s = node.wall_s - (node.now_s - node.started_s)
         if entry and not entry.is_back and node.wall_s - _LANDING_S < entry.wall_s < started_wall_s:
             now_s, why = node.now_s, "It was in danger just before the agent restarted"
-            self._attempts[_slot(watch)] = Attempt(Change(pod, entry), watch, why, now_s, now_s, now_s, True)
+            self._attempts[_slot(watch)] = Rescue(LimitChange(pod, entry), watch, why, now_s, now_s, now_s, True)
             self._read_at(watch, now_s)
 
-    def _read_at(self, watch: Watch, due_s: float) -> None:
+    def _read_at(self, watch: WatchedLimit, due_s: float) -> None:
         watch.due_s = due_s
         is_wanted = due_s < math.inf and self._watches[watch.field].get(watch.cgroup_id) is watch
         (self._active.add if is_wanted else self._active.discard)(watch)
 
-    def _age_s(self, watch: Watch) -> float:
+    def _age_s(self, watch: WatchedLimit) -> float:
         started_s, track = watch.trend.started_s, self._node.tracks[watch.cgroup_id]
         return self._node.now_s - (track.first_seen_s if started_s is None else started_s)
 
-    def take(self, watch: Watch, reading: Reading) -> None:
+    def take(self, watch: WatchedLimit, reading: LimitReading) -> None:
         """Take in a reading of a watch that was due."""
         now_s, pod = reading.at_s, self._pod(watch.key)
         spec = container_named(pod, watch.subject.container) if pod else None
@@ -214,7 +214,7 @@ class Rescues:
         watch.read_s = now_s
         self._read_at(watch, now_s + pause_s)
 
-    def _judge_memory(self, watch: Watch, pod: Pod, spec: Container, reading: Reading) -> float:
+    def _judge_memory(self, watch: WatchedLimit, pod: Pod, spec: Container, reading: LimitReading) -> float:
         now_s, lead_s, held_bytes = reading.at_s, self._settings.lead_s, watch.trend.held_bytes
         if self._is_paused(watch, now_s):
             return max(BRISK_S, watch.memory_pause_s(now_s, lead_s))
@@ -226,13 +226,13 @@ class Rescues:
             return FAST_S
         return watch.memory_pause_s(now_s, lead_s)
 
-    def _judge_start(self, watch: Watch, pod: Pod, spec: Container, reading: Reading) -> float:
+    def _judge_start(self, watch: WatchedLimit, pod: Pod, spec: Container, reading: LimitReading) -> float:
         age_s, earlier = self._age_s(watch), raise_of(pod, spec.name, "cpu-limit")
         if earlier and not earlier.is_back:
             is_late = self._node.wall_s - earlier.wall_s > start.LONGEST_RAISE_S
             if (is_late or start.is_over(pod, spec, age_s)) and not self._is_paused(watch, reading.at_s):
                 why = "It is ready" if spec.ready else "It has not become ready"
-                self._begin(Change(pod, replace(earlier, is_back=True)), watch, spec, reading, why)
+                self._begin(LimitChange(pod, replace(earlier, is_back=True)), watch, spec, reading, why)
             return SLOW_S
         ceiling = self._ceiling(watch.key, pod, watch.field)
         if not (ceiling and start.is_starting(pod, spec, age_s)) or (earlier and earlier.container_id == spec.id):
@@ -247,13 +247,15 @@ class Rescues:
             self._raise(watch, pod, spec, reading, need, why)
         return SLOW_S
 
-    def _is_paused(self, watch: Watch, now_s: float) -> bool:
+    def _is_paused(self, watch: WatchedLimit, now_s: float) -> bool:
         """Return whether it must wait: for its own pause, for another write to its pod, or for a fresh view."""
         pause, node = self._pauses.setdefault(_slot(watch), _Pause()), self._node
         is_writing = any(slot[0] == watch.key and not each.written_s for slot, each in self._attempts.items())
         return now_s < pause.until_s or is_writing or node.pod_feed.state != "live" or now_s - node.now_s > _FRESH_S
 
-    def _raise(self, watch: Watch, pod: Pod, spec: Container, reading: Reading, need: Need, why: str) -> None:
+    def _raise(
+        self, watch: WatchedLimit, pod: Pod, spec: Container, reading: LimitReading, need: Need, why: str
+    ) -> None:
         field, ceiling = watch.field, ceiling_of(pod, watch.field) or 0
         if any(each.state in ("deferred", "infeasible", "error") for each in pod.resize) or not (
             reading.limit is not None and abs(reading.limit - watch.limit) <= _ROUNDING[field]
@@ -282,7 +284,7 @@ class Rescues:
             growth_bytes_per_s=round(need.growth_bytes_per_s or 0),
             is_leak=need.cause == "leak",
         )
-        self._begin(Change(pod, entry), watch, spec, reading, why)
+        self._begin(LimitChange(pod, entry), watch, spec, reading, why)
 
     def _pods(self, now_s: float) -> dict[str, Pod]:
         """Return the node's pods as they will be once every raise that may be under way is made."""
@@ -292,7 +294,9 @@ class Rescues:
         promised = {each.watch.key: each.change.after for each in (*self._unsure.values(), *writing)}
         return {key: promised.get(key, pod) for key, pod in pods.items()}
 
-    def _begin(self, change: Change, watch: Watch, spec: Container, reading: Reading, why: str) -> None:
+    def _begin(
+        self, change: LimitChange, watch: WatchedLimit, spec: Container, reading: LimitReading, why: str
+    ) -> None:
         node, now_s = self._node, reading.at_s
         obstacle = why_left_alone(change.pod, spec, watch.field, node.wall_s)
         if obstacle := obstacle or change.obstacle(node.pods[watch.key], node):
@@ -303,20 +307,20 @@ class Rescues:
                 "dry-run", watch, f"{why}. A rescue would {_what(change, 'raise', 'put')}.", str(watch.limit)
             )
         else:
-            self._attempts[_slot(watch)] = Attempt(change, watch, why, watch.read_s or now_s, now_s)
+            self._attempts[_slot(watch)] = Rescue(change, watch, why, watch.read_s or now_s, now_s)
             self.to_write.append(self._attempts[_slot(watch)])
 
-    def _refuse(self, watch: Watch, now_s: float, why: str, but: str, code: str = "") -> None:
+    def _refuse(self, watch: WatchedLimit, now_s: float, why: str, but: str, code: str = "") -> None:
         self._pauses.setdefault(_slot(watch), _Pause()).until_s = now_s + _RETRY_S
         message = f"{why}. Its {name_of(watch.field)} stays at {show_amount(watch.field, watch.limit)}, because {but}."
         self._tell_once("refused", watch, message, f"{watch.limit} {code}")
 
-    def _tell_once(self, outcome: Outcome, watch: Watch, message: str, identity: str) -> None:
+    def _tell_once(self, outcome: RescueOutcome, watch: WatchedLimit, message: str, identity: str) -> None:
         if (outcome, identity) not in watch.told:
             watch.told.add((outcome, identity))
-            self.news.append(News(outcome, watch.subject, watch.field, message, identity))
+            self.news.append(RescueNews(outcome, watch.subject, watch.field, message, identity))
 
-    def written(self, attempt: Attempt, result: Written, now_s: float) -> None:
+    def written(self, attempt: Rescue, result: Written, now_s: float) -> None:
         """Take in how the requests of an attempt from `to_write` ended."""
         watch, failure = attempt.watch, result.failure
         self._answers[watch.key], attempt.written_s = result.pod, now_s
@@ -337,7 +341,7 @@ class Rescues:
             pause.refused_s = min(2 * pause.refused_s or _REFUSED_S[0], _REFUSED_S[1])
             pause.until_s = now_s + pause.refused_s
 
-    def _prove(self, attempt: Attempt, pod: Pod, reading: Reading) -> None:
+    def _prove(self, attempt: Rescue, pod: Pod, reading: LimitReading) -> None:
         """Tell the change once the container's cgroup holds it, and the pod's cgroup has room for it."""
         change, watch, now_s = attempt.change, attempt.watch, reading.at_s
         if attempt.written_s is None:
@@ -351,30 +355,30 @@ class Rescues:
                 "written_after_s": attempt.written_s - attempt.decided_s,
                 "landed_after_s": now_s - attempt.decided_s,
             }
-            outcome: Outcome = "put-back" if change.entry.is_back else "raised"
+            outcome: RescueOutcome = "put-back" if change.entry.is_back else "raised"
             message = f"{attempt.why}. cgwatch {_what(change, 'raised', 'put')}, and the kernel enforces that."
             identity, is_old = str(change.entry.wall_s), attempt.is_inherited
             self.news.append(
-                News(outcome, watch.subject, watch.field, message, identity, {} if is_old else times_s, is_old)
+                RescueNews(outcome, watch.subject, watch.field, message, identity, {} if is_old else times_s, is_old)
             )
         elif watch.limit != change.value:
             self._give_up(attempt, "somebody else resized it first")
         elif now_s - attempt.written_s > _LANDING_S:
             self._give_up(attempt, f"the kernel does not hold that after {format_duration(_LANDING_S)}")
 
-    def _give_up(self, attempt: Attempt, but: str) -> None:
+    def _give_up(self, attempt: Rescue, but: str) -> None:
         """The spec stays as it is: a memory limit is never lowered, and the kubelet may yet apply it."""
         watch, change = attempt.watch, attempt.change
         del self._attempts[_slot(watch)]
         message = f"{attempt.why}. cgwatch asked to {_what(change, 'raise', 'put')}, but {but}."
-        self.news.append(News("not-landed", watch.subject, watch.field, message, str(change.entry.wall_s)))
+        self.news.append(RescueNews("not-landed", watch.subject, watch.field, message, str(change.entry.wall_s)))
 
 
-def _slot(watch: Watch) -> _Slot:
+def _slot(watch: WatchedLimit) -> _Slot:
     return watch.key, watch.subject.container, watch.field
 
 
-def _what(change: Change, to_raise: str, to_put: str) -> str:
+def _what(change: LimitChange, to_raise: str, to_put: str) -> str:
     entry = change.entry
     name, value = name_of(entry.field), show_amount(entry.field, change.value)
     if entry.is_back:

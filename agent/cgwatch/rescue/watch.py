@@ -25,7 +25,7 @@ _MAIN_PROCESS_SHARE = 0.8
 _THROTTLING_SPAN_S = 2.0
 
 
-class Reading(NamedTuple):
+class LimitReading(NamedTuple):
     """What the kernel shows of one limit. Amounts are millicores or bytes; None is unknown."""
 
     at_s: float
@@ -35,7 +35,7 @@ class Reading(NamedTuple):
 
 
 @dataclasses.dataclass(slots=True, eq=False)
-class Watch:
+class WatchedLimit:
     key: str  # of its pod in the node's view
     subject: Subject
     field: RescuedField

@@ -11,7 +11,7 @@ from cgwatch.model.host import HostLoad, NodeInfo
 from cgwatch.model.sample import Sample
 from cgwatch.model.settings.rescue import RescueSettings
 from cgwatch.rescue.rescues import Rescues
-from cgwatch.rescue.watch import Reading
+from cgwatch.rescue.watch import LimitReading
 from cgwatch.resize.steps import Annotate, Failure, Patch
 from cgwatch.rules.expected import amount
 from tools.support import pods
@@ -99,7 +99,7 @@ class World(Scenario):
                 name = watch.subject.pod
                 limit = amount(self.enforced[name], watch.field)
                 self.reads[name] += 1
-                self.rescues.take(watch, Reading(now_s, Sample(**self._use(name)), limit, limit))
+                self.rescues.take(watch, LimitReading(now_s, Sample(**self._use(name)), limit, limit))
             self._write(now_s)
             self._steps += 1
 
