@@ -55,6 +55,7 @@ class FleetCheckDocument(Versioned):
 
     nodes: Sequence[CheckDocument]
     unanswered: Sequence[Silence]
+    unplaced: Sequence[FindingEntry] = ()  # of pods that have no node, and of Deployments that can create no pod
 
 
 class ClosedFinding(Struct, frozen=True):

@@ -1,11 +1,12 @@
 """The parts that the JSON of several commands shares."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct, structs
 
-from cgwatch.model.finding import Finding, Fix, Severity, Subject
+from cgwatch.model.finding import DOWN, Finding, Fix, Severity, Subject
 from cgwatch.model.text import format_time, printable
 
 _Entry = TypeVar("_Entry", bound=Struct)
@@ -48,6 +49,11 @@ class FindingEntry(Subject, frozen=True, kw_only=True):
 
 def finding_entry(finding: Finding) -> FindingEntry:
     return entry_of(FindingEntry, finding.subject, finding, since=time_of(finding.since_wall_s))
+
+
+def down_among(findings: Iterable[FindingEntry]) -> list[FindingEntry]:
+    """Return the findings that say that something is down. With any of them, there is no all-clear."""
+    return [each for each in findings if each.reason == DOWN and not each.muted]
 
 
 def entry_of(kind: type[_Entry], *sources: Struct, **fields: Any) -> _Entry:

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from cgwatch.api.check import CheckDocument, to_document
-from cgwatch.api.common import FindingEntry, finding_entry
+from cgwatch.api.common import FindingEntry, down_among, finding_entry
 from cgwatch.app.caps import within_caps
+from cgwatch.app.down import off_the_nodes, with_testimony
+from cgwatch.app.fleet import Fleet
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.scope import PodFilter, Scope, reasons_of
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.status import CommandResult, exit_status
 from cgwatch.history.past import report_of
-from cgwatch.model.finding import Severity, is_alarm
+from cgwatch.model.finding import DOWN, Severity, is_alarm
 from cgwatch.model.past import Past
 from cgwatch.model.question import Question
 from cgwatch.topics.catalog import CHECKS, by_harm, checks_of
@@ -33,11 +35,12 @@ class CheckRequest:
 class CheckResult(CommandResult, kw_only=True):
     alarms: list[FindingEntry]  # the findings that make the status 1
     pasts: Sequence[Past] = ()
+    unplaced: Sequence[FindingEntry] = ()
 
 
 def check(site: Site, request: CheckRequest) -> CheckResult:
     """In a span of the past, a finding that has closed counts as much as one that is open."""
-    pasts = []
+    pasts, unplaced = [], []
     if request.when.is_past:
         scope, histories = _scope(request, lambda *_: True), site.pasts(request.when)
         pasts, silences = [_narrowed(each, scope, request) for each in histories.by_node.values()], histories.silences
@@ -45,13 +48,19 @@ def check(site: Site, request: CheckRequest) -> CheckResult:
         found = sorted((each.finding for past in pasts for each in past.findings), key=by_harm)
         findings = list(map(finding_entry, found))
     else:
+        site.selects_down_pods = True
         scope = _scope(request, site.selection.holds)
         answers = site.ask(lambda reader: scope.of_document(_look(reader, request, scope)))
-        documents, silences = list(answers.by_node.values()), answers.silences
-        findings = [each for document in documents for each in document.findings]
+        documents, silences = with_testimony(site, list(answers.by_node.values())), answers.silences
+        if isinstance(site, Fleet) and DOWN in scope.reasons:
+            unplaced = list(map(finding_entry, off_the_nodes(site)))
+        findings = [*(each for document in documents for each in document.findings), *unplaced]
     alarms = [each for each in findings if is_alarm(each, request.fail_on)]
-    status = exit_status(alarms)
-    result = CheckResult(answered_status=status, documents=documents, silences=silences, alarms=alarms, pasts=pasts)
+    down = down_among(findings) if request.fail_on == "warning" and not request.when.is_past else []
+    status = exit_status(alarms, doubts=down)
+    result = CheckResult(
+        answered_status=status, documents=documents, silences=silences, alarms=alarms, pasts=pasts, unplaced=unplaced
+    )
     return site.addressed(within_caps(site, result))
 
 

@@ -1,31 +1,36 @@
 """`explain`: why one pod is slow or died, and what to change."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
-from cgwatch.api.check import CheckDocument
+from cgwatch.api.check import CheckDocument, NodeEntry
 from cgwatch.app.caps import within_caps
+from cgwatch.app.down import unscheduled, with_testimony
 from cgwatch.app.fleet import NO_POD_NAMED, Fleet, names_pods, title_of, worst_past_pod
 from cgwatch.app.reader import FOR_PLOTS, NodeReader, find_pod
 from cgwatch.app.scope import Scope, reasons_of, unmeasured
 from cgwatch.app.site import Observer, PodAt, Site
 from cgwatch.app.span import When
-from cgwatch.app.status import CommandResult, exit_status, worst_status
+from cgwatch.app.status import EXIT_UNKNOWN, CommandResult, exit_status, worst_status
 from cgwatch.history.marks import resized
 from cgwatch.history.past import report_of, superseded
 from cgwatch.history.summary import FineSummary
-from cgwatch.history.timeline import Timeline
-from cgwatch.model.doubt import COVERAGE, SHORT_HISTORY
+from cgwatch.history.timeline import Episode, Timeline
+from cgwatch.kube.origins import limit_origins
+from cgwatch.model.doubt import COVERAGE, NOT_JUDGED, SHORT_HISTORY, Doubt, Reach
 from cgwatch.model.errors import UserError
-from cgwatch.model.explanation import ContainerExplanation
-from cgwatch.model.finding import is_alarm
+from cgwatch.model.explanation import ContainerExplanation, Explanation
+from cgwatch.model.finding import DOWN, is_alarm
 from cgwatch.model.frame import Focus
 from cgwatch.model.past import Past, PastPod, PastQuery
+from cgwatch.model.pod import Pod
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
+from cgwatch.model.text import counted, format_time
 from cgwatch.sources.look import Look
 
 SAMPLE_S = 8.0
@@ -52,7 +57,46 @@ class ExplainResult(CommandResult, kw_only=True):
 def explain(site: Site, request: ExplainRequest) -> ExplainResult:
     if request.when.is_past and isinstance(site, Fleet):
         return site.addressed(within_caps(site, _explain_worst_past_pod(site, request)))
-    return site.addressed(within_caps(site, _explain_pod(site, request, site.one_pod())))
+    site.selects_down_pods = True
+    if isinstance(site, Fleet) and (pod := _waiting_pod(site)):
+        return site.addressed(_explain_unscheduled(pod))
+    result = with_testimony(site, _explain_pod(site, request, site.one_pod()))
+    return site.addressed(within_caps(site, _with_origins(site, result) if isinstance(site, Fleet) else result))
+
+
+def _waiting_pod(fleet: Fleet) -> Pod | None:
+    """Return the pod to explain if none of those that were named has a node. Else any that waits gets a note."""
+    selection = fleet.selection
+    if selection.pods is None or not selection.unplaced:
+        return None
+    if not selection.pods:
+        return selection.unplaced[0]
+    first = unscheduled(selection.unplaced[0])
+    fleet.observer.note(f"{counted(len(selection.unplaced), 'pod')} without a node. {first.subject}: {first.message}")
+    return None
+
+
+def _explain_unscheduled(pod: Pod) -> ExplainResult:
+    finding, now_wall_s = unscheduled(pod), time.time()
+    now = format_time(now_wall_s)
+    document = CheckDocument(now, NodeEntry(None, 0, None, None), [], [], Reach(("exits",), now, now, 0.0, 1, 0))
+    return ExplainResult(
+        answered_status=EXIT_UNKNOWN,
+        explanations=(),
+        timeline=Timeline(episodes=[Episode(finding, finding.since_wall_s or now_wall_s, finding.severity)]),
+        pod_document=document,
+        is_of_past=False,
+    )
+
+
+def _with_origins(fleet: Fleet, result: ExplainResult) -> ExplainResult:
+    """Return the result with notes on who set the limits of its worst container, if something ails that."""
+    if not result.explanations or not is_alarm(worst := result.explanations[0].resources[0]):
+        return result
+    first, *others = result.explanations
+    notes = limit_origins(fleet.kubectl, str(worst.namespace), str(worst.pod), str(worst.container), time.time())
+    resources = (replace(worst, notes=[*worst.notes, *notes]), *first.resources[1:])
+    return replace(result, explanations=(replace(first, resources=resources), *others))
 
 
 def _explain_worst_past_pod(fleet: Fleet, request: ExplainRequest) -> ExplainResult:
@@ -118,7 +162,9 @@ def _look(request: ExplainRequest, focus: Focus, observer: Observer, reader: Nod
         _insist_on_one_pod(report, timeline, focus, past=not look.endless)
     document = _of_pod(report, focus, len(timeline.series) if look.past else len(report.explanations))
     document = _measured(document, report, timeline)
-    explanations = (each for container in report.explanations for each in container.resources)
+    explanations = [each for container in report.explanations for each in container.resources]
+    if not look.past:
+        document = replace(document, doubts=[*document.doubts, *_not_serving(explanations)])
     return ExplainResult(
         answered_status=exit_status([*explanations, *(episode.finding for episode in timeline.episodes)]),
         documents=[document],
@@ -128,6 +174,13 @@ def _look(request: ExplainRequest, focus: Focus, observer: Observer, reader: Nod
         is_of_past=not (look.endless or report.is_copy),
         pasts=[look.past] if look.past else [],
     )
+
+
+def _not_serving(explanations: Sequence[Explanation]) -> Iterator[Doubt]:
+    """Yield a doubt for a running container that is not ready or keeps restarting, unless there is a warning."""
+    for each in () if any(map(is_alarm, explanations)) else explanations:
+        if each.reason == DOWN and each.running and not each.muted and each.evidence.get("is_down"):
+            yield Doubt(NOT_JUDGED, f"{each.container} is not ready, or keeps restarting", (DOWN,))
 
 
 def _measured(document: CheckDocument, report: Report, timeline: Timeline) -> CheckDocument:

@@ -59,7 +59,7 @@ class Fleet(Site):
 
     @cached_property
     def selection(self) -> Selection:
-        return select(self.kubectl, self.query)
+        return select(self.kubectl, self.query, self.selects_down_pods)
 
     @cached_property
     def agent_pods(self) -> list[dict[str, Any]]:

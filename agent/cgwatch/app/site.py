@@ -49,6 +49,7 @@ class Site:
         self.typed_query = query
         self.kubectl = Kubectl(reader.config.settings.kubeconfig, context)
         self.observer = observer or Observer()
+        self.selects_down_pods = False  # a command that can answer for them sets this before it selects
 
     def close(self) -> None:
         """End whatever was started in order to reach the nodes."""

@@ -13,7 +13,7 @@ from cgwatch.cli.options import duration_option, flag, option, output_option
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import CLUSTER, NODE, SELECTION, span_options
 from cgwatch.model.finding import Severity
-from cgwatch.output.findings import one_line
+from cgwatch.output.findings import down_text, one_line
 from cgwatch.output.fleet_findings import print_fleet_findings
 from cgwatch.output.past import GONE_NODES, print_timeline
 from cgwatch.output.terminal import print_json
@@ -50,16 +50,19 @@ def run(
     result = check(site, CheckRequest(when, scope, frozenset(only), fail_on))
     documents = result.documents
     if output == "line":
-        print(one_line(result.alarms, next((each.why for each in result.doubts), None)))
+        down = down_text(each for document in documents for each in document.findings) if result.status else ""
+        print(one_line(result.alarms, next((each.why for each in result.doubts), down.strip())))
     elif output == "json" and when.is_past:
         print_json(past_check_document(result.pasts, result.covered))
     elif output == "json":
-        print_json(FleetCheckDocument(documents, result.silences) if isinstance(site, Fleet) else documents[0])
+        print_json(
+            FleetCheckDocument(documents, result.silences, result.unplaced) if isinstance(site, Fleet) else documents[0]
+        )
     elif when.is_past:
         if result.pasts:
             print_timeline(result.pasts, documents, fold=not lists_all)
         if isinstance(site, Fleet):
             print(GONE_NODES)
     else:
-        print_fleet_findings(documents, len(documents) + len(result.silences), lists_all)
+        print_fleet_findings(documents, len(documents) + len(result.silences), lists_all, result.unplaced)
     return finish(result, shows_doubts=not (when.is_past and output == "table"))

@@ -66,7 +66,8 @@ class Ledger:
                 self._mark_unconfirmed(key, why, pod)
                 continue
             entry.absent_s = now_s if entry.absent_s is None else entry.absent_s
-            if not entry.is_open or now_s - entry.absent_s + TICK_SLACK_S >= entry.claim.close_after_s:
+            has_lingered = now_s - entry.absent_s + TICK_SLACK_S >= entry.claim.close_after_s
+            if not entry.is_open or has_lingered or (entry.claim.ends_with_run and _has_died(key, pod)):
                 self._drop(key, entries.pop(key))
         for key, claim in claimed.items():
             entry = entries[key] = self._entry_for(claim, entries.get(key), pod)
@@ -215,6 +216,14 @@ class Ledger:
             change = FindingChange("closed", finding, self._node.wall_s)
             self._changes.append(change)
             self._closed.append((self._node.now_s, change))
+
+
+def _has_died(key: FindingKey, pod: PodView | None) -> bool:
+    """Whether the finding's container has stopped, by its status or because its cgroup is gone."""
+    return any(
+        each.subject == key[2] and each.spec and (each.spec.state != "running" or each.track is None)
+        for each in (pod.containers if pod else ())
+    )
 
 
 def _declared(pod: Pod) -> str:

@@ -22,6 +22,9 @@ class Rows:
         self._node_totals = [topic.node_totals for topic in topics if topic.node_totals]
         self._containers: dict[str, list[Row]] = {}  # these two are by the pod's key
         self._pods: dict[str, Row] = {}
+        self._stopped_totals = [topic.stopped_totals for topic in topics if topic.stopped_totals]
+        self._stopped: dict[str, list[Row]] = {}
+        self.stopped: tuple[Row, ...] = ()
         self.containers: tuple[Row, ...] = ()  # the same object for as long as no pod is touched
         self.pods: tuple[Row, ...] = ()
 
@@ -31,12 +34,24 @@ class Rows:
         for key, _ in touched.ended:
             self._containers.pop(key, None)
             self._pods.pop(key, None)
+            self._stopped.pop(key, None)
+        for key in sorted(touched.kills & node.pods.keys()):
+            self._update_stopped(key, node.pods[key])
+        self.stopped = tuple(chain.from_iterable(self._stopped.values()))
         for key in sorted(touched.activity & node.pods.keys()):
             self._update_pod(key, node.pods[key], rebuild=key in touched.limits, is_cpu_only=key not in touched.non_cpu)
         self.containers, self.pods = tuple(chain.from_iterable(self._containers.values())), tuple(self._pods.values())
 
     def node_totals(self, node: NodeView) -> dict[str, float]:
         return {name: total for totals_of in self._node_totals for name, total in totals_of(node).items()}
+
+    def _update_stopped(self, key: str, pod: PodView) -> None:
+        self._stopped.pop(key, None)
+        for container in (each for each in pod.containers if each.track is None):
+            if totals := {
+                name: n for totals_of in self._stopped_totals for name, n in totals_of(pod, container).items()
+            }:
+                self._stopped.setdefault(key, []).append(Row(container.subject, "", Sample(), None, None, totals))
 
     def _update_pod(self, key: str, pod: PodView, rebuild: bool, is_cpu_only: bool) -> None:
         """Without `rebuild`, the members and the limits are taken to be as they were."""

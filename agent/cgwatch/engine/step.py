@@ -180,6 +180,7 @@ class Engine:
             pod_feed=node.pod_feed,
             containers=self._rows.containers,
             pods=self._rows.pods,
+            stopped=self._rows.stopped,
             node_totals=self._rows.node_totals(node),
             findings=ledger.findings(),
             pending=ledger.pending(),

@@ -14,6 +14,7 @@ from cgwatch.model.text import printable
 INTERVAL_S = 3.9
 _RELIST_S = 60.0
 _BUSY_SHARE = 0.5  # of the CPUs or of one disk: from here on, every unit is read
+_SHORT_SHARE = 0.1  # likewise with less than this much of the memory available
 _MAX_UNITS = 256
 _DISKSTATS_BYTES = 4 << 20
 _SECTOR_BYTES = 512
@@ -32,6 +33,7 @@ class NodeUsageReader:
         self._samples: dict[int, Sample] = {}
         self._relist_s = 0.0
         self._task_limit: int | None = None
+        self._short_kib = _SHORT_SHARE * (find_number(r"MemTotal:\s*(\d+)", layout.proc / "meminfo") or 0)
         self._latest: NodeUsage | None = None
         self._load: HostLoad | None = None
 
@@ -47,6 +49,7 @@ class NodeUsageReader:
             self._relist()
         is_busy = before is None or self._is_busy(before, disks, now_s, load)
         available_kib = find_number(r"MemAvailable:\s*(\d+)", proc / "meminfo")
+        is_busy = is_busy or (available_kib is not None and available_kib < self._short_kib)
         self._load = load
         self._latest = NodeUsage(
             at_s=now_s,
@@ -82,7 +85,8 @@ class NodeUsageReader:
         changed = self._reader.sweep()
         for inode, sample in changed.items():
             is_whole = inode in self._daemons
-            self._samples[inode] = sample if is_whole else Sample(cpu_usage_us=sample.cpu_usage_us, io=sample.io)
+            kept = Sample(cpu_usage_us=sample.cpu_usage_us, memory_anon_bytes=sample.memory_anon_bytes, io=sample.io)
+            self._samples[inode] = sample if is_whole else kept
         if not all(self._still_exists(inode) for inode in self._daemons.keys() - changed):
             self._relist_s = 0.0
         return {printable(paths[inode]): sample for inode, sample in self._samples.items()}

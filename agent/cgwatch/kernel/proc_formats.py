@@ -21,6 +21,7 @@ class ProcessStat(NamedTuple):
     cpu_s: float
     thread_count: int
     started_s: float  # since the boot
+    children_cpu_s: float  # of those that have ended and were waited for
 
 
 def parse_stat(stat: bytes | None) -> ProcessStat | None:
@@ -28,7 +29,10 @@ def parse_stat(stat: bytes | None) -> ProcessStat | None:
     fields = (stat or b"").rpartition(b")")[2].split()  # the name before it may hold any character
     try:
         cpu_s = (int(fields[11]) + int(fields[12])) / USER_HZ
-        return ProcessStat(fields[0] == b"Z", int(fields[1]), cpu_s, int(fields[17]), int(fields[19]) / USER_HZ)
+        children_s = (int(fields[13]) + int(fields[14])) / USER_HZ
+        return ProcessStat(
+            fields[0] == b"Z", int(fields[1]), cpu_s, int(fields[17]), int(fields[19]) / USER_HZ, children_s
+        )
     except (IndexError, ValueError):
         return None
 

@@ -149,6 +149,7 @@ class _Spec(ApiStruct, frozen=True):
     node_name: str | None = None
     restart_policy: str = "Always"
     termination_grace_period_seconds: int | None = None
+    host_network: bool = False
     runtime_class_name: str | None = None
     volumes: list[_Volume] | None = None
     overhead: _Amounts = None
@@ -225,6 +226,7 @@ def _pod(raw: _Pod) -> Pod:
         grace_s=30 if spec.termination_grace_period_seconds is None else spec.termination_grace_period_seconds,
         not_ready=_not_ready(status),
         resizer=_resizer(meta),
+        host_network=spec.host_network,
         has_disk_volume=any(each.empty_dir and not each.empty_dir.medium for each in spec.volumes or ()),
     )
 

@@ -1,5 +1,7 @@
 """Turns a target, -n, -A and -l into pods, and the nodes to ask about them."""
 
+import time
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec import Struct
@@ -11,6 +13,7 @@ from cgwatch.model.errors import UserError
 from cgwatch.model.pod import Pod, Workload
 
 _PAST_HINT = "; for pods that have ended, use `check` or `explain` with --since 1h"
+_RECENT_S = 900.0
 _SHORT_NAMES = {
     "Pod": "po",
     "Node": "no",
@@ -54,6 +57,7 @@ class Selection(Struct, frozen=True, dict=True):
     nodes: frozenset[str] | None  # None for all
     namespace: str | None = None  # None for all
     pods: tuple[Pod, ...] | None = None  # None for all in the namespace
+    unplaced: tuple[Pod, ...] | None = ()  # those that wait for a node, if asked for; None if they may not be listed
 
     def holds(self, namespace: str | None, pod: str | None) -> bool:
         if self.pods is None:
@@ -65,14 +69,15 @@ class Selection(Struct, frozen=True, dict=True):
         return frozenset((each.namespace, each.name) for each in self.pods or ())
 
 
-def select(kubectl: Kubectl, query: PodQuery) -> Selection:
+def select(kubectl: Kubectl, query: PodQuery, with_down: bool = False) -> Selection:
+    """With `with_down`, it also holds pods that have failed lately, and pods that have no node."""
     kind, name, namespace = query.parts()
     if kind == "Node":
         return _select_on_node(kubectl, name, namespace, query.selector)
     if not query.all_namespaces:
         namespace = namespace or kubectl.current_namespace()
     if kind is None and not query.selector:
-        return _select_namespace(kubectl, namespace)
+        return _select_namespace(kubectl, namespace, with_down)
 
     flags = [f"--field-selector=metadata.name={name}"] if kind == "Pod" else []
     pods = list_pods(kubectl, namespace, query.selector, *flags)
@@ -84,11 +89,24 @@ def select(kubectl: Kubectl, query: PodQuery) -> Selection:
         matching = f" matches {query.selector}" if query.selector else ""
         hint = _workload_hint(kubectl, namespace, name) if kind == "Pod" else ""
         raise UserError(f"no {what}{matching} {where}{hint or _PAST_HINT}")
-    placed = [pod for pod in pods if pod.node_name and not pod.finished]
-    if not placed:
+    placed, unplaced = _placed(pods, with_down), _unplaced(pods) if with_down else ()
+    if with_down and not (placed or unplaced):
+        placed = sorted((pod for pod in pods if pod.node_name), key=lambda pod: pod.ended_wall_s or 0.0)[-1:]
+    if not (placed or unplaced):
         phase, hint = pods[0].phase or "Pending", _PAST_HINT if pods[0].finished else ""
         raise UserError(f"{pods[0].namespace}/{pods[0].name} runs on no node: it is {phase}{hint}")
-    return Selection(_nodes_of(placed), namespace, tuple(placed))
+    return Selection(_nodes_of(placed), namespace, tuple(placed), unplaced)
+
+
+def _placed(pods: list[Pod], with_failed: bool) -> list[Pod]:
+    def has_just_failed(pod: Pod) -> bool:
+        return pod.phase == "Failed" and time.time() - (pod.ended_wall_s or 0.0) < _RECENT_S
+
+    return [pod for pod in pods if pod.node_name and (not pod.finished or (with_failed and has_just_failed(pod)))]
+
+
+def _unplaced(pods: list[Pod]) -> tuple[Pod, ...]:
+    return tuple(pod for pod in pods if not (pod.node_name or pod.finished or pod.deleting))
 
 
 def without_service(kubectl: Kubectl, query: PodQuery) -> PodQuery:
@@ -112,19 +130,23 @@ def _select_on_node(kubectl: Kubectl, node: str, namespace: str | None, selector
     return Selection(frozenset([node]), namespace, None if pods is None else tuple(pods))
 
 
-def _select_namespace(kubectl: Kubectl, namespace: str | None) -> Selection:
-    """Listing only saves visits and finds nodes without an agent, so the Role for users is enough without it."""
+def _select_namespace(kubectl: Kubectl, namespace: str | None, with_down: bool) -> Selection:
+    """Listing only saves visits and finds what no agent sees, so the Role for users is enough without it."""
+    if namespace is None:
+        nodes, waiting = None, None
+        with suppress(ForbiddenError):
+            nodes = frozenset(name.partition("/")[2] for name in kubectl.run("get", "nodes", "-oname").split())
+        with suppress(ForbiddenError):
+            waiting = _unplaced(list_pods(kubectl, None, None, "--field-selector=spec.nodeName=")) if with_down else ()
+        return Selection(nodes, unplaced=waiting)
     try:
-        if namespace is None:
-            return Selection(
-                frozenset(name.partition("/")[2] for name in kubectl.run("get", "nodes", "-oname").split())
-            )
-        pods = [pod for pod in list_pods(kubectl, namespace, None) if pod.node_name and not pod.finished]
+        pods = list_pods(kubectl, namespace, None)
     except ForbiddenError:
-        return Selection(None, namespace)
-    if not pods:
+        return Selection(None, namespace, unplaced=None)
+    placed, unplaced = _placed(pods, with_down), _unplaced(pods) if with_down else ()
+    if not (placed or unplaced):
         raise UserError(f"no pod runs in namespace {namespace}: choose another with -n, or all with -A")
-    return Selection(_nodes_of(pods), namespace)
+    return Selection(_nodes_of(placed), namespace, unplaced=unplaced)
 
 
 def list_pods(kubectl: Kubectl, namespace: str | None, selector: str | None = None, *flags: str) -> list[Pod]:

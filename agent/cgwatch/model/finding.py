@@ -19,6 +19,9 @@ def rank_of(severity: Severity | None) -> int:
 Reason = str
 """The name of a kind of finding, such as CPUThrottled. Each topic declares its own."""
 
+DOWN: Final = "ContainerDown"
+"""The reason that forbids an all-clear even at `info`."""
+
 
 class Graded(Protocol):
     """A finding, or a row or an explanation that stands for one."""

@@ -42,7 +42,7 @@ class NodeUsage(Struct, frozen=True, omit_defaults=True):
     available_bytes: int | None = None
     task_count: int | None = None
     task_limit: int | None = None  # the lower of kernel.pid_max and kernel.threads-max
-    # By path. Whole for the daemons and their slices; for other units CPU and disk use only, while the node is busy.
+    # By path. Whole for the daemons and their slices; for other units CPU, memory and disk use, while the node is busy.
     units: dict[str, Sample] = {}
 
 

@@ -132,6 +132,7 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     grace_s: int = 30  # from SIGTERM to SIGKILL
     not_ready: NotReady | None = None
     resizer: Resizer | None = None
+    host_network: bool = False
     has_disk_volume: bool = False  # an emptyDir on the node's disk
 
     def matches(self, selector: Iterable[Requirement]) -> bool | None:
@@ -149,6 +150,15 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def ended_wall_s(self) -> float | None:
+        """When a finished pod ended. One that the kubelet refused has only the time of its creation."""
+        times = [each.termination.finished_wall_s for each in self.containers if each.termination]
+        return max(
+            filter(None, (*times, self.not_ready.since_wall_s if self.not_ready else None, self.created_wall_s)),
+            default=None,
+        )
 
     @property
     def vpa_managed(self) -> bool:

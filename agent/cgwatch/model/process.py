@@ -39,6 +39,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     resident_bytes: int | None = None
     lacks_v1_controllers: bool = False  # a JVM's: /proc/cgroups omits one that older JVMs need to find their cgroup
     run_between_sleeps_s: float | None = None  # a Python's: the median of its busy threads, each since it started
+    children_cores: float = 0.0  # used by its children that ended during the inspection
 
 
 class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection", dict=True):

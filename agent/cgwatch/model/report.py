@@ -72,6 +72,7 @@ class Report(Struct, frozen=True, kw_only=True):
     pod_feed: PodFeed
     containers: tuple[Row, ...]
     pods: tuple[Row, ...]
+    stopped: tuple[Row, ...] = ()  # containers that are down and have totals; their rows hold nothing else
     node_totals: dict[str, float] = {}  # the counters that topics keep for the node
     findings: tuple[Finding, ...]  # open; worst first
     pending: frozenset[Reason]  # suspected, but not yet held or confirmed

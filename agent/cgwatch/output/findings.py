@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from cgwatch.api.check import CheckDocument
-from cgwatch.api.common import FindingEntry
+from cgwatch.api.common import FindingEntry, down_among
 from cgwatch.model.finding import Finding, Fix
 from cgwatch.model.text import counted, printable
 from cgwatch.output.reach import reach_line
@@ -62,6 +62,12 @@ def tally(findings: Iterable[Finding | FindingEntry]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
+def down_text(findings: Iterable[FindingEntry]) -> str:
+    """Return a sentence, after a space, that counts the pods which are down or not ready. Empty if there are none."""
+    count = len({(each.namespace, each.pod or each.workload) for each in down_among(findings)})
+    return f" No all-clear: {counted(count, 'pod')} {'is' if count == 1 else 'are'} down or not ready." if count else ""
+
+
 def one_line(failing: Sequence[FindingEntry], doubt: str | None) -> str:
     """Return at most 80 bytes: the worst finding, or else the doubt, or else "OK"."""
     if not failing:
@@ -112,7 +118,7 @@ def _notes(document: CheckDocument) -> list[str]:
 
 def _summary(document: CheckDocument) -> str:
     if document.findings:
-        return f"Findings: {tally(document.findings)}."
+        return f"Findings: {tally(document.findings)}.{down_text(document.findings)}"
     return "No findings, but no all-clear: see above." if document.doubts else "No findings."
 
 

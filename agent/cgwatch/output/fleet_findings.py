@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.common import FindingEntry
 from cgwatch.model.text import counted
-from cgwatch.output.findings import print_document, print_finding, tally
+from cgwatch.output.findings import down_text, print_document, print_finding, tally
 from cgwatch.output.reach import reach_line
 from cgwatch.output.terminal import open_console, text
 from cgwatch.topics.catalog import by_harm
@@ -14,16 +14,20 @@ _NAMED_NODES = 5
 _MOST_FINDINGS = 30
 
 
-def print_fleet_findings(documents: Sequence[CheckDocument], asked: int, each_pod: bool) -> None:
+def print_fleet_findings(
+    documents: Sequence[CheckDocument], asked: int, each_pod: bool, unplaced: Sequence[FindingEntry] = ()
+) -> None:
     """Print the findings of several nodes, worst first. One that many nodes or replicas share is printed once."""
     console = open_console()
-    if len(documents) == asked == 1:
+    if len(documents) == asked == 1 and not unplaced:
         print_document(console, documents[0])
         return
     alike: dict[tuple[object, ...], list[tuple[FindingEntry, str]]] = {}
     for document in documents:
         for each in document.findings:
             alike.setdefault(_likeness(each, each_pod), []).append((each, document.node.name or "?"))
+    for each in unplaced:
+        alike.setdefault(_likeness(each, each_pod), []).append((each, "no node"))
     groups = [sorted(group, key=lambda pair: by_harm(pair[0])) for group in alike.values()]
     groups.sort(key=lambda group: (by_harm(group[0][0]), -len(group)))
     for group in groups if each_pod else groups[:_MOST_FINDINGS]:
@@ -40,8 +44,9 @@ def print_fleet_findings(documents: Sequence[CheckDocument], asked: int, each_po
     for notice in dict.fromkeys(each for document in documents for each in document.notices):
         noticed = [document.node.name or "?" for document in documents if notice in document.notices]
         console.print(text(f"Note, on {_some(noticed)}: {notice}.", "yellow"))
-    if documents:
-        console.print(text(f"{_summary(documents, asked)} {reach_line(documents, open_only=True)}".strip(), "bold"))
+    if documents or unplaced:
+        summary = _summary(documents, asked, unplaced)
+        console.print(text(f"{summary} {reach_line(documents, open_only=True)}".strip(), "bold"))
 
 
 def _likeness(finding: FindingEntry, each_pod: bool) -> tuple[object, ...]:
@@ -56,7 +61,8 @@ def _some(nodes: list[str]) -> str:
     return ", ".join(nodes[:_NAMED_NODES]) + (f" and {counted(more, 'other node')}" if more > 0 else "")
 
 
-def _summary(documents: Sequence[CheckDocument], asked: int) -> str:
-    found = tally(each for document in documents for each in document.findings) or "no findings"
+def _summary(documents: Sequence[CheckDocument], asked: int, unplaced: Sequence[FindingEntry]) -> str:
+    findings = [*(each for document in documents for each in document.findings), *unplaced]
+    found = tally(findings) or "no findings"
     containers = counted(sum(len(document.containers) for document in documents), "container")
-    return f"{len(documents)} of {counted(asked, 'node')} answered, for {containers}: {found}."
+    return f"{len(documents)} of {counted(asked, 'node')} answered, for {containers}: {found}.{down_text(findings)}"

@@ -77,7 +77,7 @@ class Metrics(Collector):
         """Return the metrics in the format that the Accept header asks for, and their content type."""
         encode, content_type = choose_encoder(accept)
         openmetrics = "openmetrics" in content_type
-        series = self._containers.render(report.containers, openmetrics)
+        series = self._containers.render((*report.stopped, *report.containers), openmetrics)
         series += self._pods.render(report.pods, openmetrics)
         self._scraped = (report, health, now_s)
         return series.encode() + encode(self._registry), content_type

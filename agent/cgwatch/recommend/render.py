@@ -1,10 +1,11 @@
 """The patch, the command and the sentence for an action."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cgwatch.model.action import ANNOTATE_POD, EDIT_CGROUP, RECREATE_POD, RESIZE_POD, Action, Edit, Target
 from cgwatch.model.finding import Fix
+from cgwatch.model.pod import Container
 from cgwatch.model.quantity import to_bytes, to_millicores
 from cgwatch.model.text import compact_json, shell
 
@@ -73,6 +74,19 @@ def command_of(action: Action) -> str | None:
         return None
     workload = f"{target.workload.kind.lower()}/{target.workload.name}"
     return shell(*kubectl, *(_kubectl_set(workload, edits) or ("patch", workload, "-p", compact_json(patch))))
+
+
+def container_patch_command(target: Target, container: Container, fields: Mapping[str, object]) -> str | None:
+    """Return the command that sets fields which no Edit can name, such as a probe's, in the workload's template."""
+    workload = target.workload
+    if workload is None or target.namespace is None or workload.kind not in _TEMPLATE_PATHS:
+        return None
+    entry = {"name": container.name, **fields}
+    patch: dict[str, Any] = {"spec": {"containers" if container.role == "app" else "initContainers": [entry]}}
+    for key in reversed(_TEMPLATE_PATHS[workload.kind]):
+        patch = {key: patch}
+    name = f"{workload.kind.lower()}/{workload.name}"
+    return shell("kubectl", "-n", target.namespace, "patch", name, "-p", compact_json(patch))
 
 
 def _kubectl_set(workload: str, edits: Sequence[Edit]) -> tuple[str, ...] | None:

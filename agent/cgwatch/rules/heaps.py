@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from cgwatch.model.process import Process
+from cgwatch.model.process import Inspection, Process
 from cgwatch.rules.runtimes import sees_v2_limits
 
 MIB = 1 << 20
@@ -60,6 +60,20 @@ def can_use_more_memory(process: Process, limit_bytes: float) -> bool:
 def fitting_share(process: Process) -> float:
     """Return the largest share of a memory limit that its heap should have, so that the rest of it has room."""
     return 0.9 if process.runtime == "go" else 0.75
+
+
+def heap_holder(inspection: Inspection) -> Process | None:
+    """Return the largest process of a runtime whose heap has a cap."""
+    managed = (each for each in inspection.processes if each.runtime in ("jvm", "node", "go", "dotnet"))
+    return max(managed, key=lambda each: each.resident_bytes or 0, default=None)
+
+
+def change_text(cap: HeapCap, setting: str) -> str:
+    """Return the sentence that tells people to give a process this setting in place of its present cap."""
+    if cap.setting:
+        return f"Replace {cap.setting} with {setting}."
+    variable = "NODE_OPTIONS" if setting.startswith("--") else "JAVA_TOOL_OPTIONS"
+    return f"Add {setting} to its command line or to {variable}." if setting.startswith("-") else f"Set {setting}."
 
 
 def heap_setting(process: Process, share: float, limit_bytes: float, sees_limit: bool = True) -> str:

@@ -38,6 +38,7 @@ class Claim:
     confirm: bool = False
     """For a difference between pod and kernel, since a lagging watch looks like a quiet one. It opens only when it has
     held for CONFIRM_AFTER_S with the pod's resources unchanged, and still holds after a fresh GET and a fresh read."""
+    ends_with_run: bool = False  # once its container has died, it closes at once: the death is what matters then
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +151,7 @@ class Topic:
     end_pod: Callable[[PodView, NodeView], None] | None = None
     totals: Callable[[PodView, ContainerView], dict[str, float]] | None = None
     """Counters for the container's row, made by the meter. Stalled time is named RESOURCE_stalled_s."""
+    stopped_totals: Callable[[PodView, ContainerView], dict[str, float]] | None = None  # those that outlive a run
     pod_totals: Callable[[PodView], dict[str, float]] | None = None
     node_totals: Callable[[NodeView], dict[str, float]] | None = None
 

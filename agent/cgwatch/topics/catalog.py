@@ -9,6 +9,7 @@ from cgwatch.model.finding import Finding, Graded, rank_of
 from cgwatch.topics import coverage, cpu, daemons, exits, io, memory, node, pids, rescue, resize
 from cgwatch.topics.base import Check as Check
 from cgwatch.topics.base import Topic
+from cgwatch.topics.mute import is_muted as is_muted
 
 TOPICS: tuple[Topic, ...] = (
     node.TOPIC,
@@ -36,7 +37,7 @@ _CAUSES = {reason: titles for topic in TOPICS for reason, titles in topic.causes
 _STOPPING = frozenset(reason for topic in TOPICS for reason in topic.stopping_reasons)
 _OTHER_REASONS = ("VolumeResizeNotLanded", "RequiredDaemonSetMissing")  # from `verify pvc/` and the controller
 REASONS = tuple(sorted({*_CAUSES, *(reason for check in CHECKS for reason in check.reasons), *_OTHER_REASONS}))
-DIAGNOSED = tuple(topic.name for topic in TOPICS if topic.diagnose)
+DIAGNOSED = tuple(topic.name for topic in TOPICS if topic.diagnose and not topic.only_explains)
 """The topics that say what they do to each container."""
 
 

@@ -1,7 +1,9 @@
-"""Is the kubelet or the container runtime held back, or killed, by a limit on its unit or slice?"""
+"""Is the kubelet or the container runtime held back, or killed, by a limit of its own or by a full node?"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cgwatch.model.finding import NODE, Finding, Fix, Undecided
 from cgwatch.model.host import is_daemon_unit
@@ -10,13 +12,15 @@ from cgwatch.model.text import counted, format_bytes, format_cores, format_durat
 from cgwatch.model.view import NodeView
 from cgwatch.rules.expected import DEFAULT_PERIOD_US
 from cgwatch.topics.base import CheckOutcome, Claim, NodeCheck, Topic
+from cgwatch.topics.shared.memory_advice import hog_of, limit_hog, who_holds
 from cgwatch.topics.shared.settings import KillSettings
-from cgwatch.topics.shared.usage import readings_since, unit_changes
+from cgwatch.topics.shared.usage import latest_usage, readings_since, unit_changes
 
 _WINDOW_S = 30.0
 _LEAST_SPAN_S = 7.0
 _WARNING_SHARE = 0.1
 _CLOSE_AFTER_S = 60.0
+_FULL_NODE_SHARE = 0.1  # of its memory, that is still available
 
 
 class _Unit(NamedTuple):
@@ -46,6 +50,7 @@ def check_daemons(node: NodeView) -> Iterator[CheckOutcome]:
     for daemon in daemons:
         for level in filter(None, (daemon, units.get(daemon.path.rpartition("/")[0]))):
             found += (*_throttled(daemon, level), *_short_of_memory(daemon, level, node))
+        found += _on_a_full_node(daemon, node)
     yield from {claim.finding.resource: claim for _, claim in sorted(found, key=lambda pair: pair[0])}.values()
 
 
@@ -90,15 +95,36 @@ def _short_of_memory(daemon: _Unit, level: _Unit, node: NodeView) -> Iterator[tu
         finding = _finding(daemon, level, "oom-killed", message, evidence | {"kills": kills})
         yield 2 + is_its_own, Claim(finding, close_after_s=KillSettings.of(node.settings).oom_expiry_s)
         return
-    # Reading evicted program text again may count as I/O pressure alone.
-    pressures = ("memory_pressure_full_us", *(["io_pressure_full_us"] if daemon.rise("file_refaults") else []))
-    share = max(daemon.share(field) or 0.0 for field in pressures)
+    share = _memory_wait_share(daemon)
     is_forced = level.rise("memory_max_local_events") or level.rise("memory_high_local_events")
     if share >= _WARNING_SHARE and is_forced and daemon.span_s >= _LEAST_SPAN_S:
         span = format_duration(daemon.span_s)
         message = f"{daemon.name} waited for memory {format_share(share)} of the last {span}, at {where}."
         finding = _finding(daemon, level, "memory-stalled", message, evidence | {"stall_share": round(share, 4)})
         yield share, Claim(finding, close_after_s=_CLOSE_AFTER_S)
+
+
+def _memory_wait_share(daemon: _Unit) -> float:
+    """Reading evicted program text again may count as I/O pressure alone."""
+    pressures = ("memory_pressure_full_us", *(["io_pressure_full_us"] if daemon.rise("file_refaults") else []))
+    return max(daemon.share(field) or 0.0 for field in pressures)
+
+
+def _on_a_full_node(daemon: _Unit, node: NodeView) -> Iterator[tuple[float, Claim]]:
+    usage, total_bytes, share = latest_usage(node), node.host.memory_bytes, _memory_wait_share(daemon)
+    if share < _WARNING_SHARE or daemon.span_s < _LEAST_SPAN_S or not (usage and total_bytes):
+        return
+    if usage.available_bytes is None or usage.available_bytes > _FULL_NODE_SHARE * total_bytes:
+        return
+    message = (
+        f"{daemon.name} waited for memory {format_share(share)} of the last {format_duration(daemon.span_s)}: the node "
+        f"has only {format_bytes(usage.available_bytes)} available.{who_holds(node)}"
+    )
+    evidence: dict[str, object] = {"stall_share": round(share, 4), "node_available_bytes": usage.available_bytes}
+    hog = hog_of(node)
+    fix = limit_hog(hog, node).fix if hog else Fix("Move pods away, and raise the kubelet's reserved memory.")
+    finding = replace(_finding(daemon, daemon, "node-short", message, evidence), fix=fix)
+    yield share / 2, Claim(finding, close_after_s=_CLOSE_AFTER_S)  # a limit of its own comes first
 
 
 def _finding(daemon: _Unit, level: _Unit, cause: str, message: str, evidence: dict[str, object]) -> Finding:

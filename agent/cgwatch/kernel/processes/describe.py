@@ -80,6 +80,7 @@ def _with_usage(directory: Path, process: Process, reading: ProcessTimes, usage:
         cpu_cores=round(usage.cpu_cores, 4),
         busy_threads=len(busy) if usage.thread_cores else None,
         busy_thread_kinds=dict(kinds),
+        children_cores=round(usage.children_cores, 4),
         run_delay_cores=None if usage.run_delay_cores is None else round(usage.run_delay_cores, 4),
     )
 

@@ -32,12 +32,14 @@ class ProcessTimes:
     threads: dict[int, ThreadTimes] = field(default_factory=dict)
     all_threads: bool = False
     resident_bytes: int | None = None
+    children_cpu_s: float = 0.0
 
 
 class ProcessUsage(NamedTuple):
     cpu_cores: float
     thread_cores: dict[int, float]
     run_delay_cores: float | None
+    children_cores: float
 
 
 def read_processes(proc: Path, pids: Sequence[int]) -> dict[int, ProcessTimes]:
@@ -55,6 +57,7 @@ def read_processes(proc: Path, pids: Sequence[int]) -> dict[int, ProcessTimes]:
             )
             pages = find_number(r"^\d+ (\d+) ", f"{proc}/{pid}/statm")
             reading.resident_bytes = pages and pages * mmap.PAGESIZE
+            reading.children_cpu_s = stat.children_cpu_s
             readings[pid] = reading
     return readings
 
@@ -100,4 +103,5 @@ def usage_between(before: ProcessTimes | None, after: ProcessTimes, began_s: flo
     # Threads are exact to the nanosecond, but only the process's ticks count those that ended or were left out.
     rounding_s = 2 * _TICK_S if before.all_threads and after.all_threads else 0.0
     cpu_cores = max(sum(thread_cores.values()), (after.cpu_s - before.cpu_s - rounding_s) / span_s, 0.0)
-    return ProcessUsage(cpu_cores, thread_cores, sum(delays_s) / span_s if delays_s else None)
+    children_cores = max(0.0, after.children_cpu_s - before.children_cpu_s) / span_s
+    return ProcessUsage(cpu_cores, thread_cores, sum(delays_s) / span_s if delays_s else None, children_cores)

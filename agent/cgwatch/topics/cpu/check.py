@@ -12,7 +12,7 @@ from cgwatch.topics.cpu.case import CpuCase, CpuDiagnosis
 from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.shared.cpu_window import CpuMeter
-from cgwatch.topics.shared.excuses import OWN_WAIT
+from cgwatch.topics.shared.excuses import OWN_WAIT, is_dying_of_memory
 from cgwatch.topics.shared.findings import finding_of
 from cgwatch.topics.shared.queueing import busy_thread_count, cpu_window_of
 
@@ -65,13 +65,15 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
         yield Undecided(REASONS, why, frozenset(), doubt="node")
     if diagnosis.reason is None or diagnosis.severity is None or _is_fading(case, diagnosis):
         return
+    if diagnosis.severity == "info" and is_dying_of_memory(container, node):
+        return
     if window.span_s < _INSPECTION_S:
         yield Revisit(EVERY_S)
         return
     open_after_s = 2 * CpuSettings.of(node.settings).window_s if diagnosis.rising else 0.0
     if diagnosis.severity == "info" and container.inspected_s is None:  # its processes may yet acquit it
         open_after_s = max(open_after_s, _INSPECTION_S)
-    yield Claim(finding_of(diagnosis), open_after_s, _CLOSE_AFTER_S[diagnosis.severity])
+    yield Claim(finding_of(diagnosis), open_after_s, _CLOSE_AFTER_S[diagnosis.severity], ends_with_run=True)
 
 
 def _is_fading(case: CpuCase, diagnosis: CpuDiagnosis) -> bool:

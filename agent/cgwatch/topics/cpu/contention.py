@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import Counter
 from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
@@ -55,7 +56,9 @@ def judge_contention(case: CpuCase, share: float) -> Attribution:
         if outside_cores >= _OUTSIDE_SHARE * cpu_count:
             units = _busiest_units(case)
             rest_cores = outside_cores - sum(cores for cores, _ in units)
-            rest = (rest_cores, f"{'other ' if units else ''}processes outside containers")
+            outside = f"{'other ' if units else ''}processes outside containers"
+            ended = ", ".join(_short_lived(case.node, window.start_s))
+            rest = (rest_cores, f"containers of {ended} that have since ended, or {outside}" if ended else outside)
             takers = sorted([*takers, *units, *[rest] * (rest_cores >= _NEIGHBOUR_CORES)], reverse=True)
     if takers:
         who = "The CPUs went to " + ", ".join(f"{name} ({format_cores(cores)})" for cores, name in takers) + "."
@@ -100,6 +103,20 @@ def _users(node: NodeView, start_s: float, cpus: frozenset[int] | None) -> _User
         if (cores := CpuMeter.of(each).use_cores(start_s, pod.read_s)) is not None:
             users.append((cores, each.subject, each.track.cgroup.path))
     return sorted(users, key=itemgetter(0), reverse=True), sum(cores for cores, _, _ in users)
+
+
+@once_a_frame
+def _short_lived(node: NodeView, start_s: float) -> list[str]:
+    """Return the workloads whose containers ended since `start_s`, those that ran longest in all first."""
+    run_s: Counter[str] = Counter()
+    for pod in node.pods.values():
+        for ended in (each.spec.termination for each in pod.containers if each.spec and each.spec.termination):
+            if (ended_s := pod.time_s(ended.finished_wall_s)) and ended_s > start_s and (owner := pod.subject.workload):
+                lasted_s = (ended.finished_wall_s or 0.0) - (ended.started_wall_s or 0.0)
+                run_s[f"{owner.kind} {pod.subject.namespace}/{owner.name}"] += math.ceil(
+                    min(lasted_s, ended_s - start_s)
+                )
+    return [name for name, _ in run_s.most_common(_NEIGHBOURS_NAMED)]
 
 
 def _busiest_units(case: CpuCase) -> list[tuple[float, str]]:

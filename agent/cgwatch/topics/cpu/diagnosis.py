@@ -70,6 +70,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
     if attribution:
         evidence |= attribution.evidence
         message = f"{message} {attribution.message}".lstrip()
+        message += pools.who_used(container) if attribution.reason == "CPUThrottled" else ""
     if excuse:
         message += f" Only info, since {excuse}."
     return CpuDiagnosis(

@@ -1,9 +1,11 @@
 """What a container's processes add to the counters: whose parallelism it is, and whether the GIL caps it."""
 
+from collections import Counter
+
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix
 from cgwatch.model.process import Inspection, Process
-from cgwatch.model.text import counted, format_cores
+from cgwatch.model.text import counted, format_cores, format_share
 from cgwatch.model.view import ContainerView
 from cgwatch.recommend import change
 from cgwatch.rules import runtimes
@@ -176,6 +178,21 @@ def gil_bound(case: CpuCase, interpreter: Process) -> Attribution:
         f"{format_cores(case.limit_cores)}. {who}, so more CPU will not help.",
         advise=lambda: Advice("pool", "more processes, not more CPU", Fix(text)),
     )
+
+
+def who_used(container: ContainerView) -> str:
+    """Return a sentence, after a space, on the program that uses the CPU, if the container runs more than one."""
+    processes = container.inspection.processes if container.inspection else ()
+    uses: Counter[str] = Counter()
+    for each in processes:
+        uses[each.name] += round(1000 * (each.cpu_cores or 0.0))
+        uses[f"short-lived children of {each.name}"] += round(1000 * each.children_cores)
+    if len(+uses) == 0:
+        return ""
+    name, millicores = uses.most_common(1)[0]
+    is_plain = len(+uses) == 1 and any(each.name == name for each in processes)
+    share = millicores / uses.total()
+    return "" if is_plain or share < 0.5 else f" {format_share(share)} of its CPU time goes to {name}."
 
 
 def describe_processes(container: ContainerView) -> dict[str, object]:

@@ -1,150 +1,138 @@
-"""Why a container is not running, or restarted a short while ago. OOM kills are the memory topic's."""
+"""Why a container is down or not ready, or restarted a short while ago. OOM kills are the memory topic's."""
 
-from typing import NamedTuple
-
-from cgwatch.model.diagnosis import Advice, Diagnosis
-from cgwatch.model.finding import Fix, Severity
-from cgwatch.model.pod import Container, Pod, Termination
-from cgwatch.model.text import counted, format_duration, format_share, format_time, printable, shell
+from cgwatch.model.diagnosis import Diagnosis
+from cgwatch.model.finding import DOWN, Severity
+from cgwatch.model.text import counted, format_time, printable
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.topics.exits.meter import Exit, Exits
+from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Answer, Case, Death
+from cgwatch.topics.exits.crashes import crash
+from cgwatch.topics.exits.evictions import eviction
+from cgwatch.topics.exits.probes import probe_kill
+from cgwatch.topics.exits.waiting import ON_ITS_WAY, not_started, still_initializing, unready
 
-_RECENT_S = 900.0
-_STALL_LASTS_S = 45.0  # from the last sign of a stall to the exit: the default grace period, and some slack
-_SIGKILL, _SIGTERM = 137, 143
-_SIGNALS = {130: "SIGINT", 132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM"}
+OUR_CAUSES = frozenset(
+    (
+        *("stalled-start", "slow-start", "probe-port", "liveness-probe", "probe-failed"),
+        *("heap-full", "volume-full", "exhausted", "evicted"),
+    )
+)
+"""The causes that are a limit, a probe or a stall. Kubernetes reports the others well enough, so they never alert."""
+WAITING_CAUSES = frozenset(("not-started", "initializing", "starting", "unready"))
+_LEAST_RECOVERY_S = 60.0
+_RUNTIME_ERRORS = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown", "Unknown")
 
 
-class _Answer(NamedTuple):
-    cause: str
-    message: str
-    advice: Advice | None = None
+def case_of(pod: PodView, container: ContainerView, node: NodeView) -> Case | None:
+    """Return the case of a container about which there is something to say; None for a healthy one."""
+    declared, spec = pod.pod, container.spec
+    if declared is None or spec is None or (declared.deleting and not declared.status_reason):
+        return None
+    is_gated = declared.not_ready is not None and declared.not_ready.reason == "ReadinessGatesNotReady"
+    is_serving = spec.state == "running" and (spec.ready or spec.role == "ephemeral") and not is_gated
+    if is_serving and spec.role != "init" and not (spec.restart_count or spec.termination):
+        return None
+    if spec.role in ("init", "ephemeral") and spec.termination and spec.termination.exit_code == 0:
+        return None
+    case = Case(pod, declared, container, spec, node)
+    if is_serving and spec.role != "init":
+        death = case.death()
+        return case if death and death.at_s is not None and node.now_s - death.at_s < RECENT_S else None
+    return case
 
 
 def is_active(pod: PodView, container: ContainerView, node: NodeView) -> bool:
-    spec = container.spec
-    if pod.pod is None or spec is None:
+    return case_of(pod, container, node) is not None
+
+
+def _has_outlived(case: Case, death: Death) -> bool:
+    """Return whether the present run has lasted so much longer than the last that the trouble seems over."""
+    age_s = case.age_s(case.spec.started_wall_s) if case.spec.state == "running" else None
+    run_s = death.run_s or (death.run.seen_s - death.run.started_s if death.run else 0.0)
+    return age_s is not None and age_s >= min(RECENT_S, max(_LEAST_RECOVERY_S, 2 * run_s))
+
+
+def answer_of(case: Case) -> Answer | None:
+    """Return why it is down, or why it last died. None if the finding OOMKilled says that."""
+    pod, spec, death = case.pod, case.spec, case.death()
+    if pod.status_reason and pod.finished:
+        return eviction(case) if pod.status_reason == "Evicted" else _pod_ended(case)
+    if spec.state == "waiting" and spec.waiting_reason not in (*ON_ITS_WAY, "CrashLoopBackOff", "RunContainerError"):
+        return not_started(case)
+    if spec.state == "running" and (death is None or (_has_outlived(case, death) and not spec.ready)):
+        return still_initializing(case) if spec.role == "init" else unready(case)
+    if death is None:
+        return not_started(case)
+    killed = case.node.open.get(("OOMKilled", "memory", case.container.subject))
+    return None if killed and killed.severity != "info" else _cause_of(case, death)
+
+
+def _pod_ended(case: Case) -> Answer:
+    said = printable((case.pod.status_message or "no reason given").strip())
+    message = f"The kubelet ended or refused the pod ({printable(case.pod.status_reason or '')}): {said}"
+    return Answer("pod-ended", message, case.read_events())
+
+
+def _cause_of(case: Case, death: Death) -> Answer:
+    ended = death.ended
+    if ended.reason == "OOMKilled":
+        return Answer("oom-killed", f"{case.exit_text(death)} It was an OOM kill, too long ago to explain.")
+    if ended.reason in _RUNTIME_ERRORS:
+        message = f"The runtime could not run it ({ended.reason})"
+        message += f": {printable(ended.message)}" if ended.message else ", or lost track of it."
+        return Answer("runtime-error", message, case.read_events())
+    kills = case.view.track.sample.oom_kills if case.view.track else None
+    if (probed := probe_kill(case, death)) and not (kills and probed.cause == "probe-failed"):
+        return probed
+    if ended.exit_code == SIGKILL and kills:
+        doubt = f"The pod's cgroup counts {counted(kills, 'OOM kill')} of unknown time, and this may have been one."
+        return Answer("killed", f"{case.exit_text(death)} {doubt}", case.read_events())
+    return crash(case, death)
+
+
+def keeps_dying(case: Case, answer: Answer) -> bool:
+    """Return whether a limit, a probe or a stall has it down for good, or again and again."""
+    if answer.cause not in OUR_CAUSES:
         return False
-    if pod.pod.deleting and not pod.pod.status_reason:  # its containers were told to stop
-        return False
-    if spec.state != "running":
-        return not (spec.role in ("init", "ephemeral") and spec.termination and spec.termination.exit_code == 0)
-    ended_s = pod.time_s(spec.termination.finished_wall_s) if spec.termination else None
-    return ended_s is not None and node.now_s - ended_s < _RECENT_S
+    if answer.cause == "evicted" or (death := case.death()) is None:
+        return True
+    return is_looping(case, death)
+
+
+def is_looping(case: Case, death: Death) -> bool:
+    """Return whether it died soon after an earlier death, and has not recovered since."""
+    return case.ended_runs > 1 and (death.run_s or 0.0) < RECENT_S and not _has_outlived(case, death)
 
 
 def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:
-    spec, subject = container.spec, container.subject
-    has_post_mortem = ("OOMKilled", "memory", subject) in node.open and not (pod.pod and pod.pod.status_reason)
-    if pod.pod is None or spec is None or has_post_mortem or not is_active(pod, container, node):
+    """To somebody who asks about this very container, any exit that leaves it down is a warning."""
+    case, spec = case_of(pod, container, node), container.spec
+    if case is None or (answer := answer_of(case)) is None:
         message = f"It has restarted {counted(spec.restart_count, 'time')}." if spec else "Its restarts are not known."
-        return Diagnosis(resource="exits", subject=subject, message=message, is_settled=True)
-    answer, ended = _answer(pod, pod.pod, spec), spec.termination
-    is_fault = spec.state != "running" and answer.cause not in ("completed", "not-started")
-    severity: Severity = "warning" if is_fault or answer.cause == "liveness-probe" else "info"
+        return Diagnosis(resource="exits", subject=container.subject, message=message, is_settled=True)
+    is_fault = case.spec.state != "running" and answer.cause not in ("completed", *WAITING_CAUSES)
+    is_grave = is_fault or answer.cause == "liveness-probe" or keeps_dying(case, answer)
+    return diagnosis_of(case, answer, "warning" if is_grave else "info")
+
+
+def diagnosis_of(case: Case, answer: Answer, severity: Severity) -> Diagnosis:
+    ended, death = case.spec.termination, case.death()
     return Diagnosis(
         resource="exits",
-        subject=subject,
+        subject=case.container.subject,
         message=answer.message,
-        is_settled=answer.cause != "not-started",
-        reason="ContainerDown",
+        is_settled=answer.cause not in WAITING_CAUSES,
+        reason=DOWN,
         cause=answer.cause,
         label=answer.cause,
         severity=severity,
         evidence={
-            "restarts": spec.restart_count,
+            "is_down": not case.spec.ready or bool(death and is_looping(case, death)) or answer.cause == "unready",
+            "restarts": case.spec.restart_count,
             "exit_code": ended and ended.exit_code,
             "exit_reason": ended and ended.reason,
             "exited": format_time(ended.finished_wall_s) if ended and ended.finished_wall_s else None,
+            "run_s": death and death.run_s,
+            **answer.evidence,
         },
         advice=answer.advice,
     )
-
-
-def _answer(view: PodView, pod: Pod, spec: Container) -> _Answer:
-    ended, seen = spec.termination, Exits.of(view).latest.get(spec.name)
-    if pod.status_reason and pod.finished:
-        return _ended_by_the_kubelet(pod)
-    if ended is None:
-        why = f": {printable(spec.waiting_reason)}" if spec.waiting_reason else ""
-        return _Answer("not-started", f"It has not started{why}.", _events(pod))
-    if ended.reason == "OOMKilled":
-        return _Answer("oom-killed", f"{_exit_text(spec, ended, seen)} It was an OOM kill, too long ago to explain.")
-    if ended.reason in ("StartError", "ContainerCannotRun", "ContainerStatusUnknown", "Unknown"):
-        message = f"The runtime could not run it ({ended.reason}), or lost track of it."
-        return _Answer("runtime-error", message, _events(pod))
-    if probed := _failed_probe(view, spec, ended, seen):
-        return probed
-    kills = view.track.sample.oom_kills if view.track else None
-    if ended.exit_code == _SIGKILL and kills:
-        doubt = f"The pod's cgroup counts {counted(kills, 'OOM kill')} of unknown time, and this may have been one."
-        return _Answer("killed", f"{_exit_text(spec, ended, seen)} {doubt}", _events(pod))
-    return _exited(pod, spec, ended, _exit_text(spec, ended, seen))
-
-
-def _ended_by_the_kubelet(pod: Pod) -> _Answer:
-    reason, said = printable(pod.status_reason or ""), printable((pod.status_message or "no reason given").strip())
-    if reason != "Evicted":
-        return _Answer("pod-ended", f"The kubelet ended or refused the pod ({reason}): {said}", _events(pod))
-    text = "Keep its use of that resource within its request and its limits, or raise those. A new pod must replace it."
-    return _Answer(
-        "evicted",
-        f"The kubelet evicted the pod: {said}",
-        Advice("evicted", "fit what it was evicted for", Fix(text)),
-    )
-
-
-def _failed_probe(view: PodView, spec: Container, ended: Termination, seen: Exit | None) -> _Answer | None:
-    """The status does not say who stopped a container, so this goes by the exit code and the stall before it."""
-    probe, stall, ended_s = spec.liveness_probe, seen and seen.stall, view.time_s(ended.finished_wall_s)
-    if not (probe and stall and ended_s and view.pod) or ended.exit_code not in (0, _SIGKILL, _SIGTERM):
-        return None
-    if ended_s - stall.at_s > _STALL_LASTS_S or view.pod.deleting:
-        return None
-    message = (
-        f"{_exit_text(spec, ended, seen)} Just before, it was stalled {format_share(stall.share)} of the time, mostly "
-        f"by {stall.lost_to}. Most likely its liveness probe timed out: "
-        f"it allows {format_duration(probe.timeout_s)}."
-    )
-    fix = Fix(
-        "Cure the stall; until then raise the probe's timeoutSeconds. The pod's events confirm it.",
-        _events_command(view.pod),
-    )
-    return _Answer("liveness-probe", message, Advice("probe", "cure the stall", fix))
-
-
-def _exited(pod: Pod, spec: Container, ended: Termination, text: str) -> _Answer:
-    is_final = spec.state == "terminated" and (pod.finished or pod.restart_policy == "Never" or pod.deleting)
-    if ended.exit_code == 0 and (is_final or (spec.state == "terminated" and pod.restart_policy != "Always")):
-        return _Answer("completed", text)
-    if ended.exit_code == _SIGKILL:
-        probe = "a failed liveness probe, " if spec.liveness_probe else ""
-        senders = f"{probe}a shutdown that outlasted its grace period, or another process"
-        return _Answer("killed", f"{text} No OOM kill was recorded, so the signal came from {senders}.", _events(pod))
-    previous = ("--previous",) if spec.state != "terminated" else ()
-    fix = Fix(
-        "Read its last output.", shell("kubectl", "-n", pod.namespace, "logs", pod.name, "-c", spec.name, *previous)
-    )
-    cause = "failed" if is_final else "crash-loop" if spec.restart_count > 1 or spec.waiting_reason else "crashed"
-    return _Answer(cause, f"{text} There was no OOM kill.", Advice("logs", "read its logs", fix))
-
-
-def _exit_text(spec: Container, ended: Termination, seen: Exit | None) -> str:
-    text = f"It exited with status {ended.exit_code}" + (
-        f" ({_SIGNALS[ended.exit_code]})" if ended.exit_code in _SIGNALS else ""
-    )
-    text += f", {seen.in_a_row} times in a row, last" if seen and seen.in_a_row > 1 else ""
-    if ended.finished_wall_s:
-        text += f" at {format_time(ended.finished_wall_s)}"
-        text += (
-            f" after {format_duration(ended.finished_wall_s - ended.started_wall_s)}" if ended.started_wall_s else ""
-        )
-    return text + (f", and has restarted {counted(spec.restart_count, 'time')}." if spec.restart_count else ".")
-
-
-def _events_command(pod: Pod) -> str:
-    return shell("kubectl", "-n", pod.namespace, "events", "--for", f"pod/{pod.name}")
-
-
-def _events(pod: Pod) -> Advice:
-    return Advice("events", "read the pod's events", Fix("The kubelet's events say more.", _events_command(pod)))

@@ -1,65 +1,159 @@
-"""Remembers how a pod's containers ended, and how stalled those with a liveness probe were before."""
+"""Remembers what each run of a container went through, since its cgroup is gone by the time its death is known."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cgwatch.model.view import ContainerView, NodeView, PodView, State
+from cgwatch.model.finding import Finding, Subject
+from cgwatch.model.pod import Container
+from cgwatch.model.process import Process
+from cgwatch.model.view import ContainerView, NodeView, PodView, State, Track, once_a_frame
+from cgwatch.rules.heaps import heap_holder
+from cgwatch.rules.probes import start_budget
+from cgwatch.topics.exits.listeners import LISTENERS, Listeners
 from cgwatch.topics.shared.cpu_window import CpuMeter
+from cgwatch.topics.shared.queueing import busy_thread_count
 from cgwatch.topics.shared.waits.split import waits_of
 from cgwatch.topics.shared.waits.trail import Trail
-from cgwatch.topics.shared.waits.window import window_span_s
 
+QUOTA, QUEUE = "its CPU quota", "waiting for a CPU"
+LEAST_STALL_SHARE = 0.25
+YOUNG_S = 600.0
 _MEASURE_EVERY_S = 5.0
-_LEAST_STALL_SHARE = 0.25
+_STALL_WINDOW_S = 15.0
+_LEAST_SHARED_BYTES = 1 << 20
+_STALLING_RESOURCES = (None, "cpu", "memory", "io", "exits")
 
 
 class RecentStall(NamedTuple):
     at_s: float
     share: float
     lost_to: str  # the largest part
+    cpus: float  # those that it ran on at once
 
 
-class Exit(NamedTuple):
+@dataclass(slots=True)
+class Run:
+    """What was seen of one run of a container."""
+
     container_id: str | None
+    started_s: float
+    first_seen_s: float = 0.0
+    seen_s: float = 0.0
+    was_started: bool = False  # its startup probe passed, or it has none
+    was_ready: bool = False
+    stall: RecentStall | None = None  # the last one
+    stalled_share: float = 0.0  # of all the time that it was watched
+    limit_cores: float | None = None
+    listeners: Listeners | None = None  # the last reading; that of a server which is shutting down does not count
+    closed_age_s: float | None = None  # its last age at which the probed port had not opened yet,
+    opened_age_s: float | None = None  # and its first at which it had
+    process: Process | None = None  # the one with a heap
+    peak_program_bytes: int = 0  # of the short runs before it too: the last seconds of one may go unread
+    peak_shared_bytes: int = 0  # the pod's
+    shortage: Finding | None = None  # a warning that it was refused something, such as tasks
+
+
+class Streak(NamedTuple):
+    """The runs that we saw end with one exit code."""
+
+    container_id: str | None  # of the last
     exit_code: int | None
-    in_a_row: int  # the runs that we saw end with this code
-    stall: RecentStall | None  # the last that was seen of that run
+    length: int
 
 
 @dataclass(slots=True)
 class Exits(State):
-    """Both by the container's name."""
+    """All by the container's name."""
 
-    latest: dict[str, Exit] = field(default_factory=dict)
-    stalls: dict[str, tuple[str | None, RecentStall]] = field(default_factory=dict)  # with the id of the run
+    runs: dict[str, Run] = field(default_factory=dict)
+    earlier_runs: dict[str, Run] = field(default_factory=dict)  # the one before
+    streaks: dict[str, Streak] = field(default_factory=dict)
+    written_bytes: int | None = None  # by the whole pod, if it has an emptyDir on disk
 
 
 def advance_exits(pod: PodView, node: NodeView) -> None:
     for container in pod.containers:
-        if (spec := container.spec) is None or not (spec.termination or spec.liveness_probe):
+        if (spec := container.spec) is None:
             continue
-        exits, ended = Exits.of(pod), spec.termination
-        latest = exits.latest.get(spec.name)
-        if ended and (latest is None or latest.container_id != ended.container_id):
-            run_id, stall = exits.stalls.pop(spec.name, (None, None))
-            in_a_row = 1 + (latest.in_a_row if latest and latest.exit_code == ended.exit_code else 0)
-            stall = stall if run_id == ended.container_id else None
-            exits.latest[spec.name] = Exit(ended.container_id, ended.exit_code, in_a_row, stall)
-        if spec.liveness_probe and container.track:
-            earlier = exits.stalls.get(spec.name)
-            is_due = earlier is None or node.now_s - earlier[1].at_s >= _MEASURE_EVERY_S
-            if is_due and (stall := _stall_of(container, node)):
-                exits.stalls[spec.name] = spec.id, stall
+        if ended := spec.termination:
+            last = Exits.of(pod).streaks.get(spec.name)
+            if last is None or last.container_id != ended.container_id:
+                length = 1 + (last.length if last and last.exit_code == ended.exit_code else 0)
+                Exits.of(pod).streaks[spec.name] = Streak(ended.container_id, ended.exit_code, length)
+        if (track := container.track) and (
+            spec.liveness_probe
+            or spec.restart_count
+            or not spec.ready
+            or container.inspection
+            or (track.sample.memory_shmem_bytes or 0) >= _LEAST_SHARED_BYTES
+        ):
+            _follow(pod, container, spec, track, node)
+    if pod.pod and pod.pod.has_disk_volume and pod.track and pod.track.sample.io is not None:
+        Exits.of(pod).written_bytes = written_bytes(pod.track)
 
 
-def _stall_of(container: ContainerView, node: NodeView) -> RecentStall | None:
-    meter = CpuMeter.of(container)
-    if node.now_s not in (meter.last_busy_s, Trail.of(container).waited_s):
-        return None
-    parts = {}
-    if cpu := meter.window(node.now_s - window_span_s(node), node.now_s):
-        parts = {"its CPU quota": cpu.throttled_share, "waiting for a CPU": cpu.stall_share - cpu.throttled_share}
+def written_bytes(track: Track) -> int:
+    """Return what a cgroup has written since it was made. Stacked devices each count the same write."""
+    return max((each.written_bytes for each in track.sample.io or ()), default=0)
+
+
+def _follow(pod: PodView, container: ContainerView, spec: Container, track: Track, node: NodeView) -> None:
+    exits = Exits.of(pod)
+    run = exits.runs.get(spec.name)
+    if run is None or run.container_id != spec.id:
+        before, started_s = run, pod.time_s(spec.started_wall_s) or track.first_seen_s
+        run = exits.runs[spec.name] = Run(spec.id, started_s, node.now_s)
+        if before:
+            exits.earlier_runs[spec.name] = before
+            run.peak_program_bytes = before.peak_program_bytes if before.seen_s - before.started_s < YOUNG_S else 0
+    elif spec.ready and node.now_s - run.started_s > YOUNG_S and node.now_s - run.seen_s < _MEASURE_EVERY_S:
+        return
+    run.seen_s = node.now_s
+    run.was_started, run.was_ready = run.was_started or spec.started, run.was_ready or spec.ready
+    run.peak_program_bytes = max(run.peak_program_bytes, track.sample.memory_anon_bytes or 0)
+    shared = (each.sample.memory_shmem_bytes or 0 for each in (track, pod.track) if each)
+    run.peak_shared_bytes = max(run.peak_shared_bytes, *shared)
+    if container.inspection:
+        run.process = heap_holder(container.inspection) or run.process
+    if node.open:
+        run.shortage = _shortages(node).get(container.subject) or run.shortage
+    if LISTENERS.name in track.collected and (listeners := LISTENERS.latest(track)):
+        _note_listeners(run, spec, listeners, track.collected[LISTENERS.name].at_s - run.started_s)
+    if spec.liveness_probe or not spec.ready:
+        _note_stall(run, container, track, node)
+
+
+@once_a_frame
+def _shortages(node: NodeView) -> dict[Subject, Finding]:
+    warnings = (each for each in node.open.values() if each.severity != "info")
+    return {each.subject: each for each in warnings if each.resource not in _STALLING_RESOURCES}
+
+
+def _note_listeners(run: Run, spec: Container, listeners: Listeners, age_s: float) -> None:
+    if run.listeners is None or listeners.ports or listeners.loopback_ports or spec.readiness_probe:
+        run.listeners = listeners
+    if (budget := start_budget(spec)) and budget.probe.port and run.opened_age_s is None:
+        if budget.probe.port in listeners.ports:
+            run.opened_age_s = age_s
+        elif listeners.is_whole:
+            run.closed_age_s = age_s
+
+
+def _note_stall(run: Run, container: ContainerView, track: Track, node: NodeView) -> None:
+    meter, trail = CpuMeter.of(container), Trail.of(container)
+    stalled_s = (meter.stalled_s or 0.0) + (trail.memory_stalled_s or 0.0) + (trail.io_stalled_s or 0.0)
+    run.stalled_share = min(1.0, stalled_s / max(1.0, node.now_s - run.first_seen_s))
+    if node.now_s not in (meter.last_busy_s, trail.waited_s):
+        return
+    if run.stall and node.now_s - run.stall.at_s < _MEASURE_EVERY_S:
+        return
+    parts, cpus = {}, 1.0
+    if cpu := meter.window(node.now_s - _STALL_WINDOW_S, node.now_s):
+        parts = {QUOTA: cpu.throttled_share, QUEUE: cpu.stall_share - cpu.throttled_share}
+        cpus = min(cpu.parallelism or 1.0, busy_thread_count(container) or math.inf)
     if waits := waits_of(container, node):
         parts |= {"memory": waits.memory_share or 0.0, "disk": waits.io_share or 0.0}
-    share = min(1.0, sum(parts.values()))
-    return RecentStall(node.now_s, share, max(parts, key=parts.__getitem__)) if share >= _LEAST_STALL_SHARE else None
+    if (share := min(1.0, sum(parts.values()))) >= LEAST_STALL_SHARE:
+        run.stall = RecentStall(node.now_s, share, max(parts, key=parts.__getitem__), cpus)
+        run.limit_cores = None if track.cpu_limit_cores == math.inf else track.cpu_limit_cores

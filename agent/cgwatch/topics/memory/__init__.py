@@ -7,8 +7,9 @@ from cgwatch.topics.memory.counters import COUNTERS, USE
 from cgwatch.topics.memory.diagnosis import diagnose, is_active
 from cgwatch.topics.memory.examiner import MemoryExaminer
 from cgwatch.topics.memory.history import MemoryHistory
+from cgwatch.topics.memory.holders import HOLDERS
 from cgwatch.topics.memory.kills import check_kills
-from cgwatch.topics.memory.meter import advance_memory, follows_memory, memory_totals
+from cgwatch.topics.memory.meter import advance_memory, follows_memory, kill_totals, memory_totals
 from cgwatch.topics.memory.near_limit import near_limit
 from cgwatch.topics.memory.series import SERIES
 from cgwatch.topics.memory.settings import MemorySettings
@@ -18,7 +19,7 @@ from cgwatch.topics.shared.waits.judge import EVERY_S, check_waits
 from cgwatch.topics.shared.waits.trail import Trail
 
 CHECKS = (
-    PodCheck("oom", ("OOMKilled",), check_kills, wakes_on="kills", every_s=1),
+    PodCheck("oom", ("OOMKilled",), check_kills, wakes_on="non_cpu", every_s=1),
     PodCheck("memory", ("MemoryNearLimit",), near_limit, wakes_on="non_cpu", every_s=4),
     PodCheck("memory-stall", (MEMORY.reason,), partial(check_waits, MEMORY), "non_cpu", EVERY_S, settled_every_s=10.0),
 )
@@ -31,6 +32,8 @@ TOPIC = Topic(
     advances_on="non_cpu",
     follows=follows_memory,
     totals=memory_totals,
+    stopped_totals=kill_totals,
+    collectors=(HOLDERS,),
     checks=CHECKS,
     diagnose=diagnose,
     is_active=is_active,
@@ -59,6 +62,8 @@ TOPIC = Topic(
             "memory-volume": "files in a memory-backed volume filled its memory limit",
             "shared-memory": "shared memory filled its memory limit",
             "kernel-memory": "sockets, pipes or other kernel objects filled its memory limit",
+            "heap-cap": "its heap may grow beyond its memory limit",
+            "one-process": "one of its processes took the memory",
             "node": "the node ran out of memory",
             None: "it ran out of memory; too little was seen to say what filled it",
         },

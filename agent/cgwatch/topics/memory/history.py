@@ -3,13 +3,18 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cgwatch.model.process import Process
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView, State, Track
+from cgwatch.rules.heaps import heap_holder
+from cgwatch.topics.memory.holders import HOLDERS, Holder, Holders
 
 POD = ""  # the key of the pod cgroup's run
 _MOST_POINTS = 48
 _STEP_SHARE = 0.015  # of the limit, or without one of the use: a smaller change makes no point
 _LEAST_STEP_BYTES = 256 << 10
+_WATCHED_SHARE = 0.3  # of the limit, as is the next
+_UNSEEN_SHARE = 0.08
 
 
 class HeldMemory(NamedTuple):
@@ -43,6 +48,10 @@ class MemoryRun:
     points: list[HeldMemory] = field(default_factory=list)
     processes: dict[int, ProcessSize] = field(default_factory=dict)  # the largest, by pid
     inspected_s: float | None = None
+    heap_process: Process | None = None
+    process_count: int = 0
+    sized_s: float | None = None  # when its holders were last read,
+    sized_bytes: int = 0  # and what it held then
 
 
 @dataclass(slots=True)
@@ -81,14 +90,33 @@ def follow_run(key: str, track: Track, container: ContainerView | None, pod: Pod
         _add_point(run.points, track, node.now_s)
     if container and container.inspection and container.inspected_s != run.inspected_s:
         run.inspected_s = container.inspected_s
-        largest = sorted(container.inspection.processes, key=lambda each: -(each.resident_bytes or 0))[:5]
+        run.heap_process = heap_holder(container.inspection) or run.heap_process
+        sized = (each for each in container.inspection.processes if each.resident_bytes)
+        largest = sorted(sized, key=lambda each: -(each.resident_bytes or 0))[:5]
+        holders = tuple(Holder(each.pid, each.name, each.resident_bytes or 0) for each in largest)
+        _note_holders(run, Holders(holders, max(container.inspection.process_count, len(holders))))
+    if (read := track.collected.get(HOLDERS.name)) and read.at_s != run.sized_s:
+        run.sized_s, run.sized_bytes = read.at_s, run.points[-1].total_bytes if run.points else 0
+        _note_holders(run, HOLDERS.latest(track))
+
+
+def _note_holders(run: MemoryRun, holders: Holders | None) -> None:
+    """A reading from after the kill has nobody left in it."""
+    if holders and holders.largest:
+        first_bytes = {pid: each.first_bytes for pid, each in run.processes.items()}
+        run.process_count = holders.process_count
         run.processes = {
-            each.pid: ProcessSize(
-                each.name, known.first_bytes if (known := run.processes.get(each.pid)) else size, size
-            )
-            for each in largest
-            if (size := each.resident_bytes)
+            each.pid: ProcessSize(each.name, first_bytes.get(each.pid, each.resident_bytes), each.resident_bytes)
+            for each in holders.largest
         }
+
+
+def has_grown_unseen(run: MemoryRun, track: Track) -> bool:
+    """Return whether a container of several tasks has come much closer to its limit since its holders were read."""
+    limit_bytes, held_bytes = track.sample.memory_max_bytes, run.points[-1].total_bytes if run.points else 0
+    if not isinstance(limit_bytes, int) or len(run.points) < 2 or (track.sample.pids_current or 0) < 2:
+        return False
+    return held_bytes >= max(_WATCHED_SHARE * limit_bytes, run.sized_bytes + _UNSEEN_SHARE * limit_bytes)
 
 
 def _add_point(points: list[HeldMemory], track: Track, now_s: float) -> None:

@@ -6,11 +6,15 @@ from msgspec.structs import replace
 
 from cgwatch.model.diagnosis import Advice, Diagnosis
 from cgwatch.model.finding import Fix
+from cgwatch.model.frame import Collect
 from cgwatch.model.text import counted, format_bytes, format_duration, format_time
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend.risk import LANDING_S, warning_s
 from cgwatch.rules.rescue import RECORD
 from cgwatch.topics.base import CheckOutcome, Claim
+from cgwatch.topics.memory.culprits import group_remark, unread_heap
+from cgwatch.topics.memory.history import MemoryHistory, has_grown_unseen
+from cgwatch.topics.memory.holders import HOLDERS
 from cgwatch.topics.memory.postmortem import peak_of, post_mortem, process_remark
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.memory.state import OomKill, OomLog, key_of
@@ -24,6 +28,11 @@ def check_kills(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
         if diagnosis := diagnose_kill(pod, container, node):
             kill = OomLog.of(pod).latest[key_of(container.subject)]
             yield Claim(replace(finding_of(diagnosis), since_wall_s=kill.wall_s if kill.recent_count == 1 else None))
+    runs = MemoryHistory.of(pod).runs
+    for container in pod.containers:
+        track, run = container.track, runs.get(key_of(container.subject))
+        if track and run and run.cgroup_id == track.cgroup.id and has_grown_unseen(run, track):
+            yield Collect(HOLDERS.name, track.cgroup.id)
 
 
 def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis | None:
@@ -51,7 +60,12 @@ def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Dia
         repeats += f", and makes {counted(kill.recent_count, 'kill')} in a row." if kill.recent_count > 1 else "."
         rescue, of_rescue = _rescue_remark(kill, pod)
         first = f"The kernel killed a process for lack of memory, {_where(kill)}."
-        message, advice = " ".join(filter(None, (first, repeats, found.message, process, rescue))), found.advice
+        remarks = (
+            "" if found.kind == "one-process" else process,
+            group_remark(kill, container, node),
+            unread_heap(kill),
+        )
+        message, advice = " ".join(filter(None, (first, repeats, found.message, *remarks, rescue))), found.advice
         evidence |= {"kind": found.kind, **found.evidence, **of_process, **of_rescue}
         if peak := peak_of(kill):
             evidence |= {name: size for name, size in peak._asdict().items() if name != "at_s"}

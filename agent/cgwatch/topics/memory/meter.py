@@ -57,11 +57,13 @@ def follows_memory(pod: PodView, node: NodeView) -> bool:
 
 
 def memory_totals(pod: PodView, container: ContainerView) -> dict[str, float]:
-    stalled_s, kills = Trail.of(container).memory_stalled_s, OomLog.of(pod).totals
-    totals = {} if stalled_s is None else {"memory_stalled_s": stalled_s}
-    if kills and (count := kills.get(key_of(container.subject))):
-        totals["oom_kills"] = count
-    return totals
+    stalled_s, kills = Trail.of(container).memory_stalled_s, kill_totals(pod, container)
+    return kills if stalled_s is None else {"memory_stalled_s": stalled_s, **kills}
+
+
+def kill_totals(pod: PodView, container: ContainerView) -> dict[str, float]:
+    kills = OomLog.of(pod).totals
+    return {"oom_kills": count} if kills and (count := kills.get(key_of(container.subject))) else {}
 
 
 def _point_near_limit(sample: Sample, now_s: float) -> MemoryPoint | None:

@@ -11,9 +11,10 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend import change
 from cgwatch.recommend.growth import Growth, amount_at, steady_growth
 from cgwatch.recommend.needs import after_growth, after_memory_harm
+from cgwatch.topics.memory.culprits import greedy_worker, oversized_heap
 from cgwatch.topics.memory.history import HeldMemory, MemoryRun
 from cgwatch.topics.memory.state import OomKill
-from cgwatch.topics.shared.memory_advice import more_of_the_node, raise_limit
+from cgwatch.topics.shared.memory_advice import more_of_the_node, raise_limit, who_holds
 
 _START_UP_S = 30.0
 _UNREADY_START_UP_S = 300.0
@@ -22,6 +23,9 @@ _NEAR_SHARE = 0.8  # of the limit
 _LEAK_SHARE = 0.1  # of the limit, that steady growth must have added
 _LEAK_SPANS_S = (86400.0, 14400.0, 3600.0, 900.0, 240.0, 90.0, 45.0)
 _FILLING_SHARE = 0.4  # of the limit, from which tmpfs or the kernel can be what filled it
+_WORKER_REMARK = (
+    "Better, bound what one worker may take. With the kubelet's singleProcessOOMKill, only that process would die."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +54,11 @@ def post_mortem(kill: OomKill, container: ContainerView, pod: PodView, node: Nod
     holder = container if kill.level == "container" else None
     if found := _outside_the_program(kill, peak, limit_bytes, container, pod, node):
         return found
+    if heap := oversized_heap(kill, limit_bytes, node):
+        return PostMortem("heap-cap", *heap)
     kind, message, need, remark, evidence = _program(kill, peak, limit_bytes)
+    if kind not in ("leak", "growth") and (worker := greedy_worker(kill.run, limit_bytes)):
+        kind, message, remark = "one-process", worker, _WORKER_REMARK
     advice = raise_limit(pod, holder, node, limit_bytes, need, remark)
     return PostMortem(kind, message, advice, evidence)
 
@@ -68,7 +76,7 @@ def _node(kill: OomKill, peak: HeldMemory | None, container: ContainerView, pod:
         field="memory-request", at_least=1.25 * peak.total_bytes, cause="node", span_s=_seen_s(kill), is_harmed=True
     )
     advice = more_of_the_node(pod, container, node, need, remark)
-    return PostMortem("node", f"It held {format_bytes(peak.total_bytes)}.", advice)
+    return PostMortem("node", f"It held {format_bytes(peak.total_bytes)}.{who_holds(node, container.subject)}", advice)
 
 
 def _outside_the_program(

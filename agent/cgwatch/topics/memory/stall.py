@@ -12,7 +12,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.recommend.needs import after_memory_harm
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.shared.levels import level_of, owner_of
-from cgwatch.topics.shared.memory_advice import limit_holder, more_of_the_node, raise_limit
+from cgwatch.topics.shared.memory_advice import limit_holder, more_of_the_node, raise_limit, who_holds
 from cgwatch.topics.shared.usage import latest_usage
 from cgwatch.topics.shared.waits.judge import WaitCase, WaitCause, WaitResource, judged, unmeasured, untold
 from cgwatch.topics.shared.waits.split import reclaiming_level, waits_of
@@ -244,7 +244,8 @@ def _node_short(case: WaitCase, level: Track | None) -> WaitCause:
     need = Need(field="memory-request", at_least=at_least, cause="node-short", span_s=window.span_s, is_harmed=True)
     return _fault(case)(
         name="node-short",
-        message=f"{where} No limit of its own or its pod's is reached, yet {effect}.",
+        message=f"{where} No limit of its own or its pod's is reached, yet {effect}."
+        + who_holds(case.node, case.container.subject),
         evidence={
             "level": level_of(level, case.track) if level else "node",
             "limit_bytes": limit_bytes,

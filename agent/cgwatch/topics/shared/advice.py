@@ -21,6 +21,7 @@ from cgwatch.rules.resize import request_and_limit, valid_resize
 from cgwatch.topics.shared.landing.phase import phase_of
 from cgwatch.topics.shared.landing.plan import predict
 from cgwatch.topics.shared.landing.room import allocated_total, room_for
+from cgwatch.topics.shared.origins import who_set
 
 _MOST_REMEMBERED = 8
 _STEADY_AFTER_S = 60.0  # a container that was restarted less long ago may be down again when the resize reaches it
@@ -82,7 +83,8 @@ def _advice(view: PodView, container: ContainerView | None, node: NodeView, need
         advice = replace(advice, lasting=Fix(text if advice.stopgap else f"{text} Make room on this node."))
     if need.cause == "leak":
         advice = replace(advice, summary=f"find the leak; until then, {advice.summary}")
-    return advice.remarked(remarks(result)).remarked(remark)
+    origin = who_set(pod, spec, resource_of(field)) if pod and is_limit(field) and need.is_harmed else ""
+    return advice.remarked(remarks(result)).remarked(remark).remarked(origin)
 
 
 def _enforced(level: ContainerView | PodView, field: Field) -> int | None:

@@ -1,6 +1,7 @@
 """When a stall is only `info`: the container is not there to serve anybody yet, or any more, or at all."""
 
 from cgwatch.model.diagnosis import STARTING
+from cgwatch.model.finding import DOWN
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.shared.settings import StallSettings
 
@@ -29,6 +30,12 @@ def is_agent(pod: PodView) -> bool:
     return kind == "DaemonSet" and pod.pod is not None and pod.pod.labels.get("app.kubernetes.io/name") == "cgwatch"
 
 
+def is_dying_of_memory(container: ContainerView, node: NodeView) -> bool:
+    """Return whether it has a warning that it runs out of memory or heap, which explains its restarts."""
+    killed, down = (node.open.get((*key, container.subject)) for key in (("OOMKilled", "memory"), (DOWN, "exits")))
+    return bool((killed and killed.severity != "info") or (down and down.cause == "heap-full"))
+
+
 def _is_batch(kind: str, restart_policy: str) -> bool:
     """Workflow engines make pods that end, as a Job does, under kinds of their own."""
     return kind in ("Job", "CronJob") or (kind != "Pod" and restart_policy != "Always")
@@ -36,6 +43,8 @@ def _is_batch(kind: str, restart_policy: str) -> bool:
 
 def _is_starting(pod: PodView, container: ContainerView, node: NodeView, span_s: float) -> bool:
     spec, track, startup_s = container.spec, container.track, float(StallSettings.of(node.settings).startup_s)
+    if spec and spec.restart_count and not is_dying_of_memory(container, node):
+        return False  # the stall may be why it restarts
     if spec and not spec.started:
         return True
     if spec and (started_s := pod.time_s(spec.started_wall_s)) is not None:

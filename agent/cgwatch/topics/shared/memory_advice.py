@@ -9,14 +9,18 @@ from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix, Subject
 from cgwatch.model.need import Need, Recommendation
 from cgwatch.model.pod import Resources
-from cgwatch.model.text import format_bytes
+from cgwatch.model.text import format_bytes, format_size
 from cgwatch.model.view import ContainerView, NodeView, PodView, once_a_frame
 from cgwatch.recommend import change
 from cgwatch.recommend.policy import MIB
 from cgwatch.recommend.words import remarks
 from cgwatch.topics.shared.advice import advise
+from cgwatch.topics.shared.usage import latest_usage
 
-_HOG_SHARE = 0.5  # of the node's memory
+_HOG_SHARE = 0.4  # of the node's memory, as is the next
+_NAMED_SHARE = 0.15
+_SPARED_SHARE = 0.8  # the rest is for page cache and the node's daemons
+_STEP_BYTES = 64 * MIB
 
 
 def limit_holder(pod: PodView, container: ContainerView) -> ContainerView | None:
@@ -60,13 +64,7 @@ def more_of_the_node(pod: PodView, container: ContainerView, node: NodeView, nee
     There is no stopgap: the request has to move the pod, or its neighbours.
     """
     if hog := hog_of(node):
-        who = "It" if hog.subject == container.subject else str(hog.subject)
-        text = (
-            f"{who} holds {format_bytes(hog.held_bytes)} of the node's {format_bytes(node.host.memory_bytes)}, far more"
-            f" than it requests. Give {hog.subject} a memory limit that the node can spare, and a request to match."
-            " To free the node now, evict its pod."
-        )
-        return Advice("hog", f"limit the memory of {hog.subject.pod}", Fix(text))
+        return limit_hog(hog, node)
     spec = container.spec.spec if container.spec else Resources()
     need = replace(need, at_most=min(spec.memory_limit_bytes or math.inf, (node.host.memory_bytes or math.inf) / 2))
     if pod.pod is None or min(need.at_least, need.at_most or math.inf) <= (spec.memory_request_bytes or 0):
@@ -78,16 +76,65 @@ def more_of_the_node(pod: PodView, container: ContainerView, node: NodeView, nee
 class Hog(NamedTuple):
     beyond_request_bytes: int
     held_bytes: int
-    subject: Subject
+    pod: PodView
+    container: ContainerView
+
+    @property
+    def subject(self) -> Subject:
+        return self.container.subject
 
 
 @once_a_frame
-def hog_of(node: NodeView) -> Hog | None:
-    """Return the container that holds a large part of the node's memory without having requested it, if any."""
+def _holders(node: NodeView) -> list[Hog]:
+    """Return the running containers, those that hold most beyond their request first."""
     holders = (
-        Hog(held - (each.spec.spec.memory_request_bytes or 0), held, each.subject)
-        for _, each in node.running()
+        Hog(held - (each.spec.spec.memory_request_bytes or 0), held, pod, each)
+        for pod, each in node.running()
         if each.spec and each.track and (held := each.track.sample.held_bytes)
     )
-    hog = max(holders, key=lambda each: each.beyond_request_bytes, default=None)
+    return sorted(holders, key=lambda each: -each.beyond_request_bytes)
+
+
+def hog_of(node: NodeView) -> Hog | None:
+    """Return the container that holds a large part of the node's memory without having requested it, if any."""
+    hog = next(iter(_holders(node)), None)
     return hog if hog and hog.beyond_request_bytes >= _HOG_SHARE * (node.host.memory_bytes or math.inf) else None
+
+
+def who_holds(node: NodeView, asker: Subject | None = None) -> str:
+    """Return a sentence, after a space, on who holds much of the node's memory; empty if nobody stands out."""
+    total_bytes, usage = node.host.memory_bytes or math.inf, latest_usage(node)
+    sizes = [
+        (each.held_bytes, "this container" if each.subject == asker else str(each.subject)) for each in _holders(node)
+    ]
+    in_pods_bytes = sum(size for size, _ in sizes)
+    units = {path: each.held_bytes or 0 for path, each in usage.units.items()} if usage else {}
+    slices = {path.rpartition("/")[0] for path in units}
+    of_units = [(size, path.rpartition("/")[2]) for path, size in units.items() if path not in slices]
+    sizes += of_units
+    if usage and usage.available_bytes is not None and node.knows_pods and math.isfinite(total_bytes):
+        rest_bytes = int(total_bytes) - usage.available_bytes - in_pods_bytes - sum(size for size, _ in of_units)
+        sizes += [(rest_bytes, "the kernel or other processes outside pods")] * (rest_bytes >= _HOG_SHARE * total_bytes)
+    large = [each for each in sorted(sizes, reverse=True)[:3] if each[0] >= _NAMED_SHARE * total_bytes]
+    named = ", ".join(f"{name} ({format_size(size)})" for size, name in large)
+    return f" Of the node's {format_size(total_bytes)}, most is held by {named}." if large else ""
+
+
+def limit_hog(hog: Hog, node: NodeView) -> Advice:
+    """Return the advice to limit a hog to what the node can spare. It has no action, since it is about another pod."""
+    room_bytes = (node.info and node.info.allocatable_bytes) or node.host.memory_bytes or 0
+    others = (each for each in _holders(node) if each is not hog)
+    room_bytes -= sum(each.held_bytes - min(0, each.beyond_request_bytes) for each in others)
+    limit_bytes = int(min(room_bytes, hog.held_bytes) * _SPARED_SHARE) // _STEP_BYTES * _STEP_BYTES
+    text = (
+        f"{hog.subject} holds {format_bytes(hog.held_bytes)} of the node's {format_bytes(node.host.memory_bytes)}, far"
+        " more than it requests. Give it a memory limit that the node can spare"
+    )
+    spec, command = hog.container.spec, None
+    if spec and limit_bytes > (spec.spec.memory_request_bytes or 0):
+        text += f", such as {format_bytes(limit_bytes)}"
+        command = change.resized(hog.pod, hog.container, "memory-limit", limit_bytes).lasting.command
+    text += (
+        ". If it needs more, it will be OOM-killed, and belongs on a larger node. To free the node now, evict its pod."
+    )
+    return Advice("hog", f"limit the memory of {hog.subject.pod}", Fix(text, command))

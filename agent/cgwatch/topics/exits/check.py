@@ -1,0 +1,147 @@
+"""Which containers are listed as down, and the readings that a young or dying container's answer will need."""
+
+from collections.abc import Iterator
+
+from cgwatch.model.frame import Collect, Inspect, Reread
+from cgwatch.model.pod import Container, Pod
+from cgwatch.model.view import ContainerView, NodeView, PodView, Track
+from cgwatch.rules.probes import failing_ages_s, start_budget
+from cgwatch.topics.base import CheckOutcome, Claim, Revisit
+from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Answer, Case
+from cgwatch.topics.exits.crashes import HEAP_EXIT_CODES
+from cgwatch.topics.exits.diagnosis import answer_of, case_of, diagnosis_of, is_looping, keeps_dying
+from cgwatch.topics.exits.listeners import LISTENERS
+from cgwatch.topics.exits.meter import Exits
+from cgwatch.topics.exits.waiting import ON_ITS_WAY, unready_s
+from cgwatch.topics.shared.findings import finding_of
+
+_USUAL_CREATION_S = 60.0
+_USUAL_UNREADY_S = 30.0
+_LISTEN_EVERY_S = 3.0
+_LISTEN_AHEAD_S = 15.0  # of the earliest kill: the check of a resting pod comes up to 10 s late
+_LISTEN_UNREADY_EVERY_S = 20.0
+_INSPECT_AGES_S = (2.0, 10.0, 40.0)  # an entry point may take a while to become the program
+_FRESH_DEATH_S = 10.0
+_HEAP_EXIT_CODES = {SIGKILL}.union(*HEAP_EXIT_CODES.values())
+
+
+def check_down(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
+    for container in pod.containers:
+        if (spec := container.spec) and container.track and (spec.liveness_probe or spec.startup_probe):
+            yield from _watch_start(pod, spec, container.track, node)
+        if (case := case_of(pod, container, node)) is None:
+            continue
+        yield from _readings(case, container)
+        if (answer := answer_of(case)) is None:
+            yield Revisit(_USUAL_UNREADY_S)
+        elif (wait_s := _listed_in_s(case, answer)) is None:
+            continue
+        elif wait_s > 0:
+            yield Revisit(wait_s)
+        else:
+            yield Claim(finding_of(diagnosis_of(case, answer, "warning" if keeps_dying(case, answer) else "info")))
+
+
+def _listed_in_s(case: Case, answer: Answer) -> float | None:
+    """Return how much longer this state is usual, or None if the container is not down on its own account."""
+    pod, spec, death = case.pod, case.spec, case.death()
+    if answer.cause == "completed" or spec.role == "ephemeral":
+        return None
+    if pod.finished:
+        return 0.0 if _is_news(case, answer) else None
+    if answer.cause == "not-started":
+        if spec.waiting_reason not in ON_ITS_WAY:
+            return 0.0
+        return _USUAL_CREATION_S - _waited_s(case) if _is_next(pod, spec) else None
+    if answer.cause == "initializing":
+        return _USUAL_CREATION_S - (case.age_s(spec.started_wall_s) or 0.0)
+    if spec.state != "running":
+        return 0.0
+    if death and is_looping(case, death):
+        return 0.0
+    if spec.ready and not (pod.not_ready and pod.not_ready.reason == "ReadinessGatesNotReady"):
+        return None
+    is_first_wait = not ((run := case.present_run) and run.was_ready)
+    usual_s = failing_ages_s(spec.readiness_probe)[1] if spec.readiness_probe and is_first_wait else 0.0
+    return max(usual_s, _USUAL_UNREADY_S) - unready_s(case)
+
+
+def _is_next(pod: Pod, spec: Container) -> bool:
+    """Return whether it is the first container that has yet to start, for which all the others wait."""
+    pending = (
+        each
+        for each in pod.containers
+        if (each.state != "terminated" or (each.termination and each.termination.exit_code))
+        if each.role == "init" or each.state != "running" or (each.role == "sidecar" and not each.started)
+    )
+    return next(pending, None) is spec
+
+
+def _waited_s(case: Case) -> float:
+    times = [each.termination.finished_wall_s for each in case.pod.containers if each.termination]
+    times += (case.pod.created_wall_s, *(each.started_wall_s for each in case.pod.containers))
+    ages_s = [each for each in map(case.age_s, times) if each is not None]
+    if case.view.track and case.view.track.first_seen_s > case.node.started_s:  # it may have waited for a node
+        ages_s.append(case.node.now_s - case.view.track.first_seen_s)
+    return min(ages_s, default=0.0)
+
+
+def _is_news(case: Case, answer: Answer) -> bool:
+    """Return whether a finished pod ended a short while ago through this container, and nothing has made up for it."""
+    pod = case.pod
+    apps = [each for each in pod.containers if each.role == "app"]
+    if pod.phase == "Succeeded" or (pod.status_reason and apps[:1] != [case.spec]):
+        return False
+    if not pod.status_reason and (answer.cause == "not-started" or case.spec.role == "sidecar"):
+        return False
+    if (case.age_s(pod.ended_wall_s) or 0.0) >= RECENT_S:
+        return False
+    others = (each.pod for each in case.node.pods.values() if each.pod and each.pod is not pod)
+    return answer.cause == "evicted" or not any(
+        (each.namespace, each.workload) == (pod.namespace, pod.workload)
+        and (each.created_wall_s or 0.0) > (pod.created_wall_s or 0.0)
+        for each in others
+    )
+
+
+def _watch_start(pod: PodView, spec: Container, track: Track, node: NodeView) -> Iterator[CheckOutcome]:
+    """Read the listeners from shortly before a probe could end the start, until the probed port has opened."""
+    budget, started_s = start_budget(spec), pod.time_s(spec.started_wall_s)
+    if budget is None or budget.probe.port is None or started_s is None or pod.pod is None:
+        return
+    age_s = node.now_s - started_s
+    if age_s > 2 * budget.latest_s + pod.pod.grace_s or (spec.startup_probe and spec.started):
+        return
+    run = Exits.of(pod).runs.get(spec.name)
+    if run and run.container_id == spec.id and run.opened_age_s is not None:
+        return
+    if (early_s := budget.earliest_s - _LISTEN_AHEAD_S - age_s) > 0:
+        yield Revisit(early_s)
+        return
+    yield from _listen(track, node, _LISTEN_EVERY_S)
+
+
+def _listen(track: Track, node: NodeView, every_s: float) -> Iterator[CheckOutcome]:
+    last = track.collected.get(LISTENERS.name)
+    if last is None or node.now_s - last.at_s >= every_s - 1:
+        yield Collect(LISTENERS.name, track.cgroup.id)
+    yield Revisit(every_s)
+
+
+def _readings(case: Case, container: ContainerView) -> Iterator[CheckOutcome]:
+    """Ask for the listeners of an unready container, the runtime of one that died, and the files that it left."""
+    spec, track, death, node = case.spec, container.track, case.death(), case.node
+    if track and not spec.ready and spec.readiness_probe and spec.readiness_probe.port and spec.started:
+        early_s = _USUAL_UNREADY_S - _LISTEN_EVERY_S - unready_s(case)
+        yield from [Revisit(early_s)] if early_s > 0 else _listen(track, node, _LISTEN_UNREADY_EVERY_S)
+    if death is None or death.at_s is None:
+        return
+    if case.view.track and death.ended.exit_code and node.now_s - death.at_s < _FRESH_DEATH_S:
+        yield Reread(case.view.track.cgroup.id)
+    age_s, run = case.age_s(spec.started_wall_s), case.present_run
+    if track and run and run.process and is_looping(case, death):
+        yield Reread(track.cgroup.id)  # a heap that is far below the limit is otherwise read too seldom
+    if track and age_s is not None and death.ended.exit_code in _HEAP_EXIT_CODES and not (run and run.process):
+        seen_age_s = -1.0 if container.inspected_s is None else age_s - (node.now_s - container.inspected_s)
+        if due_s := next((each for each in _INSPECT_AGES_S if each > seen_age_s), None):
+            yield Inspect(track.cgroup.id) if age_s >= due_s else Revisit(due_s - age_s)
