@@ -12,12 +12,12 @@ from cgwatch.kube.pod_limits import MAX_TEXT_CHARACTERS, shortest_entries
 from cgwatch.kube.wire import ApiStruct, Owner
 from cgwatch.model.pod import (
     Container,
+    LastResize,
     MemoryVolume,
     NotReady,
     Pod,
     Probe,
     ResizeCondition,
-    Resizer,
     ResizeState,
     Resources,
     Termination,
@@ -239,10 +239,10 @@ def _not_ready(status: _Status) -> NotReady | None:
     return NotReady(reason, message, _wall_s(first.last_transition_time))
 
 
-def _resizer(meta: _Metadata) -> Resizer | None:
+def _resizer(meta: _Metadata) -> LastResize | None:
     entries = (each for each in meta.managed_fields or () if each.subresource == "resize")
     last = max(entries, key=lambda each: _wall_s(each.time) or 0.0, default=None)
-    return Resizer(last.manager[:MAX_TEXT_CHARACTERS], _wall_s(last.time)) if last else None
+    return LastResize(last.manager[:MAX_TEXT_CHARACTERS], _wall_s(last.time)) if last else None
 
 
 def _memory_volumes(spec: _Spec) -> tuple[MemoryVolume, ...]:

@@ -92,7 +92,7 @@ class NotReady(Struct, frozen=True, gc=False, omit_defaults=True):
     since_wall_s: float | None = None
 
 
-class Resizer(Struct, frozen=True, gc=False):
+class LastResize(Struct, frozen=True, gc=False):
     """The field manager that last used a pod's `resize` subresource."""
 
     manager: str
@@ -131,7 +131,7 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     has_all_labels: bool = True  # false if it has more than are kept
     grace_s: int = 30  # from SIGTERM to SIGKILL
     not_ready: NotReady | None = None
-    resizer: Resizer | None = None
+    resizer: LastResize | None = None
     host_network: bool = False
     has_disk_volume: bool = False  # an emptyDir on the node's disk
 

@@ -8,14 +8,14 @@ from cgwatch.model.finding import Fix
 from cgwatch.model.pod import Container, Pod, Termination
 from cgwatch.model.text import counted, format_duration, format_time, shell
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.topics.exits.meter import Exits, Run
+from cgwatch.topics.exits.meter import Exits, SeenRun
 
 SIGKILL, SIGTERM = 137, 143
 RECENT_S = 900.0
 _SIGNALS = {130: "SIGINT", 132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM"}
 
 
-class Answer(NamedTuple):
+class DownCause(NamedTuple):
     cause: str
     message: str
     advice: Advice | None = None
@@ -28,7 +28,7 @@ class Death(NamedTuple):
     ended: Termination
     at_s: float | None
     run_s: float | None
-    run: Run | None  # what was seen of that run or, if it was missed, of one just before
+    run: SeenRun | None  # what was seen of that run or, if it was missed, of one just before
 
 
 class Case(NamedTuple):
@@ -43,7 +43,7 @@ class Case(NamedTuple):
         return self.spec.restart_count + (self.spec.state != "running" and self.spec.termination is not None)
 
     @property
-    def present_run(self) -> Run | None:
+    def present_run(self) -> SeenRun | None:
         run = Exits.of(self.view).runs.get(self.spec.name)
         return run if run and run.container_id == self.spec.id and self.spec.state == "running" else None
 

@@ -7,7 +7,7 @@ from cgwatch.model.pod import Container, Pod
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.probes import failing_ages_s, start_budget
 from cgwatch.topics.base import CheckOutcome, Claim, Revisit
-from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Answer, Case
+from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Case, DownCause
 from cgwatch.topics.exits.crashes import HEAP_EXIT_CODES
 from cgwatch.topics.exits.diagnosis import answer_of, case_of, diagnosis_of, is_looping, keeps_dying
 from cgwatch.topics.exits.listeners import LISTENERS
@@ -42,7 +42,7 @@ def check_down(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
             yield Claim(finding_of(diagnosis_of(case, answer, "warning" if keeps_dying(case, answer) else "info")))
 
 
-def _listed_in_s(case: Case, answer: Answer) -> float | None:
+def _listed_in_s(case: Case, answer: DownCause) -> float | None:
     """Return how much longer this state is usual, or None if the container is not down on its own account."""
     pod, spec, death = case.pod, case.spec, case.death()
     if answer.cause == "completed" or spec.role == "ephemeral":
@@ -86,7 +86,7 @@ def _waited_s(case: Case) -> float:
     return min(ages_s, default=0.0)
 
 
-def _is_news(case: Case, answer: Answer) -> bool:
+def _is_news(case: Case, answer: DownCause) -> bool:
     """Return whether a finished pod ended a short while ago through this container, and nothing has made up for it."""
     pod = case.pod
     apps = [each for each in pod.containers if each.role == "app"]

@@ -9,8 +9,8 @@ from cgwatch.model.text import format_bytes, format_size, printable
 from cgwatch.recommend.needs import after_memory_harm
 from cgwatch.rules import heaps, runtimes
 from cgwatch.rules.heaps import MIB, HeapCap
-from cgwatch.topics.exits.case import SIGKILL, Answer, Case, Death
-from cgwatch.topics.exits.meter import Exits, Run
+from cgwatch.topics.exits.case import SIGKILL, Case, Death, DownCause
+from cgwatch.topics.exits.meter import Exits, SeenRun
 from cgwatch.topics.shared.advice import advise
 
 _SHM_BYTES = 64 * MIB  # what container runtimes give /dev/shm
@@ -22,27 +22,27 @@ _JVM_EXIT_ON_OOM = 3
 HEAP_EXIT_CODES = {"jvm": (1, _JVM_EXIT_ON_OOM), "node": (133, 134, 139), "dotnet": (134, 139)}
 
 
-def crash(case: Case, death: Death) -> Answer:
+def crash(case: Case, death: Death) -> DownCause:
     """Return the answer for an exit that no probe, OOM kill or eviction explains."""
     pod, spec, code, text = case.pod, case.spec, death.ended.exit_code, case.exit_text(death)
     is_final = spec.state == "terminated" and (pod.finished or pod.restart_policy == "Never" or pod.deleting)
     is_meant_to_end = spec.role != "sidecar" and (pod.restart_policy != "Always" or spec.role != "app")
     if code == 0 and (is_final or (spec.state == "terminated" and is_meant_to_end)):
-        return Answer("completed", text)
+        return DownCause("completed", text)
     if code == SIGKILL:
         probe = "a failed liveness probe, " if spec.liveness_probe else ""
         senders = f"{probe}a shutdown that outlasted its grace period, or another process"
-        return Answer(
+        return DownCause(
             "killed", f"{text} No OOM kill was recorded, so the signal came from {senders}.", case.read_events()
         )
     if code and (found := _full_heap(case, death) or full_volume(case, death.run) or _shortage(death.run)):
         return found._replace(message=f"{text} {found.message}")
     fix = Fix("Read its last output.", case.logs_command(of_last_run=True))
     cause = "failed" if is_final else "crash-loop" if spec.restart_count > 1 or spec.waiting_reason else "crashed"
-    return Answer(cause, f"{text} There was no OOM kill.", Advice("logs", "read its logs", fix))
+    return DownCause(cause, f"{text} There was no OOM kill.", Advice("logs", "read its logs", fix))
 
 
-def _full_heap(case: Case, death: Death) -> Answer | None:
+def _full_heap(case: Case, death: Death) -> DownCause | None:
     exits, code = Exits.of(case.view), death.ended.exit_code
     runs = [run for each in (exits.runs, exits.earlier_runs) if (run := each.get(case.spec.name))]
     process = next((run.process for run in runs if run.process), None)
@@ -65,7 +65,7 @@ def _full_heap(case: Case, death: Death) -> Answer | None:
         message += " A variable may set another cap: inspection.enabled would settle that."
     evidence = {"runtime": process.runtime, "heap_cap_bytes": cap.size_bytes, "heap_cap_basis": cap.basis}
     advice = _larger_heap(case, process, cap, limit_bytes)
-    return Answer("heap-full", message, advice, evidence | {"limit_bytes": limit_bytes, "program_bytes": peak_bytes})
+    return DownCause("heap-full", message, advice, evidence | {"limit_bytes": limit_bytes, "program_bytes": peak_bytes})
 
 
 def _larger_heap(case: Case, process: Process, cap: HeapCap, limit_bytes: int | None) -> Advice:
@@ -80,7 +80,7 @@ def _larger_heap(case: Case, process: Process, cap: HeapCap, limit_bytes: int | 
     return Advice("heap", setting, Fix(text, case.logs_command(of_last_run=True)))
 
 
-def full_volume(case: Case, run: Run | None) -> Answer | None:
+def full_volume(case: Case, run: SeenRun | None) -> DownCause | None:
     """Return the answer if the pod's shared memory is just the size of /dev/shm or of a memory-backed volume."""
     present = case.view.track.sample.memory_shmem_bytes if case.view.track else None
     sizes = [(each.name, each.size_limit_bytes) for each in case.pod.memory_volumes if each.size_limit_bytes]
@@ -96,16 +96,16 @@ def full_volume(case: Case, run: Run | None) -> Answer | None:
         fix = Fix(f"{how}, say to {larger}. Its files count as memory, so the memory limit must have room for them.")
         message = f"Most likely {what} is full: it allows {size}, and the pod's shared memory reached that."
         evidence = {"volume": name or "/dev/shm", "limit_bytes": size_bytes}
-        return Answer(
+        return DownCause(
             "volume-full", message, Advice("volume", f"enlarge {printable(name or '/dev/shm')}", fix), evidence
         )
     return None
 
 
-def _shortage(run: Run | None) -> Answer | None:
+def _shortage(run: SeenRun | None) -> DownCause | None:
     if run is None or (finding := run.shortage) is None:
         return None
     advice = Advice("shortage", f"cure {finding.reason}", finding.fix) if finding.fix else None
-    return Answer(
+    return DownCause(
         "exhausted", f"In that run it had {finding.reason}: {finding.message}", advice, {"of": finding.reason}
     )

@@ -4,7 +4,7 @@ from cgwatch.model.diagnosis import Diagnosis
 from cgwatch.model.finding import DOWN, Severity
 from cgwatch.model.text import counted, format_time, printable
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Answer, Case, Death
+from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Case, Death, DownCause
 from cgwatch.topics.exits.crashes import crash
 from cgwatch.topics.exits.evictions import eviction
 from cgwatch.topics.exits.probes import probe_kill
@@ -51,7 +51,7 @@ def _has_outlived(case: Case, death: Death) -> bool:
     return age_s is not None and age_s >= min(RECENT_S, max(_LEAST_RECOVERY_S, 2 * run_s))
 
 
-def answer_of(case: Case) -> Answer | None:
+def answer_of(case: Case) -> DownCause | None:
     """Return why it is down, or why it last died. None if the finding OOMKilled says that."""
     pod, spec, death = case.pod, case.spec, case.death()
     if pod.status_reason and pod.finished:
@@ -66,30 +66,30 @@ def answer_of(case: Case) -> Answer | None:
     return None if killed and killed.severity != "info" else _cause_of(case, death)
 
 
-def _pod_ended(case: Case) -> Answer:
+def _pod_ended(case: Case) -> DownCause:
     said = printable((case.pod.status_message or "no reason given").strip())
     message = f"The kubelet ended or refused the pod ({printable(case.pod.status_reason or '')}): {said}"
-    return Answer("pod-ended", message, case.read_events())
+    return DownCause("pod-ended", message, case.read_events())
 
 
-def _cause_of(case: Case, death: Death) -> Answer:
+def _cause_of(case: Case, death: Death) -> DownCause:
     ended = death.ended
     if ended.reason == "OOMKilled":
-        return Answer("oom-killed", f"{case.exit_text(death)} It was an OOM kill, too long ago to explain.")
+        return DownCause("oom-killed", f"{case.exit_text(death)} It was an OOM kill, too long ago to explain.")
     if ended.reason in _RUNTIME_ERRORS:
         message = f"The runtime could not run it ({ended.reason})"
         message += f": {printable(ended.message)}" if ended.message else ", or lost track of it."
-        return Answer("runtime-error", message, case.read_events())
+        return DownCause("runtime-error", message, case.read_events())
     kills = case.view.track.sample.oom_kills if case.view.track else None
     if (probed := probe_kill(case, death)) and not (kills and probed.cause == "probe-failed"):
         return probed
     if ended.exit_code == SIGKILL and kills:
         doubt = f"The pod's cgroup counts {counted(kills, 'OOM kill')} of unknown time, and this may have been one."
-        return Answer("killed", f"{case.exit_text(death)} {doubt}", case.read_events())
+        return DownCause("killed", f"{case.exit_text(death)} {doubt}", case.read_events())
     return crash(case, death)
 
 
-def keeps_dying(case: Case, answer: Answer) -> bool:
+def keeps_dying(case: Case, answer: DownCause) -> bool:
     """Return whether a limit, a probe or a stall has it down for good, or again and again."""
     if answer.cause not in OUR_CAUSES:
         return False
@@ -114,7 +114,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
     return diagnosis_of(case, answer, "warning" if is_grave else "info")
 
 
-def diagnosis_of(case: Case, answer: Answer, severity: Severity) -> Diagnosis:
+def diagnosis_of(case: Case, answer: DownCause, severity: Severity) -> Diagnosis:
     ended, death = case.spec.termination, case.death()
     return Diagnosis(
         resource="exits",

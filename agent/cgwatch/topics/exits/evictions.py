@@ -7,7 +7,7 @@ from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix
 from cgwatch.model.quantity import to_bytes
 from cgwatch.model.text import format_size, printable, shell
-from cgwatch.topics.exits.case import Answer, Case
+from cgwatch.topics.exits.case import Case, DownCause
 from cgwatch.topics.exits.meter import Exits, written_bytes
 from cgwatch.topics.shared.memory_advice import hog_of, limit_hog
 from cgwatch.topics.shared.usage import latest_usage
@@ -17,7 +17,7 @@ _LARGE_BYTES = 256 << 20
 _NAMED_WRITERS = 3
 
 
-def eviction(case: Case) -> Answer:
+def eviction(case: Case) -> DownCause:
     """Return the answer for an evicted pod, by the kubelet's message."""
     said = printable((case.pod.status_message or "no reason given").strip())
     message = f"The kubelet evicted the pod: {said}"
@@ -35,8 +35,8 @@ def eviction(case: Case) -> Answer:
     return _answer(None, message, "fit what it was evicted for", text)
 
 
-def _answer(kind: str | None, message: str, summary: str, text: str, command: str | None = None) -> Answer:
-    return Answer("evicted", message, Advice("evicted", summary, Fix(text, command)), {"kind": kind} if kind else {})
+def _answer(kind: str | None, message: str, summary: str, text: str, command: str | None = None) -> DownCause:
+    return DownCause("evicted", message, Advice("evicted", summary, Fix(text, command)), {"kind": kind} if kind else {})
 
 
 def _amounts(pattern: str, said: str | None) -> list[int]:
@@ -45,7 +45,7 @@ def _amounts(pattern: str, said: str | None) -> list[int]:
     return []
 
 
-def _node_disk(case: Case, message: str, said: str) -> Answer:
+def _node_disk(case: Case, message: str, said: str) -> DownCause:
     """The kubelet's figures leave out emptyDirs, so for a pod that has one, what it wrote counts too."""
     used_bytes, own_writes = sum(_amounts("was using", said)), Exits.of(case.view).written_bytes
     matters_bytes = min([_LARGE_BYTES, *(_OWN_DISK_SHARE * each for each in _amounts("Threshold quantity:", said))])
@@ -86,11 +86,11 @@ def _writers(case: Case) -> list[tuple[int, str]]:
     return [each for each in sorted(sizes, reverse=True)[:_NAMED_WRITERS] if each[0] >= _LARGE_BYTES]
 
 
-def _node_memory(case: Case, message: str, said: str) -> Answer:
+def _node_memory(case: Case, message: str, said: str) -> DownCause:
     used_bytes, hog = sum(_amounts("was using", said)), hog_of(case.node)
     if hog and hog.subject.pod_uid != case.pod.uid and hog.held_bytes > used_bytes:
         message += f" {hog.subject} holds {format_size(hog.held_bytes)}, far more than it requests."
-        return Answer("evicted", message, limit_hog(hog, case.node), {"kind": "node-memory"})
+        return DownCause("evicted", message, limit_hog(hog, case.node), {"kind": "node-memory"})
     covering = f", {format_size(used_bytes)} or more" if used_bytes else ""
     text = f"Give it a memory request that covers its use{covering}: the kubelet first evicts those that use more."
     return _answer("node-memory", message, "a memory request that covers its use", text)

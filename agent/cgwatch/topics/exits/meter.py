@@ -33,7 +33,7 @@ class RecentStall(NamedTuple):
 
 
 @dataclass(slots=True)
-class Run:
+class SeenRun:
     """What was seen of one run of a container."""
 
     container_id: str | None
@@ -66,8 +66,8 @@ class Streak(NamedTuple):
 class Exits(State):
     """All by the container's name."""
 
-    runs: dict[str, Run] = field(default_factory=dict)
-    earlier_runs: dict[str, Run] = field(default_factory=dict)  # the one before
+    runs: dict[str, SeenRun] = field(default_factory=dict)
+    earlier_runs: dict[str, SeenRun] = field(default_factory=dict)  # the one before
     streaks: dict[str, Streak] = field(default_factory=dict)
     written_bytes: int | None = None  # by the whole pod, if it has an emptyDir on disk
 
@@ -103,7 +103,7 @@ def _follow(pod: PodView, container: ContainerView, spec: Container, track: Trac
     run = exits.runs.get(spec.name)
     if run is None or run.container_id != spec.id:
         before, started_s = run, pod.time_s(spec.started_wall_s) or track.first_seen_s
-        run = exits.runs[spec.name] = Run(spec.id, started_s, node.now_s)
+        run = exits.runs[spec.name] = SeenRun(spec.id, started_s, node.now_s)
         if before:
             exits.earlier_runs[spec.name] = before
             run.peak_program_bytes = before.peak_program_bytes if before.seen_s - before.started_s < YOUNG_S else 0
@@ -130,7 +130,7 @@ def _shortages(node: NodeView) -> dict[Subject, Finding]:
     return {each.subject: each for each in warnings if each.resource not in _STALLING_RESOURCES}
 
 
-def _note_listeners(run: Run, spec: Container, listeners: Listeners, age_s: float) -> None:
+def _note_listeners(run: SeenRun, spec: Container, listeners: Listeners, age_s: float) -> None:
     if run.listeners is None or listeners.ports or listeners.loopback_ports or spec.readiness_probe:
         run.listeners = listeners
     if (budget := start_budget(spec)) and budget.probe.port and run.opened_age_s is None:
@@ -140,7 +140,7 @@ def _note_listeners(run: Run, spec: Container, listeners: Listeners, age_s: floa
             run.closed_age_s = age_s
 
 
-def _note_stall(run: Run, container: ContainerView, track: Track, node: NodeView) -> None:
+def _note_stall(run: SeenRun, container: ContainerView, track: Track, node: NodeView) -> None:
     meter, trail = CpuMeter.of(container), Trail.of(container)
     stalled_s = (meter.stalled_s or 0.0) + (trail.memory_stalled_s or 0.0) + (trail.io_stalled_s or 0.0)
     run.stalled_share = min(1.0, stalled_s / max(1.0, node.now_s - run.first_seen_s))

@@ -13,9 +13,9 @@ from cgwatch.recommend.needs import after_throttling
 from cgwatch.recommend.render import container_patch_command
 from cgwatch.rules.probes import StartBudget, allowing, ends_like_a_failed_start, failing_ages_s, start_budget
 from cgwatch.rules.resize import target_of
-from cgwatch.topics.exits.case import SIGKILL, SIGTERM, Answer, Case, Death
+from cgwatch.topics.exits.case import SIGKILL, SIGTERM, Case, Death, DownCause
 from cgwatch.topics.exits.listeners import Listeners
-from cgwatch.topics.exits.meter import LEAST_STALL_SHARE, QUEUE, QUOTA, RecentStall, Run
+from cgwatch.topics.exits.meter import LEAST_STALL_SHARE, QUEUE, QUOTA, RecentStall, SeenRun
 from cgwatch.topics.shared.advice import advise
 
 _STALL_SLACK_S = 15.0  # from the last sign of a stall to the exit, beside the grace period
@@ -27,7 +27,7 @@ _LONGEST_START_S = 1800.0
 _NAMED_PORTS = 4
 
 
-def probe_kill(case: Case, death: Death) -> Answer | None:
+def probe_kill(case: Case, death: Death) -> DownCause | None:
     """Return the answer if a probe is the likely killer."""
     budget, run, code = _budget_in_force(case, death.run), death.run, death.ended.exit_code
     if budget is None or case.pod.deleting or (death.run_s is not None and death.run_s < budget.earliest_s - 1):
@@ -51,7 +51,7 @@ def probe_kill(case: Case, death: Death) -> Answer | None:
     return _failed(case, budget, run, text) if is_repeated else None
 
 
-def _budget_in_force(case: Case, run: Run | None) -> StartBudget | None:
+def _budget_in_force(case: Case, run: SeenRun | None) -> StartBudget | None:
     spec = case.spec
     if run and not run.was_started and not spec.startup_probe:  # a recording of 0.1.0 lacks its settings
         return StartBudget("startup", Probe(), 0.0, 0.0)
@@ -83,14 +83,14 @@ def _has_failed_start(case: Case, death: Death, budget: StartBudget) -> bool:
     return not (run and spec.readiness_probe and run.was_ready) and _fits(case, death, budget)
 
 
-def _stall_before(case: Case, death: Death, run: Run, stall: RecentStall) -> bool:
+def _stall_before(case: Case, death: Death, run: SeenRun, stall: RecentStall) -> bool:
     is_that_run = run.container_id == death.ended.container_id
     ended_s = death.at_s if is_that_run and death.at_s else run.seen_s
     grace_s = case.pod.grace_s if death.ended.exit_code == SIGKILL else 0
     return ended_s - stall.at_s <= grace_s + _STALL_SLACK_S
 
 
-def _evidence(kind: str, probe: Probe, run: Run | None) -> dict[str, object]:
+def _evidence(kind: str, probe: Probe, run: SeenRun | None) -> dict[str, object]:
     listeners = run.listeners if run else None
     return {"probe": kind, "probe_port": probe.port, "listening_ports": list(listeners.ports) if listeners else None}
 
@@ -103,7 +103,7 @@ def _patch(case: Case, kind: str, fields: dict[str, object]) -> str | None:
     return container_patch_command(target_of(case.pod), case.spec, {f"{kind}Probe": fields})
 
 
-def wrong_port(case: Case, kind: str, probe: Probe, run: Run) -> Answer | None:
+def wrong_port(case: Case, kind: str, probe: Probe, run: SeenRun) -> DownCause | None:
     """Return the answer if the pod listens, but not where the probe asks. Its message begins in lower case."""
     listeners, port = run.listeners or Listeners(), probe.port
     if port is None or port in listeners.ports or not listeners.is_whole:
@@ -112,7 +112,7 @@ def wrong_port(case: Case, kind: str, probe: Probe, run: Run) -> Answer | None:
     if port in listeners.loopback_ports:
         message = f"its {kind} probe asks port {port} at the pod's address, and it listens on loopback only."
         fix = Fix(f"Have the program listen on 0.0.0.0:{port} or [::]:{port}.")
-        return Answer("probe-port", message, Advice("probe", "listen on all addresses", fix), evidence)
+        return DownCause("probe-port", message, Advice("probe", "listen on all addresses", fix), evidence)
     if not listeners.ports or case.pod.host_network:  # there, the listeners are the whole node's
         return None
     others = ", ".join(map(str, listeners.ports[:_NAMED_PORTS]))
@@ -124,10 +124,10 @@ def wrong_port(case: Case, kind: str, probe: Probe, run: Run) -> Answer | None:
         _patch(case, kind, {str(probe.handler): {"port": listeners.ports[0]}}) if is_plain else None,
     )
     summary = f"probe port {others}" if is_plain else "probe a port that listens"
-    return Answer("probe-port", message, Advice("probe", summary, fix), evidence)
+    return DownCause("probe-port", message, Advice("probe", summary, fix), evidence)
 
 
-def _more_time(case: Case, budget: StartBudget, run: Run) -> Advice:
+def _more_time(case: Case, budget: StartBudget, run: SeenRun) -> Advice:
     """Twice what the start took, if that was seen. Else what the budget would be worth without the stall."""
     unstalled_s = budget.earliest_s / max(0.05, 1 - run.stalled_share)
     wanted_s = 2 * run.opened_age_s if run.opened_age_s else max(_USUAL_START_S, unstalled_s)
@@ -145,7 +145,7 @@ def _more_time(case: Case, budget: StartBudget, run: Run) -> Advice:
     return Advice("probe", f"a startupProbe that allows {format_duration(wanted_s)}", Fix(text))
 
 
-def _cure_stall(case: Case, run: Run, stall: RecentStall) -> Advice:
+def _cure_stall(case: Case, run: SeenRun, stall: RecentStall) -> Advice:
     span_s = max(1.0, run.seen_s - run.started_s)
     if stall.lost_to == QUOTA and run.limit_cores:
         need = after_throttling("limit-too-low", run.limit_cores, max(stall.cpus, run.limit_cores), 1.0, span_s)
@@ -160,7 +160,7 @@ def _cure_stall(case: Case, run: Run, stall: RecentStall) -> Advice:
     return Advice(advice.kind, f"CPU {advice.summary}" if advice.value else advice.summary, advice.lasting)
 
 
-def _stalled_start(case: Case, budget: StartBudget, run: Run, stall: RecentStall, text: str) -> Answer:
+def _stalled_start(case: Case, budget: StartBudget, run: SeenRun, stall: RecentStall, text: str) -> DownCause:
     by = f"its CPU limit of {format_cores(run.limit_cores)}" if stall.lost_to == QUOTA else stall.lost_to
     message = (
         f"{text} The kubelet killed it before it had passed its {budget.kind} probe{_allows(budget)}. "
@@ -170,10 +170,10 @@ def _stalled_start(case: Case, budget: StartBudget, run: Run, stall: RecentStall
     other_way = _more_time(case, budget, run).lasting.text
     advice = _cure_stall(case, run, stall).remarked(f"Or {other_way[0].lower()}{other_way[1:]}")
     evidence = _evidence(budget.kind, budget.probe, run) | {"stalled_share": round(run.stalled_share, 4)}
-    return Answer("stalled-start", message, advice, evidence | {"limit_cores": run.limit_cores})
+    return DownCause("stalled-start", message, advice, evidence | {"limit_cores": run.limit_cores})
 
 
-def _slow_start(case: Case, budget: StartBudget, run: Run, text: str) -> Answer:
+def _slow_start(case: Case, budget: StartBudget, run: SeenRun, text: str) -> DownCause:
     if run.opened_age_s is not None and run.opened_age_s < budget.earliest_s:
         return _failed(case, budget, run, text)
     opened = f"opened only after {format_duration(run.opened_age_s)}" if run.opened_age_s else "had not opened"
@@ -183,19 +183,19 @@ def _slow_start(case: Case, budget: StartBudget, run: Run, text: str) -> Answer:
     )
     advice = _more_time(case, budget, run)
     advice = advice if run.opened_age_s else advice.remarked("If it never opens that port, its log may say why.")
-    return Answer("slow-start", message, advice, _evidence(budget.kind, budget.probe, run))
+    return DownCause("slow-start", message, advice, _evidence(budget.kind, budget.probe, run))
 
 
-def _timed_out(case: Case, budget: StartBudget, run: Run, stall: RecentStall, text: str) -> Answer:
+def _timed_out(case: Case, budget: StartBudget, run: SeenRun, stall: RecentStall, text: str) -> DownCause:
     message = (
         f"{text} Just before, it was stalled {format_share(stall.share)} of the time, mostly by {stall.lost_to}. "
         f"Most likely its liveness probe timed out: it allows {format_duration(budget.probe.timeout_s)}."
     )
     advice = _cure_stall(case, run, stall).remarked("Until then, raise the probe's timeoutSeconds.")
-    return Answer("liveness-probe", message, advice, _evidence(budget.kind, budget.probe, run))
+    return DownCause("liveness-probe", message, advice, _evidence(budget.kind, budget.probe, run))
 
 
-def _failed(case: Case, budget: StartBudget, run: Run | None, text: str) -> Answer:
+def _failed(case: Case, budget: StartBudget, run: SeenRun | None, text: str) -> DownCause:
     message = f"{text} Most likely the kubelet killed it because its {budget.kind} probe failed."
     if run and run.opened_age_s is not None:
         message += f" Port {budget.probe.port} was open and it was not stalled, so it answered wrongly or hung."
@@ -204,4 +204,4 @@ def _failed(case: Case, budget: StartBudget, run: Run | None, text: str) -> Answ
     advice = case.read_events(
         "The kubelet's events say how the probe failed.", f"see why its {budget.kind} probe fails"
     )
-    return Answer("probe-failed", message, advice, _evidence(budget.kind, budget.probe, run))
+    return DownCause("probe-failed", message, advice, _evidence(budget.kind, budget.probe, run))
