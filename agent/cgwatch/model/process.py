@@ -10,7 +10,7 @@ LanguageRuntime = Literal["python", "jvm", "go", "node", "dotnet", "nginx"]
 Role = Literal["master", "worker"]
 ThreadKind = Literal["gc", "compiler", "pool", "other"]
 
-_RUNTIME_INIT = "runc:["  # runc's own process, until it has become the command
+RUNTIME_INIT = "runc:["  # runc's own process, until it has become the command
 _EXEC_AFTER_S = 10.0
 _IDLE_CORES = 0.001
 _BULK_SHARE = 0.9
@@ -55,7 +55,7 @@ class Inspection(Struct, frozen=True, omit_defaults=True, tag="inspection", dict
     @cached_property
     def busy_processes(self) -> list[Process]:
         """Return the processes that did a real share of the work. One started by `kubectl exec` is no worker."""
-        started = [process for process in self.processes if not process.name.startswith(_RUNTIME_INIT)]
+        started = [process for process in self.processes if not process.name.startswith(RUNTIME_INIT)]
         least_cores = least_busy_cores([process.cpu_cores or 0.0 for process in started])
         busy = [process for process in started if (process.cpu_cores or 0.0) >= least_cores]
         if len(busy) < 2 or self.process_count > len(self.processes):  # a parent may have been left out

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from cgwatch.model.process import Inspection, Process
+from cgwatch.model.process import RUNTIME_INIT, Inspection, Process
 from cgwatch.rules.runtimes import sees_v2_limits
 
 MIB = 1 << 20
@@ -65,13 +65,15 @@ def fitting_share(process: Process) -> float:
 def heap_holder(inspection: Inspection) -> Process | None:
     """Return the largest process of a runtime whose heap has a cap."""
     managed = (each for each in inspection.processes if each.runtime in ("jvm", "node", "go", "dotnet"))
+    managed = (each for each in managed if not each.name.startswith(RUNTIME_INIT))
     return max(managed, key=lambda each: each.resident_bytes or 0, default=None)
 
 
-def change_text(cap: HeapCap, setting: str) -> str:
+def change_text(process: Process, cap: HeapCap, setting: str) -> str:
     """Return the sentence that tells people to give a process this setting in place of its present cap."""
     if cap.setting:
-        return f"Replace {cap.setting} with {setting}."
+        initial = process.sizing.get("-Xms")  # it would outrank a lower cap
+        return f"Replace {cap.setting}{f' and -Xms{initial}' if initial else ''} with {setting}."
     variable = "NODE_OPTIONS" if setting.startswith("--") else "JAVA_TOOL_OPTIONS"
     return f"Add {setting} to its command line or to {variable}." if setting.startswith("-") else f"Set {setting}."
 

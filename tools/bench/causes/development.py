@@ -248,7 +248,10 @@ ENDS = [
     Case("crashing", "sleep 1; exit 1"),
     Case("failed-job", "sleep 5; exit 3", is_job=True),
     Case(
-        "evicted", "dd if=/dev/zero of=/scratch/x bs=1M count=9; exec sleep 9999", **volume("scratch", sizeLimit="1Mi")
+        "evicted",
+        "dd if=/dev/zero of=/scratch/x bs=1M count=9; exec sleep 9999",
+        "ContainerDown/volume-limit",
+        **volume("scratch", sizeLimit="1Mi"),
     ),
     Case("killed", "sleep 45; sh -c 'kill -9 $$$$'; exit $?"),  # Kubernetes makes $ of $$
     Case(

@@ -123,7 +123,7 @@ LIMITS = [
         + "; sleep 999",
     ),
     Case(
-        "catalina", tomcat("-Xms256m -Xmx256m -XX:+AlwaysPreTouch -XX:+UseSerialGC"), "OOMKilled/start-up", memory(128)
+        "catalina", tomcat("-Xms256m -Xmx256m -XX:+AlwaysPreTouch -XX:+UseSerialGC"), "OOMKilled/heap-cap", memory(128)
     ),
     Case(
         "uploads",

@@ -73,10 +73,10 @@ def _larger_heap(case: Case, process: Process, cap: HeapCap, limit_bytes: int | 
     if limit_bytes and cap.size_bytes > _SMALL_HEAP_SHARE * limit_bytes:
         advice = advise(case.view, case.container, case.node, after_memory_harm("heap", limit_bytes, 0.0), False)
         setting = heaps.heap_setting(process, share, advice.value or limit_bytes)
-        return advice.remarked(f"{heaps.change_text(cap, setting)} {leak}" if cap.setting else leak)
+        return advice.remarked(f"{heaps.change_text(process, cap, setting)} {leak}" if cap.setting else leak)
     room_bytes = limit_bytes or 2 * cap.size_bytes / share
     setting = heaps.heap_setting(process, share, room_bytes, sees_limit=limit_bytes is not None)
-    text = f"{heaps.change_text(cap, setting)} {leak} Its last output confirms the cause."
+    text = f"{heaps.change_text(process, cap, setting)} {leak} Its last output confirms the cause."
     return Advice("heap", setting, Fix(text, case.logs_command(of_last_run=True)))
 
 

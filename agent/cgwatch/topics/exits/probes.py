@@ -80,7 +80,9 @@ def _has_failed_start(case: Case, death: Death, budget: StartBudget) -> bool:
         return (run.closed_age_s or 0.0) + _READING_GAP_S > budget.earliest_s and _fits(case, death, budget)
     if run and run.closed_age_s is not None:  # a busy kubelet is late
         return (death.run_s or 0.0) <= 2 * budget.latest_s + case.pod.grace_s + _STALL_SLACK_S
-    return not (run and spec.readiness_probe and run.was_ready) and _fits(case, death, budget)
+    if run and spec.readiness_probe and run.was_ready:
+        return False
+    return _fits(case, death, budget) and (case.ended_runs > 1 or bool(run and not run.was_ready))
 
 
 def _stall_before(case: Case, death: Death, run: SeenRun, stall: RecentStall) -> bool:

@@ -34,7 +34,7 @@ def oversized_heap(kill: OomKill, limit_bytes: int, node: NodeView) -> tuple[str
         f"The heap cap of {runtimes.describe(process)}, {format_size(cap.size_bytes)}, {fits}, so it is killed before "
         f"it has to collect garbage. {why}"
     )
-    text = f"{heaps.change_text(cap, setting)} Only if it then runs out of heap does it need a higher limit."
+    text = f"{heaps.change_text(process, cap, setting)} Only if it then runs out of heap does it need a higher limit."
     return message, Advice("heap", setting, Fix(text)), {"heap_cap_bytes": cap.size_bytes, "heap_cap_basis": cap.basis}
 
 
