@@ -27,6 +27,17 @@ tests:
           - {labels: '{alertname="CgwatchCPUStalled", severity="warning", pod="crowded"}', value: 1}
           - {labels: '{alertname="CgwatchCPUStalled", severity="warning", pod="wavering"}', value: 1}
 
+  - name: a container that is down alerts only for a limit, a probe or a stall
+    interval: 1m
+    input_series:
+      - {series: 'cgwatch_finding{reason="ContainerDown", pod="probed"}', values: 2x5}
+      - {series: 'cgwatch_finding{reason="ContainerDown", pod="no-image"}', values: 1x5}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="CgwatchContainerDown", severity="warning", pod="probed"}', value: 1}
+
   - name: resizes
     interval: 1m
     input_series:

@@ -41,7 +41,7 @@ def test_every_rule_fires_in_some_case():
 
 def test_every_reason_that_can_be_a_warning_has_an_alert():
     covered = {link.partition("#")[2] for link in LINKS if "#cgwatch" not in link}
-    assert covered == {reason.lower() for reason in REASONS} - {"cgroupv1", "containerdown"}
+    assert covered == {reason.lower() for reason in REASONS} - {"cgroupv1"}
 
 
 @pytest.mark.parametrize("link", LINKS)

@@ -216,7 +216,7 @@ def _timestamps(pod: Pod | None) -> list[float]:
     if pod is None:
         return []
     times = [pod.created_wall_s, *(condition.since_wall_s for condition in pod.resize)]
-    times.append(pod.not_ready.since_wall_s if pod.not_ready else None)
+    times.append(pod.not_ready.since_wall_s if pod.not_ready else pod.ready_wall_s)
     for each in pod.containers:
         times += (each.started_wall_s, each.termination.finished_wall_s if each.termination else None)
     return [each for each in times if each is not None]

@@ -225,6 +225,7 @@ def _pod(raw: _Pod) -> Pod:
         status_message=status.message and status.message[:MAX_TEXT_CHARACTERS],
         grace_s=30 if spec.termination_grace_period_seconds is None else spec.termination_grace_period_seconds,
         not_ready=_not_ready(status),
+        ready_wall_s=_ready_wall_s(status),
         resizer=_resizer(meta),
         host_network=spec.host_network,
         has_disk_volume=any(each.empty_dir and not each.empty_dir.medium for each in spec.volumes or ()),
@@ -237,6 +238,11 @@ def _not_ready(status: _Status) -> NotReady | None:
         return None
     reason, message = first.reason[:MAX_TEXT_CHARACTERS], first.message[:MAX_TEXT_CHARACTERS]
     return NotReady(reason, message, _wall_s(first.last_transition_time))
+
+
+def _ready_wall_s(status: _Status) -> float | None:
+    ready = (each for each in status.conditions or () if (each.type, str(each.status)) == ("Ready", "True"))
+    return next((_wall_s(each.last_transition_time) for each in ready), None)
 
 
 def _resizer(meta: _Metadata) -> LastResize | None:

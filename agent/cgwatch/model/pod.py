@@ -131,6 +131,7 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     has_all_labels: bool = True  # false if it has more than are kept
     grace_s: int = 30  # from SIGTERM to SIGKILL
     not_ready: NotReady | None = None
+    ready_wall_s: float | None = None  # since when it has been ready
     resizer: LastResize | None = None
     host_network: bool = False
     has_disk_volume: bool = False  # an emptyDir on the node's disk

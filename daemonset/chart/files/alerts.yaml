@@ -68,6 +68,16 @@ groups:
           description: kubectl cgwatch explain -n {{ $labels.namespace }} {{ $labels.pod }}
           runbook_url: docs/findings.md#{{ $labels.reason | toLower }}
 
+      # Only for a limit, a probe or a stall. Any other cause is `info`, and Kubernetes' usual alerts report it.
+      - alert: CgwatchContainerDown
+        expr: max without (instance) (cgwatch_finding{reason="ContainerDown"}) >= 2
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} was evicted, or keeps dying of a limit, a probe or a stall"
+          description: kubectl cgwatch explain -n {{ $labels.namespace }} {{ $labels.pod }}
+          runbook_url: docs/findings.md#containerdown
+
       - alert: CgwatchStalled
         expr: max without (instance) (cgwatch_finding{reason=~"MemoryStalled|IOStalled"}) == 3
         for: 5m

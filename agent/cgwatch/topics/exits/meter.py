@@ -84,7 +84,7 @@ def advance_exits(pod: PodView, node: NodeView) -> None:
         if (track := container.track) and (
             spec.liveness_probe
             or spec.restart_count
-            or not spec.ready
+            or not (spec.ready and spec.started)
             or container.inspection
             or (track.sample.memory_shmem_bytes or 0) >= _LEAST_SHARED_BYTES
         ):
@@ -120,7 +120,7 @@ def _follow(pod: PodView, container: ContainerView, spec: Container, track: Trac
         run.shortage = _shortages(node).get(container.subject) or run.shortage
     if LISTENERS.name in track.collected and (listeners := LISTENERS.latest(track)):
         _note_listeners(run, spec, listeners, track.collected[LISTENERS.name].at_s - run.started_s)
-    if spec.liveness_probe or not spec.ready:
+    if spec.liveness_probe or not (spec.ready and spec.started):
         _note_stall(run, container, track, node)
 
 

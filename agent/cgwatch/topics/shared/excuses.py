@@ -3,6 +3,7 @@
 from cgwatch.model.diagnosis import STARTING
 from cgwatch.model.finding import DOWN
 from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.rules.probes import failing_ages_s
 from cgwatch.topics.shared.settings import StallSettings
 
 BATCH = "it runs to completion"
@@ -55,5 +56,9 @@ def _is_starting(pod: PodView, container: ContainerView, node: NodeView, span_s:
         return False
     if spec and not spec.ready:
         startup_s *= _UNREADY_STARTUPS
+    elif spec and pod.pod and startup_s and (ready_s := pod.time_s(pod.pod.ready_wall_s)) is not None:
+        longest_s = failing_ages_s(spec.startup_probe)[1] if spec.startup_probe else startup_s * _UNREADY_STARTUPS
+        if (ready_age_s := age_s - (node.now_s - ready_s)) <= longest_s:  # it took that long to turn ready
+            startup_s = max(startup_s, ready_age_s)
     # The window must be clear of the start-up too.
     return startup_s > 0 and age_s - span_s < startup_s
