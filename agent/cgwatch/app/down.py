@@ -152,8 +152,12 @@ def _by_events(told: _Told, where: Subject, events: Sequence[PodEvent]) -> _Told
         return _corrected(
             told, _Correction("probe-failed", severity, message, AdvisedChange("mend the probe", fix, None))
         )
-    warning = next((each for each in events if each.is_warning and each.reason != "FailedScheduling"), None)
-    is_vague = told.cause in ("unready", "starting") or told.evidence.get("waiting_reason") == "ContainerCreating"
+    warning = next(
+        (each for each in events if each.is_warning and each.reason not in ("FailedScheduling", "BackOff")), None
+    )
+    is_vague = (
+        told.cause in ("unready", "starting", "killed") or told.evidence.get("waiting_reason") == "ContainerCreating"
+    )
     return (
         replace(told, message=f"{told.message} The kubelet says: {warning.message}") if warning and is_vague else told
     )
