@@ -15,6 +15,8 @@ def run_plugin(words, recording, **objects):
 
     def kubectl(_self, verb, kind, *flags, **_options):
         assert verb == "get", "only a dry run is possible here"
+        if "--ignore-not-found" in flags:  # no single object is there
+            return ""
         if (items := objects.get(kind, [])) is None:
             raise ForbiddenError(f"{kind} is forbidden")
         names = [flag.rpartition("=")[2] for flag in flags if flag.startswith("--field-selector=metadata.name=")]

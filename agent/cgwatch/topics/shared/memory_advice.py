@@ -127,8 +127,8 @@ def limit_hog(hog: Hog, node: NodeView) -> Advice:
     room_bytes -= sum(each.held_bytes - min(0, each.beyond_request_bytes) for each in others)
     limit_bytes = int(min(room_bytes, hog.held_bytes) * _SPARED_SHARE) // _STEP_BYTES * _STEP_BYTES
     text = (
-        f"{hog.subject} holds {format_bytes(hog.held_bytes)} of the node's {format_bytes(node.host.memory_bytes)}, far"
-        " more than it requests. Give it a memory limit that the node can spare"
+        f"One container holds {format_bytes(hog.held_bytes)} of the node's {format_bytes(node.host.memory_bytes)}, far"
+        f" more than it requests. Give {hog.subject} a memory limit that the node can spare"
     )
     spec, command = hog.container.spec, None
     if spec and limit_bytes > (spec.spec.memory_request_bytes or 0):
