@@ -29,9 +29,10 @@ LIMITS_MIB, SHARES_PER_S = (128, 1024), (0.05, 0.1, 0.2, 0.4)
 COLOURS = {128: "#d55e00", 1024: "#0072b2"}
 PYTHON_SAW = """
 import gc, sys, time
-gc.set_threshold(60, 1, 1)
+class Node: pass
+gc.collect(); gc.set_threshold(50, 0, 0)
 while True:
-    cycle = [b"x" * 700_000]; cycle.append(cycle); time.sleep(float(sys.argv[1]))
+    node = Node(); node.data, node.cycle = b"x" * 700_000, node; del node; time.sleep(float(sys.argv[1]))
 """
 
 

@@ -34,7 +34,6 @@ _PROMPT_S = 5.0  # for this long, a landing is looked for at the fast pace
 _UNSURE_S = 30.0  # a resize that got no answer counts as made for this long
 _RETRY_S = 1.0
 _REFUSED_S = (60.0, 900.0)  # the first and the longest pause after the API server has refused
-_INSPECT_SHARE, _INSPECT_EVERY_S = 0.15, 60.0
 _ROUNDING = {"memory-limit": 1 << 16, "cpu-limit": 10}  # by the kernel's pages, and by systemd
 
 _Slot = tuple[str, str | None, RescuedField]
@@ -90,19 +89,12 @@ class Rescues:
             if view := node.pods.get(key):
                 self._follow(key, view)
         for cgroup_id in memory.keys() & frame.samples.keys():
-            watch = memory[cgroup_id]
-            if frame.monotonic_s > watch.read_s + SLOW_S or watch not in self._active:  # else ours are fresher
-                watch.add_memory(frame.monotonic_s, frame.samples[cgroup_id])
-                pause_s = watch.memory_pause_s(frame.monotonic_s, self._settings.lead_s)
-                if pause_s < math.inf:
-                    self._read_at(watch, min(watch.due_s, frame.monotonic_s + pause_s * watch.hides_growth))
-            is_large = watch.trend.held_bytes >= _INSPECT_SHARE * watch.limit
-            if (
-                is_large
-                and node.now_s >= watch.inspect_s
-                and watch.trend.rise_bytes_per_s(node.now_s, _INSPECT_EVERY_S)
-            ):
-                watch.inspect_s = node.now_s + _INSPECT_EVERY_S
+            watch, now_s = memory[cgroup_id], frame.monotonic_s
+            if not watch.add_sweep(now_s, frame.samples[cgroup_id]):
+                continue
+            if (pause_s := watch.memory_pause_s(now_s, self._settings.lead_s)) < math.inf:
+                self._read_at(watch, min(watch.due_s, now_s + (pause_s if watch.hides_growth else 0.0)))
+            if watch.asks_inspection(now_s):
                 wants.append(Inspect(cgroup_id))
         for each in frame.answers:
             if isinstance(each, Inspection) and (seen := memory.get(each.cgroup_id)) and (pod := self._pod(seen.key)):
@@ -136,7 +128,7 @@ class Rescues:
         return pod
 
     def _follow(self, key: str, view: PodView) -> None:
-        """WatchedLimit the limits of this pod that have a ceiling, or that must be put back."""
+        """Watch the limits of this pod that have a ceiling, or that must be put back."""
         if (pod := self._pod(key)) is None or view.track is None:
             return
         for field, watches in self._watches.items():
@@ -155,7 +147,7 @@ class Rescues:
                 if watch is None:
                     watch = WatchedLimit(key, each.subject, field, track.cgroup.id, view.track.cgroup.id, limit=limit)
                     watches[track.cgroup.id], watch.trend.started_s = watch, view.time_s(spec.started_wall_s)
-                    watch.add_memory(self._node.now_s, track.sample)
+                    watch.add_sweep(self._node.now_s, track.sample)
                     self._inherit(watch, pod, earlier)
                 watch.limit, watch.inner_cgroup_id = limit, track.inner.cgroup.id if track.inner else None
                 if (lost := self._unsure.get(key)) and lost.watch is watch and lost.change.entry == earlier:
@@ -327,6 +319,7 @@ class Rescues:
         pause = self._pauses.setdefault(_slot(watch), _Pause())
         if failure is None:
             pause.refused_s = 0.0
+            self._unsure.pop(watch.key, None)  # it named an older version of the pod, so it can no longer be made
             if watch not in self._active:
                 self._give_up(attempt, "the container stopped first")
             return

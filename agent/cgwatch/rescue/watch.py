@@ -23,6 +23,7 @@ _LATELY_S = 10.0
 _BESIDE_HEAP_BYTES = 64 * MIB
 _MAIN_PROCESS_SHARE = 0.8
 _THROTTLING_SPAN_S = 2.0
+_INSPECT_SHARE, _INSPECT_EVERY_S = 0.15, 60.0
 
 
 class LimitReading(NamedTuple):
@@ -47,10 +48,26 @@ class WatchedLimit:
     read_s: float = 0.0
     trend: HeldTrend = dataclasses.field(default_factory=HeldTrend)
     hides_growth: bool = False
-    inspection: Inspection | None = None
-    inspect_s: float = 0.0  # when its processes may next be looked at
     periods: deque[tuple[float, int, int]] = dataclasses.field(default_factory=lambda: deque(maxlen=4))
     told: set[tuple[str, str]] = dataclasses.field(default_factory=set)
+    _inspect_s: float = 0.0
+    _swept: tuple[int | None, int | None] = (None, None)
+
+    def add_sweep(self, at_s: float, sample: Sample) -> bool:
+        """Add one of the agent's usual samples if its memory values are new. Most repeat those of an earlier one."""
+        swept = sample.memory_current_bytes, sample.memory_anon_bytes
+        is_new, self._swept = swept != self._swept and at_s >= self.read_s, swept
+        if is_new:
+            self.add_memory(at_s, sample)
+        return is_new
+
+    def asks_inspection(self, now_s: float) -> bool:
+        """Return True, at most once a minute, while it grows and is large enough for a heap cap to matter soon."""
+        is_due = now_s >= self._inspect_s and self.trend.held_bytes >= _INSPECT_SHARE * self.limit
+        if not (is_due and self.trend.points and self.trend.rise_bytes_per_s(now_s, _INSPECT_EVERY_S)):
+            return False
+        self._inspect_s = now_s + _INSPECT_EVERY_S
+        return True
 
     def add_memory(self, at_s: float, sample: Sample) -> None:
         if (usage := usage_of(sample, at_s)) is None:
@@ -78,7 +95,7 @@ class WatchedLimit:
 
     def take_inspection(self, inspection: Inspection, start_limit_bytes: int) -> None:
         """Note how much the program holds with a full heap, if its heap is capped below the limit."""
-        self.inspection, self.trend.heap_top_bytes = inspection, 0.0
+        self.trend.heap_top_bytes = 0.0
         main = max(inspection.processes, key=lambda each: each.resident_bytes or 0, default=None)
         resident_bytes = sum(each.resident_bytes or 0 for each in inspection.processes)
         if main is None or (main.resident_bytes or 0) < _MAIN_PROCESS_SHARE * resident_bytes:

@@ -30,6 +30,14 @@ def test_growth_of_up_to_a_tenth_of_the_limit_a_second_is_saved(per_s_mib, is_ca
     assert world.pod("web").containers[0].spec.memory_request_bytes == 32 * MIB
 
 
+def test_an_old_sample_does_not_pass_for_memory_that_was_given_back():
+    world = World()
+    world.start("web", lambda age_s: ramp(3, 70, 50, after_s=11)(age_s) + ramp(12.8, 70, 0, after_s=40)(age_s))
+    world.cached.add("web")
+    world.run(50)
+    assert (world.killed, world.held["web"]) == (set(), 140 * MIB)
+
+
 def test_growth_in_steps_is_saved():
     world = World()
     world.start("web", lambda age_s: 70 + 5 * (age_s // 10))
@@ -251,6 +259,15 @@ def test_a_resize_whose_answer_is_lost_is_not_made_twice_and_is_told():
     world.fault = lambda step: world.apply(step, "web") and Failure("unavailable") if isinstance(step, Patch) else None
     world.run(50)
     assert (len(patches(world)), [each.outcome for each in world.news]) == (1, ["raised"])
+
+
+def test_a_resize_that_was_lost_does_not_hide_later_ones_from_the_budget():
+    world = World(4096, landing_s=0.5, memory_budget_percent=10)
+    world.start("first", ramp(25, 400, after_s=1), ceiling="480Mi")
+    world.start("second", ramp(12, 140, after_s=12))
+    world.fault = lambda step: Failure("unavailable") if len(world.requests) == 2 else None
+    world.run(28)
+    assert 450 * MIB < world.limit("first") <= (256 + 358) * MIB - world.limit("second")
 
 
 def test_a_resize_that_does_not_land_is_told_and_never_taken_back():

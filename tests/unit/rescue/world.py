@@ -117,6 +117,7 @@ class World(Scenario):
             if last is None or abs(use["memory_current_bytes"] - last) > step_bytes or self._steps % 200 == 0:
                 self.set(name, **use)
                 self.set(name, None, **use)
+            self.count(name, cpu_usage_us=1000)  # which repeats the old memory values in a new sample
         busy_s, idle_s = self._load.busy_s + 4 * self.busy_share, self._load.idle_s + 4 * (1 - self.busy_share)
         self.frame.load = self._load = HostLoad(busy_s, idle_s)
         self.tick()
