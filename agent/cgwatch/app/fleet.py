@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.common import Silence
+from cgwatch.app.peers import with_peer_names
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.site import Observer, PodAt, Site
 from cgwatch.app.span import When
@@ -146,6 +147,9 @@ class Fleet(Site):
         answers = self.pasts(when)
         self._note_silences(answers.silences)
         return PodAt(worst_past_pod(answers.by_node)[0], None, None)
+
+    def addressed(self, result: T) -> T:
+        return super().addressed(with_peer_names(self.kubectl, result))
 
     def past_query(self, step_s: float | None = None) -> PastQuery:
         query = self.query

@@ -37,6 +37,9 @@ class Diagnoses:
             for container in pod.containers:
                 diagnoses = []
                 for topic in self._listed:
+                    if topic.is_rare:
+                        diagnoses += self._diagnose(topic, pod, container, only_if_active=True)
+                        continue
                     earlier = None if key in changed_pods else was_quiet.get((topic, container))
                     diagnoses += self._latest(topic, pod, container, earlier)
                 if diagnoses:
@@ -67,7 +70,12 @@ class Diagnoses:
             for container in pod.containers:
                 is_wanted = focus.holds(container.subject) if focus else self._is_of_interest(pod, container)
                 topics = self._topics if is_wanted else ()
-                found = {topic: each for topic in topics for each in self._diagnose(topic, pod, container)}
+                known = self._followed.get(container.subject, ())
+                found = {
+                    topic: each
+                    for topic in topics
+                    for each in self._diagnose(topic, pod, container, topic.is_rare and topic not in known)
+                }
                 for topic in found:
                     self._follow(topic, pod, container, found)
 

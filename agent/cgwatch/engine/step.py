@@ -52,6 +52,8 @@ class Engine:
         self._ledger = Ledger(self.node)
         self._runner = Runner(checks, topics, self.node, self._ledger)
         self._rows = Rows(topics)
+        rare = {reason for topic in topics if topic.is_rare for reason in topic.reasons}
+        self._reasons_without_collectors = self._runner.reasons - rare  # as in a recording of 0.1.0
         self._asked_s: float | None = None  # the time of the first report on the present question
         self._checkpoint_doubts: tuple[Doubt, ...] = ()
         self._spacing_s = 0.0
@@ -186,7 +188,7 @@ class Engine:
             pending=ledger.pending(),
             closed=ledger.closed(),
             checks=self._runner.names,
-            reasons=self._runner.reasons,
+            reasons=self._runner.reasons if node.collected else self._reasons_without_collectors,
             changes=ledger.take_changes(),
             receipts=receipts,
             diagnoses=self._diagnoses.of_containers(changed_pods),

@@ -142,6 +142,19 @@ class _Metadata(ApiStruct, frozen=True):
     managed_fields: list[_Manager] | None = None
 
 
+class _Sysctl(ApiStruct, frozen=True):
+    name: str = ""
+    value: str | int = ""
+
+
+class _SecurityContext(ApiStruct, frozen=True):
+    sysctls: list[_Sysctl] | None = None
+
+
+class _Address(ApiStruct, frozen=True):
+    ip: str = ""
+
+
 class _Spec(ApiStruct, frozen=True):
     containers: list[_Container]
     init_containers: list[_Container] | None = None
@@ -151,6 +164,8 @@ class _Spec(ApiStruct, frozen=True):
     termination_grace_period_seconds: int | None = None
     host_network: bool = False
     runtime_class_name: str | None = None
+    host_network: bool = False
+    security_context: _SecurityContext | None = None
     volumes: list[_Volume] | None = None
     overhead: _Amounts = None
     resources: _Resources | None = None
@@ -161,6 +176,7 @@ class _Status(ApiStruct, frozen=True):
     reason: str | None = None
     message: str | None = None
     qos_class: str | None = None
+    pod_ips: list[_Address] | None = msgspec.field(default=None, name="podIPs")
     observed_generation: int | None = None
     conditions: list[_Condition] | None = None
     resize: str = ""
@@ -229,7 +245,17 @@ def _pod(raw: _Pod) -> Pod:
         resizer=_resizer(meta),
         host_network=spec.host_network,
         has_disk_volume=any(each.empty_dir and not each.empty_dir.medium for each in spec.volumes or ()),
+        addresses=() if spec.host_network else tuple(each.ip[:64] for each in (status.pod_ips or [])[:2]),
+        port_range=_port_range(spec),
     )
+
+
+def _port_range(spec: _Spec) -> tuple[int, int] | None:
+    for each in (spec.security_context and spec.security_context.sysctls) or ():
+        ends = re.fullmatch(r"\s*([0-9]{1,5})\s+([0-9]{1,5})\s*", str(each.value))
+        if ends and each.name.replace("/", ".") == "net.ipv4.ip_local_port_range" and int(ends[1]) <= int(ends[2]):
+            return int(ends[1]), int(ends[2])
+    return None
 
 
 def _not_ready(status: _Status) -> NotReady | None:
@@ -330,6 +356,7 @@ def _container(
         startup_probe=_probe(spec.startup_probe, spec),
         readiness_probe=_probe(spec.readiness_probe, spec),
         waiting_message=_message(state.waiting) if state.waiting else None,
+        ports=tuple(filter(None, (each.container_port for each in spec.ports or ())))[: pod_limits.MAX_PORTS],
     )
 
 

@@ -70,6 +70,7 @@ class Container(Struct, frozen=True, gc=False, omit_defaults=True):
     startup_probe: Probe | None = None
     readiness_probe: Probe | None = None
     waiting_message: str | None = None
+    ports: tuple[int, ...] = ()  # those that it declares
 
 
 ResizeState = Literal["proposed", "deferred", "infeasible", "in-progress", "error"]
@@ -135,6 +136,8 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     resizer: LastResize | None = None
     host_network: bool = False
     has_disk_volume: bool = False  # an emptyDir on the node's disk
+    addresses: tuple[str, ...] = ()  # none with hostNetwork
+    port_range: tuple[int, int] | None = None  # its sysctl net.ipv4.ip_local_port_range
 
     def matches(self, selector: Iterable[Requirement]) -> bool | None:
         """Return whether the selector picks this pod, or None if that depends on a label that was not kept."""

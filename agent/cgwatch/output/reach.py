@@ -14,7 +14,7 @@ def reach_line(documents: Sequence[CheckDocument], open_only: bool = False) -> s
     """
     if (reach := covering(documents).reach) is None:
         return ""
-    what = ", ".join(TITLES.get(name, name) for name in reach.resources) or "nothing"
+    what = ", ".join(dict.fromkeys(TITLES.get(name, name) for name in reach.resources)) or "nothing"
     whom = counted(reach.containers, "container") + (f" in {counted(reach.pods, 'pod')}" if reach.pods else "")
     when = f"at {reach.end}"
     if reach.span_s:

@@ -164,6 +164,8 @@ class Topic:
     """It takes any container, also one that is not running, and changes nothing."""
     is_active: Callable[[PodView, ContainerView, NodeView], bool] = lambda pod, container, node: True
     """A cheap test, which is false only where `diagnose` would find no reason."""
+    is_rare: bool = False
+    """It measures no stall, so a container for which it is not active has no diagnosis of it. It goes by collectors."""
     causes: Mapping[Reason, Mapping[str | None, str]] = field(default_factory=dict)
     """For each reason of its diagnoses, each cause in one short line. The line under None is for any other cause."""
     stopping_reasons: tuple[Reason, ...] = ()  # these end or refuse work, so they come before a stall

@@ -6,7 +6,27 @@ from typing import Protocol
 
 from cgwatch.model.explanation import AdvisedChange, Explanation
 from cgwatch.model.finding import Finding, Graded, rank_of
-from cgwatch.topics import coverage, cpu, daemons, exits, io, memory, node, pids, rescue, resize
+from cgwatch.topics import (
+    accept,
+    blocked,
+    conntrack,
+    coverage,
+    cpu,
+    daemons,
+    datagrams,
+    descriptors,
+    exits,
+    io,
+    loss,
+    memory,
+    node,
+    peers,
+    pids,
+    ports,
+    rescue,
+    resize,
+    sockets,
+)
 from cgwatch.topics.base import Check as Check
 from cgwatch.topics.base import Topic
 from cgwatch.topics.mute import is_muted as is_muted
@@ -19,6 +39,15 @@ TOPICS: tuple[Topic, ...] = (
     memory.TOPIC,
     io.TOPIC,
     pids.TOPIC,
+    descriptors.TOPIC,
+    sockets.TOPIC,
+    accept.TOPIC,
+    datagrams.TOPIC,
+    ports.TOPIC,
+    peers.TOPIC,
+    loss.TOPIC,
+    conntrack.TOPIC,
+    blocked.TOPIC,
     exits.TOPIC,
     rescue.TOPIC,
     coverage.TOPIC,
