@@ -4,11 +4,14 @@ awake, idle            110 pods under that load (see standard_node.LOADS), with 
 contended, throttled   the same, beside the awake node
 memory   the awake node, with an hour of history
 scale    250 and 1,100 awake pods, each beside 110
+sockets  the awake node, with and without the topics on sockets, descriptors and blocked threads
+crowd    the same, where one pod holds 50,000 sockets
 start    cgwatch --help
 small    `awake` on a node of the lab's size, which tells what in `lab` is due to size alone
 lab      `awake` on cgroup v2, in the lab's guest, on a smaller node and with a pods file
 """
 
+import compileall
 import os
 import shutil
 import statistics
@@ -20,9 +23,11 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import cgwatch
 from tools.bench import cadvisor
 from tools.bench.standard_node import (
     LOADS,
+    hold_sockets,
     kernel_mib,
     measure,
     paused,
@@ -134,6 +139,30 @@ def beside_standard(load, pod_count=POD_COUNT, span_s=SPAN_S):
     print(f"{other.millicores / standard.millicores:.2f}x the standard node's CPU")
 
 
+def without_topics(stack, names):
+    """The command for a copy of cgwatch that neither runs nor loads these topics."""
+    directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    catalog = shutil.copytree(Path(cgwatch.__file__).parent, directory / "cgwatch") / "topics/catalog.py"
+    lines = catalog.read_text().splitlines(keepends=True)
+    catalog.write_text("".join(line for line in lines if line.strip(" ,\n").removesuffix(".TOPIC") not in names))
+    compileall.compile_dir(directory, quiet=1)
+    return patched(f"import sys; sys.path.insert(0, {str(directory)!r})")
+
+
+def sockets(socket_count=0):
+    names = ("sockets", "accept", "datagrams", "ports", "peers", "loss", "conntrack", "descriptors", "blocked")
+    with ExitStack() as stack:
+        node, start, args = standard_node(stack, POD_COUNT, "awake")
+        start()
+        if socket_count:
+            hold_sockets(node, "app-1", socket_count)
+        agents = {
+            name: with_history(stack, args, command=without_topics(stack, left_out))
+            for name, left_out in (("with", ()), ("without", names))
+        }
+        print_costs(measured(agents, [], [POD_COUNT] * 2, span_s=2 * SPAN_S))
+
+
 def scale():
     for pod_count in (250, 1100):
         beside_standard("awake", pod_count)
@@ -177,6 +206,8 @@ PARTS = {
     "idle": partial(peers, "idle"),
     "contended": partial(beside_standard, "contended"),
     "throttled": partial(beside_standard, "throttled", span_s=INSPECTED_EVERY_S),
+    "sockets": sockets,
+    "crowd": partial(sockets, 50_000),
     "memory": memory,
     "scale": scale,
     "start": start,

@@ -4,6 +4,8 @@ import ctypes
 import os
 import signal
 import statistics
+import subprocess
+import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -32,6 +34,18 @@ LOADS = {
 _CONTAINERS = ("app", "proxy")
 _FREED_WITHIN_S = 3  # the kernel frees many objects only after a grace period
 _THROTTLED_MILLICORES = 220  # all throttled containers together, as far as the kernel's least quota allows
+_HOLD_SOCKETS = """
+import os, resource, signal, socket, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+server = socket.create_server(("127.0.0.1", 0))
+for _ in range(int(sys.argv[1]) // 1000):
+    held = [(socket.create_connection(server.getsockname()), server.accept()) for _ in range(500)]
+    print(flush=True)
+    if os.fork() == 0:
+        break
+    del held
+signal.pause()
+"""
 
 
 def populate(node, pod_count, load, api_node=None):
@@ -63,17 +77,35 @@ def _as_deployed(declared):
     return declared
 
 
+def start_sandbox(node, name):
+    """Give a pod a network namespace that ends with it, and return the command that enters it."""
+    script = "ip link set lo up; echo; exec sleep infinity"
+    process = node.start(name, ["unshare", "--net", "sh", "-ec", script], "sandbox", stdout=subprocess.PIPE)
+    with process.stdout:
+        assert process.stdout.readline()
+    return ["nsenter", f"--net=/proc/{process.pid}/ns/net"]
+
+
 def start_load(node, load, throttled, work_program):
     work_us = 50_000 // len(node.pods)  # a fifth of a core in all
     last_cpu = max(os.sched_getaffinity(0))
     for name in node.pods:
+        enter = start_sandbox(node, name)
         for each in _CONTAINERS:
             if (name, each) in throttled:
-                node.start(name, SPIN, each)
+                node.start(name, [*enter, *SPIN], each)
             elif load == "contended":
-                os.sched_setaffinity(node.start(name, SPIN, each).pid, {last_cpu})
+                os.sched_setaffinity(node.start(name, [*enter, *SPIN], each).pid, {last_cpu})
             elif load == "awake":
-                node.start(name, [work_program, str(work_us)], each)
+                node.start(name, [*enter, work_program, str(work_us)], each)
+
+
+def hold_sockets(node, name, count):
+    """Have a pod of the awake node hold both ends of many connections to one port, in a few processes."""
+    (pid,) = (node.layout.directory(node.path(name, "sandbox")) / "cgroup.procs").read_text().split()
+    command = ["nsenter", f"--net=/proc/{pid}/ns/net", sys.executable, "-Sc", _HOLD_SOCKETS, str(count)]
+    with node.start(name, command, stdout=subprocess.PIPE).stdout as told:
+        assert all(told.readline() for _ in range(count // 1000))
 
 
 def sweep_against_pread(node, pread_library, rounds=300):

@@ -15,11 +15,15 @@ SPAN_S = 120
 
 def main(name):
     cases = importlib.import_module(f"{__package__}.{name}").CASES
-    with tempfile.TemporaryDirectory() as directory, RealNode(directory) as node, AgentProcess(*node.args) as agent:
-        with staged(node, cases) as home:
-            time.sleep(SPAN_S)
-            entries, report = agent.log(), agent.report()
-            logs = {each.name: each.read_text()[-200:] for each in home.glob("*.log")}
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        RealNode(directory) as node,
+        AgentProcess(*node.args) as agent,
+        staged(node, cases) as home,
+    ):
+        time.sleep(SPAN_S)
+        entries, report = agent.log(), agent.report()
+        logs = {each.name: each.read_text()[-200:] for each in home.glob("*.log")}
     right = false = 0
     for case in cases:
         alarms = alarms_of(entries, case.name)

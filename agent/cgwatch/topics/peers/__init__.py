@@ -67,10 +67,10 @@ def _judge(namespace: Namespace) -> Diagnosis | None:
     cause = "no-connection" if latest.connecting else "no-acknowledgement"
     waiting = "to be opened" if latest.connecting else "for data to be acknowledged"
     message = (
-        f"{namespace.who} has had no answer from {peer} for at least {format_duration(span_s)}, with "
+        f"{namespace.who} has waited for answers from {peer} for at least {format_duration(span_s)}, with "
         f"{counted(latest.connecting or latest.stuck, 'connection')} waiting {waiting}."
     )
-    message += f" It has {counted(latest.working, 'other socket')} to that peer." if latest.working else ""
+    message += f" {latest.working} other connections to it work, or did lately." if latest.working else ""
     others = sorted(sightings.keys() - {endpoint})
     message += f" Also silent: {', '.join(map(str, others))}." if others else ""
     return Diagnosis(

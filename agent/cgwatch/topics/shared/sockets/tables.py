@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -91,15 +92,16 @@ def _lines(files: ProcFiles, pid: int, name: str) -> tuple[list[bytes], bool]:
     return text.split(b"\n")[1:-1], len(text) == _MOST_BYTES
 
 
+def _is_listener(line: bytes) -> bool:
+    return line.split(None, 4)[3] == _LISTEN
+
+
 def _outgoing(lines: list[bytes], queues: dict[int, int]) -> dict[tuple[bytes, bytes], _Sockets]:
-    """Add a table's listeners, which come first, to `queues`. Return its other sockets but those that they accepted."""
+    """Return a table's sockets by source address and destination, without those on a listening port."""
     groups: defaultdict[tuple[bytes, bytes], _Sockets] = defaultdict(lambda: _Sockets(Counter(), []))
     for line in lines:
-        _, local, remote, state, queued, _, retried, _ = line.split(None, 7)
-        port = int(local[-4:], 16)
-        if state == _LISTEN:
-            queues[port] = max(queues.get(port, 0), int(queued[9:], 16))
-        elif port not in queues:
+        _, local, remote, state, _, _, retried, _ = line.split(None, 7)
+        if int(local[-4:], 16) not in queues:
             group, retries = groups[local[:-5], remote], int(retried, 16)
             group.states[state] += 1
             group.ports.append(local[-4:])
@@ -137,6 +139,10 @@ def _read(files: ProcFiles, pid: int) -> Tables:
     total, tables = socket_counts(files, pid)[0], [_lines(files, pid, name) for name in ("tcp", "tcp6")]
     whole, sampled = (sum(len(lines) for lines, is_cut in tables if is_cut == wanted) for wanted in (False, True))
     queues: dict[int, int] = {}
+    for line in (line for lines, _ in tables for line in takewhile(_is_listener, lines)):  # they come first
+        fields = line.split(None, 5)
+        port = int(fields[1][-4:], 16)
+        queues[port] = max(queues.get(port, 0), int(fields[4][9:], 16))
     silences, crowds = list[Silence](), []
     for lines, is_cut in tables:
         if groups := _outgoing(lines, queues):
