@@ -96,6 +96,24 @@ tests:
           - {labels: '{alertname="CgwatchOutOfTasks", severity="warning", node="crowded"}', value: 1}
           - {labels: '{alertname="CgwatchNodeDaemonStarved", severity="warning", node="capped"}', value: 1}
 
+  - name: sockets, descriptors and blocked threads
+    interval: 1m
+    input_series:
+      - {series: 'cgwatch_finding{reason="AcceptQueueOverflow", pod="web"}', values: _x9 3x7}
+      - {series: 'cgwatch_finding{reason="DescriptorsExhausted", pod="cache"}', values: 1x16}
+      - {series: 'cgwatch_finding{reason="ConntrackFull", node="crowded"}', values: 2x16}
+      - {series: 'cgwatch_finding{reason="ThreadsStuck", pod="uploads"}', values: _x9 3x7}
+      - {series: 'cgwatch_finding{reason="PeerNotAnswering", pod="client"}', values: 2x16}
+      - {series: 'cgwatch_finding{reason="PeerNotAnswering", pod="patient"}', values: _x9 2x7}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="CgwatchWorkRefused", severity="critical", pod="web"}', value: 1}
+          - {labels: '{alertname="CgwatchWorkRefused", severity="warning", node="crowded"}', value: 1}
+          - {labels: '{alertname="CgwatchWaiting", severity="critical", pod="uploads"}', value: 1}
+          - {labels: '{alertname="CgwatchWaiting", severity="warning", pod="client"}', value: 1}
+
   - name: a claim that outgrew its filesystem, but not overhead or a share of a larger one
     interval: 1m
     input_series:

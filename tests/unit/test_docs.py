@@ -41,7 +41,8 @@ def test_the_agents_own_metrics_are_those_listed():
     scenario.frame.pod_feed = PodFeed("live", heard_s=0.0)
     health = AgentHealth(history=HistoryStatus(0.0, True, 0, 0.0, None))
     served = Metrics("findings").render(scenario.tick(), health, 0.0)[0].decode()
-    listed = re.findall(r"^\| `(cgwatch_\w*[a-z])` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
+    by_hand = re.sub(r"(?s)<!-- made from the code -->.*<!-- end -->", "", (DOCS / "metrics.md").read_text())
+    listed = re.findall(r"^\| `(cgwatch_\w*[a-z])` \|", by_hand, re.MULTILINE)
     assert sorted(listed) == sorted(re.findall(r"^# TYPE (cgwatch_\w+)", served, re.MULTILINE))
 
 

@@ -158,7 +158,7 @@ def sockets(socket_count=0):
             hold_sockets(node, "app-1", socket_count)
         agents = {
             name: with_history(stack, args, command=without_topics(stack, left_out))
-            for name, left_out in (("with", ()), ("without", names))
+            for name, left_out in (("without", names), ("with", ()))
         }
         print_costs(measured(agents, [], [POD_COUNT] * 2, span_s=2 * SPAN_S))
 

@@ -7,6 +7,7 @@ from cgwatch.config.schema import settings_named
 from cgwatch.model.settings.base import Duration
 from cgwatch.model.text import format_duration
 from cgwatch.output.series import FULL, STANDARD
+from cgwatch.topics.catalog import NODE_SERIES, POD_SERIES
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -34,8 +35,12 @@ def _series():
     yield from ("| `cgwatch_container_` + | Level | Meaning |", "|---|---|---|")
     standard = {family.name for family in STANDARD}
     for family in FULL:
-        level = "standard" if family in STANDARD else "standard, with burst" if family.name in standard else "full"
+        some = "standard, with burst" if "burst" in family.name else "standard, where of note"
+        level = "standard" if family in STANDARD else some if family.name in standard else "full"
         yield f"| `{family.name}` | {level} | {family.help} |"
+    yield from ("", "| Of pods and the node, all `standard` | Meaning |", "|---|---|")
+    for prefix, families in (("pod", POD_SERIES), ("node", NODE_SERIES)):
+        yield from (f"| `cgwatch_{prefix}_{family.name}` | {family.help} |" for family in families)
 
 
 TABLES = {"configuration.md": _settings, "metrics.md": _series}

@@ -16,7 +16,7 @@ class Curve(NamedTuple):
     limit_divisor: float = 1  # brings the limit to the same unit
     reasons: tuple[str, ...] | None = None  # the findings that it explains; None for all of the topic's
     has_lane: bool = False  # the page's timeline shows the node's highest too
-    is_rare: bool = False  # the page leaves it out where it is zero or unknown throughout
+    is_rare: bool = False  # the page leaves it out where it is zero throughout
 
     def limit(self, values: Mapping[str, float]) -> float | None:
         """Return the limit among a point's values: infinite for none, and None if it is unknown."""

@@ -106,6 +106,40 @@ groups:
         labels: {severity: warning}
         annotations: *tasks
 
+      - alert: CgwatchWorkRefused
+        expr: >-
+          max without (instance) (
+            cgwatch_finding{reason=~"AcceptQueueOverflow|DatagramsDropped|DescriptorsExhausted|PortsExhausted|ConntrackFull"}
+          ) == 3
+        for: 5m
+        labels: {severity: critical}
+        annotations: &refused
+          summary: "{{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}{{ else }}Node {{ $labels.node }}{{ end }} drops work, or soon will: {{ $labels.reason }}"
+          description: &where "kubectl cgwatch {{ if $labels.pod }}explain -n {{ $labels.namespace }} {{ $labels.pod }}{{ else }}check node/{{ $labels.node }}{{ end }}"
+          runbook_url: docs/findings.md#{{ $labels.reason | toLower }}
+      - alert: CgwatchWorkRefused
+        expr: >-
+          max without (instance) (
+            cgwatch_finding{reason=~"AcceptQueueOverflow|DatagramsDropped|DescriptorsExhausted|PortsExhausted|ConntrackFull"}
+          ) >= 2
+        for: 10m
+        labels: {severity: warning}
+        annotations: *refused
+
+      - alert: CgwatchWaiting
+        expr: max without (instance) (cgwatch_finding{reason=~"PacketLoss|ThreadsStuck"}) == 3
+        for: 5m
+        labels: {severity: critical}
+        annotations: &blocked
+          summary: "{{ if $labels.pod }}{{ $labels.namespace }}/{{ $labels.pod }}{{ else }}Node {{ $labels.node }}{{ end }} is kept waiting: {{ $labels.reason }}"
+          description: *where
+          runbook_url: docs/findings.md#{{ $labels.reason | toLower }}
+      - alert: CgwatchWaiting
+        expr: max without (instance) (cgwatch_finding{reason=~"PacketLoss|ThreadsStuck|PeerNotAnswering|FileLockWait"}) >= 2
+        for: 15m
+        labels: {severity: warning}
+        annotations: *blocked
+
       # From the kubelet and kube-state-metrics. A filesystem keeps up to 9% and a 64 MiB journal for itself.
       - alert: CgwatchVolumeNotGrown
         expr: >-

@@ -35,7 +35,8 @@ def resource_plots(
     if any(each.value >= MINOR_SHARE for each in stalls):
         yield plot(f"Stalled on {TITLES[resource]}", "share", axis, stalls, marks=own, style=f"stall stall-{resource}")
     for curve in PLOTS.get(resource, ()):
-        if (not reason or not curve.reasons or reason in curve.reasons) and (used := use_of(line.series, curve)):
+        used = use_of(line.series, curve) if not reason or not curve.reasons or reason in curve.reasons else []
+        if used and (not curve.is_rare or reason or any(each.value for each in used)):
             limits = (
                 Stretch(point.start_wall_s, point.end_wall_s, limit)
                 for point in line.series.points

@@ -7,7 +7,7 @@ from cgwatch.model.text import counted, format_duration
 from cgwatch.topics.shared.sockets.judging import socket_topic, subject_of
 from cgwatch.topics.shared.sockets.namespace import RECENT_S, Namespace, rise_over
 from cgwatch.topics.shared.sockets.peer import named
-from cgwatch.topics.shared.sockets.tables import Endpoint, Silence
+from cgwatch.topics.shared.sockets.tables import Endpoint, SilentPeer
 
 _LASTING_S = 28.0  # a peer that restarts is back sooner
 _LEAST_SIGHTINGS = 3
@@ -23,12 +23,12 @@ _ADVICE = Advice(
 )
 
 
-def _sightings(namespace: Namespace) -> dict[Endpoint, list[tuple[float, Silence]]]:
+def _sightings(namespace: Namespace) -> dict[Endpoint, list[tuple[float, SilentPeer]]]:
     """Return the looks at which each peer was silent, since it was last seen to answer."""
     steps = namespace.steps(RECENT_S)
     rise = rise_over(steps)[0] if steps else None
     mostly_fails = rise is not None and 2 * rise.resent_syns >= rise.dialled
-    found: dict[Endpoint, list[tuple[float, Silence]]] = {}
+    found: dict[Endpoint, list[tuple[float, SilentPeer]]] = {}
     misses: dict[Endpoint, int] = {}
     for at_s, tables in namespace.looks():
         for each in tables.silences:

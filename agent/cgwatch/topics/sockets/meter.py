@@ -7,9 +7,9 @@ from cgwatch.model.frame import Collect
 from cgwatch.model.view import NodeView, PodView, once_a_frame
 from cgwatch.topics.base import CheckOutcome, Revisit
 from cgwatch.topics.shared.processes import unless_visible
-from cgwatch.topics.shared.sockets.counters import Reading
+from cgwatch.topics.shared.sockets.counters import SocketReading
 from cgwatch.topics.shared.sockets.judging import REASONS
-from cgwatch.topics.shared.sockets.namespace import KEPT_S, RECENT_S, Look, Namespace, SocketTrail, Step
+from cgwatch.topics.shared.sockets.namespace import KEPT_S, RECENT_S, CounterStep, Namespace, SocketTrail, TableLook
 from cgwatch.topics.shared.sockets.queues import hindrances
 
 _CROWDED_SHARE = 0.7  # of the port range, in sockets of any kind
@@ -32,12 +32,12 @@ def advance(pod: PodView | None, node: NodeView) -> None:
     found = where.collected.get(tables.name)
     is_new = found and found.at_s > (trail.looks[-1].at_s if trail.looks else node.now_s - KEPT_S)
     if found and is_new and (seen := tables.latest(where)):
-        trail.looks = [*trail.looks, Look(found.at_s, seen)][-_MOST_LOOKS:]
+        trail.looks = [*trail.looks, TableLook(found.at_s, seen)][-_MOST_LOOKS:]
     if trail.steps or trail.looks:
         trail.steps, trail.looks = namespace.steps(), namespace.looks()
 
 
-def _note_step(namespace: Namespace, reading: Reading, start_s: float, end_s: float) -> None:
+def _note_step(namespace: Namespace, reading: SocketReading, start_s: float, end_s: float) -> None:
     trail, pod = namespace.trail, namespace.pod
     if reading.before is None:  # the pod's sandbox was made anew
         trail.steps, trail.looks = [], []
@@ -48,7 +48,7 @@ def _note_step(namespace: Namespace, reading: Reading, start_s: float, end_s: fl
     if rise.is_notable:
         has_dropped = rise.overflows or rise.dropped_datagrams
         held = tuple(hindrances(pod, namespace.node, start_s)) if pod and has_dropped else ()
-        trail.steps.append(Step(start_s, end_s, reading.before, reading.counts, held))
+        trail.steps.append(CounterStep(start_s, end_s, reading.before, reading.counts, held))
 
 
 def check(pod: PodView | None, node: NodeView) -> Iterator[CheckOutcome]:

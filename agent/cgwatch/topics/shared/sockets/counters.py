@@ -40,7 +40,7 @@ class Counts(NamedTuple):
         return any(self[:4]) or self.resent > _NOTABLE_RESENT_SHARE * self.sent
 
 
-class Reading(Struct, frozen=True, omit_defaults=True):
+class SocketReading(Struct, frozen=True, omit_defaults=True):
     """One namespace's counters, as of the last run at which a failure was counted or ports were reused."""
 
     counts: Counts
@@ -58,7 +58,7 @@ class _Memory:
     extended: tuple[int, ...] = ()
     ipv6: tuple[int, ...] = (0, 0)
     counts: Counts | None = None
-    reading: Reading | None = None
+    reading: SocketReading | None = None
 
 
 @lru_cache(maxsize=16)
@@ -117,7 +117,7 @@ def _node_namespace(files: ProcFiles) -> int:
     return files.inode(f"{NODE_PID}/net/snmp")
 
 
-def _read(files: ProcFiles, pid: int) -> Reading | None:
+def _read(files: ProcFiles, pid: int) -> SocketReading | None:
     """Return None for a pod that shares the node's namespace."""
     memory: _Memory | None = files.remembered
     if memory is None or memory.pid != pid:
@@ -129,21 +129,23 @@ def _read(files: ProcFiles, pid: int) -> Reading | None:
     socket_count, has_udp6 = socket_counts(files, pid)
     counts, before, last = _counts(files, memory, has_udp6), memory.counts, memory.reading
     if before is None or last is None:
-        memory.reading = Reading(counts, None, socket_count)
+        memory.reading = SocketReading(counts, None, socket_count)
     else:
         least_sent = _SENDING_SEGMENTS_PER_S * (files.now_s - memory.at_s) * (0.5 if last.is_sending else 1)
         has_news = counts[:5] != before[:5] or counts.reused_ports != before.reused_ports
         if has_news and counts.since(before).is_notable:
             files.hurry_until_s = files.now_s + _HURRY_S
         pair = (counts, before) if has_news else (last.counts, last.before)
-        memory.reading = Reading(*pair, coarse(socket_count, last.socket_count), counts.sent - before.sent > least_sent)
+        memory.reading = SocketReading(
+            *pair, coarse(socket_count, last.socket_count), counts.sent - before.sent > least_sent
+        )
     memory.counts, memory.at_s = counts, files.now_s
     return memory.reading
 
 
-POD_COUNTERS: Collector[Reading | None] = Collector(
-    "pod-sockets", "pod", Reading | None, lambda files: of_any_process(files, _read), _EVERY_S
+POD_COUNTERS: Collector[SocketReading | None] = Collector(
+    "pod-sockets", "pod", SocketReading | None, lambda files: of_any_process(files, _read), _EVERY_S
 )
-NODE_COUNTERS: Collector[Reading | None] = Collector(
-    "node-sockets", "node", Reading | None, lambda files: _read(files, NODE_PID), _EVERY_S
+NODE_COUNTERS: Collector[SocketReading | None] = Collector(
+    "node-sockets", "node", SocketReading | None, lambda files: _read(files, NODE_PID), _EVERY_S
 )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cgwatch.model.collector import Collector
 from cgwatch.model.view import NodeView, PodView, State, Track
-from cgwatch.topics.shared.sockets.counters import NODE_COUNTERS, POD_COUNTERS, Counts, Reading
+from cgwatch.topics.shared.sockets.counters import NODE_COUNTERS, POD_COUNTERS, Counts, SocketReading
 from cgwatch.topics.shared.sockets.tables import NODE_TABLES, POD_TABLES, Tables
 
 KEPT_S = 180.0
@@ -21,7 +21,7 @@ class Hindrance(NamedTuple):
     share: float  # of the time
 
 
-class Step(NamedTuple):
+class CounterStep(NamedTuple):
     """Two readings in a row, between which something failed."""
 
     start_s: float
@@ -35,7 +35,7 @@ class Step(NamedTuple):
         return self.after.since(self.before)
 
 
-class Look(NamedTuple):
+class TableLook(NamedTuple):
     at_s: float
     tables: Tables
 
@@ -44,10 +44,10 @@ class Look(NamedTuple):
 class SocketTrail(State):
     """A healthy namespace has a reading here, and no steps or looks."""
 
-    reading: Reading | None = None
+    reading: SocketReading | None = None
     read_s: float | None = None  # of the latest result, which may be an error
-    steps: list[Step] = field(default_factory=list)
-    looks: list[Look] = field(default_factory=list)
+    steps: list[CounterStep] = field(default_factory=list)
+    looks: list[TableLook] = field(default_factory=list)
     reused_s: float | None = None  # when a good part of its new connections last took over ports in TIME_WAIT
     asked_s: float | None = None  # for the tables
 
@@ -66,7 +66,7 @@ class Namespace(NamedTuple):
         return self.pod.track if self.pod else self.node
 
     @property
-    def collectors(self) -> tuple[Collector[Reading | None], Collector[Tables | None]]:
+    def collectors(self) -> tuple[Collector[SocketReading | None], Collector[Tables | None]]:
         return (POD_COUNTERS, POD_TABLES) if self.pod else (NODE_COUNTERS, NODE_TABLES)
 
     @property
@@ -86,18 +86,18 @@ class Namespace(NamedTuple):
             return f"socket counters cannot be read: {counters}"
         return f"socket tables cannot be read: {tables}" if tables and self.trail.asked_s else None
 
-    def steps(self, span_s: float = KEPT_S) -> list[Step]:
+    def steps(self, span_s: float = KEPT_S) -> list[CounterStep]:
         return [each for each in self.trail.steps if each.end_s > self.node.now_s - span_s]
 
-    def looks(self, span_s: float = KEPT_S) -> list[Look]:
+    def looks(self, span_s: float = KEPT_S) -> list[TableLook]:
         return [each for each in self.trail.looks if each.at_s > self.node.now_s - span_s]
 
-    def has_lasted(self, steps: list[Step]) -> bool:
+    def has_lasted(self, steps: list[CounterStep]) -> bool:
         """Return whether these are more than one burst. A short look at the node has only seconds to go by."""
         is_short_look = self.node.now_s - self.node.started_s < 15
         return len(steps) >= 3 and steps[-1].end_s - steps[0].end_s >= (3 if is_short_look else 9)
 
 
-def rise_over(steps: list[Step]) -> tuple[Counts, float]:
+def rise_over(steps: list[CounterStep]) -> tuple[Counts, float]:
     """Return the counters' increase from the first of these steps to the last, and the seconds that this took."""
     return steps[-1].after.since(steps[0].before), steps[-1].end_s - steps[0].start_s

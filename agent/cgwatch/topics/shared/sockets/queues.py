@@ -13,7 +13,7 @@ from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.descriptors import DESCRIPTORS, more_descriptors
 from cgwatch.topics.shared.sockets.counters import Counts
 from cgwatch.topics.shared.sockets.judging import subject_of
-from cgwatch.topics.shared.sockets.namespace import RECENT_S, Hindrance, Namespace, Step, rise_over
+from cgwatch.topics.shared.sockets.namespace import RECENT_S, CounterStep, Hindrance, Namespace, rise_over
 from cgwatch.topics.shared.waits.judge import has_waited
 from cgwatch.topics.shared.waits.split import waits_of
 
@@ -139,7 +139,7 @@ def judge_queue(
 
 
 def _attribute(
-    queue: Queue, namespace: Namespace, steps: list[Step], where: Overflowing
+    queue: Queue, namespace: Namespace, steps: list[CounterStep], where: Overflowing
 ) -> tuple[ContainerView | None, str | None, str, Advice]:
     """Return the container, the cause, a sentence on it and the cure. The cause is that of most of the drops."""
     if (pod := namespace.pod) is None:

@@ -26,7 +26,7 @@ class Endpoint(Struct, frozen=True, array_like=True, order=True):
         return f"[{self.address}]:{self.port}" if ":" in self.address else f"{self.address}:{self.port}"
 
 
-class Silence(Struct, frozen=True, array_like=True):
+class SilentPeer(Struct, frozen=True, array_like=True):
     """A destination for which some sockets of the namespace wait."""
 
     peer: Endpoint
@@ -56,7 +56,7 @@ class UdpPort(Struct, frozen=True, array_like=True):
 class Tables(Struct, frozen=True, omit_defaults=True):
     queues: dict[int, int] = {}  # the longest accept queue of each listening port
     udp: tuple[UdpPort, ...] = ()  # those that have dropped something
-    silences: tuple[Silence, ...] = ()
+    silences: tuple[SilentPeer, ...] = ()
     silent_count: int = 0  # of destinations, of which only some are kept
     crowd: Crowd | None = None
     is_sample: bool = False  # there were too many sockets to read, so the crowd's counts are estimates
@@ -111,12 +111,12 @@ def _outgoing(lines: list[bytes], queues: dict[int, int]) -> dict[tuple[bytes, b
     return groups
 
 
-def _silences(groups: dict[tuple[bytes, bytes], _Sockets], queues: dict[int, int]) -> Iterator[Silence]:
+def _silences(groups: dict[tuple[bytes, bytes], _Sockets], queues: dict[int, int]) -> Iterator[SilentPeer]:
     for (source, remote), each in groups.items():
         if (connecting := each.states[_SYN_SENT]) or each.stuck:
             peer = _endpoint(remote)
             if not (peer.port in queues and (remote[:-5] == source or ip_address(peer.address).is_loopback)):
-                yield Silence(peer, connecting, each.stuck, each.retries, len(each.ports) - connecting - each.stuck)
+                yield SilentPeer(peer, connecting, each.stuck, each.retries, len(each.ports) - connecting - each.stuck)
 
 
 def _crowd(groups: dict[tuple[bytes, bytes], _Sockets], scale: float) -> Crowd:
@@ -143,7 +143,7 @@ def _read(files: ProcFiles, pid: int) -> Tables:
         fields = line.split(None, 5)
         port = int(fields[1][-4:], 16)
         queues[port] = max(queues.get(port, 0), int(fields[4][9:], 16))
-    silences, crowds = list[Silence](), []
+    silences, crowds = list[SilentPeer](), []
     for lines, is_cut in tables:
         if groups := _outgoing(lines, queues):
             silences += _silences(groups, queues)
