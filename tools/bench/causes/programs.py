@@ -8,7 +8,16 @@ from tools.lab import debian, disk
 from tools.lab.host import CACHE, digest, locked, run, stale
 
 ON_THE_NODE = "/opt/programs"
-PACKAGES = ("postgresql-17", "redis-server", "nginx", "haproxy", "tomcat10", "prometheus-pushgateway", "wrk")
+PACKAGES = (
+    "postgresql-17",
+    "redis-server",
+    "nginx",
+    "haproxy",
+    "tomcat10",
+    "prometheus-pushgateway",
+    "wrk",
+    "dnsmasq-base",
+)
 _UNUSED = ("libllvm", "libz3", "locales", "perl", "libperl")  # PostgreSQL's JIT compiler and Debian's wrappers
 _LEFT_OUT = (
     "bitcode",

@@ -21,7 +21,7 @@ _REASON = "DescriptorsExhausted"
 _FOLLOWED_SHARE = 0.2  # of the limit: below it, no counts are kept
 _HIGH_SHARE = 0.8
 _NEAR_SHARE = 0.9
-_SPANS_S = (3600.0, 600.0, 120.0, 45.0)  # over which growth is looked for: a slow leak shows only in a long one
+_SPANS_S = (3600.0, 600.0, 120.0, 60.0)  # over which growth is looked for: a slow leak shows only in a long one
 _MOST_POINTS = 90
 _FULL_FOR_S = 15.0
 _LONG_HORIZON_S = 86400.0  # for a leak that has passed _HIGH_SHARE
@@ -54,10 +54,14 @@ def _advance(pod: PodView, _node: NodeView) -> None:
 
 
 def _growth(pod: PodView, container: ContainerView, node: NodeView) -> Growth | None:
-    """Return the growth over the longest span in which it was steady."""
+    """Return the growth over the longest span in which it was steady, unless the count has been this high before."""
     counts = DescriptorTrail.of(container).counts
     started_s = pod.time_s(container.spec.started_wall_s) if container.spec else None
-    return next(filter(None, (steady_growth(counts, node.now_s, each, started_s) for each in _SPANS_S)), None)
+    growth = next(filter(None, (steady_growth(counts, node.now_s, each, started_s) for each in _SPANS_S)), None)
+    if growth is None or growth.span_s < _SPANS_S[-1]:
+        return None
+    earlier = (count for at_s, count in counts if at_s < node.now_s - growth.span_s)
+    return growth if counts[-1][1] > max(earlier, default=0) else None
 
 
 def _diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:
