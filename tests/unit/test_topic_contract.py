@@ -25,7 +25,7 @@ def with_dummy_topic(directory):
     package = shutil.copytree(Path(cgwatch.__file__).parent, directory / "cgwatch")
     shutil.copytree(Path(__file__).with_name("dummy_topic"), package / "topics/link")
     catalog = package / "topics/catalog.py"
-    text = catalog.read_text().replace("from cgwatch.topics import ", "from cgwatch.topics import link, ")
+    text = catalog.read_text().replace("from cgwatch.topics import (", "from cgwatch.topics import (link,")
     catalog.write_text(text.replace("    io.TOPIC,\n", "    io.TOPIC,\n    link.TOPIC,\n"))
     code = f"import sys; sys.path.insert(0, {str(directory)!r}); from cgwatch.cli.main import main; sys.exit(main())"
     return [sys.executable, "-c", code]
