@@ -164,7 +164,6 @@ class _Spec(ApiStruct, frozen=True):
     termination_grace_period_seconds: int | None = None
     host_network: bool = False
     runtime_class_name: str | None = None
-    host_network: bool = False
     security_context: _SecurityContext | None = None
     volumes: list[_Volume] | None = None
     overhead: _Amounts = None
