@@ -1,12 +1,9 @@
 """Workloads that are down on the lab's node, side by side, as `kubectl cgwatch` and the default chart see them."""
 
-import base64
-import json
-
 import pytest
 
-from tests.support.laptop import install_programs
 from tools.bench.down import parts
+from tools.bench.down.operator import Operator
 from tools.lab import pods
 from tools.lab.host import wait_for
 
@@ -51,46 +48,10 @@ def workloads():
     ]
 
 
-class Operator:
-    def __init__(self, cluster, release, namespace, directory):
-        self.cluster, self.namespace = cluster, namespace
-        path = f"{install_programs(directory)}:{cluster.environment()['PATH']}"
-        self._environment = {"PATH": path, "CGWATCH_AGENT_NAMESPACE": release.namespace.name, "COLUMNS": "400"}
-
-    def __call__(self, *words):
-        command = ("kubectl", "cgwatch", *words, "-n", self.namespace.name)
-        return self.cluster.run(*command, env=self._environment, check=False)
-
-    def findings(self):
-        result = self("check", "-o", "json")
-        document = json.loads(result.stdout)
-        found = [*(each for node in document["nodes"] for each in node["findings"]), *document["unplaced"]]
-        return [each for each in found if each["workload"]]
-
-    def finding(self, name, reason, cause, words="", severity=None):
-        """Wait for it. One `check` serves as long as it has what is asked for."""
-
-        def found():
-            def is_it(each):
-                kind = each["evidence"].get("kind") or each["cause"]
-                is_named = (each["workload"]["name"], each["reason"]) == (name, reason) and kind.startswith(cause)
-                return is_named and words in each["message"] and severity in (None, each["severity"])
-
-            if not any(map(is_it, getattr(self, "seen", ()))):
-                self.seen = self.findings()
-            own = [each for each in self.seen if each["workload"]["name"] == name]
-            assert any(map(is_it, own)), own
-            return next(filter(is_it, own))
-
-        return wait_for(found, f"{reason} of {name}", 300, pause_s=5)
-
-
 @pytest.fixture(scope="module")
-def operator(cluster, default_agent, module_namespace, tmp_path_factory):
-    classes = {name: base64.b64encode(code).decode() for name, code in parts.java_classes().items()}
-    config = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "classes"}, "binaryData": classes}
-    module_namespace.apply(config, *workloads())
-    return Operator(cluster, default_agent, module_namespace, tmp_path_factory.mktemp("bin"))
+def operator(cluster, default_agent, module_namespace):
+    module_namespace.apply(parts.java_classes(), *workloads())
+    return Operator(cluster, default_agent, module_namespace)
 
 
 @pytest.mark.parametrize("name", OUTSIDE)
@@ -138,3 +99,32 @@ def test_one_worker_takes_the_memory(operator):
 def test_a_jvm_with_a_full_heap(operator):
     finding = operator.finding("heap-full", "ContainerDown", "heap-full", "Its log confirms", "warning")
     assert "-XX:MaxRAMPercentage=75.0" in finding["fix"]["text"]
+
+
+@pytest.mark.reconfigures
+def test_everyday_changes_raise_no_warning(cluster, default_agent, namespace):
+    """A rollout, a Job that fails once, a start that its CPU limit slows within its probe's budget, and a drain."""
+    probe = parts.tcp_probe(8080, periodSeconds=5)
+    start = parts.tcp_probe(8080, periodSeconds=5, failureThreshold=60)
+    marks = {"name": "marks", "hostPath": {"path": "/tmp"}}
+    namespace.apply(
+        parts.app("web", parts.httpd(8080), livenessProbe=probe, readinessProbe=probe),
+        parts.app("slow", SLOW_START, {"cpu": "100m"}, startupProbe=start, livenessProbe=probe),
+        parts.job("retried", f"rmdir /marks/{namespace} || {{ mkdir /marks/{namespace}; exit 1; }}", None, marks, 1),
+    )
+    namespace.kubectl("rollout", "status", "deployment/web", "--timeout=200s")
+    namespace.kubectl("rollout", "restart", "deployment/web")
+    for condition, what in (("complete", "job/retried"), ("available", "deployment/slow")):
+        namespace.kubectl("wait", f"--for=condition={condition}", what, "--timeout=280s")
+    namespace.kubectl("rollout", "status", "deployment/web", "--timeout=200s")
+    assert namespace.get("job", "retried")["status"]["failed"] == 1
+    operator = Operator(cluster, default_agent, namespace)
+    wait_for(lambda: not operator.findings(), "the start to leave the window", 200, pause_s=5)
+    try:
+        cluster.kubectl("drain", cluster.node.name, "--pod-selector=app in (web,slow)", "--timeout=200s")
+        operator.finding("web", "ContainerDown", "unscheduled", "unschedulable", "info")
+    finally:
+        cluster.kubectl("uncordon", cluster.node.name)
+    result = operator("check", "--since", "15m")
+    assert "slow" in result.stdout
+    assert result.returncode != 1, result.stdout

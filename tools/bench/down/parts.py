@@ -1,5 +1,6 @@
 """Short ways to write the workloads of a case."""
 
+import base64
 import tempfile
 from pathlib import Path
 
@@ -34,19 +35,20 @@ def job(name, command, limits=None, volume=None, retries=0, **fields):
 
 
 def java(name, main, *flags, **fields):
-    """It needs `java_classes` in the ConfigMap `classes`."""
+    """It needs `java_classes` in its namespace."""
     command = ("java", "-XX:+UseSerialGC", "-Xint", *flags, "-cp", "/classes", main)
     return app(name, command, volume={"name": "classes", "configMap": {"name": "classes"}}, **fields)
 
 
 def java_classes():
-    """Return each class file by its name. Compiling on the emulated node would take a minute."""
+    """Return the ConfigMap of the class files. Compiling on the emulated node would take a minute."""
     require("java")
     with tempfile.TemporaryDirectory() as directory:
         for name, source in _SOURCES.items():
             Path(directory, f"{name}.java").write_text(source)
         run("java", "-m", "jdk.compiler/com.sun.tools.javac.Main", *Path(directory).glob("*.java"))
-        return {each.name: each.read_bytes() for each in Path(directory).glob("*.class")}
+        files = {each.name: base64.b64encode(each.read_bytes()).decode() for each in Path(directory).glob("*.class")}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "classes"}, "binaryData": files}
 
 
 def httpd(address):
