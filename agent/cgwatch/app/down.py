@@ -30,6 +30,7 @@ _USUAL_SCHEDULING_S = 30.0
 _EVENT_SLACK_S = 5.0
 _MOST_LOGS = 5
 _BY_A_PROBE = ("stalled-start", "slow-start", "probe-port", "liveness-probe", "probe-failed")
+_NO_NEWS = ("FailedScheduling", "BackOff", "MissingClusterDNS")  # Events
 _BY_ITSELF = ("killed", "crashed", "crash-loop", "failed")
 
 
@@ -152,9 +153,7 @@ def _by_events(told: _Told, where: Subject, events: Sequence[PodEvent]) -> _Told
         return _corrected(
             told, _Correction("probe-failed", severity, message, AdvisedChange("mend the probe", fix, None))
         )
-    warning = next(
-        (each for each in events if each.is_warning and each.reason not in ("FailedScheduling", "BackOff")), None
-    )
+    warning = next((each for each in events if each.is_warning and each.reason not in _NO_NEWS), None)
     is_vague = (
         told.cause in ("unready", "starting", "killed") or told.evidence.get("waiting_reason") == "ContainerCreating"
     )

@@ -155,6 +155,14 @@ def test_the_warning_lasts_through_the_restarts_and_closes_once_it_stays_up():
     assert [each.kind for each in life.scenario.changes][-2:] == ["opened", "closed"]
 
 
+def test_the_warning_outlasts_a_kubelet_that_is_late_or_loses_the_exit():
+    life = Life(livenessProbe=PROBE)
+    life.loop(36, 137, ports=Listeners(), throttled=True)
+    life.last = {}
+    life.run(150, Listeners(), throttled=True)
+    assert (life.finding().cause, life.finding().severity) == ("stalled-start", "warning")
+
+
 def test_a_slow_but_healthy_start_is_no_warning():
     life = Life(startupProbe=PROBE | {"failureThreshold": 30})
     life.run(120, Listeners(), throttled=True, started=False, ready=False)

@@ -57,7 +57,8 @@ def judge_contention(case: CpuCase, share: float) -> Attribution:
             units = _busiest_units(case)
             rest_cores = outside_cores - sum(cores for cores, _ in units)
             outside = f"{'other ' if units else ''}processes outside containers"
-            ended = ", ".join(_short_lived(case.node, window.start_s))
+            least_s = rest_cores * window.span_s / cpu_count / 2  # or it cannot have used much of that
+            ended = ", ".join(name for name, run_s in _short_lived(case.node, window.start_s) if run_s >= least_s)
             rest = (rest_cores, f"containers of {ended} that have since ended, or {outside}" if ended else outside)
             takers = sorted([*takers, *units, *[rest] * (rest_cores >= _NEIGHBOUR_CORES)], reverse=True)
     if takers:
@@ -106,8 +107,8 @@ def _users(node: NodeView, start_s: float, cpus: frozenset[int] | None) -> _User
 
 
 @once_a_frame
-def _short_lived(node: NodeView, start_s: float) -> list[str]:
-    """Return the workloads whose containers ended since `start_s`, those that ran longest in all first."""
+def _short_lived(node: NodeView, start_s: float) -> list[tuple[str, int]]:
+    """Return the workloads whose containers ended since `start_s`, with the seconds that they ran, longest first."""
     run_s: Counter[str] = Counter()
     for pod in node.pods.values():
         for ended in (each.spec.termination for each in pod.containers if each.spec and each.spec.termination):
@@ -116,7 +117,7 @@ def _short_lived(node: NodeView, start_s: float) -> list[str]:
                 run_s[f"{owner.kind} {pod.subject.namespace}/{owner.name}"] += math.ceil(
                     min(lasted_s, ended_s - start_s)
                 )
-    return [name for name, _ in run_s.most_common(_NEIGHBOURS_NAMED)]
+    return run_s.most_common(_NEIGHBOURS_NAMED)
 
 
 def _busiest_units(case: CpuCase) -> list[tuple[float, str]]:

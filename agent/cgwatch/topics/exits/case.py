@@ -60,7 +60,8 @@ class Case(NamedTuple):
         if ended is None:
             if run is None or not self.spec.restart_count:
                 return None
-            return Death(Termination(), run.seen_s, None, run)
+            streak = exits.streaks.get(self.spec.name)  # a loop goes on as it did
+            return Death(Termination(exit_code=streak.exit_code if streak else None), run.seen_s, None, run)
         at_s, run_s = self.view.time_s(ended.finished_wall_s), None
         if ended.finished_wall_s and ended.started_wall_s:
             run_s = ended.finished_wall_s - ended.started_wall_s
@@ -72,6 +73,8 @@ class Case(NamedTuple):
         """Return a sentence on how and when it ended."""
         ended, streak = death.ended, Exits.of(self.view).streaks.get(self.spec.name)
         text = "It ended" if ended.exit_code is None else f"It exited with status {ended.exit_code}"
+        if self.spec.termination is None and ended.exit_code is not None:
+            text = f"It keeps ending, at the kubelet's last report with status {ended.exit_code}"
         text += f" ({_SIGNALS[ended.exit_code]})" if ended.exit_code in _SIGNALS else ""
         if ended.finished_wall_s:
             text += f", {streak.length} times in a row, last" if streak and streak.length > 1 else ""

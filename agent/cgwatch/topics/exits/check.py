@@ -110,10 +110,13 @@ def _watch_start(pod: PodView, spec: Container, track: Track, node: NodeView) ->
     if budget is None or budget.probe.port is None or started_s is None or pod.pod is None:
         return
     age_s = node.now_s - started_s
-    if age_s > 2 * budget.latest_s + pod.pod.grace_s or (spec.startup_probe and spec.started):
-        return
     run = Exits.of(pod).runs.get(spec.name)
-    if run and run.container_id == spec.id and run.opened_age_s is not None:
+    run = run if run and run.container_id == spec.id else None
+    if (spec.startup_probe and spec.started) or (run and run.opened_age_s is not None):
+        return
+    if age_s > 2 * budget.latest_s + pod.pod.grace_s:
+        if run and run.is_still_closed and age_s < RECENT_S:  # a busy kubelet is late
+            yield from _listen(track, node, _LISTEN_UNREADY_EVERY_S)
         return
     if (early_s := budget.earliest_s - _LISTEN_AHEAD_S - age_s) > 0:
         yield Revisit(early_s)

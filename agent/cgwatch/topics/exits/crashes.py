@@ -29,6 +29,9 @@ def crash(case: Case, death: Death) -> DownCause:
     is_meant_to_end = spec.role != "sidecar" and (pod.restart_policy != "Always" or spec.role != "app")
     if code == 0 and (is_final or (spec.state == "terminated" and is_meant_to_end)):
         return DownCause("completed", text)
+    if code is None and spec.termination is None:
+        message = f"{text} The kubelet has not said how."
+        return DownCause("ended", message, case.read_events())
     if code == SIGKILL:
         probe = "a failed liveness probe, " if spec.liveness_probe else ""
         senders = f"{probe}a shutdown that outlasted its grace period, or another process"

@@ -45,7 +45,17 @@ def is_active(pod: PodView, container: ContainerView, node: NodeView) -> bool:
 
 
 def _has_outlived(case: Case, death: Death) -> bool:
-    """Return whether the present run has lasted so much longer than the last that the trouble seems over."""
+    """Return whether the present run has lasted so much longer than the last that the trouble seems over.
+
+    A busy kubelet is late to kill it, and late to report that, so it must also have started and still have a cgroup.
+    """
+    run = case.present_run
+    if (
+        case.container.track is None
+        or not case.spec.started
+        or (run and run.is_still_closed and run.seen_s - run.started_s < RECENT_S)
+    ):
+        return False
     age_s = case.age_s(case.spec.started_wall_s) if case.spec.state == "running" else None
     run_s = death.run_s or (death.run.seen_s - death.run.started_s if death.run else 0.0)
     return age_s is not None and age_s >= min(RECENT_S, max(_LEAST_RECOVERY_S, 2 * run_s))

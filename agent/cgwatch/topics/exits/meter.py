@@ -53,6 +53,10 @@ class SeenRun:
     peak_shared_bytes: int = 0  # the pod's
     shortage: Finding | None = None  # a warning that it was refused something, such as tasks
 
+    @property
+    def is_still_closed(self) -> bool:
+        return self.closed_age_s is not None and self.opened_age_s is None
+
 
 class Streak(NamedTuple):
     """The runs that we saw end with one exit code."""

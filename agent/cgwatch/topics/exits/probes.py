@@ -19,6 +19,7 @@ from cgwatch.topics.exits.meter import LEAST_STALL_SHARE, QUEUE, QUOTA, RecentSt
 from cgwatch.topics.shared.advice import advise
 
 _STALL_SLACK_S = 15.0  # from the last sign of a stall to the exit, beside the grace period
+_LATE_S = 30.0
 _STILL_STALLED_S = 8.0
 _PROMPT_EXIT_S = 5  # a program that handles SIGTERM does not use up its grace period
 _READING_GAP_S = 3.0
@@ -79,7 +80,7 @@ def _has_failed_start(case: Case, death: Death, budget: StartBudget) -> bool:
     if run and run.opened_age_s is not None:
         return (run.closed_age_s or 0.0) + _READING_GAP_S > budget.earliest_s and _fits(case, death, budget)
     if run and run.closed_age_s is not None:  # a busy kubelet is late
-        return (death.run_s or 0.0) <= 2 * budget.latest_s + case.pod.grace_s + _STALL_SLACK_S
+        return (death.run_s or 0.0) <= max(2 * budget.latest_s, run.closed_age_s) + case.pod.grace_s + _LATE_S
     if run and spec.readiness_probe and run.was_ready:
         return False
     return _fits(case, death, budget) and (case.ended_runs > 1 or bool(run and not run.was_ready))
