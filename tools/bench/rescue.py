@@ -29,10 +29,11 @@ LIMITS_MIB, SHARES_PER_S = (128, 1024), (0.05, 0.1, 0.2, 0.4)
 COLOURS = {128: "#d55e00", 1024: "#0072b2"}
 PYTHON_SAW = """
 import gc, sys, time
-class Node: pass
-gc.collect(); gc.set_threshold(50, 0, 0)
+gc.disable()
 while True:
-    node = Node(); node.data, node.cycle = b"x" * 700_000, node; del node; time.sleep(float(sys.argv[1]))
+    for _ in range(55):
+        cycle = [b"x" * 700_000]; cycle.append(cycle); del cycle; time.sleep(float(sys.argv[1]))
+    gc.collect()
 """
 
 
@@ -198,7 +199,8 @@ def calm(minutes):
         "log-writer": (logs, 32),
         "redis-lru": (f"({new_keys}) & {evicting}", 56),
         "python-fast": (f"exec python3 -c '{PYTHON_SAW}' 0.3", 56),
-        "python-slow": (f"exec python3 -c '{PYTHON_SAW}' 1.5", 56),
+        "python-slow": (f"exec python3 -c '{PYTHON_SAW}' 1.5", 46),
+        "python-steep": (f"exec python3 -c '{PYTHON_SAW}' 0.3", 46),  # its first climb cannot be told from a leak
         "go-gateway": (f"({servers.wrk('/metrics', rest_ms=500)}) >/dev/null & exec {servers.PUSHGATEWAY}", 16),
         "tomcat": (
             f"({servers.wrk(rest_ms=300)}) >/dev/null & {tomcat}",
