@@ -19,9 +19,6 @@ def test_limits_and_use_are_read_and_a_cgroup_that_is_gone_is_unknown(node):
     assert read_limit(layout, "kubepods", "cpu") == read_limit(layout, "kubepods", "memory") == math.inf
     wait_for(lambda: read_use(layout, path, "cpu").nr_throttled, "throttling")
     assert read_use(layout, path, "cpu").cpu_period_us == 100_000
-    assert None not in (
-        read_use(layout, path, "memory").held_bytes,
-        read_use(layout, path, "memory").memory_current_bytes,
-    )
+    assert read_use(layout, path, "memory").held_bytes is not None
     assert (read_limit(layout, "gone", "memory"), read_use(layout, "gone", "memory").held_bytes) == (None, None)
     assert read_free_bytes(layout) > 0

@@ -301,6 +301,7 @@ def cost(_):
 def side_by_side():
     from cgwatch.kube.client import Api
     from tools.bench import cost as bench
+    from tools.support.agent import patched
     from tools.support.api_node import PODS
 
     bench.WORK.parent.mkdir(parents=True, exist_ok=True)
@@ -313,7 +314,10 @@ def side_by_side():
         start()
         flags = {"without": ["--events-enabled"], "with --rescue": ["--events-enabled", "--rescue"]}
         agents = {name: bench.with_history(stack, [*args, *more]) for name, more in flags.items()}
-        bench.print_costs(bench.measured(agents, [], [bench.POD_COUNT] * 2))
+        # This node's memory cgroups may be empty, so the third agent is made to take every cache for full.
+        full = patched("from cgwatch.rescue import watch; watch._FULL_SHARE = watch._CACHE_SHARE = -1")
+        agents["caches full"] = bench.with_history(stack, [*args, *flags["with --rescue"]], command=full)
+        bench.print_costs(bench.measured(agents, [], [bench.POD_COUNT] * len(agents), warm_up_s=140))
 
 
 PARTS = {each.__name__: each for each in (redis, survival, plot, calm, crowd, cost)}

@@ -18,6 +18,7 @@ from cgwatch.model.errors import OnError
 from cgwatch.model.field import resource_of
 from cgwatch.model.frame import Frame
 from cgwatch.model.pod import Pod
+from cgwatch.model.sample import Sample
 from cgwatch.model.settings.rescue import RescueSettings
 from cgwatch.output.log import Logger
 from cgwatch.output.metrics import Metrics
@@ -88,6 +89,8 @@ class Rescuer:
             with self._session.lock:
                 self._session.want(*self._rescues.observe(frame))
                 self._hand_on()
+                if self._rescues.due_s < self._due_s:
+                    self._wake.set()
         except Exception as error:
             self._on_error("rescue failed", error)
 
@@ -103,9 +106,6 @@ class Rescuer:
             min(self._writers, key=lambda each: each.job_count).submit(rescues.to_write.pop(0))
         while rescues.news:
             self._tell(rescues.news.pop(0))
-        if (due_s := rescues.due_s) < self._due_s:
-            self._wake.set()
-        self._due_s = due_s
 
     def _run(self) -> None:
         while not self._closed:
@@ -131,11 +131,15 @@ class Rescuer:
         def limit_of(cgroup_id: int) -> float | None:
             return read_limit(layout, paths[cgroup_id], resource) if cgroup_id in paths else None
 
-        limit = limit_of(watch.cgroup_id)
-        if limit and watch.inner_cgroup_id:
-            limit = min(limit, limit_of(watch.inner_cgroup_id) or limit)
-        sample = read_use(layout, paths.get(watch.inner_cgroup_id or watch.cgroup_id, "gone"), resource)
-        return LimitReading(time.monotonic(), sample, limit, limit_of(watch.pod_cgroup_id))
+        def limits() -> tuple[float | None, float | None]:
+            limit = limit_of(watch.cgroup_id)
+            if limit and watch.inner_cgroup_id:
+                limit = min(limit, limit_of(watch.inner_cgroup_id) or limit)
+            return limit, limit_of(watch.pod_cgroup_id)
+
+        path = paths.get(watch.inner_cgroup_id or watch.cgroup_id)
+        sample = read_use(layout, path, resource) if path else Sample()
+        return LimitReading(time.monotonic(), sample, limits)
 
     def _write(self, attempts: list[Rescue]) -> None:
         for attempt in attempts:

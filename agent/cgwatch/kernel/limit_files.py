@@ -36,8 +36,7 @@ def read_limit(layout: Layout, path: str, resource: str) -> float | None:
 def read_use(layout: Layout, path: str, resource: str) -> Sample:
     """Return a sample with what a cgroup's memory is made of, or with its throttling and its period."""
     if resource == "memory":
-        total = _read(layout, path, "memory.current" if layout.version == 2 else "memory.usage_in_bytes")
-        return replace(_read(layout, path, "memory.stat"), memory_current_bytes=total.memory_current_bytes)
+        return _read(layout, path, "memory.stat")
     return replace(_read(layout, path, "cpu.stat"), cpu_period_us=_read_quota(layout, path).cpu_period_us)
 
 

@@ -204,7 +204,8 @@ class Rescues:
         else:
             pause_s = self._judge_start(watch, pod, spec, reading)
         watch.read_s = now_s
-        self._read_at(watch, now_s + pause_s)
+        due_s = now_s + pause_s
+        self._read_at(watch, round(due_s) if SLOW_S <= pause_s < math.inf else due_s)  # so that many share a wake-up
 
     def _judge_memory(self, watch: WatchedLimit, pod: Pod, spec: Container, reading: LimitReading) -> float:
         now_s, lead_s, held_bytes = reading.at_s, self._settings.lead_s, watch.trend.held_bytes
@@ -249,9 +250,8 @@ class Rescues:
         self, watch: WatchedLimit, pod: Pod, spec: Container, reading: LimitReading, need: Need, why: str
     ) -> None:
         field, ceiling = watch.field, ceiling_of(pod, watch.field) or 0
-        if any(each.state in ("deferred", "infeasible", "error") for each in pod.resize) or not (
-            reading.limit is not None and abs(reading.limit - watch.limit) <= _ROUNDING[field]
-        ):
+        is_waiting = any(each.state in ("deferred", "infeasible", "error") for each in pod.resize)
+        if is_waiting or not _is_same(field, reading.limits()[0], watch.limit):
             self._refuse(watch, reading.at_s, why, "the kernel does not hold what its pod declares, or a resize waits")
             return
         free_bytes = self._free_bytes() if field == "memory-limit" else None
@@ -339,9 +339,9 @@ class Rescues:
         change, watch, now_s = attempt.change, attempt.watch, reading.at_s
         if attempt.written_s is None:
             return
-        rounding, total = _ROUNDING[watch.field], spec_total(pod, watch.field)
-        has_room = (reading.pod_limit or 0) + rounding >= (total if isinstance(total, int) else change.value)
-        if reading.limit is not None and abs(reading.limit - change.value) <= rounding and has_room:
+        (limit, pod_limit), total = reading.limits(), spec_total(pod, watch.field)
+        has_room = (pod_limit or 0) + _ROUNDING[watch.field] >= (total if isinstance(total, int) else change.value)
+        if _is_same(watch.field, limit, change.value) and has_room:
             del self._attempts[_slot(watch)]
             times_s = {
                 "noticed_within_s": attempt.decided_s - attempt.calm_s,
@@ -365,6 +365,10 @@ class Rescues:
         del self._attempts[_slot(watch)]
         message = f"{attempt.why}. cgwatch asked to {_what(change, 'raise', 'put')}, but {but}."
         self.news.append(RescueNews("not-landed", watch.subject, watch.field, message, str(change.entry.wall_s)))
+
+
+def _is_same(field: RescuedField, enforced: float | None, declared: int) -> bool:
+    return enforced is not None and abs(enforced - declared) <= _ROUNDING[field]
 
 
 def _slot(watch: WatchedLimit) -> _Slot:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cgwatch.model.finding import Subject
@@ -17,7 +18,7 @@ from cgwatch.topics.memory.history import usage_of
 FAST_S, BRISK_S, SLOW_S = 0.05, 0.25, 1.0
 _SLOWEST_S = 3.0
 _NEAR_SHARE = 0.8  # of the limit
-_CACHE_SHARE = 0.05
+_FULL_SHARE, _CACHE_SHARE = 0.8, 0.05
 _FASTEST_SHARE_PER_S = 0.1  # the growth that must not be missed behind a full cache
 _LATELY_S = 10.0
 _BESIDE_HEAP_BYTES = 64 * MIB
@@ -27,12 +28,12 @@ _INSPECT_SHARE, _INSPECT_EVERY_S = 0.15, 60.0
 
 
 class LimitReading(NamedTuple):
-    """What the kernel shows of one limit. Amounts are millicores or bytes; None is unknown."""
+    """What the kernel shows of one limit and its use."""
 
     at_s: float
     sample: Sample  # the container's memory.stat or cpu.stat
-    limit: float | None  # the tightest of its own cgroups
-    pod_limit: float | None
+    # Reads the limit of its own cgroups and that of its pod's, in millicores or bytes. Most readings need neither.
+    limits: Callable[[], tuple[float | None, float | None]]
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -76,7 +77,7 @@ class WatchedLimit:
         self.trend.add(at_s, held_bytes, self.limit)
         if (current_bytes := sample.memory_current_bytes) is not None:
             # The agent's own sampler wakes when the total moves. It does not while the program displaces its cache.
-            is_full = current_bytes >= _NEAR_SHARE * self.limit
+            is_full = current_bytes >= _FULL_SHARE * self.limit
             self.hides_growth = is_full and current_bytes - held_bytes >= _CACHE_SHARE * self.limit
 
     def memory_pause_s(self, now_s: float, lead_s: float) -> float:

@@ -99,7 +99,14 @@ class World(Scenario):
                 name = watch.subject.pod
                 limit = amount(self.enforced[name], watch.field)
                 self.reads[name] += 1
-                self.rescues.take(watch, LimitReading(now_s, Sample(**self._use(name)), limit, limit))
+                self.rescues.take(
+                    watch,
+                    LimitReading(
+                        now_s,
+                        Sample(**self._use(name) | {"memory_current_bytes": None}),
+                        lambda limit=limit: (limit, limit),
+                    ),
+                )
             self._write(now_s)
             self._steps += 1
 
