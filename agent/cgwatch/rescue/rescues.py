@@ -11,6 +11,7 @@ from cgwatch.model.frame import Frame, Inspect
 from cgwatch.model.need import Cap, Need, Refusal
 from cgwatch.model.pod import Container, Pod
 from cgwatch.model.process import Inspection
+from cgwatch.model.sample import Sample
 from cgwatch.model.settings.rescue import RescueSettings
 from cgwatch.model.text import format_bytes, format_duration, format_share
 from cgwatch.model.verification import name_of, show_amount
@@ -89,18 +90,23 @@ class Rescues:
             if view := node.pods.get(key):
                 self._follow(key, view)
         for cgroup_id in memory.keys() & frame.samples.keys():
-            watch, now_s = memory[cgroup_id], frame.monotonic_s
-            if not watch.add_sweep(now_s, frame.samples[cgroup_id]):
-                continue
-            if (pause_s := watch.memory_pause_s(now_s, self._settings.lead_s)) < math.inf:
-                self._read_at(watch, min(watch.due_s, now_s + (pause_s if watch.hides_growth else 0.0)))
-            if watch.asks_inspection(now_s):
+            watch = memory[cgroup_id]
+            if self._add_sweep(watch, frame.samples[cgroup_id]) and watch.asks_inspection(node.now_s):
                 wants.append(Inspect(cgroup_id))
         for each in frame.answers:
             if isinstance(each, Inspection) and (seen := memory.get(each.cgroup_id)) and (pod := self._pod(seen.key)):
                 earlier = raise_of(pod, str(seen.subject.container), "memory-limit")
                 seen.take_inspection(each, earlier.first if earlier else seen.limit)
         return wants
+
+    def _add_sweep(self, watch: WatchedLimit, sample: Sample) -> bool:
+        """Take one of the agent's usual samples, and return whether it said anything new about memory."""
+        now_s = self._node.now_s
+        if watch.field != "memory-limit" or not watch.add_sweep(now_s, sample):
+            return False
+        if (pause_s := watch.memory_pause_s(now_s, self._settings.lead_s)) < math.inf:
+            self._read_at(watch, min(watch.due_s, now_s + (pause_s if watch.hides_growth else 0.0)))
+        return True
 
     def _forget(self) -> None:
         node = self._node
@@ -147,7 +153,7 @@ class Rescues:
                 if watch is None:
                     watch = WatchedLimit(key, each.subject, field, track.cgroup.id, view.track.cgroup.id, limit=limit)
                     watches[track.cgroup.id], watch.trend.started_s = watch, view.time_s(spec.started_wall_s)
-                    watch.add_sweep(self._node.now_s, track.sample)
+                    self._add_sweep(watch, track.sample)
                     self._inherit(watch, pod, earlier)
                 watch.limit, watch.inner_cgroup_id = limit, track.inner.cgroup.id if track.inner else None
                 if (lost := self._unsure.get(key)) and lost.watch is watch and lost.change.entry == earlier:

@@ -38,6 +38,14 @@ def test_an_old_sample_does_not_pass_for_memory_that_was_given_back():
     assert (world.killed, world.held["web"]) == (set(), 140 * MIB)
 
 
+def test_a_full_cache_is_looked_behind_from_the_first_sample():
+    world = World()
+    world.start("web", ramp(12.8, 140, from_mib=40, after_s=2))
+    world.cached.add("web")
+    world.run(15)
+    assert (world.killed, world.held["web"]) == (set(), 140 * MIB)
+
+
 def test_growth_in_steps_is_saved():
     world = World()
     world.start("web", lambda age_s: 70 + 5 * (age_s // 10))
