@@ -107,7 +107,7 @@ def test_the_first_screen_has_the_worst_workload_its_cause_and_its_change(page, 
     with screen(page, *size):
         command = page.find_element(By.CSS_SELECTOR, "article .change pre")
         assert command.rect["y"] + command.rect["height"] < size[1]
-    assert texts(page, "#verdict") == ["1 problem open at the end. 1 more eased or ended."]
+    assert texts(page, "#verdict") == ["1 problem open at the end. 1 problem earlier."]
     assert "deployment/api in default: it wants more CPU than its limit allows" in texts(page, "article h3")[0]
     assert command.text.startswith("kubectl -n default set resources deployment/api")
 

@@ -19,6 +19,7 @@ from cgwatch.output.html.evidence import labelled
 from tools.support.kept import KeptNode
 from tools.support.loads import count, saturate, step
 from tools.support.pods import container, pod
+from tools.support.scenario import Scenario
 
 ROOT = Path(__file__).parents[2]
 RECORDINGS = sorted(each for folder in ("agent", "tests") for each in (ROOT / folder).rglob("*.cgw"))
@@ -133,7 +134,7 @@ def test_the_page_says_what_check_and_explain_say(cgwatch, path):
     alarms = [(name_of(each), each["reason"]) for each in checked["findings"] if each["severity"] != "info"]
     assert [key_of(each) for each in cards[: len(alarms)]] == alarms
     minor = [(name_of(each), each["reason"]) for each in checked["findings"] if each["severity"] == "info"]
-    shown = [key_of(each) for each in cards if each.get("class") == "info" and key_of(each) in minor]
+    shown = [key_of(each) for each in cards[1:] if each.get("class") == "info" and key_of(each) in minor]
     assert shown == [each for each in minor if each in shown]
     for finding in checked["findings"]:
         own = [each for each in cards if key_of(each) == (name_of(finding), finding["reason"])]
@@ -182,3 +183,31 @@ def test_a_short_stall_keeps_its_height_in_a_long_span(cgwatch, since):
     assert {text_of(each[0]).split(",")[0].strip() for each in of_class(page, "stall-cpu")} == {
         "Stalled on CPU peak 80%"
     }
+
+
+def test_a_crash_loop_that_is_only_info_leads_the_page_and_is_no_all_clear(cgwatch, tmp_path):
+    node = Scenario()
+    node.add(pod("calm", container(cpu=(100, 200))))
+    crashing = pod("web", container())
+    ended = {"terminated": {"exitCode": 1, "reason": "Error", "containerID": "containerd://ended"}}
+    crashing["status"]["containerStatuses"][0] |= {
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "lastState": ended,
+        "ready": False,
+        "restartCount": 4,
+    }
+    node.declare(crashing)
+    node.tick(40)
+    recording = node.save(tmp_path / "node.cgw")
+    result = cgwatch("report", "-", "--from", recording)
+    page = Tree(result.out).root
+    assert result.status == cgwatch("check", "--from", recording).status == 2
+    assert page.find(".//p[@id='verdict']").text == "1 pod down or not ready."
+    assert commands_in(page.findall("body/article/div"))[0].startswith("kubectl -n default logs web")
+
+
+def test_a_stall_that_has_begun_again_is_not_called_over(cgwatch):
+    page = Tree(cgwatch("report", "-", "--from", ROOT / "tests/unit/causes/recordings/ends.cgw").out).root
+    (stalled,) = (each for each in page.iter("article") if key_of(each)[1] == "CPUThrottled")
+    assert "over" not in text_of(of_class(stalled, "severity")[0])
+    assert "is over" not in text_of(stalled)

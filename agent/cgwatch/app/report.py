@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from cgwatch.api.common import Silence
 from cgwatch.app.caps import within_caps
-from cgwatch.app.fleet import names_pods, title_of
+from cgwatch.app.down import with_testimony
+from cgwatch.app.fleet import Fleet, names_pods, title_of
 from cgwatch.app.problems import in_order, problems_of, verdict
 from cgwatch.app.reader import FOR_PLOTS, NodeReader
 from cgwatch.app.scope import Scope
@@ -20,6 +21,7 @@ from cgwatch.history.past import merged_timelines, superseded
 from cgwatch.history.stall_curves import StallCurves
 from cgwatch.history.summary import FineSummary
 from cgwatch.history.timeline import Timeline
+from cgwatch.model.errors import UserError
 from cgwatch.model.finding import Graded, Subject
 from cgwatch.model.past import Past, PastPod, PastQuery
 from cgwatch.model.question import Question
@@ -41,12 +43,12 @@ class NodePage(NamedTuple):
     timeline: Timeline
     stalls: StallCurves
     warnings: Sequence[str] = ()
-    pods: Sequence[PastPod] = ()  # from its history
+    pods: Sequence[PastPod] | None = None  # from its history, if that is what was read
 
     @property
     def gone_uids(self) -> set[str]:
         deleted = {str(each.subject.pod_uid) for each in self.timeline.marks if each.kind == "deleted"}
-        ended = (each for each in self.pods if each.is_gone and each.last_wall_s < self.timeline.end_wall_s)
+        ended = (each for each in self.pods or () if each.is_gone and each.last_wall_s < self.timeline.end_wall_s)
         return deleted | {each.pod.uid for each in ended}
 
 
@@ -60,8 +62,16 @@ def report(site: Site, when: When) -> ReportResult:
         nodes = site.addressed(within_caps(site, list(pages.by_node.values())))
         return page_of(nodes, title_of(query), pages.silences + found.silences)
     about = PastQuery(namespace=site.typed_query.namespace and site.typed_query.parts()[2], step_s=FOR_PLOTS)
-    page = site.ask_one(site.one_node(when).node, partial(_look, when, about))
+    page = site.ask_one(_node_of(site, when), partial(_look, when, about))
+    page = page if when.is_past else with_testimony(site, page)
     return page_of([site.addressed(within_caps(site, page))])
+
+
+def _node_of(site: Site, when: When) -> str:
+    site.selects_down_pods = True
+    if isinstance(site, Fleet) and not when.is_past and site.selection.pods == ():
+        raise UserError("none of these pods has a node, so there is no page; `explain` says why")
+    return site.one_node(when).node
 
 
 def _look(when: When, about: PastQuery, reader: NodeReader) -> NodePage:
@@ -84,19 +94,25 @@ def _look(when: When, about: PastQuery, reader: NodeReader) -> NodePage:
     if past := look.past:
         warnings += past.notes
         stalls.add_stored(each for each in past.findings if past.since_wall_s <= each.worst_wall_s <= past.until_wall_s)
-    return NodePage(report, look.whole_timeline(summary.timeline()), stalls, warnings, past.pods if past else ())
+    return NodePage(report, look.whole_timeline(summary.timeline()), stalls, warnings, past.pods if past else None)
 
 
 def page_of(nodes: Sequence[NodePage], title: str | None = None, silences: Sequence[Silence] = ()) -> ReportResult:
     """One node's page or, with a title, that of some pods on any nodes."""
     documents = [Scope().of_report(node.report) for node in nodes]
     timeline = merged_timelines([node.timeline for node in nodes])
-    history = Past(node=None, since_wall_s=0.0, until_wall_s=0.0, pods=[pod for node in nodes for pod in node.pods])
+    history = Past(
+        node=None, since_wall_s=0.0, until_wall_s=0.0, pods=[pod for node in nodes for pod in node.pods or ()]
+    )
     remarks = {
         subject: f"The change may have been made already: the newest pod, {newest.name}, has other resources."
         for subject, newest in superseded([history]).items()
     }
-    problems = [each for node in nodes for each in problems_of(node.report, node.timeline, node.gone_uids, remarks)]
+    problems = [
+        each
+        for node in nodes
+        for each in problems_of(node.report, node.timeline, node.gone_uids, remarks, node.pods is not None)
+    ]
     problems.sort(key=in_order)
     places = {each.subject: place for place, each in reversed(list(enumerate(problems)))}
     containers = sorted(
@@ -126,7 +142,12 @@ def page_of(nodes: Sequence[NodePage], title: str | None = None, silences: Seque
         names_nodes=title is not None,
     )
     found: list[Graded] = [*problems, *(episode.finding for episode in timeline.episodes)]
-    return ReportResult(answered_status=exit_status(found), documents=documents, silences=silences, page=page)
+    return ReportResult(
+        answered_status=exit_status(found, doubts=[each for each in problems if each.is_down]),
+        documents=documents,
+        silences=silences,
+        page=page,
+    )
 
 
 def _unseen(node: NodePage, doubts: Sequence[str]) -> Iterator[str]:

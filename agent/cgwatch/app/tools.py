@@ -127,9 +127,9 @@ def _check(site: Site, arguments: CheckArguments) -> CheckAnswer:
     result = check(site, CheckRequest(_when(arguments, _LOOK_S)))
     history = history_entry(result.pasts)
     findings = history.findings or [
-        entry_of(PastFindingEntry, each, node=document.node.name, closed=None, cut_off=False)
-        for document in result.documents
-        for each in document.findings
+        entry_of(PastFindingEntry, each, node=node, closed=None, cut_off=False)
+        for node, own in (*((one.node.name, one.findings) for one in result.documents), (None, result.unplaced))
+        for each in own
     ]
     events = [each for each in history.events if each.kind in (*DEATHS, "resize")]
     skipped = dict.fromkeys(f"Not checked: {each.why}." for document in result.documents for each in document.skipped)

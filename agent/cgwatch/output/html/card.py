@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 from cgwatch.history.timeline import Episode
 from cgwatch.model.diagnosis import MINOR_SHARE
 from cgwatch.model.explanation import AdvisedChange, Explanation
-from cgwatch.model.finding import Finding, Fix, is_alarm
+from cgwatch.model.finding import Finding, Fix
 from cgwatch.model.text import format_duration, format_share
 from cgwatch.output.html.axis import Axis
 from cgwatch.output.html.charts import close_up
@@ -20,8 +20,8 @@ from cgwatch.topics.catalog import cause_title, change_title
 _MOST_SPANS = 4
 
 
-def card(problem: PageProblem, name: Content, plots: Sequence[Element], axis: Axis, is_first: bool) -> Element:
-    """Return a problem's card. One that is only `info` or is muted is folded to its heading, unless it is the first."""
+def card(problem: PageProblem, name: Content, plots: Sequence[Element], axis: Axis) -> Element:
+    """Return a problem's card. One that is not serious is folded to its heading."""
     explanation, finding, subject = problem.explanation, problem.finding, problem.subject
     lead = explanation or finding
     assert lead is not None
@@ -45,7 +45,7 @@ def card(problem: PageProblem, name: Content, plots: Sequence[Element], axis: Ax
         tag("details", tag("summary", "Evidence"), *_evidence(problem, lead), class_="evidence"),
     )
     style = problem.severity + ("" if state is None else " over")
-    if is_first or is_alarm(problem):
+    if problem.is_serious:
         return tag("article", heading, *body, class_=style)
     return tag("article", tag("details", tag("summary", heading), *body), class_=style)
 

@@ -6,13 +6,14 @@ from typing import Literal
 
 from cgwatch.history.timeline import Episode, Series, Stretch, Timeline
 from cgwatch.model.explanation import Explanation
-from cgwatch.model.finding import Finding, Severity, Subject
+from cgwatch.model.finding import DOWN, Finding, Severity, Subject, is_alarm
 
-EndState = Literal["open", "eased", "over", "cut off"]
-"""How a problem stood at the end. One that has eased is still open, but only as `info`."""
+EndState = Literal["open", "eased", "coming back", "over", "cut off"]
+"""How a problem stood at the end. One that has eased is still open, but only as `info`. One that is coming
+back has closed, but the last sample shows it again."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class PageProblem:
     """One reason on one subject: what `check` and what `explain` know of it. At least one of them knows it."""
 
@@ -28,6 +29,15 @@ class PageProblem:
     explanation: Explanation | None
     lost_to: dict[str, float]  # where the container's time went
     remarks: Sequence[str] = ()  # sentences on whether the change is still needed
+
+    @property
+    def is_down(self) -> bool:
+        """Whether `check` lists the container as down at the end. That forbids an all-clear at any severity."""
+        return self.reason == DOWN and self.state in ("open", "eased") and bool(self.episodes) and not self.muted
+
+    @property
+    def is_serious(self) -> bool:
+        return self.is_down or is_alarm(self)
 
 
 @dataclass(frozen=True, kw_only=True)

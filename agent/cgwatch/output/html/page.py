@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from cgwatch import __version__
 from cgwatch.model.diagnosis import MINOR_SHARE
-from cgwatch.model.finding import Subject, is_alarm
+from cgwatch.model.finding import Subject
 from cgwatch.model.past import Mark
 from cgwatch.model.text import counted, format_duration, format_share
 from cgwatch.output.html.axis import Axis, utc
@@ -43,8 +43,11 @@ class _Layout:
 
     def body(self) -> Iterator[Content]:
         page, axis = self._page, self._axis
-        worst = [each for each in page.problems[:1] if is_alarm(each)]
-        others, span = page.problems[len(worst) :], f", for {format_duration(axis.span_s)}" if axis.span_s > 0 else ""
+        worst = [each for each in page.problems if each.is_serious][:1]
+        others, span = (
+            [each for each in page.problems if each not in worst],
+            f", for {format_duration(axis.span_s)}" if axis.span_s > 0 else "",
+        )
         yield tag("h1", f"cgwatch report: {page.title} ", tag("span", f"{utc(axis.start_wall_s)} UTC{span}"))
         yield tag(
             "section",
@@ -53,13 +56,13 @@ class _Layout:
             id="summary",
             class_=page.tone,
         )
-        yield from (self._card(each, is_first=True) for each in worst)
+        yield from map(self._card, worst)
         if self._plotted:
             yield from (tag("h2", "Timeline"), timeline_figure(page, axis))
         yield self._events()
         if others:
             yield tag("h2", "Other problems, the most harmful first" if worst else "Minor and muted findings")
-            yield from (self._card(each, is_first=False) for each in others)
+            yield from map(self._card, others)
         if worst and page.skipped:
             yield from (tag("h2", "Not checked"), _sentences(page.skipped, "skipped"))
         yield from self._containers()
@@ -70,16 +73,16 @@ class _Layout:
             tag("p", f"Written by cgwatch {__version__}. Limits are those that the kernel enforces. Times are UTC."),
         )
 
-    def _card(self, problem: PageProblem, is_first: bool) -> Element:
+    def _card(self, problem: PageProblem) -> Element:
         plots, subject = [], problem.subject
         if line := self._plotted.get(subject):
             marks = self._marks[subject.pod_uid or subject.cgroup]
             resource = problem.resource or ""
             plots = list(resource_plots(line, resource, problem.reason, marks, self._axis))
-            if not plots and is_alarm(problem):  # an exit has no plot of its own, and any resource may have caused it
+            if not plots and problem.is_serious:  # an exit has no plot of its own, and any resource may have caused it
                 names = [resource] if resource in PLOTS else list(TITLES)
                 plots = [each for name in names for each in resource_plots(line, name, None, marks, self._axis)]
-        return card(problem, self._name(subject), plots, self._axis, is_first)
+        return card(problem, self._name(subject), plots, self._axis)
 
     def _name(self, subject: Subject) -> Element:
         anchor = self._anchors.get(subject)
