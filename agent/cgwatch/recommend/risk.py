@@ -93,7 +93,10 @@ class HeldTrend:
             start = max(0, bisect.bisect_right(self.points, now_s - span_s, key=lambda point: point[0]) - 1)
             growth = steady_growth(self.points[start:], now_s, span_s, self.started_s, least_span_s=_SPANS_S[0])
             if growth and growth.per_s * growth.span_s >= _LEAST_GROWTH_SHARE * limit_bytes:
-                yield growth
+                # The point before the span may be much older than its start, so the pace is that of the others.
+                (first_s, first), (last_s, last) = self.points[start + 1], self.points[-1]
+                if last > first:
+                    yield growth._replace(per_s=min(growth.per_s, (last - first) / (last_s - first_s)))
             if self.points[0][0] > now_s - span_s:
                 return
 
