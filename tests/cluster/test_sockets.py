@@ -86,10 +86,9 @@ def address_of(namespace, name):
 
 
 def test_each_kind_in_a_pod_and_the_cure_of_nginx(cluster, node, namespace, default_agent):
-    page = "head -c 8000 /dev/urandom | od -An -tx1 >/tmp/index.html; " + ROOT_USER
+    page = "head -c 32000 /dev/urandom | od -An -tx1 >/tmp/index.html; " + ROOT_USER
     servers = (
         pod("web", page + nginx(f"listen 8080 backlog=8; {GZIP}"), "40m", 8080),
-        pod("dns", ROOT_USER + "exec dnsmasq -d -R -h -C /dev/null -A /shop/10.0.0.1", "10m", 53),
         pod("store", f"flock /shared/lock sleep 9999 & exec {ACT} sink 6379"),
         pod("files", "ulimit -Sn 16; exec python3 -m http.server 8000 2>/dev/null", port=8000),
         pod(
@@ -100,12 +99,12 @@ def test_each_kind_in_a_pod_and_the_cure_of_nginx(cluster, node, namespace, defa
     )
     service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "db"}, "spec": {"ports": [{"port": 5432}]}}
     namespace.apply(*servers, service)
-    web, dns, store, files = (address_of(namespace, name) for name in ("web", "dns", "store", "files"))
+    web, store, files = (address_of(namespace, name) for name in ("web", "store", "files"))
     db = namespace.get("service", "db")["spec"]["clusterIP"]
     narrow = {"sysctls": [{"name": "net.ipv4.ip_local_port_range", "value": "40000 40199"}]}
     idlers = f"for n in $(seq 40); do sleep 9999 | nc {files} 8000 & done; {ACT} get {files} 8000 1 1"
     namespace.apply(
-        pod("visitor", f'{ACT} query {dns} 53 60 0.3 & exec {ACT} get {web} 8080 1 0.2 2 "{ASKS_FOR_GZIP}"'),
+        pod("visitor", f'exec {ACT} get {web} 8080 1 0.2 2 "{ASKS_FOR_GZIP}"'),
         pod("idlers", f"sleep 20; {idlers}"),
         pod("dialler", f"flock /shared/lock true & exec {ACT} dial {store} 6379 3 0.5", securityContext=narrow),
         pod("client", f"while :; do nc -w 20 {db} 5432; done"),
@@ -121,7 +120,6 @@ def test_each_kind_in_a_pod_and_the_cure_of_nginx(cluster, node, namespace, defa
             namespace,
             {
                 ("web", "AcceptQueueOverflow/cpu-limit"),
-                ("dns", "DatagramsDropped/cpu-limit"),
                 ("files", "DescriptorsExhausted/at-limit"),
                 ("files", "AcceptQueueOverflow/descriptor-limit"),
                 ("dialler", "PortsExhausted/time-wait"),
@@ -137,7 +135,7 @@ def test_each_kind_in_a_pod_and_the_cure_of_nginx(cluster, node, namespace, defa
     assert f"Service {namespace}/db" in [each["evidence"].get("peer_name") for each in json.loads(told)["findings"]]
     assert "store" not in {name for name, _ in found}
     namespace.kubectl(
-        "delete", "pod", "dns", "files", "idlers", "dialler", "client", "streamer", "uploads", "--wait=false"
+        "delete", "pod", "files", "idlers", "dialler", "client", "streamer", "uploads", "--wait=false"
     )
 
     def follow_advice():
@@ -151,6 +149,16 @@ def test_each_kind_in_a_pod_and_the_cure_of_nginx(cluster, node, namespace, defa
     wait_for(follow_advice, "the overflows to stop", 400, 10)
     print(namespace.kubectl("logs", "visitor", "--tail=12"))
     assert namespace.kubectl("logs", "visitor", "--tail=1").endswith(" 0 failed\n")
+
+
+def test_a_throttled_dns_server(node, namespace, default_agent):
+    dnsmasq = "exec dnsmasq -d -u root -g root -R -h -C /dev/null -A /shop/10.0.0.1"
+    namespace.start(pod("dns", ROOT_USER + dnsmasq, "100m", 53))
+    namespace.apply(pod("resolver", f"exec {ACT} query {address_of(namespace, 'dns')} 53 60 0.3"))
+    namespace.resize("dns", limits={"cpu": "10m"})
+    wanted = ("dns", "DatagramsDropped/cpu-limit")
+
+    assert wait_alarms(default_agent, namespace, {wanted})[wanted]["evidence"]["port"] == 53
 
 
 @pytest.mark.reconfigures

@@ -154,6 +154,15 @@ def test_retries_while_a_peer_restarts_are_no_finding(outage_s, warned):
     assert ({each.finding.reason for each in network.changes}, network.report.findings) == (warned, ())
 
 
+@pytest.mark.parametrize(("overflows", "warned"), [(50, {"AcceptQueueOverflow"}), (0, {"PeerNotAnswering"})])
+def test_the_pods_own_port_is_a_silent_peer_unless_its_queue_explains_that(overflows, warned):
+    network = Network()
+    network.tables = Tables(silences=(SilentPeer(Endpoint("127.0.0.1", 8080), 3, 0, 2, 0, True),), silent_count=1)
+    network.run(60, overflows=overflows, resent_syns=6, resent=6, timeouts=6, dialled=3)
+
+    assert network.ever_warned() == warned
+
+
 class Cluster:
     def __init__(self, services):
         self.services = services
@@ -250,6 +259,16 @@ def test_a_ready_standby_may_wait_for_its_replicas_lock(is_ready, severity):
     path = network.engine.node.tracks[network.cgroup_id("db-0")].cgroup.path
     wait = LockWait(1, network.frame.monotonic_s, "db", "fe:00:12", 41, "db", f"/../..{path}", False)
     network.collect(BLOCKED, Blocked(lock=wait), "db-1")
-    (finding,) = network.tick(40).findings
+    (finding,) = (each for each in network.tick(40).findings if each.reason == "FileLockWait")
 
     assert (finding.severity, finding.evidence["holder"]) == (severity, "default/db-0/app")
+
+
+def test_a_recording_from_before_these_topics_gives_no_all_clear_on_them(cgwatch, tmp_path):
+    old = Scenario()
+    old.add(pod("web"))
+    old.tick(20)
+    path = old.save(tmp_path / "old.cgw")
+
+    assert "sockets" not in cgwatch("check", "--from", path).out
+    assert cgwatch("check", "--from", path, "--only", "AcceptQueueOverflow").status == 2

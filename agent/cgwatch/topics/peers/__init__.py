@@ -28,10 +28,11 @@ def _sightings(namespace: Namespace) -> dict[Endpoint, list[tuple[float, SilentP
     steps = namespace.steps(RECENT_S)
     rise = rise_over(steps)[0] if steps else None
     mostly_fails = rise is not None and 2 * rise.resent_syns >= rise.dialled
+    overflows = any(each.rise.overflows for each in namespace.steps())  # these explain the silence of its own ports
     found: dict[Endpoint, list[tuple[float, SilentPeer]]] = {}
     misses: dict[Endpoint, int] = {}
     for at_s, tables in namespace.looks():
-        for each in tables.silences:
+        for each in (each for each in tables.silences if not (each.is_own and overflows)):
             if not each.working or each.retries >= (1 if mostly_fails else _SURE_RETRIES):
                 found.setdefault(each.peer, []).append((at_s, each))
         for peer in list(found):  # a client may pause between two attempts

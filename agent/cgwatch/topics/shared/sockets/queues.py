@@ -160,7 +160,7 @@ def _attribute(
     container, cause = candidates[key[0]], key[1]
     why, advice = _cure(container, cause, shares[key], namespace.node)
     if len(candidates) > 1:
-        why += " No one container declares the port, so it may be another's."
+        why += " The pod's spec does not say which container has the port."
     return container, cause, why, advice
 
 

@@ -34,6 +34,7 @@ class SilentPeer(Struct, frozen=True, array_like=True):
     stuck: int  # connected, and resending the same data again and again
     retries: int  # the most of any of these
     working: int  # its other sockets, also those that were closed in the last minute
+    is_own: bool = False  # it is a listener of the same namespace
 
 
 class Crowd(Struct, frozen=True, array_like=True):
@@ -115,8 +116,9 @@ def _silences(groups: dict[tuple[bytes, bytes], _Sockets], queues: dict[int, int
     for (source, remote), each in groups.items():
         if (connecting := each.states[_SYN_SENT]) or each.stuck:
             peer = _endpoint(remote)
-            if not (peer.port in queues and (remote[:-5] == source or ip_address(peer.address).is_loopback)):
-                yield SilentPeer(peer, connecting, each.stuck, each.retries, len(each.ports) - connecting - each.stuck)
+            is_own = peer.port in queues and (remote[:-5] == source or ip_address(peer.address).is_loopback)
+            working = len(each.ports) - connecting - each.stuck
+            yield SilentPeer(peer, connecting, each.stuck, each.retries, working, is_own)
 
 
 def _crowd(groups: dict[tuple[bytes, bytes], _Sockets], scale: float) -> Crowd:
