@@ -134,9 +134,7 @@ def test_each_kind_in_a_pod_and_the_cure_of_nginx(cluster, node, namespace, defa
     assert found["dialler", "FileLockWait/held"]["evidence"]["holder"] == f"{namespace}/store/app"
     assert f"Service {namespace}/db" in [each["evidence"].get("peer_name") for each in json.loads(told)["findings"]]
     assert "store" not in {name for name, _ in found}
-    namespace.kubectl(
-        "delete", "pod", "files", "idlers", "dialler", "client", "streamer", "uploads", "--wait=false"
-    )
+    namespace.kubectl("delete", "pod", "files", "idlers", "dialler", "client", "streamer", "uploads", "--wait=false")
 
     def follow_advice():
         if (finding := alarms(default_agent, namespace).get(("web", "AcceptQueueOverflow/cpu-limit"))) is None:

@@ -50,6 +50,8 @@ class Scope:
             pods=len({(each.namespace, each.pod) for each in containers if each.pod}),
             containers=len(containers),
         )
+        if self.strict and reach and not (reach.resources or by_why):
+            by_why[""] = Doubt(NOT_JUDGED, "nothing that was asked for is in this source, as in a recording of 0.1.0")
         findings = [each for each in whole.findings if each.reason in self.reasons]
         return replace(
             whole,

@@ -53,12 +53,13 @@ class Network(Scenario):
                     stall = {"throttled_us": 800_000, "throttled_local_us": 800_000, "cpu_pressure_full_us": 800_000}
                     self.count(name, throttled, cpu_usage_us=200_000, nr_periods=10, nr_throttled=10, **stall)
                 for name in names if second == STEP_S - 1 else ():
-                    before = self._counts[name]
-                    self._counts[name] = Counts(*map(sum, zip(before, Counts(**rise), strict=True)))
-                    self.collect(
-                        POD_COUNTERS, SocketReading(self._counts[name], before, socket_count, True), name, None
-                    )
+                    self.rise(name, socket_count, **rise)
                 self.tick()
+
+    def rise(self, name, socket_count=0, **rise):
+        before = self._counts[name]
+        after = self._counts[name] = Counts(*map(sum, zip(before, Counts(**rise), strict=True)))
+        self.collect(POD_COUNTERS, SocketReading(after, before, socket_count, True), name, None)
 
     def found(self, reason):
         return [
@@ -161,6 +162,21 @@ def test_the_pods_own_port_is_a_silent_peer_unless_its_queue_explains_that(overf
     network.run(60, overflows=overflows, resent_syns=6, resent=6, timeouts=6, dialled=3)
 
     assert network.ever_warned() == warned
+
+
+@pytest.mark.parametrize("cycle_s", [5, 6, 10, 11, 12, 15, 30])
+def test_a_client_that_pauses_between_attempts_is_seen_whatever_its_rhythm(cycle_s):
+    for phase_s in range(cycle_s):
+        network = Network()
+        for second in range(150):
+            age_s = (second + phase_s) % cycle_s
+            is_trying = age_s < 0.8 * cycle_s
+            network.tables = Tables(silences=(SilentPeer(DATABASE, 1, 0, age_s, 0),) * is_trying)
+            if second % STEP_S == 0:
+                network.rise("web", resent_syns=3, resent=3, timeouts=3, dialled=int(age_s < STEP_S))
+            network.tick()
+
+        assert network.ever_warned() == {"PeerNotAnswering"}, phase_s
 
 
 class Cluster:

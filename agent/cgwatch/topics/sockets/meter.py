@@ -17,6 +17,7 @@ _REUSING_SHARE = 0.1  # of new connections
 _MOST_LOOKS = 12
 _FIRST_LOOKS = 3
 _QUICK_GAP_S, _GAP_S, _SLOW_GAP_S = 4.0, 10.0, 30.0
+_GOLDEN_RATIO = 0.618034  # its multiples fall evenly between two whole numbers
 _TURN_S = 1.0  # trouble all over a node must not multiply our cost, so each pod waits this long for each other one
 
 
@@ -65,7 +66,8 @@ def check(pod: PodView | None, node: NodeView) -> Iterator[CheckOutcome]:
     if (gap_s := _gap_s(namespace)) is None:
         trail.asked_s = None
         return
-    gap_s = max(gap_s, _TURN_S * _asking_count(node))
+    # The gaps are uneven, or each look could fall into the same pause of a client that retries at a steady pace.
+    gap_s = max(gap_s, _TURN_S * _asking_count(node)) * (0.7 + 0.6 * ((trail.asked_s or 0.0) * _GOLDEN_RATIO % 1))
     if trail.asked_s is None or node.now_s - trail.asked_s >= gap_s - 0.5:
         trail.asked_s = node.now_s
         yield Collect(namespace.collectors[1].name, pod.track.cgroup.id if pod and pod.track else None)
@@ -82,7 +84,7 @@ def _gap_s(namespace: Namespace) -> float | None:
         return None
     rises, looks = [each.rise for each in namespace.steps(RECENT_S)], namespace.looks(2 * RECENT_S)
     is_dropping = any(each.overflows or each.dropped_datagrams for each in rises)
-    is_dialling = any(each.resent_syns and each.dialled for each in rises)
+    is_dialling = any(each.resent_syns for each in rises) and any(each.dialled for each in rises)
     is_waiting = bool(looks) and any(each.retries for each in looks[-1].tables.silences)
     if not (is_crowded or is_dropping or is_waiting or any(each.timeouts or each.resent_syns for each in rises)):
         return None
