@@ -1,13 +1,11 @@
 """Answers from a week of short-lived pods, as on a node that runs jobs: python -m tools.bench.churn [POD_COUNT...]"""
 
-import resource
-import subprocess
 import sys
 import tempfile
 import time
 
+from tools.bench.timed import timed
 from tools.support.kept import KeptNode
-from tools.support.real_node import CGWATCH
 
 _STEP_S = 300
 _ROUNDS = 1000  # of two steps each
@@ -27,16 +25,10 @@ def live_a_week(node, pod_count):
 
 def print_costs(node):
     for command in _COMMANDS:
-        agent_s, client_s = time.process_time(), _children_cpu_s()
-        result = subprocess.run([*CGWATCH, *command, "--since", "7d", "--agent", node.url], capture_output=True)
-        agent_s, client_s = time.process_time() - agent_s, _children_cpu_s() - client_s
-        assert result.stdout, result.stderr
-        lines = len(result.stdout.splitlines())
-        print(f"  {' '.join(command):18} CPU: agent {agent_s:5.2f} s, client {client_s:5.2f} s; {lines} lines")
-
-
-def _children_cpu_s():
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        start_s = time.process_time()
+        client = timed(*command, "--since", "7d", "--agent", node.url)
+        print(f"  {' '.join(command):18} CPU: agent {time.process_time() - start_s:5.2f} s,", end=" ")
+        print(f"client {client.cpu_s:5.2f} s; {client.peak_mib:.0f} MiB, {len(client.out.splitlines())} lines")
 
 
 if __name__ == "__main__":

@@ -48,6 +48,13 @@ PREAD, WORK = cadvisor.CACHE / "pread.so", cadvisor.CACHE / "work"
 RELEASED = cadvisor.CACHE.with_name("cgwatch-bench-release")
 
 
+def build_programs():
+    here = Path(__file__).parent
+    WORK.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", here / "pread.c", "-o", PREAD], check=True)
+    subprocess.run(["cc", "-O2", "-static", here / "work.c", "-o", WORK], check=True)
+
+
 def standard_node(stack, pod_count, load, with_api=True):
     """The node, the function that starts its load, and the agent's arguments."""
     directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -221,9 +228,7 @@ def main(names):
         return __doc__
     cadvisor.fetch()
     fetch_release()
-    here = Path(__file__).parent
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", here / "pread.c", "-o", PREAD], check=True)
-    subprocess.run(["cc", "-O2", "-static", here / "work.c", "-o", WORK], check=True)
+    build_programs()
     for name in names or PARTS:
         if name == "lab":  # it has a network of its own, and first fetches what the guest needs
             lab()

@@ -17,7 +17,6 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 from cgwatch.engine.step import Engine
 from cgwatch.history.recording import RecordingSource
@@ -25,7 +24,7 @@ from cgwatch.history.schema import FILE_NAME
 from cgwatch.model.settings import Settings
 from cgwatch.topics.catalog import CHECKS
 from tools.bench import cadvisor
-from tools.bench.cost import WORK, measured, print_costs, standard_node
+from tools.bench.cost import WORK, build_programs, measured, print_costs, standard_node
 from tools.bench.noisy_week import DAY_S, POD_COUNT, NoisyNode
 from tools.support.agent import AgentProcess, get, patched
 from tools.support.kept import KeptNode
@@ -171,9 +170,7 @@ def main(names):
     known = parts | {"answers": answers}
     if not known.keys() >= set(names):
         return __doc__
-    WORK.parent.mkdir(parents=True, exist_ok=True)
-    if not WORK.exists():
-        subprocess.run(["cc", "-O2", "-static", Path(__file__).with_name("work.c"), "-o", WORK], check=True)
+    build_programs()
     for name in names or parts:
         known[name]()
     return 0

@@ -2,9 +2,6 @@
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +10,7 @@ import numpy as np
 import psutil
 
 from cgwatch.model.text import format_time
+from tools.bench.timed import timed
 from tools.lab.host import wait_for
 from tools.lab.network import http_get
 from tools.lab.sizing.apps import DAY_S, MIB, Apps
@@ -20,13 +18,6 @@ from tools.lab.sizing.store import Store
 
 SPAN_S = 7 * DAY_S
 REPLICAS = 2
-# The child's peak would otherwise start from this process's, which holds all the samples.
-MEASURED = """
-import sys
-from cgwatch.cli.main import main
-status = main(sys.argv[1:])
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")), file=sys.stderr)
-"""
 
 
 def fleet(until_s, container_count, interval_s):
@@ -63,15 +54,14 @@ def measure(store, until_s, *flags):
         "-ojson",
         *flags,
     ]
-    start_s, own_s, server_s = time.monotonic(), sum(os.times()[2:4]), sum(server.cpu_times()[:2])
-    done = subprocess.run([sys.executable, "-c", MEASURED, *command], capture_output=True, text=True)
-    assert done.stdout, done.stderr
+    server_s = sum(server.cpu_times()[:2])
+    done = timed(*command)
     return {
-        "containers": sum(row["replicas"] for row in json.loads(done.stdout)["rows"] if row["judged"]),
-        "wall s": time.monotonic() - start_s,
-        "our CPU s": sum(os.times()[2:4]) - own_s,
+        "containers": sum(row["replicas"] for row in json.loads(done.out)["rows"] if row["judged"]),
+        "wall s": done.wall_s,
+        "our CPU s": done.cpu_s,
         "server's CPU s": sum(server.cpu_times()[:2]) - server_s,
-        "peak MiB": int(done.stderr.split()[-1]) / 1024,
+        "peak MiB": done.peak_mib,
     }
 
 
