@@ -25,6 +25,7 @@ class Diagnoses:
         self._node = node
         self._question = question
         self._quiet: dict[tuple[Topic, ContainerView], Diagnosis] = {}
+        self._unread: set[str] = set()  # running pods without cgroups, as most are in a history that was cut down
         self._followed: dict[Subject, dict[Topic, tuple[Followed, Examiner]]] = {}
         self.failures: dict[str, Skipped] = {}  # by topic
 
@@ -33,7 +34,10 @@ class Diagnoses:
         if self._question.diagnose == "none":
             return {}
         was_quiet, self._quiet, found = self._quiet, {}, {}
+        self._unread = (self._unread - changed_pods) & self._node.pods.keys()
         for key, pod in self._node.pods.items():
+            if key in self._unread:
+                continue
             for container in pod.containers:
                 diagnoses = []
                 for topic in self._listed:
@@ -44,6 +48,8 @@ class Diagnoses:
                     diagnoses += self._latest(topic, pod, container, earlier)
                 if diagnoses:
                     found[container.subject] = tuple(worst_first(diagnoses))
+            if pod.track is None and all(_is_unread(each) and each.subject not in found for each in pod.containers):
+                self._unread.add(key)
         return found
 
     def unannounced(self) -> Iterator[Diagnosis]:
@@ -144,6 +150,10 @@ class Diagnoses:
         if diagnosis is followed.worst or diagnosis.replaces(followed.worst):
             followed.worst, followed.beside_worst = diagnosis, list(found.values())
         examiner.observe(followed, self._node)
+
+
+def _is_unread(container: ContainerView) -> bool:
+    return container.track is None and container.spec is not None and container.spec.state == "running"
 
 
 def _lost_to(lead: Explanation, beside: Sequence[Diagnosis]) -> dict[str, float]:

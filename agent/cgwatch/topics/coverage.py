@@ -1,6 +1,7 @@
 """Is there anything that we should see and do not?"""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from cgwatch.model.doubt import COVERAGE
 from cgwatch.model.finding import Reason, Undecided
@@ -22,7 +23,7 @@ def unmatched(node: NodeView) -> Iterator[CheckOutcome]:
         if container.track is None and container.spec and container.spec.state == "running"
     ]
     if missing:
-        count, example = counted(len(missing), "running container"), min(map(str, missing))
+        count, example = counted(len(missing), "running container"), min(missing, key=attrgetter("namespace", "pod", "container"))
         yield Undecided(_REASONS, f"no cgroup was found for {count}, such as {example}")
 
 
