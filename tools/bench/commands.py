@@ -1,6 +1,7 @@
 """Every command through each way in, at the usual size and at ten times that. As root: python -m tools.bench.commands
 
-The nodes have 110 and 1,100 pods under the awake load. The clusters have 50 and 500 nodes, which one agent plays.
+The nodes have 110 and 1,100 pods, of which a tenth of the containers are throttled.
+The clusters have 50 and 500 nodes, which one agent plays.
 """
 
 import json
@@ -83,7 +84,7 @@ def main():
     for times, costs in zip((1, 10), sizes, strict=True):
         with ExitStack() as stack:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            node, start, args = standard_node(stack, times * POD_COUNT, "awake", with_api=False)
+            node, start, args = standard_node(stack, times * POD_COUNT, "idle", with_api=False)
             start()
             agent = stack.enter_context(with_history(stack, args))
             time.sleep(_HISTORY_S)
