@@ -26,6 +26,7 @@ def one_round(node, agent, name, timed):
     timed("and clears when put back", lambda: not finding("LimitDrift"))
     node.start(name, SPIN)
     timed("a spinner under 200m is CPUThrottled", lambda: finding("CPUThrottled"))
+    timed("and from then until that is a warning", lambda: finding("CPUThrottled") > 1)
     node.delete(name)
 
 

@@ -23,7 +23,10 @@ def unmatched(node: NodeView) -> Iterator[CheckOutcome]:
         if container.track is None and container.spec and container.spec.state == "running"
     ]
     if missing:
-        count, example = counted(len(missing), "running container"), min(missing, key=attrgetter("namespace", "pod", "container"))
+        count, example = (
+            counted(len(missing), "running container"),
+            min(missing, key=attrgetter("namespace", "pod", "container")),
+        )
         yield Undecided(_REASONS, f"no cgroup was found for {count}, such as {example}")
 
 

@@ -28,13 +28,16 @@ def test_a_ten_second_look_is_enough():
 
 
 @pytest.mark.parametrize("offset_s", [0, 1])
-def test_under_a_running_agent_it_opens_once_within_30_s_and_closes_with_its_cause(offset_s):
+def test_under_a_running_agent_a_grave_stall_opens_in_10_s_warns_in_30_and_closes_with_its_cause(offset_s):
     scenario = node_with(watched_s=100 + offset_s)
-    spin(scenario, 28)
-    assert history(scenario) == [("opened", "critical", "limit-too-low")]
+    spin(scenario, 10)
+    assert history(scenario) == [("opened", "info", "limit-too-low")]
+    assert scenario.report.findings[0].evidence["stall_share"] == pytest.approx(0.8, abs=0.1)
+    spin(scenario, 18)
+    assert history(scenario)[1:] == [("changed", "critical", "limit-too-low")]
     spin(scenario, 30)
     scenario.tick(45)
-    assert history(scenario)[1:] == [("changed", "warning", "limit-too-low"), ("closed", "warning", "limit-too-low")]
+    assert history(scenario)[2:] == [("changed", "warning", "limit-too-low"), ("closed", "warning", "limit-too-low")]
 
 
 @pytest.mark.parametrize(("watched_s", "blip_s"), [(2, 4), (0, 3), (100, 1), (100, 16)])

@@ -10,11 +10,12 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import CheckOutcome, Claim, Revisit
 from cgwatch.topics.cpu.case import CpuCase, CpuDiagnosis
 from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect
+from cgwatch.topics.cpu.grade import is_grave, judged_window
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.excuses import OWN_WAIT, is_dying_of_memory
 from cgwatch.topics.shared.findings import finding_of
-from cgwatch.topics.shared.queueing import busy_thread_count, cpu_window_of
+from cgwatch.topics.shared.queueing import busy_thread_count
 
 REASONS: tuple[Reason, ...] = ("CPUThrottled", "CPUContended", "GILBound")
 EVERY_S = 2.0
@@ -48,7 +49,7 @@ def _has_counters(sample: Sample) -> bool:
 
 
 def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> Iterator[CheckOutcome]:
-    track, window = container.track, cpu_window_of(container, node)
+    track, window = container.track, judged_window(container, node)
     if track is None or window is None:
         return
     case = CpuCase(pod, container, track, node, window, track.cpu_limit_cores or math.inf)
@@ -71,6 +72,9 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
         yield Revisit(EVERY_S)
         return
     open_after_s = 2 * CpuSettings.of(node.settings).window_s if diagnosis.rising else 0.0
+    if diagnosis.rising and is_grave(window, CpuMeter.of(container), node):
+        open_after_s = 0.0
+        yield Revisit(EVERY_S)  # its pod must not rest until the stall has lasted or ended
     if diagnosis.severity == "info" and container.inspected_s is None:  # its processes may yet acquit it
         open_after_s = max(open_after_s, _INSPECTION_S)
     yield Claim(finding_of(diagnosis), open_after_s, _CLOSE_AFTER_S[diagnosis.severity], ends_with_run=True)

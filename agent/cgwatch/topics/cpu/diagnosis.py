@@ -10,7 +10,7 @@ from cgwatch.model.text import format_cores, format_duration, format_share
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.cpu import contention, pools
 from cgwatch.topics.cpu.case import Attribution, CpuCase, CpuDiagnosis
-from cgwatch.topics.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising, reaches_warning
+from cgwatch.topics.cpu.grade import PARTS, SHORTEST_LOOK_S, grade, is_rising, judged_window, reaches_warning
 from cgwatch.topics.cpu.settings import CpuSettings
 from cgwatch.topics.cpu.throttling import judge_throttling
 from cgwatch.topics.shared import queueing
@@ -49,7 +49,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView, for_report:
     track = container.track
     if track is None:
         return CpuDiagnosis(subject=container.subject, message="It is not running, or its cgroup was not found.")
-    window = queueing.cpu_window_of(container, node)
+    window = judged_window(container, node)
     if window is None or CpuMeter.of(container).stalled_s is None:
         return CpuDiagnosis(
             subject=container.subject, message=_why_unknown(container, node), limit=track.cpu_limit_cores

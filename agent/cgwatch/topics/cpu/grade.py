@@ -1,21 +1,49 @@
 """How much harm is a stall? Only one that lasts, in a container that should be serving, is more than `info`."""
 
 from cgwatch.model.finding import SEVERITY_RANK, Severity
+from cgwatch.model.view import ContainerView, NodeView
 from cgwatch.topics.cpu.case import CpuCase, CpuReason
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.shared.cpu_window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter, CpuWindow
 from cgwatch.topics.shared.excuses import excuse_of
+from cgwatch.topics.shared.queueing import cpu_window_of
 
 PARTS = 5
 SHORTEST_LOOK_S = 6.5
+_GRAVE_AFTER_S = 7.9  # ticks come a hair early
 _CLOSING_FACTOR = 0.6
 _CLOSING_CRITICAL_FACTOR = 0.8
 _PART_FACTOR = 1 / 3  # of the threshold, in each part of the window
 
 
+def judged_window(container: ContainerView, node: NodeView) -> CpuWindow | None:
+    """Return the usual window or, for a grave stall that began within it and goes on, the time since it began.
+
+    The calm before the onset would dilute the stall, and hide its size and cause for most of a window.
+    """
+    window, meter = cpu_window_of(container, node), CpuMeter.of(container)
+    if window is None or window.throttled_share * window.span_s < _critical_share(node) * _GRAVE_AFTER_S:
+        return window
+    stretch = meter.throttled_stretch(window)
+    is_new = stretch is not None and stretch.end_s == window.end_s and stretch.start_s > window.start_s
+    return stretch if stretch and is_new and is_grave(stretch, meter, node) else window
+
+
+def is_grave(window: CpuWindow, meter: CpuMeter, node: NodeView) -> bool:
+    """Return whether a quota's stall is critical over the window, and has not paused since its first seconds."""
+    critical = _critical_share(node)
+    if window.span_s < _GRAVE_AFTER_S or window.throttled_share < critical:
+        return False
+    return all(part.throttled_share >= critical / 2 for part in meter.parts(window, PARTS - 1)[1:])
+
+
+def _critical_share(node: NodeView) -> float:
+    return CpuSettings.of(node.settings).critical_percent / 100
+
+
 def grade(case: CpuCase, reason: CpuReason, share: float) -> tuple[Severity, str | None]:
     """The severity, and why it is no higher where the stall alone would make it so."""
-    critical, rank = CpuSettings.of(case.node.settings).critical_percent / 100, _open_rank(case, reason)
+    critical, rank = _critical_share(case.node), _open_rank(case, reason)
     warned = rank >= SEVERITY_RANK["warning"]
     if not reaches_warning(case, reason, share):
         return "info", None
