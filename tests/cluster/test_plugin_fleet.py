@@ -21,6 +21,7 @@ from tools.lab.host import wait_for
 from tools.lab.tools import client
 from tools.support import pods as made
 from tools.support.documents import schema_faults
+from tools.support.ports import free_port
 from tools.support.real_node import CGWATCH, SPIN, RealNode
 
 KUBECTL = """
@@ -220,9 +221,16 @@ def test_every_printed_command_names_the_context(fleet, stalled, words):
     assert wait_for(flags_printed, "a command") == {"--context=lab"}
 
 
-def test_a_printed_command_acts_on_the_cluster_that_was_asked(fleet, stalled):
+def test_a_printed_command_acts_on_the_cluster_that_was_asked(fleet, stalled, tmp_path):
     flags = (f"--kubeconfig={fleet.plane.kubeconfig}", "--context=lab")
-    elsewhere = fleet.environment | {"KUBECONFIG": os.devnull}
+    # The default is a cluster that refuses connections. With none at all, kubectl would try localhost:8080.
+    other = {
+        "current-context": "other",
+        "contexts": [{"name": "other", "context": {"cluster": "other"}}],
+        "clusters": [{"name": "other", "cluster": {"server": f"http://127.0.0.1:{free_port()}"}}],
+    }
+    (tmp_path / "other").write_text(json.dumps(other))
+    elsewhere = fleet.environment | {"KUBECONFIG": str(tmp_path / "other")}
     words = fleet.command("verify", "shop/web-b", "--plan=cpu=100m", "-o", "json", *flags)
     command = json.loads(subprocess.run(words, env=elsewhere, capture_output=True).stdout)["command"]
     tried = subprocess.run(f"{command} --dry-run=server", shell=True, env=elsewhere, capture_output=True, text=True)

@@ -44,6 +44,13 @@ def test_an_added_entry_is_one_change_and_shifts_no_other():
     assert found == [("[db]", golden.MISSING, golden.ADDED)]
 
 
+def test_the_correction_of_an_added_container_holds_its_cause():
+    def recorded(cause):
+        return list(golden.changes({"json": {"containers": []}}, {"json": {"containers": [{"cause": cause}]}}))
+
+    assert recorded("spikes") != recorded("limit-too-low")
+
+
 def test_another_order_is_a_change():
     assert list(golden.changes(["a", "b"], ["b", "a"])) == [("(order)", [0, 1], [1, 0])]
 

@@ -129,10 +129,17 @@ def _list_changes(released, present, path):
         yield from changes(entry, present.get(name, MISSING), f"{path}[{name}]")
     if path.rpartition(".")[2] in _GROWING_LISTS:
         return
-    yield from ((f"{path}[{name}]", MISSING, ADDED) for name in present if name not in released)
+    for name in (each for each in present if each not in released):
+        yield f"{path}[{name}]", MISSING, _gist(present[name]) if path == ".json.containers" else ADDED
     order = [list(released).index(name) for name in present if name in released]
     if order != sorted(order):
         yield f"{path}(order)", sorted(order), order
+
+
+def _gist(container):
+    """Return what a correction must hold of an added container: in `explain`, that entry is the whole answer."""
+    lasting = (container.get("change") or {}).get("lasting") or {}
+    return [ADDED, container.get("reason"), container.get("cause"), lasting.get("command")]
 
 
 def _by_name(entries, like=None):

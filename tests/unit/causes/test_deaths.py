@@ -32,7 +32,7 @@ def test_top_and_the_evidence_count_deaths(cgwatch, recording, pod, deaths):
 
 
 @pytest.mark.parametrize("counts", [[7], [1, 6]], ids=["in one sample", "across two samples"])
-def test_metrics_and_history_count_each_death_once(cgwatch, counts):
+def test_metrics_history_and_rightsize_count_each_death_once(cgwatch, counts):
     with KeptNode() as node:
         node.deploy("web")
         for _ in range(2):  # the first has expired as a finding when the second comes
@@ -44,7 +44,8 @@ def test_metrics_and_history_count_each_death_once(cgwatch, counts):
         node.live(60)
 
         (row,) = json.loads(cgwatch("top", "--agent", node.url, "--since", "1h", "-o", "json").out)["containers"]
+        (sized,) = json.loads(cgwatch("rightsize", "--agent", node.url, "--since", "1h", "-o", "json").out)["rows"]
         scrape = urlopen(f"{node.url}/metrics").read().decode()
 
-    assert row["oom_kills"] == 2
+    assert row["oom_kills"] == sized["use"]["oom_kills"] == 2
     assert 'cgwatch_container_oom_kills_total{namespace="default",pod="web",container="app"} 2\n' in scrape
