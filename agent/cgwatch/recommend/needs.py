@@ -61,6 +61,11 @@ def after_memory_harm(cause: str, limit_bytes: float, span_s: float, at_least_by
     return Need(field="memory-limit", at_least=at_least, cause=cause, span_s=span_s, is_harmed=True)
 
 
+def room_for_spike(limit_bytes: float, before_bytes: float) -> float:
+    """Return the memory limit that holds twice the rise which fitted between `before_bytes` and a fatal limit."""
+    return 2 * limit_bytes - before_bytes
+
+
 def after_growth(limit_bytes: float, growth: Growth) -> Need:
     """Return the memory limit for a container that has grown, or will soon grow, into `limit_bytes`."""
     return Need(

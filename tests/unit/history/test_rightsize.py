@@ -14,7 +14,7 @@ def test_the_stall_and_the_kill_raise_their_limits(cgwatch, after_the_night):
     assert found["web"]["reason"].startswith("throttled 80%")
     assert found["web"]["advised"]["cpu_limit_cores"] >= 1
     assert found["cart"]["reason"].startswith("OOM-killed once")
-    assert found["cart"]["advised"]["memory_limit_bytes"] == 96 << 20
+    assert found["cart"]["advised"]["memory_limit_bytes"] == 108 << 20  # twice the rise from 20Mi to 64Mi
 
 
 def test_after_the_resize_the_limit_is_left_alone(cgwatch, after_the_night):

@@ -147,6 +147,7 @@ EXAMPLES = [
     (("pool", 500, 256, 0.2), None),
     (("leak", 500, 256, 0.2), "512Mi"),
     (("spike", 500, 256, 0.5), "384Mi"),
+    (("spike", 500, 256, 0.125), "480Mi"),
 ]
 
 
@@ -175,8 +176,7 @@ def test_all_commands_give_one_cause_and_one_action(played, sizes, value):
     assert limits_in(advised["fix"]["action"]) == raised
     assert limits_in((case.fix.result["template"] or {}).get("action")) == raised
     assert (finding["fix"]["command"] or finding["fix"]["text"]) in page
-    assert limits_in(sized["action"]).keys() == raised.keys()
-    assert value is ... or limits_in(sized["action"]) == raised
+    assert limits_in(sized["action"]) == raised
 
     texts = finding["fix"]["text"], explained["change"]["summary"], advised["change"], sized["reason"]
     assert {"leak" in each for each in (*texts, case.fix.said)} == {sizes[0] == "leak"}

@@ -142,7 +142,7 @@ def test_whole_cores_of_a_guaranteed_pod_stay_whole():
 
 def test_a_kill_raises_the_limit_and_lowers_nothing_though_no_sample_saw_the_peak():
     advised = row(workload(LARGE, oom_kills=lambda age: int(age == 20))).advised
-    assert (advised.memory_request_bytes, advised.memory_limit_bytes) == (None, 6144 * MIB)
+    assert (advised.memory_request_bytes, advised.memory_limit_bytes) == (None, 8192 * MIB)  # twice the rise
 
 
 def test_a_kill_under_an_earlier_limit_neither_raises_it_again_nor_lets_it_fall():

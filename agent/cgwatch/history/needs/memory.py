@@ -12,7 +12,7 @@ from cgwatch.model.need import Need
 from cgwatch.model.pod import Resources
 from cgwatch.model.text import counted, format_duration, format_share, format_size
 from cgwatch.recommend.growth import HORIZON_S, Growth
-from cgwatch.recommend.needs import after_growth, after_memory_harm
+from cgwatch.recommend.needs import after_growth, after_memory_harm, room_for_spike
 from cgwatch.recommend.policy import MIB
 
 _LIMIT_MARGIN = 1.11
@@ -61,9 +61,11 @@ class WorkloadMemory:
         own_peaks = self._highest(_own_bytes)
         margin = _MARGIN_OF_FEW_DAYS if self._has_few_days else _LIMIT_MARGIN
         if self._limit and any(map(self._was_at_limit, self._uncured)):
-            own_bytes = max(own_peaks.values(), default=0) * margin
+            least = max(own_peaks.values(), default=0) * margin
+            if kills and self._peaks:
+                least = max(least, room_for_spike(self._limit, _usual(self._peaks)))
             limit = after_memory_harm(
-                "kill" if kills or self.is_rescued else "thrashing", self._limit, self._grid.span_s, own_bytes
+                "kill" if kills or self.is_rescued else "thrashing", self._limit, self._grid.span_s, least
             )
             return ResourceNeeds([limit, *self._request_need(own_peaks)], harm)
         if self._uncured:  # the node ran short, and what protects a pod from that is its request

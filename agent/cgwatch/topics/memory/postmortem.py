@@ -10,7 +10,7 @@ from cgwatch.model.text import format_bytes, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend import change
 from cgwatch.recommend.growth import Growth, amount_at, steady_growth
-from cgwatch.recommend.needs import after_growth, after_memory_harm
+from cgwatch.recommend.needs import after_growth, after_memory_harm, room_for_spike
 from cgwatch.topics.memory.culprits import greedy_worker, oversized_heap
 from cgwatch.topics.memory.history import HeldMemory, MemoryRun
 from cgwatch.topics.memory.state import OomKill
@@ -147,7 +147,7 @@ def _program(
     if before_bytes < _NEAR_SHARE * limit_bytes:
         message = f"It held only {format_bytes(before_bytes)} {format_duration(_SPIKE_S)} before, so this was a spike."
         remark = "That leaves room for a spike twice as large as what fitted; its true size is unknown."
-        spike = need("spike", at_least_bytes=2 * limit_bytes - before_bytes)
+        spike = need("spike", at_least_bytes=room_for_spike(limit_bytes, before_bytes))
         return "spike", message, spike, remark, {"before_bytes": before_bytes}
     message = f"It had been running close to the limit, at {format_bytes(before_bytes)}, without growing steadily."
     return "no-headroom", message, need("no-headroom"), "", {"before_bytes": before_bytes}
