@@ -6,6 +6,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from cgwatch.model.text import format_time
 from tools.support.kept import KeptNode
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -44,7 +45,8 @@ def test_metrics_history_and_rightsize_count_each_death_once(cgwatch, counts):
         node.live(60)
 
         (row,) = json.loads(cgwatch("top", "--agent", node.url, "--since", "1h", "-o", "json").out)["containers"]
-        (sized,) = json.loads(cgwatch("rightsize", "--agent", node.url, "--since", "1h", "-o", "json").out)["rows"]
+        span = ("--since", "1h", "--until", format_time(node.report.wall_s))
+        (sized,) = json.loads(cgwatch("rightsize", "--agent", node.url, *span, "-o", "json").out)["rows"]
         scrape = urlopen(f"{node.url}/metrics").read().decode()
 
     assert row["oom_kills"] == sized["use"]["oom_kills"] == 2
