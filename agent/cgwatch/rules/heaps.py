@@ -48,15 +48,6 @@ def needs_bytes(process: Process, cap: HeapCap) -> int:
     return cap.size_bytes + (_JVM_BESIDE_HEAP_BYTES if process.runtime == "jvm" else 0)
 
 
-def can_use_more_memory(process: Process, limit_bytes: float) -> bool:
-    """Return whether a higher limit could save this process without a restart: not if its heap cap fits already.
-
-    Go's cap is soft, so it grows past it.
-    """
-    cap = heap_cap(process, limit_bytes)
-    return cap is None or process.runtime == "go" or cap.size_bytes > fitting_share(process) * limit_bytes
-
-
 def fitting_share(process: Process) -> float:
     """Return the largest share of a memory limit that its heap should have, so that the rest of it has room."""
     return 0.9 if process.runtime == "go" else 0.75

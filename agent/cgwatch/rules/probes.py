@@ -61,12 +61,6 @@ def would_miss_probe(budget: StartBudget, age_s: float, limit_cores: float, cpu_
     return cpu_left_s / limit_cores > (budget.earliest_s - age_s) * (1 - _SPARE_SHARE)
 
 
-def cores_to_start(budget: StartBudget, age_s: float, cpu_left_s: float) -> float:
-    """Return the CPU limit with which `cpu_left_s` of work ends within the budget. Infinite if no time is left."""
-    left_s = (budget.earliest_s - age_s) * (1 - _SPARE_SHARE)
-    return cpu_left_s / left_s if left_s > 0 else math.inf
-
-
 def allowing(probe: Probe, start_s: float) -> Probe:
     """Return the same probe with a failure threshold that lets a start take `start_s`."""
     tries = math.ceil(max(0.0, start_s - probe.initial_delay_s) / probe.period_s) + 1

@@ -1,7 +1,5 @@
 """The arithmetic of probes and heap caps."""
 
-import math
-
 import pytest
 
 from cgwatch.kube.pod_json import convert_pod
@@ -24,8 +22,7 @@ def test_a_startup_probe_holds_the_liveness_probe_back():
 def test_a_start_that_would_miss_its_probe():
     assert [probes.would_miss_probe(R60, age_s, 0.2) for age_s in (10, 40)] == [False, True]
     assert probes.would_miss_probe(R60, 10, 0.2, cpu_left_s=36)
-    assert not probes.would_miss_probe(R60, 10, probes.cores_to_start(R60, 10, 36) + 0.01, cpu_left_s=36)
-    assert probes.cores_to_start(R60, 70, 1) == math.inf
+    assert not probes.would_miss_probe(R60, 10, 1.0, cpu_left_s=36)
     assert probes.failing_ages_s(probes.allowing(R60.probe, 200))[0] == 200
 
 
@@ -46,11 +43,7 @@ def test_the_port_of_a_probe(handler, port):
     assert (probe.handler, probe.port) == (*handler, port)
 
 
-def test_more_memory_cannot_help_a_heap_that_fits():
-    def jvm(**sizing):
-        return Process(1, 0, "java", 20, runtime="jvm", version="21", sizing=sizing)
+def test_a_jvm_without_flags_takes_a_quarter_of_its_limit():
+    jvm = Process(1, 0, "java", 20, runtime="jvm", version="21")
 
-    assert not heaps.can_use_more_memory(jvm(**{"-Xmx": "128m"}), 512 * MIB)
-    assert heaps.can_use_more_memory(jvm(**{"-Xmx": "1g"}), 512 * MIB)
-    assert heaps.can_use_more_memory(jvm(), 512 * MIB)
-    assert heaps.assumed_heap_cap(jvm(), 512 * MIB) == (128 * MIB, "assumed", None)
+    assert heaps.assumed_heap_cap(jvm, 512 * MIB) == (128 * MIB, "assumed", None)
