@@ -73,6 +73,12 @@ def test_a_look_without_an_agent_gives_no_all_clear_for_a_peer_that_it_has_only_
     assert f"{PEER}:5432" in told.out
 
 
+def test_top_shows_the_stall_of_a_container_whose_worst_fault_is_no_stall(scene, cgwatch):
+    told = cgwatch("top", "--once", "--agent", scene.agent.api_url).out
+
+    assert re.search(r"shop/throttled-resolver/app +\d+% .* datagrams-cpu-limit", told)
+
+
 def test_the_overflows_of_nginx_stop_under_the_advised_limit(scene, cgwatch):
     name, agent = "throttled-nginx", scene.agent
     told = cgwatch("explain", name, "-c", "app", "--agent", agent.api_url)

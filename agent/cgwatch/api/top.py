@@ -29,6 +29,11 @@ class TopRow(Subject, frozen=True, kw_only=True):
     is_stopped: bool = False  # it was killed, or is refused tasks: worse than any stall
 
     @property
+    def is_measured(self) -> bool:
+        """Whether any stall is known. The worst resource may have none, as when it is refused tasks or descriptors."""
+        return any(share is not None for share in (self.stall_share, *self.stall_shares.values()))
+
+    @property
     def lost_share(self) -> float:
         """The stall by its worst resource, and by each other that is more than noise."""
         others = (share or 0.0 for name, share in self.stall_shares.items() if name != self.resource)

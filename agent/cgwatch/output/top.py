@@ -33,7 +33,7 @@ def _most_first(value: float | None) -> float:
 SORTS: dict[str, Callable[[TopRow], tuple[float, ...]]] = {
     "stall": lambda row: (
         not row.is_stopped,
-        row.stall_share is None,
+        not row.is_measured,
         -round(row.lost_share, 3),
         _most_first(row.use_cores),
     ),
@@ -108,7 +108,7 @@ def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:
     history = "".join(bars[math.ceil(share * 8) if share >= MINOR_SHARE else 0] for share in row.stall_history)
     return {
         "CONTAINER": text(str(row)),
-        "STALL": text("?" if row.stall_share is None else format_share(row.lost_share), style),
+        "STALL": text(format_share(row.lost_share) if row.is_measured else "?", style),
         "HISTORY": text(history or "-", style),
         "CAUSE": text(
             (row.cause or (row.resource if row.lost_share >= MINOR_SHARE else "-")) + ("(muted)" if row.muted else ""),

@@ -49,11 +49,12 @@ def _of_stuck(stuck: Stuck, container: ContainerView, node: NodeView) -> Diagnos
         resource="blocked",
         subject=container.subject,
         message=message,
-        is_settled=True,
+        is_settled=stuck_s >= _LASTING_S,
+        limit_text="-",
         reason="ThreadsStuck",
         cause="remote-mount" if stuck.mounts else None,
         label="threads-stuck",
-        severity="critical" if stuck_s >= _CRITICAL_S else "warning" if stuck_s >= _LASTING_S else None,
+        severity="critical" if stuck_s >= _CRITICAL_S else "warning" if stuck_s >= _LASTING_S else "info",
         rising=stuck_s < _LASTING_S,
         caveat=message if stuck_s < _LASTING_S else None,
         evidence={"threads": stuck.count, "thread": stuck.name, "stuck_s": round(stuck_s), "mounts": [*stuck.mounts]},
@@ -89,11 +90,12 @@ def _of_lock(lock: LockWait, container: ContainerView, node: NodeView) -> Diagno
         resource="blocked",
         subject=subject,
         message=f"{message} Only info, since {excuse}." if excuse and is_lasting else message,
-        is_settled=True,
+        is_settled=is_lasting,
+        limit_text="-",
         reason="FileLockWait",
         cause="holder-halted" if lock.is_holder_halted else "held",
         label="file-lock",
-        severity=None if not is_lasting else "info" if excuse else "warning",
+        severity="warning" if is_lasting and not excuse else "info",
         excuse=excuse,
         rising=not (is_lasting or excuse),
         caveat=None if is_lasting or excuse else message,
@@ -139,7 +141,7 @@ def _check(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
             its = frozenset((reason, "blocked", container.subject) for reason in _REASONS)
             yield Undecided(_REASONS, f"threads and file locks cannot be read: {why}", its)
         for each in _diagnoses(container, node):
-            yield Claim(finding_of(each)) if each.severity else Revisit(4.0)
+            yield Claim(finding_of(each)) if each.is_settled else Revisit(4.0)
 
 
 def _totals(_pod: PodView, container: ContainerView) -> dict[str, float]:

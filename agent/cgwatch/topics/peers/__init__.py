@@ -62,6 +62,7 @@ def _judge(namespace: Namespace) -> Diagnosis | None:
             caveat=note,
             reason="PeerNotAnswering",
             label="peer-silent",
+            severity="info",
             rising=seen[-1][0] == looks[-1].at_s,
             evidence=evidence,
         )
@@ -92,6 +93,7 @@ TOPIC = socket_topic(
     "PeerNotAnswering",
     _judge,
     {
+        None: "a peer has not answered yet",
         "no-connection": "a peer does not answer its attempts to connect",
         "no-acknowledgement": "a peer has stopped answering on open connections",
     },

@@ -25,7 +25,7 @@ REASONS: tuple[Reason, ...] = (
 )
 
 Judge = Callable[[Namespace], Diagnosis | None]
-"""Returns None if there is nothing to say. A diagnosis without a severity makes no finding."""
+"""Returns None if there is nothing to say. A diagnosis with a caveat is only a suspicion, and makes no finding."""
 
 
 def main_container(pod: PodView) -> ContainerView | None:
@@ -44,13 +44,14 @@ def _judged(node: NodeView, pod: PodView | None, judge: Judge) -> Diagnosis | No
     found = judge(Namespace(node, pod))
     if found is None or found.reason is None:
         return found
-    found = replace(found, label=found.label or found.cause, is_settled=True)
+    found = replace(found, is_settled=found.caveat is None)
+    found = found if found.limit_text != "unknown" else replace(found, limit_text="-")
     container = next((each for each in pod.containers if each.subject == found.subject), None) if pod else None
     excuse = excuse_of(pod, container, node, 0.0) if pod and container else None
     if excuse in (None, BATCH) or not (found.rising or found.severity in ("warning", "critical")):
         return found
-    message = f"{found.message} Only info, since {excuse}." if found.severity else found.message
-    return replace(found, severity=found.severity and "info", excuse=excuse, rising=False, message=message)
+    message = found.message if found.excuse or found.caveat else f"{found.message} Only info, since {excuse}."
+    return replace(found, severity="info", excuse=excuse, rising=False, message=message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,7 @@ class _Kind:
                 yield Undecided((self.reason,), why)
             if trail.reading is None:
                 return
-        if (found := _judged(node, pod, self.judge)) and found.severity:
+        if (found := _judged(node, pod, self.judge)) and found.severity and found.is_settled:
             # One that may be on its way to a warning is not announced as `info` first.
             yield Claim(finding_of(found), open_after_s=25.0 if found.rising else 0.0)
 
