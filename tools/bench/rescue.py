@@ -1,9 +1,9 @@
-"""What a rescue saves, what it leaves alone, and what it costs. As root: python -m tools.bench.rescue PART [ROUNDS]
+"""What a rescue saves, what it leaves alone, and what it costs. As root: python -m tools.bench.rescue PART [MINUTES]
 
 redis      Redis fills up, with and without a ceiling
-survival   ROUNDS (10) runs at each pace of growth and each limit, added to those of earlier calls
+survival   10 runs at each pace of growth and each limit. A call ends after 7 minutes, and the next goes on
 plot       sums up those runs, and draws docs/rescue-survival.svg
-calm       real programs that sit at their limit with cache, or saw under it, for ROUNDS (15) minutes
+calm       real programs that sit at their limit with cache, or saw under it, for MINUTES (15)
 crowd      ten leaks at once, beside neighbours; and one under a quota
 cost       110 calm pods that have opted in, with and without --rescue. It needs no lab
 """
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 
 from cgwatch.model.quantity import to_bytes
 from tools.bench.causes import programs, servers
@@ -25,7 +26,7 @@ from tools.lab.kube import unique
 from tools.lab.lab import Lab
 
 RUNS = CACHE / "rescue-runs.jsonl"
-LIMITS_MIB, SHARES_PER_S = (128, 1024), (0.05, 0.1, 0.2, 0.4)
+LIMITS_MIB, SHARES_PER_S = (128, 1024), (0.1, 0.2, 0.3, 0.4)
 COLOURS = {128: "#d55e00", 1024: "#0072b2"}
 PYTHON_SAW = """
 import gc, sys, time
@@ -96,25 +97,29 @@ def print_rescues(log, namespace):
 def redis(_):
     fill = "eval \"return redis.call('set', redis.call('incr', 'n'), string.rep('x', 200000))\" 0"
     load = f"until redis-cli ping; do sleep 1; done; redis-cli -r 800 -i 0.03 {fill} >/dev/null"
-    script = f"({load}; redis-cli dbsize; redis-cli shutdown) & {servers.redis()}"
+    script = f"({load}; redis-cli shutdown) & {servers.redis()}"
     with stage() as (lab, namespace, release):
         programs.install(lab.node)
         ceilings = {"with": "512Mi", "without": None}
         namespace.apply(*(server(name, script, 128, each, restartPolicy="Never") for name, each in ceilings.items()))
-        print(ends(namespace, *ceilings), "keys:", namespace.kubectl("logs", "with").split()[-1])
+        print("exit codes:", ends(namespace, *ceilings))
         print_pods(namespace)
         print_rescues(release.logs(), namespace)
 
 
-def survival(rounds):
+def survival(_):
+    RUNS.touch()
+    end_s, done = time.monotonic() + 400, len(RUNS.read_text().splitlines()) // len(LIMITS_MIB) // len(SHARES_PER_S)
+    if done >= 10:
+        return
     with stage() as (lab, namespace, release):
-        for number in range(rounds or 10):
+        for number in takewhile(lambda _: time.monotonic() < end_s, range(done, 10)):
             cases = {
                 f"m{size}-p{100 * share:.0f}-{number}": (size, share) for share in SHARES_PER_S for size in LIMITS_MIB
             }
             namespace.start(
                 *(
-                    growers.grower(name, namespace, size, share * size, 1.2 * size, f"{size * 3 // 2}Mi")
+                    growers.grower(name, namespace, size, share * size, 1.1 * size, f"{size * 3 // 2}Mi")
                     for name, (size, share) in cases.items()
                 )
             )
@@ -122,7 +127,7 @@ def survival(rounds):
             for pace in SHARES_PER_S:
                 names = [name for name, (_, share) in cases.items() if share == pace]
                 growers.open_gate(lab.node, namespace, *names)
-                time.sleep(1.2 / pace)  # so that our questions do not compete with the kubelet
+                time.sleep(1.1 / pace)  # so that our questions do not compete with the kubelet
                 codes |= ends(namespace, *names)
             told = rescues_in(release.logs(), namespace)
             for name, (size, share) in cases.items():
@@ -139,7 +144,7 @@ def survival(rounds):
                 print(run, first.get("message") if run["outcome"] != "raised" else "", flush=True)
                 with RUNS.open("a") as file:
                     print(json.dumps(run), file=file)
-            namespace.kubectl("delete", "pods", "--all")
+            namespace.kubectl("delete", "pods", "--all", "--wait=false")
 
 
 def plot(_):
@@ -245,7 +250,8 @@ def crowd(_):
                 {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "small"}, "spec": {"hard": hard}}
             )
             wait_for(lambda: small.get("resourcequota", "small").get("status"), "the quota", 60)
-            small.start(growers.grower("capped", small, 64, 1, 4096, "1Gi"))
+            small.start(growers.grower("capped", small, 64, 2, 4096, "1Gi"))
+            growers.open_gate(lab.node, small, "capped")  # before the leaks, which take all of the budget
             stay = "time.sleep(3600)"
             neighbours = [
                 growers.grower(f"neighbour-{n}", namespace, 384, 100, 300, then=stay, gate="first") for n in "ab"
@@ -268,7 +274,6 @@ def crowd(_):
             growers.open_gate(lab.node, namespace, "first")
             time.sleep(10)
             growers.open_gate(lab.node, namespace, "go")
-            growers.open_gate(lab.node, small, "capped")
             most_bytes, least_free_kib, end_s = 0, [], time.monotonic() + 170
             while time.monotonic() < end_s:
                 live = [
