@@ -6,8 +6,11 @@ import pytest
 
 from cgwatch.history.marks import Marker
 from cgwatch.model.frame import Frame
+from cgwatch.model.text import format_time
+from tools.support.agent import get
+from tools.support.kept import KeptNode
 
-from .world import World, ramp
+from .world import MIB, World, ramp
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +58,18 @@ def test_a_post_mortem_says_whether_a_rescue_would_have_been_in_time(cgwatch, tm
     (kill,) = (each for each in document["findings"] if each["reason"] == "OOMKilled")
     assert kill["evidence"]["rescue_in_time"] is is_in_time
     assert ("A rescue would have been in time" in kill["message"]) is is_in_time
+
+
+def test_rightsize_and_the_metrics_know_of_it_through_the_agent(cgwatch, leaking):
+    with KeptNode() as node:
+        node.add(leaking.stored["web"])
+        node.set("web", memory_current_bytes=150 * MIB, memory_anon_bytes=150 * MIB, memory_inactive_file_bytes=0)
+        node.live(600)
+        span = ("--since", "10m", "--until", format_time(node.frame.wall_s))
+        (row,) = json.loads(cgwatch("rightsize", "--agent", node.url, *span, "-ojson").out)["rows"]
+        scrape = get(f"{node.url}/metrics")[1].decode()
+    assert (row["harmed"], row["current"]["memory_limit_bytes"]) == (True, 128 * MIB)
+    assert row["reason"].startswith("rescued from an OOM kill")
+    assert row["advised"]["memory_limit_bytes"] >= 192 * MIB
+    (series,) = (line for line in scrape.splitlines() if line.startswith("cgwatch_container_memory_rescued_from"))
+    assert float(series.split()[-1]) == 128 * MIB
