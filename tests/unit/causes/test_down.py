@@ -12,7 +12,7 @@ from cgwatch.model.text import format_time
 from cgwatch.output.metrics import AgentHealth, Metrics
 from cgwatch.topics.exits.listeners import Listeners
 from cgwatch.topics.memory.holders import Holder, Holders
-from tools.support.loads import inspected, saturate, spin
+from tools.support.loads import count, inspected, saturate, spin
 from tools.support.pods import container, container_id, pod
 from tools.support.scenario import RestingScenario, Scenario
 
@@ -161,6 +161,17 @@ def test_the_warning_outlasts_a_kubelet_that_is_late_or_loses_the_exit():
     life.last = {}
     life.run(150, Listeners(), throttled=True)
     assert (life.finding().cause, life.finding().severity) == ("stalled-start", "warning")
+
+
+def test_a_last_wait_for_a_cpu_does_not_hide_the_limit():
+    life = Life(livenessProbe=PROBE)
+    for _ in range(2):
+        life.run(26, Listeners(), throttled=True)
+        for _ in range(11):
+            count(life.scenario, cpu_usage_us=0.05, cpu_pressure_full_us=0.95)
+            life.go_on(1, Listeners())
+        life.end(137)
+    assert "mostly by its CPU limit" in life.finding().message
 
 
 def test_a_slow_but_healthy_start_is_no_warning():

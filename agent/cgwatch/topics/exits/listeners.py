@@ -1,12 +1,13 @@
 """The TCP ports on which something listens in a container's network namespace."""
 
 from contextlib import suppress
-from ipaddress import IPv6Address, ip_address
+from ipaddress import ip_address
 from itertools import islice
 
 from msgspec import Struct
 
 from cgwatch.model.collector import Collector, ProcFiles
+from cgwatch.topics.shared.sockets.tables import endpoint_of
 
 _LISTEN = b"0A"
 _MOST_PORTS = 64
@@ -37,17 +38,10 @@ def _parse(tables: list[bytes]) -> Listeners:
     for table in tables:
         rows = [line.split() for line in table.split(b"\n")[1:-1]]
         is_whole = is_whole and (len(table) < _TABLE_BYTES or rows[-1][3] != _LISTEN)
-        for address, _, port in (row[1].decode().partition(":") for row in rows if row[3] == _LISTEN):
-            (loopback if _is_loopback(address) else reachable).add(int(port, 16))
+        for each in (endpoint_of(row[1]) for row in rows if row[3] == _LISTEN):
+            (loopback if ip_address(each.address).is_loopback else reachable).add(each.port)
     ports, loopback_ports = (tuple(sorted(each)[:_MOST_PORTS]) for each in (reachable, loopback - reachable))
     return Listeners(ports, loopback_ports, is_whole and len(reachable) <= _MOST_PORTS)
-
-
-def _is_loopback(words_hex: str) -> bool:
-    """The kernel prints an address as 32-bit words, which are little-endian on amd64 and arm64."""
-    words = bytes.fromhex(words_hex)
-    address = ip_address(b"".join(words[at : at + 4][::-1] for at in range(0, len(words), 4)))
-    return ((isinstance(address, IPv6Address) and address.ipv4_mapped) or address).is_loopback
 
 
 LISTENERS: Collector[Listeners | None] = Collector("listeners", "container", Listeners | None, read_listeners)

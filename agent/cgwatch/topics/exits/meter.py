@@ -21,6 +21,7 @@ LEAST_STALL_SHARE = 0.25
 YOUNG_S = 600.0
 _MEASURE_EVERY_S = 5.0
 _STALL_WINDOW_S = 15.0
+_FADING = 0.9  # at each measurement
 _LEAST_SHARED_BYTES = 1 << 20
 _STALLING_RESOURCES = (None, "cpu", "memory", "io", "exits")
 
@@ -43,6 +44,7 @@ class SeenRun:
     was_started: bool = False  # its startup probe passed, or it has none
     was_ready: bool = False
     stall: RecentStall | None = None  # the last one
+    lost_to: dict[str, float] = field(default_factory=dict)  # the parts of its stalls, summed; older ones fade
     stalled_share: float = 0.0  # of all the time that it was watched
     limit_cores: float | None = None
     listeners: Listeners | None = None  # the last reading; that of a server which is shutting down does not count
@@ -159,5 +161,6 @@ def _note_stall(run: SeenRun, container: ContainerView, track: Track, node: Node
     if waits := waits_of(container, node):
         parts |= {"memory": waits.memory_share or 0.0, "disk": waits.io_share or 0.0}
     if (share := min(1.0, sum(parts.values()))) >= LEAST_STALL_SHARE:
-        run.stall = RecentStall(node.now_s, share, max(parts, key=parts.__getitem__), cpus)
+        run.lost_to = {part: _FADING * run.lost_to.get(part, 0.0) + value for part, value in parts.items()}
+        run.stall = RecentStall(node.now_s, share, max(parts, key=run.lost_to.__getitem__), cpus)
         run.limit_cores = None if track.cpu_limit_cores == math.inf else track.cpu_limit_cores

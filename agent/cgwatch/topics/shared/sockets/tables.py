@@ -73,7 +73,7 @@ class _Sockets:
     retries: int = 0
 
 
-def _endpoint(text: bytes) -> Endpoint:
+def endpoint_of(text: bytes) -> Endpoint:
     """The kernel prints an address as 32-bit words in the machine's order, which is little-endian wherever we run."""
     digits, _, port = text.decode().partition(":")
     packed = bytes.fromhex(digits)
@@ -115,7 +115,7 @@ def _outgoing(lines: list[bytes], queues: dict[int, int]) -> dict[tuple[bytes, b
 def _silences(groups: dict[tuple[bytes, bytes], _Sockets], queues: dict[int, int]) -> Iterator[SilentPeer]:
     for (source, remote), each in groups.items():
         if (connecting := each.states[_SYN_SENT]) or each.stuck:
-            peer = _endpoint(remote)
+            peer = endpoint_of(remote)
             is_own = peer.port in queues and (remote[:-5] == source or ip_address(peer.address).is_loopback)
             working = len(each.ports) - connecting - each.stuck
             yield SilentPeer(peer, connecting, each.stuck, each.retries, working, is_own)
@@ -125,7 +125,7 @@ def _crowd(groups: dict[tuple[bytes, bytes], _Sockets], scale: float) -> Crowd:
     (_, remote), most = max(groups.items(), key=lambda item: len(item[1].ports))
     counts = (round(scale * n) for n in (len(most.ports), most.states[_TIME_WAIT], most.states[_CLOSE_WAIT]))
     count, time_wait, close_wait = counts
-    return Crowd(_endpoint(remote), count, time_wait, close_wait, int(min(most.ports), 16), int(max(most.ports), 16))
+    return Crowd(endpoint_of(remote), count, time_wait, close_wait, int(min(most.ports), 16), int(max(most.ports), 16))
 
 
 def _udp_ports(lines: list[bytes]) -> tuple[UdpPort, ...]:
