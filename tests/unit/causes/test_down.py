@@ -12,6 +12,7 @@ from cgwatch.model.text import format_time
 from cgwatch.output.metrics import AgentHealth, Metrics
 from cgwatch.topics.exits.listeners import Listeners
 from cgwatch.topics.memory.holders import Holder, Holders
+from cgwatch.topics.shared.descriptors import Descriptors
 from tools.support.loads import count, inspected, saturate, spin
 from tools.support.pods import container, container_id, pod
 from tools.support.scenario import RestingScenario, Scenario
@@ -290,6 +291,28 @@ def test_a_job_that_fails_once_is_no_warning():
     )
     life.scenario.tick(5)
     assert (life.finding(), life.was_warned()) == (None, False)
+
+
+def test_a_jvm_that_exits_on_a_full_heap_before_its_memory_is_read():
+    life = Life()
+    life.run(1)
+    inspected(life.scenario, {"name": "java", "runtime": "jvm", "sizing": {"-Xmx": "48m"}})
+    life.go_on(2)
+    life.end(3)
+    assert "Replace -Xmx48m" in life.loop(3, 3).fix.text
+
+
+@pytest.mark.parametrize(("open_files", "cause"), [(120, "exhausted"), (20, "crash-loop")])
+def test_an_exit_near_the_limit_on_descriptors(open_files, cause):
+    life = Life()
+    life.loop(10, 1)
+    life.run(1)
+    files = msgspec.Raw(msgspec.json.encode(Descriptors(10, "app", open_files, 128, 128)))
+    frame = life.scenario.frame
+    frame.collected.append(Collected("descriptors", life.scenario.cgroup_id("web"), frame.monotonic_s, files))
+    life.go_on(2)
+    life.end(1)
+    assert life.finding().cause == cause
 
 
 def test_a_full_dev_shm():

@@ -13,6 +13,7 @@ from cgwatch.topics.exits.diagnosis import answer_of, case_of, diagnosis_of, is_
 from cgwatch.topics.exits.listeners import LISTENERS
 from cgwatch.topics.exits.meter import Exits
 from cgwatch.topics.exits.waiting import ON_ITS_WAY, unready_s
+from cgwatch.topics.shared.descriptors import DESCRIPTORS
 from cgwatch.topics.shared.findings import finding_of
 
 _USUAL_CREATION_S = 60.0
@@ -20,8 +21,9 @@ _USUAL_UNREADY_S = 30.0
 _LISTEN_EVERY_S = 3.0
 _LISTEN_AHEAD_S = 15.0  # of the earliest kill: the check of a resting pod comes up to 10 s late
 _LISTEN_UNREADY_EVERY_S = 20.0
-_INSPECT_AGES_S = (2.0, 10.0, 40.0)  # an entry point may take a while to become the program
+_INSPECT_AGES_S = (0.5, 4.0, 10.0, 40.0)  # an entry point may take a while to become the program
 _FRESH_DEATH_S = 10.0
+_SHORT_RUN_S = 120.0
 _HEAP_EXIT_CODES = {SIGKILL}.union(*HEAP_EXIT_CODES.values())
 
 
@@ -142,8 +144,12 @@ def _readings(case: Case, container: ContainerView) -> Iterator[CheckOutcome]:
     if case.view.track and death.ended.exit_code and node.now_s - death.at_s < _FRESH_DEATH_S:
         yield Reread(case.view.track.cgroup.id)
     age_s, run = case.age_s(spec.started_wall_s), case.present_run
-    if track and run and run.process and is_looping(case, death):
-        yield Reread(track.cgroup.id)  # a heap that is far below the limit is otherwise read too seldom
+    if track and death.ended.exit_code and death.run_s is not None and max(death.run_s, age_s or 0.0) < _SHORT_RUN_S:
+        yield Reread(track.cgroup.id)  # the usual pace would miss how full its heap and its descriptors get
+        last = track.collected.get(DESCRIPTORS.name)
+        if last is None or node.now_s - last.at_s >= _LISTEN_EVERY_S - 1:
+            yield Collect(DESCRIPTORS.name, track.cgroup.id)
+        yield Revisit(_LISTEN_EVERY_S)
     if track and age_s is not None and death.ended.exit_code in _HEAP_EXIT_CODES and not (run and run.process):
         seen_age_s = -1.0 if container.inspected_s is None else age_s - (node.now_s - container.inspected_s)
         if due_s := next((each for each in _INSPECT_AGES_S if each > seen_age_s), None):

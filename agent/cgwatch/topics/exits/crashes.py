@@ -12,10 +12,12 @@ from cgwatch.rules.heaps import MIB, HeapCap
 from cgwatch.topics.exits.case import SIGKILL, Case, Death, DownCause
 from cgwatch.topics.exits.meter import Exits, SeenRun
 from cgwatch.topics.shared.advice import advise
+from cgwatch.topics.shared.descriptors import more_descriptors
 
 _SHM_BYTES = 64 * MIB  # what container runtimes give /dev/shm
 _FULL_VOLUME_SHARES = (0.97, 1.05)
 _FULL_HEAP_SHARE = 0.95
+_FULL_DESCRIPTORS_SHARE = 0.8  # at the last reading, some seconds before the exit
 _SMALL_HEAP_SHARE = 0.6  # of the limit
 _JVM_EXIT_ON_OOM = 3
 # A process that aborts as PID 1 ignores its own SIGABRT, and ends with SIGSEGV or SIGTRAP.
@@ -56,12 +58,11 @@ def _full_heap(case: Case, death: Death) -> DownCause | None:
     peak_bytes = max(run.peak_program_bytes for run in runs)
     if cap is None or (peak_bytes < _FULL_HEAP_SHARE * cap.size_bytes and code != _JVM_EXIT_ON_OOM):
         return None
-    if code == _JVM_EXIT_ON_OOM and peak_bytes < cap.size_bytes / 2:
-        return None
     source = f"that {cap.setting} sets" if cap.setting else "that it chooses by default"
     under = f", under a limit of {format_bytes(limit_bytes)}" if limit_bytes else ""
+    sign = "exits so on an OutOfMemoryError" if code == _JVM_EXIT_ON_OOM else f"had grown to {format_size(peak_bytes)}"
     message = (
-        f"Most likely its heap was full: {runtimes.describe(process)} had grown to {format_size(peak_bytes)}, with the "
+        f"Most likely its heap was full: {runtimes.describe(process)} {sign}, with the "
         f"heap cap of {format_size(cap.size_bytes)} {source}{under}. There was no OOM kill."
     )
     if cap.basis == "assumed":
@@ -106,6 +107,13 @@ def full_volume(case: Case, run: SeenRun | None) -> DownCause | None:
 
 
 def _shortage(run: SeenRun | None) -> DownCause | None:
+    if run and not run.shortage and (files := run.descriptors) and files.share >= _FULL_DESCRIPTORS_SHARE:
+        message = (
+            f"Most likely it ran out of descriptors: {files.name} last had {files.count} of the {files.limit} open "
+            "files that its limit allows."
+        )
+        fix = Fix(f"Find the files or sockets that it does not close. If it needs them all: {more_descriptors(files)}")
+        return DownCause("exhausted", message, Advice("descriptors", "find the leak, or raise the limit", fix))
     if run is None or (finding := run.shortage) is None:
         return None
     advice = Advice("shortage", f"cure {finding.reason}", finding.fix) if finding.fix else None

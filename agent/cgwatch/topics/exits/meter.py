@@ -12,6 +12,7 @@ from cgwatch.rules.heaps import heap_holder
 from cgwatch.rules.probes import start_budget
 from cgwatch.topics.exits.listeners import LISTENERS, Listeners
 from cgwatch.topics.shared.cpu_window import CpuMeter
+from cgwatch.topics.shared.descriptors import DESCRIPTORS, Descriptors
 from cgwatch.topics.shared.queueing import busy_thread_count
 from cgwatch.topics.shared.waits.split import waits_of
 from cgwatch.topics.shared.waits.trail import Trail
@@ -50,9 +51,10 @@ class SeenRun:
     listeners: Listeners | None = None  # the last reading; that of a server which is shutting down does not count
     closed_age_s: float | None = None  # its last age at which the probed port had not opened yet,
     opened_age_s: float | None = None  # and its first at which it had
-    process: Process | None = None  # the one with a heap
+    process: Process | None = None  # the one with a heap, in this run or an earlier one
     peak_program_bytes: int = 0  # of the short runs before it too: the last seconds of one may go unread
     peak_shared_bytes: int = 0  # the pod's
+    descriptors: Descriptors | None = None  # the last reading
     shortage: Finding | None = None  # a warning that it was refused something, such as tasks
 
     @property
@@ -111,7 +113,7 @@ def _follow(pod: PodView, container: ContainerView, spec: Container, track: Trac
         before, started_s = run, pod.time_s(spec.started_wall_s) or track.first_seen_s
         run = exits.runs[spec.name] = SeenRun(spec.id, started_s, node.now_s)
         if before:
-            exits.earlier_runs[spec.name] = before
+            exits.earlier_runs[spec.name], run.process = before, before.process
             run.peak_program_bytes = before.peak_program_bytes if before.seen_s - before.started_s < YOUNG_S else 0
     elif spec.ready and node.now_s - run.started_s > YOUNG_S and node.now_s - run.seen_s < _MEASURE_EVERY_S:
         return
@@ -122,6 +124,8 @@ def _follow(pod: PodView, container: ContainerView, spec: Container, track: Trac
     run.peak_shared_bytes = max(run.peak_shared_bytes, *shared)
     if container.inspection:
         run.process = heap_holder(container.inspection) or run.process
+    if spec.restart_count:
+        run.descriptors = DESCRIPTORS.latest(track) or run.descriptors
     if node.open:
         run.shortage = _shortages(node).get(container.subject) or run.shortage
     if LISTENERS.name in track.collected and (listeners := LISTENERS.latest(track)):
