@@ -139,7 +139,7 @@ def _open_cgroup_files():
     for name in os.listdir("/proc/self/fd"):
         with suppress(OSError):
             paths.add(os.readlink(f"/proc/self/fd/{name}"))
-    return {path for path in paths if "kubepods" in path}
+    return {path for path in paths if "kubepods" in path and os.path.isfile(path)}
 
 
 def _cpu_s(function, *args):
