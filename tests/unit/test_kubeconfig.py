@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -277,3 +278,25 @@ os._exit({status})""",
         result = str(error)
     assert result == ["given", "kubectl: denied"][status]
     assert user.text == "enter the code ABCD\n"
+
+
+@pytest.mark.parametrize("version_status", [200, 403])
+def test_requests_use_the_connections_that_were_made_ahead(write, monkeypatch, version_status):
+    ports, together = {"/version": set(), "/urgent": set()}, threading.Barrier(3)
+
+    def answer(handler):
+        ports[handler.path].add(handler.client_address[1])
+        if handler.path == "/urgent":
+            together.wait(30)
+        handler.send_response(version_status if handler.path == "/version" else 200)
+        handler.send_header("Content-Length", "2")
+        handler.end_headers()
+        handler.wfile.write(b"{}")
+
+    monkeypatch.setattr(Echo, "protocol_version", "HTTP/1.1")
+    monkeypatch.setattr(Echo, "do_GET", answer)
+    with closing(Api(write())) as api, ThreadPoolExecutor(3) as pool:
+        api.connect(3, timeout_s=30)
+        assert list(pool.map(lambda _: api.get("/urgent", dict), range(3))) == [{}] * 3
+    assert len(ports["/version"]) == 3
+    assert ports["/urgent"] == ports["/version"]

@@ -3,18 +3,22 @@
 redis      Redis fills up, with and without a ceiling
 survival   10 runs at each pace of growth and each limit. A call ends after 7 minutes, and the next goes on
 plot       sums up those runs, and draws docs/rescue-survival.svg
+share      how long 24 rescues take, two at a time: cgwatch's part and the kubelet's
 calm       real programs that sit at their limit with cache, or saw under it, for MINUTES (15)
 crowd      ten leaks at once, beside neighbours; and one under a quota
 cost       110 calm pods that have opted in, with and without --rescue. It needs no lab
 """
 
+import base64
 import json
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
+from pathlib import Path
 
 from cgwatch.model.quantity import to_bytes
 from tools.bench.causes import programs, servers
@@ -28,13 +32,14 @@ from tools.lab.lab import Lab
 RUNS = CACHE / "rescue-runs.jsonl"
 LIMITS_MIB, SHARES_PER_S = (128, 1024), (0.1, 0.2, 0.3, 0.4)
 COLOURS = {128: "#d55e00", 1024: "#0072b2"}
-PYTHON_SAW = """
-import gc, sys, time
-gc.disable()
+# Each request leaves a cycle behind. CPython's own collector decides when to free them.
+PYTHON_CYCLES = """
+import sys, time
 while True:
-    for _ in range(55):
-        cycle = [b"x" * 700_000]; cycle.append(cycle); del cycle; time.sleep(float(sys.argv[1]))
-    gc.collect()
+    request = {"body": b"x" * 700_000, "parts": [[] for _ in range(40)]}
+    request["self"] = request
+    del request
+    time.sleep(float(sys.argv[1]))
 """
 
 
@@ -59,7 +64,7 @@ def server(name, script, limit_mib, ceiling, cpu="1", **spec):
     mounts = {"programs": {"hostPath": {"path": programs.ON_THE_NODE}}, "data": {"emptyDir": {}}}
     container = pods.container(
         command=("sh", "-c", script),
-        requests={"memory": "16Mi", "cpu": "10m"},
+        requests={"memory": f"{min(16, limit_mib)}Mi", "cpu": "10m"},
         limits={"memory": f"{limit_mib}Mi", "cpu": cpu},
         env=[{"name": key, "value": value} for key, value in programs.ENVIRONMENT.items()],
         volumeMounts=[{"name": each, "mountPath": f"/{each}"} for each in mounts],
@@ -175,6 +180,28 @@ def plot(_):
     head = '<svg xmlns="http://www.w3.org/2000/svg" width="570" height="280" font-family="sans-serif" font-size="13"'
     body = [f'{head} text-anchor="middle">', '<rect width="570" height="280" fill="#fff"/>', *marks, "</svg>\n"]
     (REPO / "docs/rescue-survival.svg").write_text("\n".join(body))
+    print_times(runs)
+
+
+def share(_):
+    with stage() as (lab, namespace, release):
+        pairs = [(f"a{number}", f"b{number}") for number in range(12)]
+        namespace.start(*(growers.grower(name, namespace, 128, 25.6, 141, "192Mi") for each in pairs for name in each))
+        time_pairs(lab, namespace, release, pairs)
+
+
+def time_pairs(lab, namespace, release, pairs):
+    for pair in pairs:
+        growers.open_gate(lab.node, namespace, *pair)
+        time.sleep(7)  # long enough for the agent's idle connections to close
+    print_pods(namespace)
+    told = rescues_in(release.logs(), namespace)
+    for each in told:
+        print(each["pod"], each["outcome"], {key: value for key, value in each.items() if key.endswith("_s")})
+    print_times(told)
+
+
+def print_times(runs):
     timed = [each for each in runs if "landed_after_s" in each]
     spans = {
         "threshold to kernel": [each["noticed_within_s"] + each["landed_after_s"] for each in timed],
@@ -188,6 +215,31 @@ def plot(_):
         print(f"{name:24} median {statistics.median(spans_s):.3f} s, p95 {p95_s:.3f} s, of {len(spans_s)}")
 
 
+def jvm(flags):
+    """A script that runs Garbage.java. It is compiled here, because an emulated compiler takes minutes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run(["javac", "--release", "17", "-d", scratch, REPO / "tools/bench/Garbage.java"], check=True)
+        code = base64.b64encode(Path(scratch, "Garbage.class").read_bytes()).decode()
+    return f"echo {code} | base64 -d >/data/Garbage.class; exec java -XX:TieredStopAtLevel=1 {flags} -cp /data Garbage"
+
+
+def gateway(environment=""):
+    return f"({servers.wrk('/metrics', rest_ms=500)}) >/dev/null & {environment} exec {servers.PUSHGATEWAY}"
+
+
+def print_shares(name, readings, limit_mib):
+    """Sum up one pod's readings, which are one a second. A fall is a drop of a twentieth of the limit or more."""
+    total, own = ([each / MIB / limit_mib for each in readings[key]] for key in ("current", "anon"))
+    falls, peak = 0, 0
+    for share in own:
+        falls, peak = (falls + 1, 0) if share <= peak - 0.05 else (falls, max(peak, share))
+    late, cpu_us = own[len(own) // 5 :], readings["usage_usec"]
+    print(
+        f"{name:14} its own {min(late):.0%} to {max(own):.0%}, {falls} falls; with cache up to {max(total):.0%};",
+        f"{(cpu_us[-1] - cpu_us[0]) / 1e6:.0f} s of CPU",
+    )
+
+
 def calm(minutes):
     """An agent is started by hand, in a dry run, so that others can use the lab meanwhile."""
     evicting = servers.redis("--maxmemory 36mb --maxmemory-policy allkeys-lru")
@@ -196,21 +248,27 @@ def calm(minutes):
     )
     database = "cp -r /programs/database /data/db; chmod 700 /data/db; chown -R 65534 /data/db"
     postgres = servers.postgres("db").replace("setpriv", "/usr/bin/setpriv")  # not that of busybox
-    scan = servers.forever(servers.psql("select count(*) from pgbench_accounts", "postgres"), 20)
-    logs = servers.forever("head -c 20000000 /dev/zero >/data/log$((n = (n + 1) % 5))", 5)
-    tomcat = servers.tomcat("-Xmx48m -XX:+UseSerialGC -XX:TieredStopAtLevel=1")
+    scan = servers.forever(servers.psql("select count(*) from pgbench_accounts", "postgres"), 40)
+    logs = servers.forever("head -c 20000000 /dev/zero >/data/log$((n = (n + 1) % 5))", 10)
+    files = "for n in 0 1 2 3 4 5 6 7 8 9; do head -c 6000000 /dev/zero >/data/$n; sync /data/$n; done"
+    in_turn = 'n = 0 function request() n = n + 1 return wrk.format("GET", "/" .. n % 10) end'
+    downloads = servers.wrk(rest_ms=5000, lua=in_turn)
+    account = "echo root:x:0:0::/:/bin/sh >>/etc/passwd; echo root:x:0: >>/etc/group"
+    nginx = servers.nginx("root /data;").replace("/cache", "/tmp")
+    shrinking = "-Xms8m -XX:MinHeapFreeRatio=10 -XX:MaxHeapFreeRatio=30 -XX:-ShrinkHeapInSteps"
     cases = {
         "postgres": (f"{database}; ({scan}) & {postgres}", 48),
+        "nginx": (f"{account}; {files}; ({downloads}) >/dev/null & {nginx}", 32),
         "log-writer": (logs, 32),
         "redis-lru": (f"({new_keys}) & {evicting}", 56),
-        "python-fast": (f"exec python3 -c '{PYTHON_SAW}' 0.3", 56),
-        "python-slow": (f"exec python3 -c '{PYTHON_SAW}' 1.5", 46),
-        "python-steep": (f"exec python3 -c '{PYTHON_SAW}' 0.3", 46),  # its first climb cannot be told from a leak
-        "go-gateway": (f"({servers.wrk('/metrics', rest_ms=500)}) >/dev/null & exec {servers.PUSHGATEWAY}", 16),
-        "tomcat": (
-            f"({servers.wrk(rest_ms=300)}) >/dev/null & {tomcat}",
-            112,
-        ),
+        "cpython-fast": (f"exec python3 -c '{PYTHON_CYCLES}' 0.3", 56),
+        "cpython-slow": (f"exec python3 -c '{PYTHON_CYCLES}' 1.5", 50),
+        "go-default": (gateway(), 22),
+        "go-gogc": (gateway("GOGC=800"), 48),
+        "go-memlimit": (gateway("GOGC=off GOMEMLIMIT=43MiB"), 48),
+        "jvm-serial": (jvm("-Xmx128m -XX:+UseSerialGC"), 192),
+        "jvm-shrinking": (jvm(f"-Xmx128m -XX:+UseSerialGC {shrinking}"), 192),
+        "jvm-g1": (jvm("-Xmx128m -Xms8m -XX:+UseG1GC -XX:G1PeriodicGCInterval=15000"), 208),
     }
     with Lab().running() as lab, ExitStack() as stack:
         programs.install(lab.node)
@@ -226,16 +284,18 @@ def calm(minutes):
             ]
         namespace.start(*calm_pods)
         paths = {pod["metadata"]["name"]: lab.node.cgroup(pod) for pod in namespace.get("pods")}
-        script = "; ".join(
-            f"echo $(cat {each}/memory.current; sed -n 's/^anon //p' {each}/memory.stat)" for each in paths.values()
-        )
-        seen, end_s = [], time.monotonic() + 60 * (minutes or 15)
-        while time.monotonic() < end_s:
-            seen.append([list(map(int, line.split())) for line in lab.node.sh(script).splitlines()])
-            time.sleep(7)
-        for at, name in enumerate(paths):
-            total, own = ([each[at][part] / MIB / cases[name][1] for each in seen[len(seen) // 2 :]] for part in (0, 1))
-            print(f"{name:12} lately: with cache up to {max(total):.0%}, its own {min(own):.0%} to {max(own):.0%}")
+        names = {path: name for name, path in paths.items()}
+        sources = " ".join(f"{each}/{file}" for each in names for file in ("memory.current", "memory.stat", "cpu.stat"))
+        script = f"for _ in $(seq 30); do grep -E '^([0-9]|anon |usage_usec )' {sources}; sleep 1; done"
+        seen, start_s = {name: {} for name in paths}, time.monotonic()
+        while time.monotonic() < start_s + 60 * (minutes or 15):
+            for line in lab.node.sh(script).splitlines():
+                file, _, text = line.rpartition(":")
+                *_, key, value = "current", *text.split()
+                seen[names[file.rpartition("/")[0]]].setdefault(key, []).append(int(value))
+            print(f"after {time.monotonic() - start_s:.0f} s:")
+            for name, readings in seen.items():
+                print_shares(name, readings, cases[name][1])
         print_pods(namespace)
         print_rescues(agent.log(), namespace)
         print(len(rescues_in(agent.log(), namespace)), "rescues")
@@ -325,7 +385,7 @@ def side_by_side():
         bench.print_costs(bench.measured(agents, [], [bench.POD_COUNT] * len(agents), warm_up_s=140))
 
 
-PARTS = {each.__name__: each for each in (redis, survival, plot, calm, crowd, cost)}
+PARTS = {each.__name__: each for each in (redis, survival, plot, share, calm, crowd, cost)}
 
 if __name__ == "__main__":
     part, count = [*sys.argv[1:], "", ""][:2]

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -78,6 +79,7 @@ class Rescuer:
         self._session, self._sampler, self._api, self._tell, self._on_error = session, sampler, api, tell, on_error
         self._rescues = Rescues(session.node, settings, partial(read_free_bytes, sampler.layout))
         self._writers = [Worker[Rescue]("rescue", self._write, on_error) for _ in range(_WRITERS)]
+        self._connector = Worker[int]("rescue", self._connect, on_error)
         self._wake = threading.Event()
         self._due_s = 0.0
         self._closed = False
@@ -97,6 +99,7 @@ class Rescuer:
     def close(self) -> None:
         self._closed = True
         self._wake.set()
+        self._connector.close()
         for writer in self._writers:
             writer.close()
 
@@ -123,6 +126,8 @@ class Rescuer:
                     watch.due_s = time.monotonic() + SLOW_S
             with self._session.lock:
                 self._due_s = self._rescues.due_s
+                if count := self._rescues.connections_to_open(time.monotonic()):
+                    self._connector.submit(min(count, _WRITERS))
             self._wake.wait(min(self._due_s - time.monotonic(), _LONGEST_SLEEP_S))
 
     def _read(self, watch: WatchedLimit) -> LimitReading:
@@ -141,6 +146,10 @@ class Rescuer:
         sample = read_use(layout, path, resource) if path else Sample()
         return LimitReading(time.monotonic(), sample, limits)
 
+    def _connect(self, counts: list[int]) -> None:
+        with suppress(ApiError):  # a write makes its own connection then, and tells of its own failure
+            self._api.connect(max(counts), _TIMEOUT_S)
+
     def _write(self, attempts: list[Rescue]) -> None:
         for attempt in attempts:
             steps = attempt.change.steps()
@@ -153,8 +162,9 @@ class Rescuer:
             except Exception as error:
                 self._on_error("rescue failed", error)
                 result = Written(attempt.change.pod, Failure("refused", "of a defect in cgwatch: see the agent's log"))
+            answered_s = time.monotonic()  # the kubelet does not wait for our lock
             with self._session.lock:
-                self._rescues.written(attempt, result, time.monotonic())
+                self._rescues.written(attempt, result, answered_s)
                 self._hand_on()
 
     def _carry_out(self, step: Annotate | Patch | ListPods, pod: Pod) -> Pod | Failure:

@@ -2,7 +2,8 @@
 
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Literal, TypeVar
 
 import httpx2 as httpx
@@ -127,6 +128,14 @@ class Api:
         with self._translated("GET", path), self._http.stream("GET", path, params=params, timeout=timeout) as response:
             _raise_if_refused(response, "GET", path)
             yield Stream(response)
+
+    def connect(self, count: int, timeout_s: float) -> None:
+        """Have this many connections ready for the next five seconds, so that urgent requests need no handshake."""
+        with self._translated("GET", "/version"), ExitStack() as stack:
+            # An unread answer keeps its connection busy, so each request takes another. A refusal serves as well.
+            ask = partial(self._http.stream, "GET", "/version", timeout=timeout_s)
+            for response in [stack.enter_context(ask()) for _ in range(count)]:
+                response.read()
 
     def close(self) -> None:
         self._http.close()

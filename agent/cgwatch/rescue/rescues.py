@@ -34,6 +34,7 @@ _LANDING_S = 60.0
 _PROMPT_S = 5.0  # for this long, a landing is looked for at the fast pace
 _UNSURE_S = 30.0  # a resize that got no answer counts as made for this long
 _RETRY_S = 1.0
+_CONNECT_EVERY_S = 3.0  # the client closes a connection that has been idle for 5 s
 _REFUSED_S = (60.0, 900.0)  # the first and the longest pause after the API server has refused
 _ROUNDING = {"memory-limit": 1 << 16, "cpu-limit": 10}  # by the kernel's pages, and by systemd
 
@@ -73,6 +74,8 @@ class Rescues:
         self._answers: dict[str, Pod] = {}  # newer than the view's
         self._bad_ceilings: dict[str, set[str]] = {}
         self._pauses: dict[_Slot, _Pause] = {}
+        self._near: set[WatchedLimit] = set()  # those whose last reading says that a raise may be seconds away
+        self._connected = (-math.inf, 0)  # when connections were last asked for, and how many
 
     @property
     def due_s(self) -> float:
@@ -80,6 +83,14 @@ class Rescues:
 
     def due(self, now_s: float) -> list[WatchedLimit]:
         return [each for each in self._active if each.due_s <= now_s + FAST_S / 5]
+
+    def connections_to_open(self, now_s: float) -> int:
+        """Return how many connections to the API server to get ready now: one for each container near danger."""
+        (last_s, last_count), count = self._connected, len(self._near)
+        if not count or self._settings.dry_run or (count <= last_count and now_s < last_s + _CONNECT_EVERY_S):
+            return 0
+        self._connected = now_s, count
+        return count
 
     def observe(self, frame: Frame) -> list[Inspect]:
         """Take in a frame that the engine has taken, and return the containers whose processes should be seen."""
@@ -121,6 +132,7 @@ class Rescues:
     def _drop(self, watch: WatchedLimit) -> None:
         self._watches[watch.field].pop(watch.cgroup_id, None)
         self._active.discard(watch)
+        self._near.discard(watch)
         if (attempt := self._attempts.get(_slot(watch))) and attempt.watch is watch and attempt.written_s:
             self._give_up(attempt, "the container stopped first")
 
@@ -195,6 +207,7 @@ class Rescues:
         now_s, pod = reading.at_s, self._pod(watch.key)
         spec = container_named(pod, watch.subject.container) if pod else None
         self._read_at(watch, now_s + SLOW_S)  # first, so that a defect below cannot make the caller spin
+        self._near.discard(watch)
         if pod is None or spec is None or watch not in self._active:
             self._drop(watch)
             return
@@ -223,7 +236,9 @@ class Rescues:
             why = f"It held {format_bytes(round(held_bytes))}, and would have reached its limit in about {left}"
             self._raise(watch, pod, spec, reading, before_kill(watch.limit, held_bytes, growth, ceiling), why)
             return FAST_S
-        return watch.memory_pause_s(now_s, lead_s)
+        if (pause_s := watch.memory_pause_s(now_s, lead_s)) <= BRISK_S:
+            self._near.add(watch)
+        return pause_s
 
     def _judge_start(self, watch: WatchedLimit, pod: Pod, spec: Container, reading: LimitReading) -> float:
         age_s, earlier = self._age_s(watch), raise_of(pod, spec.name, "cpu-limit")

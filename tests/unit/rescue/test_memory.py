@@ -30,6 +30,27 @@ def test_growth_of_up_to_a_tenth_of_the_limit_a_second_is_saved(per_s_mib, is_ca
     assert world.pod("web").containers[0].spec.memory_request_bytes == 32 * MIB
 
 
+def test_connections_are_ready_before_a_raise_and_not_kept_afterwards():
+    world, written_s = World(), []
+    world.fault = lambda step: written_s.append(world.age_s)
+    for name in ("web", "db"):
+        world.start(name, ramp(4, 140))
+    world.run(120)
+    last_s, count = max(each for each in world.connects if each[0] < written_s[0])
+    assert (count, written_s[0] - last_s < 5) == (2, True)
+    assert len(world.connects) <= 4
+    assert world.connects[-1][0] < 40
+
+
+@pytest.mark.parametrize(("until_mib", "dry_run"), [(10, False), (140, True)], ids=["calm", "dry run"])
+def test_no_connection_is_made_where_nothing_will_be_written(until_mib, dry_run):
+    world = World(dry_run=dry_run)
+    world.start("web", ramp(4, until_mib))
+    world.cached.add("web")
+    world.run(60)
+    assert world.connects == []
+
+
 def test_an_old_sample_does_not_pass_for_memory_that_was_given_back():
     world = World()
     world.start("web", lambda age_s: ramp(3, 70, 50, after_s=11)(age_s) + ramp(12.8, 70, 0, after_s=40)(age_s))

@@ -38,7 +38,7 @@ class World(Scenario):
         self.killed, self.throttled, self.news, self.requests, self.reads = set(), set(), [], [], defaultdict(int)
         self.fault, self.busy_share = lambda step: None, 0.1
         self._steps, self._landings, self._load = 0, [], HostLoad(0.0, 0.0)
-        self._periods = defaultdict(float)
+        self._periods, self.connects = defaultdict(float), []
         self.rescues = Rescues(self.engine.node, self.settings, self.free_bytes)
 
     @property
@@ -107,6 +107,8 @@ class World(Scenario):
                         lambda limit=limit: (limit, limit),
                     ),
                 )
+            if count := self.rescues.connections_to_open(now_s):
+                self.connects.append((self.age_s, count))
             self._write(now_s)
             self._steps += 1
 

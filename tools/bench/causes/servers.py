@@ -63,7 +63,7 @@ frontend web\n mode http\n timeout client 30s\n bind 127.0.0.1:80
 
 def wrk(path="/", connections=1, rest_ms=0, lua=""):
     lua += f"\nfunction delay() return {rest_ms} end" if rest_ms else ""
-    return forever(f"wrk -t1 -c{connections} -d999 --timeout 30 -s {_file(lua)} http://127.0.0.1{path}")
+    return forever(f"wrk -t1 -c{connections} -d999 --timeout 30 -s {_file(lua)} http://127.0.0.1:80{path}")
 
 
 PUSHGATEWAY = "prometheus-pushgateway --web.listen-address=127.0.0.1:80 --persistence.file="
