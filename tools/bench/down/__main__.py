@@ -2,55 +2,69 @@
 
 import argparse
 import json
+import re
 import time
+from collections import Counter
 from contextlib import ExitStack
+from pathlib import Path
 
 from tools.lab.agent import Agent
 from tools.lab.kube import unique
 from tools.lab.lab import Lab
 
-from .cases import CASES
+from . import cases, second_round
 from .operator import Operator
+from .score import verdict
 
-_DEATHS = ("ContainerDown", "OOMKilled")
+ROUNDS = {1: cases.CASES, 2: second_round.CASES}
 
 
-def verdict(case, findings):
-    """Right takes the cause, the words, and a warning exactly if the cause is in our field."""
-    deaths = [each for each in findings if each["reason"] in _DEATHS]
-    if not deaths:
-        return "missed" if any(each["severity"] != "info" for each in findings) else "ALL-CLEAR"
-    if any((each["evidence"].get("kind") or each["cause"]) not in case.causes for each in deaths):
-        return "WRONG CAUSE"
-    is_whole = any(case.words in json.dumps(each) and (each["severity"] != "info") == case.is_ours for each in deaths)
-    return "right" if is_whole else "incomplete"
+def is_staged(case, namespace, pods, events):
+    """Whether Kubernetes or the program's own log shows the fault, whatever cgwatch says."""
+    own = [pod for pod in pods if pod["metadata"]["labels"]["app"] == case.name]
+    names = [pod["metadata"]["name"] for pod in own]
+    told = [(each["reason"], each.get("message")) for each in events if each["involvedObject"]["name"] in names]
+    if re.search(case.staged, json.dumps([[pod["status"] for pod in own], told])):
+        return True
+    logs = (
+        namespace.kubectl("logs", name, "--tail=40", f"--previous={previous}", check=False)
+        for name in names
+        for previous in ("true", "false")
+    )
+    return any(re.search(case.staged, log) for log in logs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="the cases to run; the default is all")
+    parser.add_argument("names", nargs="*", help="the cases to run; the default is all of the round")
+    parser.add_argument("--round", type=int, choices=ROUNDS, default=2, help="which twenty cases")
     parser.add_argument("--seconds", type=float, default=270, help="how long they run before the one `check`")
+    parser.add_argument("--keep", type=Path, help="a JSON file for the findings, pods and Events")
     args = parser.parse_args()
-    cases = [case for case in CASES if case.name in args.names or not args.names]
+    chosen = [case for case in ROUNDS[args.round] if case.name in args.names or not args.names]
     with Lab().running() as lab, ExitStack() as stack:
         release = Agent(lab)
         stack.callback(release.remove)
         release.upgrade()
         namespace = lab.create_namespace(unique("down"))
         stack.callback(namespace.delete)
-        namespace.apply(*(each for case in cases for each in case.objects))
+        namespace.apply(*(each for case in chosen for each in case.objects))
         time.sleep(args.seconds)
         findings = Operator(lab, release, namespace).findings()
+        pods, events = namespace.get("pods"), namespace.get("events")
+        if args.keep:
+            args.keep.write_text(json.dumps({"findings": findings, "pods": pods, "events": events}))
         print(namespace.kubectl("get", "pods"), flush=True)
         verdicts = []
-        for case in cases:
+        for case in chosen:
             own = [each for each in findings if each["workload"]["name"] == case.name]
-            verdicts.append(verdict(case, own))
-            print(f"{case.name}: {verdicts[-1]}")
+            said = verdict(case, own)
+            verdicts.append(said if is_staged(case, namespace, pods, events) else f"NOT STAGED ({said})")
+            print(f"{case.name}: {verdicts[-1]}", flush=True)
             for each in own:
                 print(f"  {each['severity']} {each['reason']} {each['cause']}: {each['message']}")
                 print(f"    {(each['fix'] or {}).get('text')}")
-        print(f"{verdicts.count('right')} of {len(cases)} right", flush=True)
+        print(f"Of {len(chosen)}:", ", ".join(f"{n} {said}" for said, n in Counter(verdicts).most_common()), flush=True)
 
 
 if __name__ == "__main__":

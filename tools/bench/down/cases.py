@@ -10,8 +10,10 @@ from .parts import app, httpd, java, java_classes, job, tcp_probe
 class Case(NamedTuple):
     objects: list  # the workload comes first
     causes: tuple  # those that are true of it
-    words: str  # that the finding must have
+    words: str  # a pattern that the finding must have
     is_ours: bool = True  # a limit, a probe or a stall
+    staged: str = ""  # a pattern in its status, Events or log that shows that the fault took place
+    is_killed: bool = False  # by the kubelet or the runtime, so "it exits by itself" is a wrong cause
 
     @property
     def name(self):
@@ -22,7 +24,7 @@ def _get(path, **settings):
     return {"httpGet": {"port": 8080, "path": path}, "timeoutSeconds": 5, "periodSeconds": 6, **settings}
 
 
-_CRASHES = ("crash-loop", "crashed")
+CRASHES = ("crash-loop", "crashed")
 _SHARED_BATCHES = """import mmap, os, time
 file = os.open('/dev/shm/batches', os.O_CREAT | os.O_RDWR); os.ftruncate(file, 128 << 20)
 shared = mmap.mmap(file, 0)
@@ -124,7 +126,7 @@ CASES = (
     Case([app("no-database", pods.SLEEP, spec={"initContainers": [_WAIT]})], ("initializing",), "logs", is_ours=False),
     Case(
         [java("wrong-class", "Missing", limits={"memory": "128Mi"}, livenessProbe=_get("/", initialDelaySeconds=60))],
-        _CRASHES,
+        CRASHES,
         "logs",
         is_ours=False,
     ),
