@@ -54,6 +54,8 @@ def test_what_has_no_node_is_listed_and_explained(shop, capsys):
     [
         ("crash-loop", {"Killing": "Container app failed liveness probe, will be restarted"}, 5, "probe-failed", 1),
         ("crash-loop", {"Killing": "Container app failed liveness probe, will be restarted"}, 900, "crash-loop", 2),
+        ("crash-loop", {"FailedPostStartHook": "PostStartHook failed"}, 5, "killed", 2),
+        ("crash-loop", {"FailedPostStartHook": "PostStartHook failed"}, 900, "crash-loop", 2),
         ("probe-failed", {"Started": "Started container app"}, 20, "crash-loop", 2),
         ("probe-failed", {"Started": "Started", "Unhealthy": "Liveness probe failed: 404"}, 20, "probe-failed", 1),
         ("probe-failed", {}, 0, "probe-failed", 1),

@@ -153,6 +153,12 @@ def _by_events(told: _Told, where: Subject, events: Sequence[PodEvent]) -> _Told
         return _corrected(
             told, _Correction("probe-failed", severity, message, AdvisedChange("mend the probe", fix, None))
         )
+    hooks = (each for each in events if each.reason == "FailedPostStartHook" and _is_of_last_run(each, told))
+    if told.cause in _BY_ITSELF and any(hooks):
+        fix = Fix("Mend the hook, or what it needs.", _kubectl(where, "describe", "pod", where.pod or ""))
+        message = f"{_exit_text(told)} The kubelet killed it because its postStart hook failed."
+        change = AdvisedChange("mend its postStart hook", fix, None)
+        return _corrected(told, _Correction("killed", told.severity or "info", message, change))
     warning = next((each for each in events if each.is_warning and each.reason not in _NO_NEWS), None)
     is_vague = (
         told.cause in ("unready", "starting", "killed") or told.evidence.get("waiting_reason") == "ContainerCreating"
