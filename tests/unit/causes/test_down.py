@@ -164,6 +164,18 @@ def test_the_warning_outlasts_a_kubelet_that_is_late_or_loses_the_exit():
     assert (life.finding().cause, life.finding().severity) == ("stalled-start", "warning")
 
 
+def test_a_second_death_counts_before_the_kubelet_reports_it():
+    life = Life(livenessProbe=PROBE)
+    life.run(36, Listeners(), throttled=True)
+    life.end(137)
+    life.run(36, Listeners(), throttled=True)
+    assert life.finding() is None
+
+    life.scenario.frame.gone_cgroup_ids.append(life.scenario.cgroup_id("web"))
+    life.scenario.tick(10)
+    assert (life.finding().cause, life.finding().severity) == ("stalled-start", "warning")
+
+
 def test_a_last_wait_for_a_cpu_does_not_hide_the_limit():
     life = Life(livenessProbe=PROBE)
     for _ in range(2):

@@ -40,7 +40,9 @@ class Case(NamedTuple):
 
     @property
     def ended_runs(self) -> int:
-        return self.spec.restart_count + (self.spec.state != "running" and self.spec.termination is not None)
+        """The runs that have ended. A run whose cgroup is gone counts at once, since a busy kubelet reports it late."""
+        is_reported = self.spec.state != "running" and self.spec.termination is not None
+        return self.spec.restart_count + (is_reported or (self.present_run is not None and not self.container.track))
 
     @property
     def present_run(self) -> SeenRun | None:
