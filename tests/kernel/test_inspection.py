@@ -301,16 +301,18 @@ def test_a_planted_secret_leaves_the_agent_by_no_way(box, node, cgwatch, tmp_pat
         said["/api/v1/report"] = get(f"{agent.api_url}/api/v1/report")[1]
         node.delete("box")
         wait_for(lambda: agent.log("finding closed"), "the finding to close")
-        for url in (agent.url, agent.api_url):
+        assert cgwatch("record", tmp_path / "past.cgw", "--agent", agent.api_url, "--since", "1h").status == 0
+        for url in (agent.url, agent.api_url):  # only now, since a chapter is whole once the past has been asked for
             # A 404 lists the routes, so one that is added later is covered too.
             for route in sorted(set(re.findall(r"/[\w/]+", get(url)[1].decode())) - said.keys()):
                 status, body = get(url + route + "?first=1&last=9" * route.endswith("chapters"))
                 assert status == 200
                 said[route] = gzip.decompress(body) if body.startswith(b"\x1f\x8b") else body
-        assert cgwatch("record", tmp_path / "past.cgw", "--agent", agent.api_url, "--since", "1h").status == 0
         said["recording"] = gzip.decompress((tmp_path / "past.cgw").read_bytes())
         said["log"] = msgspec.json.encode(agent.log())
 
-    assert all(allowed in said[way] for way in ("/api/v1/frames", "/api/v1/history/chapters", "recording"))
+    assert [
+        way for way in ("/api/v1/frames", "/api/v1/history/chapters", "recording") if allowed not in said[way]
+    ] == []
     assert all(b"CPUThrottled" in said[way] for way in ("/metrics", "/api/v1/report", "/api/v1/closed", "log"))
     assert [way for way, text in said.items() if SECRET.encode() in text] == []
