@@ -20,6 +20,7 @@ from tools.support.waiting import wait_for
 
 FAULTS = [each for each in CASES if each.expected]
 ACT = [sys.executable, "-S", str(ACTORS)]
+ONE_SCENE = pytest.mark.xdist_group("sockets")  # else each worker would stage its own
 
 
 def open_finding(agent, reason, name):
@@ -35,6 +36,7 @@ def scene(tmp_path_factory):
         yield SimpleNamespace(node=node, agent=agent)
 
 
+@ONE_SCENE
 def test_each_fault_has_its_cause_and_no_look_alike_has_a_warning(scene):
     def found():
         entries = scene.agent.log()
@@ -48,6 +50,7 @@ def test_each_fault_has_its_cause_and_no_look_alike_has_a_warning(scene):
     assert scene.agent.errors() == []
 
 
+@ONE_SCENE
 def test_the_counters_are_the_pods_and_no_label_holds_a_peer(scene):
     assert scene.agent.value("cgwatch_pod_accept_overflows_total", pod="one-slow-worker") > 0
     assert scene.agent.value("cgwatch_pod_accept_overflows_total", pod="busy-nginx") == 0
@@ -55,6 +58,7 @@ def test_the_counters_are_the_pods_and_no_label_holds_a_peer(scene):
     assert PEER.encode() not in get(f"{scene.agent.url}/metrics")[1]
 
 
+@ONE_SCENE
 def test_the_past_has_the_finding_and_its_plot(scene, cgwatch):
     past = ("--agent", scene.agent.api_url, "--since", "10m")
 
@@ -66,6 +70,7 @@ def test_the_past_has_the_finding_and_its_plot(scene, cgwatch):
     assert "dropped datagrams a second" in page
 
 
+@ONE_SCENE
 def test_a_look_without_an_agent_gives_no_all_clear_for_a_peer_that_it_has_only_begun_to_wait_for(scene, cgwatch):
     told = cgwatch("explain", "firewalled", *scene.node.args)
 
@@ -73,12 +78,14 @@ def test_a_look_without_an_agent_gives_no_all_clear_for_a_peer_that_it_has_only_
     assert f"{PEER}:5432" in told.out
 
 
+@ONE_SCENE
 def test_top_shows_the_stall_of_a_container_whose_worst_fault_is_no_stall(scene, cgwatch):
     told = cgwatch("top", "--once", "--agent", scene.agent.api_url).out
 
     assert re.search(r"shop/throttled-resolver/app +\d+% .* datagrams-cpu-limit", told)
 
 
+@ONE_SCENE
 def test_the_overflows_of_nginx_stop_under_the_advised_limit(scene, cgwatch):
     name, agent = "throttled-nginx", scene.agent
     told = cgwatch("explain", name, "-c", "app", "--agent", agent.api_url)
