@@ -132,7 +132,8 @@ def test_each_kind_in_a_pod_and_the_cure_of_nginx(cluster, node, namespace, defa
         told = plugin(cluster, default_agent, "check", "-n", namespace.name, "client", "-o", "json")
     assert found["dialler", "PortsExhausted/time-wait"]["evidence"]["peer_name"] == f"pod {namespace}/store"
     assert found["dialler", "FileLockWait/held"]["evidence"]["holder"] == f"{namespace}/store/app"
-    assert f"Service {namespace}/db" in [each["evidence"].get("peer_name") for each in json.loads(told)["findings"]]
+    (of_the_node,) = json.loads(told)["nodes"]
+    assert f"Service {namespace}/db" in [each["evidence"].get("peer_name") for each in of_the_node["findings"]]
     assert "store" not in {name for name, _ in found}
     namespace.kubectl("delete", "pod", "files", "idlers", "dialler", "client", "streamer", "uploads", "--wait=false")
 
