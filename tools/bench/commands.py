@@ -21,6 +21,7 @@ from tools.support.real_node import CGWATCH
 _NODE_COUNT = 50
 _HISTORY_S = 90
 _POD = "app-0"  # it is throttled
+_READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 _ON_ANY = {"check": ["check"], "top": ["top", "--once"], "explain": ["explain", _POD], "advise": ["advise"]}
 _ON_ANY |= {"report": ["report", "-"]}
 _VERIFY = {"verify": ["verify", _POD]}
@@ -32,7 +33,8 @@ case "$*" in
 *"get nodes"*) cat {directory}/nodes.json;;
 *component=agent*) cat {directory}/agents.json;;
 *metadata.name={pod}*) cat {directory}/pod.json;;
-*) echo '{{"items": []}}';;
+*"get "[a-z]*"s -"*) echo '{{"items": []}}';;
+*) echo "Error from server (NotFound): not played" >&2; exit 1;;
 esac
 """
 
@@ -65,7 +67,7 @@ def time_cluster(node, agent, node_count, directory):
         return declared | {"spec": declared["spec"] | {"nodeName": name}}
 
     lists = {
-        "nodes": [{"metadata": {"name": name}, "spec": {}, "status": {}} for name in names],
+        "nodes": [{"metadata": {"name": name}, "spec": {}, "status": _READY} for name in names],
         "agents": [on(name, pod(f"agent-{name}", container("agent"), namespace="cgwatch")) for name in names],
         "pod": [on(names[0], node.pods[_POD])],
     }
