@@ -152,8 +152,10 @@ def test_a_disk_that_hangs_holds_up_neither_the_loop_nor_memory(tmp_path, monkey
         assert node.history.status(node.report).lost_s > 0
         monkeypatch.setattr(archive, "_SLOW_AFTER_S", 60.0)
         answers.set()
+        for _ in range(3):  # played time would outrun the store's thread, and fill the small queue again
+            node.on_store(lambda _: None)
+            node.live(10, throttled=["new"])
         node.on_store(lambda _: None)
-        node.live(30, throttled=["new"])
         past = node.past(since_wall_s=NIGHT_WALL_S)
     assert [each.why for each in past.gaps] == [NOT_WRITTEN]
     assert [each.ended_wall_s for each in past.findings] == [None], "one finding, and still open"
