@@ -7,7 +7,7 @@ from datetime import datetime
 
 from cgwatch.history.timeline import Episode, Timeline
 from cgwatch.model.explanation import ContainerExplanation, Explanation
-from cgwatch.model.finding import NODE, FindingKey, Subject, is_alarm
+from cgwatch.model.finding import NODE, FindingKey, Subject, by_name, is_alarm
 from cgwatch.model.report import Report
 from cgwatch.model.text import counted
 from cgwatch.output.html.content import EndState, PageProblem
@@ -83,7 +83,7 @@ def in_order(problem: PageProblem) -> tuple[object, ...]:
     is_open, subject = problem.state == "open", problem.subject
     judged = (problem.finding if is_open else None) or problem.explanation or problem.finding
     harm = harm_key(problem, problem.reason, judged and judged.evidence.get("stall_share"), subject == NODE)
-    where = subject.namespace or "", subject.pod or subject.cgroup or "", subject.container or ""
+    where = by_name(subject)
     return not is_alarm(problem), not is_open, not problem.episodes, harm, where, problem.reason, problem.resource or ""
 
 

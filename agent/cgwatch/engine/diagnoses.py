@@ -48,7 +48,7 @@ class Diagnoses:
                     diagnoses += self._latest(topic, pod, container, earlier)
                 if diagnoses:
                     found[container.subject] = tuple(worst_first(diagnoses))
-            if pod.track is None and all(_is_unread(each) and each.subject not in found for each in pod.containers):
+            if pod.track is None and all(each.lacks_cgroup and each.subject not in found for each in pod.containers):
                 self._unread.add(key)
         return found
 
@@ -150,10 +150,6 @@ class Diagnoses:
         if diagnosis is followed.worst or diagnosis.replaces(followed.worst):
             followed.worst, followed.beside_worst = diagnosis, list(found.values())
         examiner.observe(followed, self._node)
-
-
-def _is_unread(container: ContainerView) -> bool:
-    return container.track is None and container.spec is not None and container.spec.state == "running"
 
 
 def _lost_to(lead: Explanation, beside: Sequence[Diagnosis]) -> dict[str, float]:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from cgwatch.engine.checkpoint import decoded, encoded
-from cgwatch.model.finding import UNCONFIRMED, Finding, FindingKey, Reason, Undecided
+from cgwatch.model.finding import UNCONFIRMED, Finding, FindingKey, Reason, Undecided, by_name
 from cgwatch.model.frame import FetchPod, Want
 from cgwatch.model.pod import Pod
 from cgwatch.model.report import FindingChange
@@ -234,6 +234,4 @@ def _declared(pod: Pod) -> str:
 
 
 def _worst_first(finding: Finding) -> tuple[Harm, str, str, str, str, str]:
-    subject = finding.subject
-    where = subject.namespace or "", subject.pod or subject.cgroup or "", subject.container or ""
-    return by_harm(finding), *where, finding.reason, finding.resource or ""
+    return by_harm(finding), *by_name(finding.subject), finding.reason, finding.resource or ""

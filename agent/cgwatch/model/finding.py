@@ -52,6 +52,11 @@ class Subject(Struct, frozen=True, gc=False, cache_hash=True):
         return "/".join(part for part in (self.namespace, self.pod, self.container) if part) or self.cgroup or "node"
 
 
+def by_name(subject: Subject) -> tuple[str, str, str]:
+    """Return the key that sorts subjects by namespace, pod and container."""
+    return subject.namespace or "", subject.pod or subject.cgroup or "", subject.container or ""
+
+
 NODE = Subject()
 FindingKey = tuple[Reason, str | None, Subject]
 

@@ -156,6 +156,11 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def is_gated(self) -> bool:
+        """Whether only a readiness gate keeps it from being ready."""
+        return self.not_ready is not None and self.not_ready.reason == "ReadinessGatesNotReady"
+
+    @property
     def ended_wall_s(self) -> float | None:
         """When a finished pod ended. One that the kubelet refused has only the time of its creation."""
         times = [each.termination.finished_wall_s for each in self.containers if each.termination]

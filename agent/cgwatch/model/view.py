@@ -88,6 +88,11 @@ class ContainerView:
     inspected_s: float | None = None
     capture: Capture | None = None
 
+    @property
+    def lacks_cgroup(self) -> bool:
+        """Whether its pod says that it runs, though no cgroup of it is known."""
+        return self.track is None and self.spec is not None and self.spec.state == "running"
+
 
 @dataclass(slots=True, eq=False)
 class PodView:

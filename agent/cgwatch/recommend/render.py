@@ -48,9 +48,11 @@ def pod_patch(edits: Iterable[Edit]) -> dict[str, Any]:
 
 def workload_patch(kind: str, edits: Iterable[Edit]) -> dict[str, Any] | None:
     """The patch for a workload of this kind; None if its template cannot be patched, or we do not know where it is."""
-    if kind not in _TEMPLATE_PATHS:
-        return None
-    patch = pod_patch(edits)
+    return _template_patch(kind, pod_patch(edits)) if kind in _TEMPLATE_PATHS else None
+
+
+def _template_patch(kind: str, patch: dict[str, Any]) -> dict[str, Any]:
+    """Return a pod's patch as one for the template of this kind of workload."""
     for key in reversed(_TEMPLATE_PATHS[kind]):
         patch = {key: patch}
     return patch
@@ -82,9 +84,9 @@ def container_patch_command(target: Target, container: Container, fields: Mappin
     if workload is None or target.namespace is None or workload.kind not in _TEMPLATE_PATHS:
         return None
     entry = {"name": container.name, **fields}
-    patch: dict[str, Any] = {"spec": {"containers" if container.role == "app" else "initContainers": [entry]}}
-    for key in reversed(_TEMPLATE_PATHS[workload.kind]):
-        patch = {key: patch}
+    patch = _template_patch(
+        workload.kind, {"spec": {"containers" if container.role == "app" else "initContainers": [entry]}}
+    )
     name = f"{workload.kind.lower()}/{workload.name}"
     return shell("kubectl", "-n", target.namespace, "patch", name, "-p", compact_json(patch))
 

@@ -61,7 +61,7 @@ def _listed_in_s(case: Case, answer: DownCause) -> float | None:
         return 0.0
     if death and is_looping(case, death):
         return 0.0
-    if spec.ready and not (pod.not_ready and pod.not_ready.reason == "ReadinessGatesNotReady"):
+    if spec.ready and not pod.is_gated:
         return None
     is_first_wait = not ((run := case.present_run) and run.was_ready)
     usual_s = failing_ages_s(spec.readiness_probe)[1] if spec.readiness_probe and is_first_wait else 0.0
