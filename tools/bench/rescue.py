@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -60,18 +61,20 @@ def rescues_in(log, namespace):
     return [each for each in entries if each["event"] == "rescue" and each["namespace"] == namespace.name]
 
 
-def server(name, script, limit_mib, ceiling, cpu="1", **spec):
+def server(name, script, limit_mib, ceiling, cpu="1", load=None, **spec):
+    """The script `load` runs in a container of its own, so that the limit holds only the server's memory."""
     mounts = {"programs": {"hostPath": {"path": programs.ON_THE_NODE}}, "data": {"emptyDir": {}}}
-    container = pods.container(
-        command=("sh", "-c", script),
+    container = partial(
+        pods.container,
         requests={"memory": f"{min(16, limit_mib)}Mi", "cpu": "10m"},
-        limits={"memory": f"{limit_mib}Mi", "cpu": cpu},
         env=[{"name": key, "value": value} for key, value in programs.ENVIRONMENT.items()],
         volumeMounts=[{"name": each, "mountPath": f"/{each}"} for each in mounts],
     )
+    containers = [container("app", ("sh", "-c", script), limits={"memory": f"{limit_mib}Mi", "cpu": cpu})]
+    containers += [container("load", ("sh", "-c", f"({load}) >/dev/null"), limits={"cpu": cpu})] if load else []
     volumes = [{"name": key, **value} for key, value in mounts.items()]
     return pods.pod(
-        name, container, annotations=ceiling and {"cgwatch/rescue-memory": ceiling}, volumes=volumes, **spec
+        name, *containers, annotations=ceiling and {"cgwatch/rescue-memory": ceiling}, volumes=volumes, **spec
     )
 
 
@@ -88,7 +91,7 @@ def ends(namespace, *names):
 
 def print_pods(namespace):
     for pod in namespace.get("pods"):
-        (status,), (spec,) = pod["status"]["containerStatuses"], pod["spec"]["containers"]
+        status, spec = pod["status"]["containerStatuses"][0], pod["spec"]["containers"][0]
         state = status["state"].get("terminated", {}).get("reason") or next(iter(status["state"]))
         facts = pod["status"].get("reason") or state, f"{status['restartCount']} restarts", spec["resources"]["limits"]
         print(f"{pod['metadata']['name']:12}", *facts)
@@ -223,10 +226,6 @@ def jvm(flags):
     return f"echo {code} | base64 -d >/data/Garbage.class; exec java -XX:TieredStopAtLevel=1 {flags} -cp /data Garbage"
 
 
-def gateway(environment=""):
-    return f"({servers.wrk('/metrics', rest_ms=500)}) >/dev/null & {environment} exec {servers.PUSHGATEWAY}"
-
-
 def print_shares(name, readings, limit_mib):
     """Sum up one pod's readings, which are one a second. A fall is a drop of a twentieth of the limit or more."""
     total, own = ([each / MIB / limit_mib for each in readings[key]] for key in ("current", "anon"))
@@ -256,16 +255,18 @@ def calm(minutes):
     account = "echo root:x:0:0::/:/bin/sh >>/etc/passwd; echo root:x:0: >>/etc/group"
     nginx = servers.nginx("root /data;").replace("/cache", "/tmp")
     shrinking = "-Xms8m -XX:MinHeapFreeRatio=10 -XX:MaxHeapFreeRatio=30 -XX:-ShrinkHeapInSteps"
+    gateway, scrapes = f"exec {servers.PUSHGATEWAY}", servers.wrk("/metrics", rest_ms=500)
+    loads = {"nginx": downloads} | dict.fromkeys(("go-default", "go-gogc", "go-memlimit"), scrapes)
     cases = {
         "postgres": (f"{database}; ({scan}) & {postgres}", 48),
-        "nginx": (f"{account}; {files}; ({downloads}) >/dev/null & {nginx}", 32),
+        "nginx": (f"{account}; {files}; {nginx}", 32),
         "log-writer": (logs, 32),
         "redis-lru": (f"({new_keys}) & {evicting}", 56),
         "cpython-fast": (f"exec python3 -c '{PYTHON_CYCLES}' 0.3", 56),
         "cpython-slow": (f"exec python3 -c '{PYTHON_CYCLES}' 1.5", 50),
-        "go-default": (gateway(), 22),
-        "go-gogc": (gateway("GOGC=800"), 68),
-        "go-memlimit": (gateway("GOGC=off GOMEMLIMIT=43MiB"), 68),
+        "go-default": (gateway, 16),
+        "go-gogc": (f"GOGC=800 {gateway}", 52),
+        "go-memlimit": (f"GOGC=off GOMEMLIMIT=43MiB {gateway}", 52),
         "jvm-serial": (jvm("-Xmx128m -XX:+UseSerialGC"), 192),
         "jvm-shrinking": (jvm(f"-Xmx128m -XX:+UseSerialGC {shrinking}"), 192),
         "jvm-g1": (jvm("-Xmx128m -Xms8m -XX:+UseG1GC -XX:G1PeriodicGCInterval=15000"), 208),
@@ -277,13 +278,13 @@ def calm(minutes):
         flags = ("--rescue", "--rescue-dry-run", "--listen=127.0.0.1:0", "--api-listen=")
         agent = stack.enter_context(lab.node.spawn(lab.node.cgwatch_command("run", *flags, api=True)))
         wait_for(lambda: '"started"' in agent.log(), "the agent", 300)
-        calm_pods = [server(name, script, size, "1Gi", "120m") for name, (script, size) in cases.items()]
+        calm_pods = [server(name, *case, "1Gi", "120m", loads.get(name)) for name, case in cases.items()]
         for each in calm_pods:  # no other agent may raise them; any danger is still told, as a refusal
             each["spec"]["containers"][0]["resizePolicy"] = [
                 {"resourceName": "memory", "restartPolicy": "RestartContainer"}
             ]
         namespace.start(*calm_pods)
-        paths = {pod["metadata"]["name"]: lab.node.cgroup(pod) for pod in namespace.get("pods")}
+        paths = {pod["metadata"]["name"]: lab.node.cgroup(pod, "app") for pod in namespace.get("pods")}
         names = {path: name for name, path in paths.items()}
         sources = " ".join(f"{each}/{file}" for each in names for file in ("memory.current", "memory.stat", "cpu.stat"))
         script = f"for _ in $(seq 30); do grep -E '^([0-9]|anon |usage_usec )' {sources}; sleep 1; done"

@@ -4,6 +4,7 @@ import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 
 from cgwatch.model.need import Need
 from cgwatch.recommend.growth import Growth, amount_at, steady_growth
@@ -16,6 +17,7 @@ _SPANS_S = (0.9, 3.0, 9.0, 30.0, 120.0, 600.0, 3600.0, 86400.0)
 _LEAST_GROWTH_SHARE = 0.01  # of the limit, in a span
 _POINT_SHARE = 0.002  # of the limit: a smaller change makes no point
 _MOST_POINTS = 120
+_RECENT_POINTS = 8  # older ones may have been thinned, which makes a creep look like steps
 _TOOTH_SHARE = 0.05  # of the limit: a fall this deep shows that the program gives memory back
 _TOOTH_LASTS_S = 3600.0
 _RECENT_S = 1.5
@@ -82,10 +84,16 @@ class HeldTrend:
         room_bytes, found = _FULL_SHARE * limit_bytes - self.held_bytes, None
         for growth in self._growths(now_s, limit_bytes):
             per_s = min(growth.per_s, self.rise_bytes_per_s(now_s, growth.span_s / 3))  # a warm-up slows down
-            step_bytes = min(self.points[-1][1] - self.points[-2][1], _TOOTH_SHARE * limit_bytes)
+            step_bytes = min(self._repeated_step_bytes(now_s - growth.span_s), _TOOTH_SHARE * limit_bytes)
             if growth.per_s > found.per_s / 2 if found else max(per_s * lead_s, step_bytes) >= room_bytes:
                 found = growth  # the longest span of like growth tells its pace, and a leak, best
         return found
+
+    def _repeated_step_bytes(self, since_s: float) -> float:
+        """Return the size of the last step, if an earlier one was as large. One jump does not foretell another."""
+        recent = pairwise(self.points[-_RECENT_POINTS:])
+        *earlier, last = [0.0, 0.0, *(after - before for (_, before), (at_s, after) in recent if at_s > since_s)]
+        return min(last, max(earlier))
 
     def _growths(self, now_s: float, limit_bytes: float) -> Iterator[Growth]:
         """Yield the steady growth in each span that has some, the shortest first."""

@@ -67,9 +67,10 @@ def test_a_full_cache_is_looked_behind_from_the_first_sample():
     assert (world.killed, world.held["web"]) == (set(), 140 * MIB)
 
 
-def test_growth_in_steps_is_saved():
+@pytest.mark.parametrize("creep_mib", [0, 0.5], ids=["bare", "with a creep between them"])
+def test_growth_in_steps_is_saved(creep_mib):
     world = World()
-    world.start("web", lambda age_s: 70 + 5 * (age_s // 10))
+    world.start("web", lambda age_s: 70 + 5 * (age_s // 10) + creep_mib * ((age_s + 5) // 10))
     world.run(140)
     assert (world.killed, len(world.told("raised"))) == (set(), 1)
 
@@ -91,6 +92,7 @@ def _uneven_saw(age_s):
     [
         pytest.param(lambda age_s: 124, id="nearly full"),
         pytest.param(lambda age_s: 10 if age_s < 20 else 120, id="one jump"),
+        pytest.param(lambda age_s: 100 + min(age_s, 150) / 14 + 6 * (age_s > 150), id="a creep and one jump"),
         pytest.param(lambda age_s: 115 - 105 * 0.9**age_s, id="a warm-up that levels off"),
         pytest.param(lambda age_s: 60 + age_s % 55, id="a slow saw"),
         pytest.param(_uneven_saw, id="a fast saw"),
