@@ -5,12 +5,13 @@ import re
 import pytest
 
 from cgwatch.cli.main import CGWATCH, PLUGIN
+from cgwatch.config.schema import settings_named
 from cgwatch.model.frame import PodFeed
 from cgwatch.model.past import HistoryStatus
 from cgwatch.output.metrics import AgentHealth, Metrics
-from cgwatch.topics.catalog import REASONS
+from cgwatch.topics.catalog import REASONS, TOPICS
 from tests.support.guide_text import GUIDES, missing_line, steps_in
-from tools.generate.reference import DOCS, TABLES, refreshed
+from tools.generate.reference import DOCS, LISTS, refreshed
 from tools.support.scenario import Scenario
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -20,14 +21,31 @@ def headings(page):
     return re.findall(r"^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()), re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", TABLES)
-def test_the_tables_made_from_the_code_are_current(name):
+def written_by_hand(name):
+    return re.sub(r"(?s)<!-- made from the code -->.*<!-- end -->", "", (DOCS / name).read_text())
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_the_lists_made_from_the_code_are_current(name):
     assert (DOCS / name).read_text() == refreshed(name), "run: python -m tools.generate.reference"
 
 
 def test_each_reason_has_its_entry():
     entries = re.findall(r"^## (\w+)$", (DOCS / "findings.md").read_text(), re.MULTILINE)
     assert sorted(entries) == sorted(REASONS)
+
+
+def test_each_cause_is_named():
+    text = (DOCS / "findings.md").read_text() + (DOCS / "down.md").read_text()
+    causes = {cause for topic in TOPICS for titles in topic.causes.values() for cause in titles if cause}
+    assert {cause for cause in causes if f"`{cause}`" not in text} == set()
+
+
+def test_each_setting_is_explained_by_the_help_or_by_hand():
+    """The list of settings has only names, and sends the reader to the help of these three commands."""
+    helped = {each.name for name in ("run", "burst", "controller") for each in CGWATCH.load(name).params}
+    others = [each.path[-1] for each in settings_named() if each.variable.lower() not in helped]
+    assert [name for name in others if f"`{name}`" not in written_by_hand("configuration.md")] == []
 
 
 def test_each_command_is_listed():
@@ -41,14 +59,16 @@ def test_the_agents_own_metrics_are_those_listed():
     scenario.frame.pod_feed = PodFeed("live", heard_s=0.0)
     health = AgentHealth(history=HistoryStatus(0.0, True, 0, 0.0, None))
     served = Metrics("findings").render(scenario.tick(), health, 0.0)[0].decode()
-    by_hand = re.sub(r"(?s)<!-- made from the code -->.*<!-- end -->", "", (DOCS / "metrics.md").read_text())
-    listed = re.findall(r"^\| `(cgwatch_\w*[a-z])` \|", by_hand, re.MULTILINE)
+    listed = re.findall(r"`(cgwatch_\w*[a-z])[`{]", written_by_hand("metrics.md"))
     assert sorted(listed) == sorted(re.findall(r"^# TYPE (cgwatch_\w+)", served, re.MULTILINE))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readme_leads_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(DOCS.parent)})" not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.parametrize("page", sorted({*PAGES, *DOCS.parent.glob("*.md")}), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    assert page.name == "README.md" or f"({page.relative_to(DOCS.parent)})" in PAGES[0].read_text()
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
@@ -69,22 +89,16 @@ def test_a_guide_may_differ_from_the_output_in_figures_but_not_in_words():
     assert missing_line(["shop/web-6b668b7cf7-gxsm4/app:", "not stalled"], output) == "not stalled"
 
 
-def test_the_readmes_incident_is_real(cgwatch, monkeypatch):
+@pytest.mark.parametrize("name", ["README.md", "docs/stalls.md", "docs/resize.md"])
+def test_the_example_from_a_recording_is_real(name, cgwatch, monkeypatch):
     monkeypatch.chdir(DOCS.parent)
-    ((command, shown),) = steps_in(PAGES[0])
+    ((command, shown),) = steps_in(DOCS.parent / name)
     assert missing_line(shown, cgwatch(*command.split()[1:]).out) is None
 
 
 OTHER_PROGRAMS = {  # flags of kubectl, the kubelet, runtimes and servers that the manual names on their own
-    *(
-        "--node-init-taints",
-        "--node-taints",
-        "--register-with-taints",
-        "--config-dir",
-        "--cgroup-manager",
-        "--exec-opt",
-    ),
-    *("--workers", "--concurrency", "--processes", "--max-old-space-size", "--reuse-values", "--exec-opt"),
+    *("--node-init-taints", "--register-with-taints"),
+    *("--workers", "--concurrency", "--processes", "--max-old-space-size"),
 }
 
 

@@ -1,60 +1,61 @@
-"""The tables in the docs that are made from the code. `python -m tools.generate.reference` rewrites them."""
+"""The lists in the docs that are made from the code. `python -m tools.generate.reference` rewrites them.
+
+They hold only names. `--help` says what a setting means, and the HELP line of /metrics what a series means.
+"""
 
 import re
+import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 from cgwatch.config.schema import settings_named
-from cgwatch.model.settings.base import Duration
-from cgwatch.model.text import format_duration
-from cgwatch.output.series import FULL, STANDARD
-from cgwatch.topics.catalog import NODE_SERIES, POD_SERIES
+from cgwatch.topics.catalog import NODE_SERIES, POD_SERIES, SERIES
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def _default(setting):
-    value = setting.default
-    if setting.kind == "nested" or value in (None, ()):
-        return ""
-    if isinstance(value, tuple):
-        return ", ".join(f"`{item}`" for item in value)
-    shown = format_duration(value) if isinstance(value, Duration) else value
-    return f"`{str(shown).lower() if isinstance(value, bool) else shown}`"
+def _item(title, names):
+    """Return one item of a Markdown list, with the names as code."""
+    text = f"- {title} " + ", ".join(f"`{name}`" for name in names)
+    return textwrap.fill(text, 130, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _settings():
-    yield from ("| Key | Default | Meaning |", "|---|---|---|")
+    sections = defaultdict(list)
     for setting in settings_named():
-        choices = f": {setting.metavar[1:-1].replace(',', ', ')}" if setting.metavar.startswith("{") else ""
-        only = "; file only" if setting.kind == "nested" else ""
-        meaning = setting.description.replace("|", "\\|")
-        yield f"| `{setting.key}` | {_default(setting)} | {meaning}{choices}{only} |"
+        section, _, name = setting.key.partition(".")
+        sections[f"`{section}`:" if name else "At the top:"].append(name or section)
+    return [_item(title, names) for title, names in sections.items()]
 
 
 def _series():
-    yield from ("| `cgwatch_container_` + | Level | Meaning |", "|---|---|---|")
-    standard = {family.name for family in STANDARD}
-    for family in FULL:
-        some = "standard, with burst" if "burst" in family.name else "standard, where of note"
-        level = "standard" if family in STANDARD else some if family.name in standard else "full"
-        yield f"| `{family.name}` | {level} | {family.help} |"
-    yield from ("", "| Of pods and the node, all `standard` | Meaning |", "|---|---|")
-    for prefix, families in (("pod", POD_SERIES), ("node", NODE_SERIES)):
-        yield from (f"| `cgwatch_{prefix}_{family.name}` | {family.help} |" for family in families)
+    always = [each.name for each in SERIES if each.level == "standard"]
+    sometimes = [each.name for each in SERIES if each.level != "standard" and each.standard_if]
+    rest = [each.name for each in SERIES if each.name not in (*always, *sometimes)]
+    return [
+        "## `standard`, the default\n",
+        _item("`cgwatch_container_` +", always),
+        _item("Only with burst, many open files or blocked threads:", sometimes),
+        _item("`cgwatch_pod_` +", (each.name for each in POD_SERIES)),
+        _item("`cgwatch_node_` +", (each.name for each in NODE_SERIES)),
+        "\n## `full`\n",
+        _item("`cgwatch_container_` +", rest),
+    ]
 
 
-TABLES = {"configuration.md": _settings, "metrics.md": _series}
+LISTS = {"configuration.md": _settings, "metrics.md": _series}
 
 
 def refreshed(name):
-    table = "\n".join(TABLES[name]())
+    """Return the page's text with its generated part made again."""
+    lines = "\n".join(LISTS[name]())
     return re.sub(
         r"(?s)(<!-- made from the code -->\n).*(<!-- end -->)",
-        lambda m: f"{m[1]}{table}\n{m[2]}",
+        lambda m: f"{m[1]}{lines}\n{m[2]}",
         (DOCS / name).read_text(),
     )
 
 
 if __name__ == "__main__":
-    for page in TABLES:
+    for page in LISTS:
         (DOCS / page).write_text(refreshed(page))
