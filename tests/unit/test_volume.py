@@ -150,7 +150,10 @@ class OneClaim:
         self.claim = {"metadata": {"namespace": "shop", "name": "data"}, "spec": spec, "status": status}
 
     def get(self, kind, *_):
-        return self.claim if kind == "persistentvolumeclaims" else {"items": []}
+        return self.claim if kind == "persistentvolumeclaims" else None
+
+    def json(self, *_):
+        return {"items": []}
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from cgwatch.app.span import Moment, Span, resolve_span
 from cgwatch.app.status import EXIT_CLEAR, EXIT_FINDING, EXIT_UNKNOWN, CommandResult
 from cgwatch.history.windows import NodeHistory, grid_for_agents, history_of
 from cgwatch.kube.agents import agents_on
-from cgwatch.kube.manifests import add_manifests, follow_owners, list_objects
+from cgwatch.kube.manifests import add_manifests, follow_owners
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.kube.selection import PodQuery
 from cgwatch.model.errors import UserError
@@ -88,7 +88,7 @@ def _of_cluster(fleet: Fleet, prometheus: PrometheusOptions | None, span: Span) 
     choice = _choice(fleet.query)
     if not (choice.namespace or fleet.query.all_namespaces or choice.kind == "Node"):
         choice = choice._replace(namespace=fleet.kubectl.current_namespace())
-    manifests = list_objects(fleet.kubectl, "pods", choice.namespace)
+    manifests = fleet.kubectl.items("pods", choice.namespace)
     pods = follow_owners(fleet.kubectl, choice.namespace, [convert_pod(each) for each in manifests])
     if prometheus:
         workloads, history = _from_prometheus(fleet, prometheus, choice, span, pods)

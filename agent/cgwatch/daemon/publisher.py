@@ -9,7 +9,7 @@ from cgwatch.daemon.notes import EventNarrator
 from cgwatch.kube.backoff import Backoff
 from cgwatch.kube.client import Api
 from cgwatch.kube.events import MAX_WAITING, EventNote, EventWriter
-from cgwatch.kube.node_json import NodeConditions, node_path
+from cgwatch.kube.node_json import ApiNode, node_path
 from cgwatch.kube.wire import Condition
 from cgwatch.model.errors import OnError, UserError
 from cgwatch.model.report import Report
@@ -78,7 +78,7 @@ class Publisher:
         # After a failure we do not know whether the patch was applied, so the Node is read again.
         current, self._conditions = self._conditions, None
         if current is None:
-            current = _by_type(self._api.get(self._path, NodeConditions))
+            current = _by_type(self._api.get(self._path, ApiNode))
             if self._inherited is None:
                 self._inherited = frozenset(kind for kind, each in current.items() if each.status == "True")
         report = self._report
@@ -87,7 +87,7 @@ class Publisher:
         if update.write or update.remove:
             entries = [*update.write, *({"type": kind, "$patch": "delete"} for kind in update.remove)]
             body = {"status": {"conditions": entries}}
-            current = _by_type(self._api.patch(f"{self._path}/status", body, NodeConditions, "strategic"))
+            current = _by_type(self._api.patch(f"{self._path}/status", body, ApiNode, "strategic"))
             self._planner.written(update, report.monotonic_s)
         self._conditions = current
 
@@ -103,5 +103,5 @@ class Publisher:
         self._events.flush(time.monotonic(), time.time())
 
 
-def _by_type(node: NodeConditions) -> dict[str, Condition]:
+def _by_type(node: ApiNode) -> dict[str, Condition]:
     return {condition.type: condition for condition in node.status.conditions}

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 from msgspec import Struct
 
 from cgwatch.kube.kubectl import ForbiddenError, Kubectl
+from cgwatch.kube.wire import Object
 from cgwatch.model.errors import UserError
 
 AGENT_SELECTOR = "app.kubernetes.io/name=cgwatch,app.kubernetes.io/component=agent"
@@ -22,7 +22,7 @@ class Agent(Struct, frozen=True):
     trouble: str | None = None  # why there is no use in trying to reach it
 
 
-def list_agent_pods(kubectl: Kubectl, namespace: str | None) -> list[dict[str, Any]]:
+def list_agent_pods(kubectl: Kubectl, namespace: str | None) -> list[Object]:
     """From the given namespace, else from the usual one, else from the only one that has any."""
     ours, hint = f"--selector={AGENT_SELECTOR}", "name their namespace with --agent-namespace"
     if namespace:
@@ -45,7 +45,7 @@ def list_agent_pods(kubectl: Kubectl, namespace: str | None) -> list[dict[str, A
     return pods
 
 
-def agents_on(nodes: Iterable[str] | None, agent_pods: Iterable[dict[str, Any]]) -> list[Agent]:
+def agents_on(nodes: Iterable[str] | None, agent_pods: Iterable[Object]) -> list[Agent]:
     """One for each of these nodes, with or without a pod. None is every node that has one."""
     by_node: dict[str, Agent] = {}
     for agent in map(_agent, agent_pods):
@@ -56,7 +56,7 @@ def agents_on(nodes: Iterable[str] | None, agent_pods: Iterable[dict[str, Any]])
     return [by_node.get(name) or Agent(name, trouble="it has no cgwatch agent") for name in names]
 
 
-def _agent(pod: dict[str, Any]) -> Agent:
+def _agent(pod: Object) -> Agent:
     meta, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     ports = (port for container in spec["containers"] for port in container.get("ports", ()))
     port = next((port["containerPort"] for port in ports if port.get("name") == "api"), _USUAL_PORT)

@@ -8,10 +8,10 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
+from cgwatch.kube.wire import Object
 from cgwatch.model.errors import UserError
 from cgwatch.model.text import printable
 
@@ -72,24 +72,39 @@ class Kubectl:
             finally:
                 process.kill()
 
-    def json(self, *args: str) -> dict[str, Any]:
+    def json(self, *args: str) -> Object:
         """The object that a command prints with `-o json`."""
         return _decode(self.run(*args, "--output=json"))
 
-    def get(self, kind: str, name: str | None = None, *flags: str) -> dict[str, Any] | None:
-        """One object, or None if there is none of that name; without a name, a List."""
-        if name is None:
-            return self.json("get", kind, *flags)
+    def get(self, kind: str, name: str, *flags: str) -> Object | None:
+        """Return one object, or None if there is none of that name."""
         output = self.run("get", "--output=json", "--ignore-not-found", *flags, "--", kind, name)
         return _decode(output) if output.strip() else None
 
-    def items(self, kind: str, namespace: str | None, *flags: str) -> list[dict[str, Any]]:
-        """The objects of a kind in this namespace, or in all for None."""
-        return list(
-            self.json("get", kind, f"--namespace={namespace}" if namespace else "--all-namespaces", *flags)["items"]
-        )
+    def get_if_allowed(self, kind: str, namespace: str, name: str) -> Object | None:
+        """Return one object with its field managers, or None if there is none or the user may not get it."""
+        try:
+            return self.get(kind.lower(), name, f"--namespace={namespace}", "--show-managed-fields")
+        except ForbiddenError:
+            return None
 
-    def raw(self, path: str) -> dict[str, Any]:
+    def items(self, kind: str, namespace: str | None, *flags: str) -> list[Object]:
+        """Return the objects of a kind in this namespace, or in all namespaces for None."""
+        where = f"--namespace={namespace}" if namespace else "--all-namespaces"
+        return list(self.json("get", kind, where, *flags)["items"])
+
+    def items_if_allowed(self, kind: str, namespace: str | None) -> list[Object] | None:
+        """Return the objects, or None if the user may not list them. A kind that the cluster lacks has none."""
+        try:
+            return self.items(kind, namespace)
+        except ForbiddenError:
+            return None
+        except KubectlError as error:
+            if "doesn't have a resource type" not in str(error):
+                raise
+            return []
+
+    def raw(self, path: str) -> Object:
         return _decode(self.run("get", f"--raw={path}"))
 
     def current_namespace(self) -> str:
@@ -131,8 +146,8 @@ def failure(stderr: str, exit_status: int) -> KubectlError:
     return KubectlError(f"kubectl: {line}")
 
 
-def _decode(output: str) -> dict[str, Any]:
+def _decode(output: str) -> Object:
     try:
-        return msgspec.json.decode(output, type=dict[str, Any])
+        return msgspec.json.decode(output, type=Object)
     except msgspec.DecodeError as error:
         raise KubectlError(f"kubectl printed no JSON object: {error}") from error

@@ -77,11 +77,6 @@ class _Annotations(ApiStruct, frozen=True):
     waiting_for: str = field(default="", name=WAITING_ANNOTATION)
 
 
-class _Identity(ApiStruct, frozen=True):
-    uid: str = ""
-    labels: dict[str, str] = field(default_factory=dict)
-
-
 class _Metadata(Metadata, frozen=True):
     uid: str = ""
     labels: dict[str, str] = field(default_factory=dict)
@@ -94,32 +89,18 @@ class _Spec(ApiStruct, frozen=True):
     unschedulable: bool = False
 
 
-class _Health(ApiStruct, frozen=True):
+class _Status(ApiStruct, frozen=True):
     conditions: tuple[Condition, ...] = ()
-    node_info: NodeSystem = NodeSystem()
-
-
-class _Room(ApiStruct, frozen=True):
     allocatable: dict[str, str] = field(default_factory=dict)
     node_info: NodeSystem = NodeSystem()
 
 
-class NodeConditions(ApiStruct, frozen=True):
-    """What an agent reads of its Node before it writes conditions."""
+class ApiNode(ApiStruct, frozen=True):
+    """A Node as the API server sends it. An agent reads its own so; the controller keeps the smaller `Node`."""
 
-    status: _Health = _Health()
-
-
-class _Node(NodeConditions, frozen=True, kw_only=True):
     metadata: _Metadata
     spec: _Spec = _Spec()
-
-
-class AgentNode(ApiStruct, frozen=True):
-    """What an agent reads of its Node to judge pods."""
-
-    metadata: _Identity
-    status: _Room = field(default_factory=_Room)
+    status: _Status = field(default_factory=_Status)
 
     def info(self) -> NodeInfo:
         allocatable, system = self.status.allocatable, self.status.node_info
@@ -138,7 +119,7 @@ def node_path(name: str) -> str:
 
 
 def decode_node(source: object) -> Node:
-    raw = decode(source, _Node)
+    raw = decode(source, ApiNode)
     return Node(
         name=raw.metadata.name,
         uid=raw.metadata.uid,

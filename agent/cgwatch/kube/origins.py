@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
-from typing import Any
 
 from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.wire import Object, at, containers_of, controller_of, wall_s
+from cgwatch.model.pod import is_default_limit
 from cgwatch.model.quantity import parse_quantity
 from cgwatch.model.text import printable
 
-_Object = dict[str, Any]
 _RECENT_S = 86400.0
 _REVISION = "deployment.kubernetes.io/revision"
 _NAMES = {"cpu": "CPU", "memory": "memory"}
@@ -22,7 +21,7 @@ def limit_origins(kubectl: Kubectl, namespace: str, name: str, container: str, n
     """
     found: list[str] = []
     with suppress(KubectlError):
-        if (pod := _get(kubectl, namespace, "pod", name)) and (owner := _owner(kubectl, pod)):
+        if (pod := kubectl.get_if_allowed("pod", namespace, name)) and (owner := _owner(kubectl, pod)):
             if _is_made_from(pod, owner):
                 found.extend(_differences(kubectl, pod, owner, container))
             if owner["kind"] == "ReplicaSet" and (deployment := _owner(kubectl, owner)):
@@ -30,19 +29,14 @@ def limit_origins(kubectl: Kubectl, namespace: str, name: str, container: str, n
     return [printable(each) for each in found]
 
 
-def _get(kubectl: Kubectl, namespace: str, kind: str, name: str) -> _Object | None:
-    return kubectl.get(kind, name, f"--namespace={namespace}", "--show-managed-fields")
-
-
-def _owner(kubectl: Kubectl, item: _Object) -> _Object | None:
-    meta = item["metadata"]
-    owner = next((each for each in meta.get("ownerReferences") or () if each.get("controller")), None)
+def _owner(kubectl: Kubectl, item: Object) -> Object | None:
+    owner = controller_of(item)
     if owner is None or owner["kind"] not in ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job"):
         return None
-    return _get(kubectl, meta["namespace"], owner["kind"].lower(), owner["name"])
+    return kubectl.get_if_allowed(owner["kind"], item["metadata"]["namespace"], owner["name"])
 
 
-def _is_made_from(pod: _Object, owner: _Object) -> bool:
+def _is_made_from(pod: Object, owner: Object) -> bool:
     """The template of a StatefulSet or a DaemonSet may have moved on since it made the pod."""
     labels = pod["metadata"].get("labels") or {}
     if owner["kind"] == "StatefulSet":
@@ -53,35 +47,34 @@ def _is_made_from(pod: _Object, owner: _Object) -> bool:
     return True
 
 
-def _annotation(item: _Object, key: str) -> str:
-    return str((item["metadata"].get("annotations") or {}).get(key, ""))
+def _annotation(item: Object, key: str) -> str:
+    return at(item, "metadata", "annotations", key) or ""
 
 
-def _limits(item: _Object, container: str) -> dict[str, str]:
-    spec = item["spec"]["template"]["spec"] if "template" in item["spec"] else item["spec"]
-    named = (each for each in (*spec["containers"], *(spec.get("initContainers") or ())) if each["name"] == container)
-    own: _Object = next(named, {})
-    return dict((own.get("resources") or {}).get("limits") or {})
+def _limit(item: Object, container: str, resource: str) -> str | None:
+    own = (each for each in containers_of(item) if each["name"] == container)
+    return next((at(each, "resources", "limits", resource) for each in own), None)
 
 
-def _differing(before: _Object, after: _Object, container: str) -> Iterator[tuple[str, str, str]]:
+def _differing(before: Object, after: Object, container: str) -> Iterator[tuple[str, str, str]]:
     """Yield each resource whose limit differs, with both values as people wrote them."""
     for resource in _NAMES:
-        old, new = (_limits(each, container).get(resource) for each in (before, after))
+        old, new = (_limit(each, container, resource) for each in (before, after))
         if (old and parse_quantity(old)) != (new and parse_quantity(new)):
             yield resource, old or "none", new or "none"
 
 
-def _differences(kubectl: Kubectl, pod: _Object, owner: _Object, container: str) -> Iterator[str]:
+def _differences(kubectl: Kubectl, pod: Object, owner: Object, container: str) -> Iterator[str]:
+    annotations, created = pod["metadata"].get("annotations") or {}, pod["metadata"]["creationTimestamp"]
     for resource, in_template, in_pod in _differing(owner, pod, container):
         if resize := _manager(pod, container, resource, "resize"):
             who = f"{resize['manager']} resized the pod at {resize.get('time')}"
-        elif in_template == "none" and "limit for" in _annotation(pod, "kubernetes.io/limit-ranger"):
+        elif in_template == "none" and is_default_limit(annotations, container, resource):
             who = "it is the default of the namespace's LimitRange"
-        elif resource in _annotation(pod, "vpaUpdates"):
-            who = f"a VPA set it when the pod was created, at {pod['metadata']['creationTimestamp']}"
+        elif resource in annotations.get("vpaUpdates", ""):
+            who = f"a VPA set it when the pod was created, at {created}"
         else:
-            who = f"an admission webhook or policy set it at {pod['metadata']['creationTimestamp']}{_webhooks(kubectl)}"
+            who = f"an admission webhook or policy set it at {created}{_webhooks(kubectl)}"
             who += ". It will do that to a new pod too, so change it there"
         yield f"Its {_NAMES[resource]} limit is {in_pod}, but its template has {in_template}: {who}."
 
@@ -103,16 +96,14 @@ def _webhooks(kubectl: Kubectl) -> str:
     return f" (webhooks that may change pods: {', '.join(names)})" if names else ""
 
 
-def _manager(item: _Object, container: str, resource: str, subresource: str = "") -> _Object | None:
+def _manager(item: Object, container: str, resource: str, subresource: str = "") -> Object | None:
     """Return the latest entry of `managedFields` that owns this limit."""
 
-    def owns(fields: _Object) -> bool:
+    def owns(fields: Object) -> bool:
         spec = fields.get("f:spec", {})
         spec = spec.get("f:template", {}).get("f:spec", spec)
         containers = spec.get("f:containers", {}) | spec.get("f:initContainers", {})
-        return f"f:{resource}" in containers.get(f'k:{{"name":"{container}"}}', {}).get("f:resources", {}).get(
-            "f:limits", {}
-        )
+        return at(containers, f'k:{{"name":"{container}"}}', "f:resources", "f:limits", f"f:{resource}") is not None
 
     entries = (
         each for each in item["metadata"].get("managedFields") or () if each.get("subresource", "") == subresource
@@ -121,12 +112,12 @@ def _manager(item: _Object, container: str, resource: str, subresource: str = ""
     return max(owners, key=lambda each: each.get("time") or "", default=None)
 
 
-def _changes(kubectl: Kubectl, own: _Object, deployment: _Object, container: str, now_wall_s: float) -> Iterator[str]:
-    def revision(item: _Object) -> int:
+def _changes(kubectl: Kubectl, own: Object, deployment: Object, container: str, now_wall_s: float) -> Iterator[str]:
+    def revision(item: Object) -> int:
         return int(number) if (number := _annotation(item, _REVISION)).isdecimal() else 0
 
     created, meta = own["metadata"]["creationTimestamp"], deployment["metadata"]
-    if now_wall_s - datetime.fromisoformat(created).timestamp() > _RECENT_S:
+    if now_wall_s - wall_s(created) > _RECENT_S:
         return
     siblings = (
         each
@@ -135,7 +126,7 @@ def _changes(kubectl: Kubectl, own: _Object, deployment: _Object, container: str
     )
     before = max((each for each in siblings if revision(each) < revision(own)), key=revision, default=None)
     for resource, old, new in _differing(before, own, container) if before else ():
-        is_current = _limits(deployment, container).get(resource) == new
+        is_current = _limit(deployment, container, resource) == new
         manager = _manager(deployment, container, resource) if is_current else None
         who = f", by {manager['manager']}" if manager else ""
         where = f"in Deployment {meta['name']} at {created}{who}"

@@ -2,13 +2,12 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
 
-from cgwatch.kube import pod_limits
-from cgwatch.kube.pod_limits import MAX_TEXT_CHARACTERS, shortest_entries
 from cgwatch.kube.wire import ApiStruct, Owner
 from cgwatch.model.pod import (
     Container,
@@ -25,6 +24,14 @@ from cgwatch.model.pod import (
 )
 from cgwatch.model.quantity import OutOfRangeError, to_bytes, to_millicores
 
+# How much of a pod is kept. Whoever may create a pod chooses its size, and the API server allows megabytes.
+MAX_CONTAINERS = 200
+MAX_MEMORY_VOLUMES = 32
+MAX_PORTS = 32
+MAX_TEXT_CHARACTERS = 1024
+LABEL_BYTES = 8 << 10
+ANNOTATION_BYTES = 16 << 10
+_ENTRY_BYTES = 64  # charged for each label or annotation beside its text, so that many tiny ones count too
 _KEPT_ANNOTATIONS = re.compile(
     r"cgwatch/.*|vpa(ObservedContainers|Updates|InPlaceUpdated)|(koordinator\.sh|alibabacloud\.com)/cpuBurst"
     r"|cpu-(quota|shared|load-balancing)\.crio\.io.*|io\.kubernetes\.cri\.untrusted-workload|(?i:vpaCpuStartupBoost)/.*"
@@ -205,7 +212,7 @@ def convert_pod(document: object) -> Pod:
 
 def _pod(raw: _Pod) -> Pod:
     meta, spec, status = raw.metadata, raw.spec, raw.status
-    labels = shortest_entries(meta.labels or {}, pod_limits.LABEL_BYTES)
+    labels = _shortest_entries(meta.labels or {}, LABEL_BYTES)
     annotations = {key: value for key, value in (meta.annotations or {}).items() if _KEPT_ANNOTATIONS.fullmatch(key)}
     workload, workload_uid = _workload(meta)
     return Pod(
@@ -222,7 +229,7 @@ def _pod(raw: _Pod) -> Pod:
         workload_uid=workload_uid,
         labels=labels,
         has_all_labels=len(labels) == len(meta.labels or {}),
-        annotations=shortest_entries(annotations, pod_limits.ANNOTATION_BYTES),
+        annotations=_shortest_entries(annotations, ANNOTATION_BYTES),
         phase=status.phase,
         qos_class=status.qos_class,
         restart_policy=spec.restart_policy,
@@ -235,7 +242,7 @@ def _pod(raw: _Pod) -> Pod:
         status=_resources(status.resources),
         resize=_resize(status),
         has_claimed_resources=bool(status.node_allocatable_resource_claim_statuses),
-        memory_volumes=_memory_volumes(spec)[: pod_limits.MAX_MEMORY_VOLUMES],
+        memory_volumes=_memory_volumes(spec)[:MAX_MEMORY_VOLUMES],
         status_reason=status.reason,
         status_message=status.message and status.message[:MAX_TEXT_CHARACTERS],
         grace_s=30 if spec.termination_grace_period_seconds is None else spec.termination_grace_period_seconds,
@@ -313,8 +320,8 @@ def _is_schedule_stamp(suffix: str, created: datetime | None) -> bool:
 
 
 def _containers(spec: _Spec, status: _Status) -> tuple[Container, ...]:
-    if len([*spec.containers, *(spec.init_containers or ())]) > pod_limits.MAX_CONTAINERS:
-        raise OutOfRangeError(f"it has more than {pod_limits.MAX_CONTAINERS} containers")
+    if len([*spec.containers, *(spec.init_containers or ())]) > MAX_CONTAINERS:
+        raise OutOfRangeError(f"it has more than {MAX_CONTAINERS} containers")
     lists = (status.init_container_statuses, status.container_statuses, status.ephemeral_container_statuses)
     statuses = {each.name: each for statuses in lists for each in statuses or ()}
     return (
@@ -355,7 +362,7 @@ def _container(
         startup_probe=_probe(spec.startup_probe, spec),
         readiness_probe=_probe(spec.readiness_probe, spec),
         waiting_message=_message(state.waiting) if state.waiting else None,
-        ports=tuple(filter(None, (each.container_port for each in spec.ports or ())))[: pod_limits.MAX_PORTS],
+        ports=tuple(filter(None, (each.container_port for each in spec.ports or ())))[:MAX_PORTS],
     )
 
 
@@ -432,3 +439,14 @@ def _bare_id(container_id: str | None) -> str | None:
 
 def _wall_s(moment: datetime | None) -> float | None:
     return None if moment is None else moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _shortest_entries(entries: Mapping[str, str], budget_bytes: int) -> dict[str, str]:
+    """Return the labels or annotations that fit the budget, shortest first, so that a huge one displaces no other."""
+    kept = {}
+    for key, value in sorted(entries.items(), key=lambda entry: len(entry[0]) + len(entry[1])):
+        budget_bytes -= len(key) + len(value.encode(errors="replace")) + _ENTRY_BYTES
+        if budget_bytes < 0:
+            break
+        kept[sys.intern(key)] = value
+    return kept

@@ -1,8 +1,6 @@
 """Reads how far the rollout of a workload has come."""
 
-from typing import Any
-
-from cgwatch.kube.kubectl import ForbiddenError, Kubectl
+from cgwatch.kube.kubectl import Kubectl
 from cgwatch.kube.pod_json import convert_pod
 from cgwatch.model.pod import Workload
 from cgwatch.recommend.gate import Rollout
@@ -11,15 +9,9 @@ KINDS_WITH_REPLICAS = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 def read_rollout(kubectl: Kubectl, namespace: str, workload: Workload) -> Rollout | None:
-    """None if there is no such object, or the user may not get it."""
-    try:
-        item = kubectl.get(workload.kind.lower(), workload.name, f"--namespace={namespace}")
-    except ForbiddenError:
+    """Return the workload's rollout, or None if there is no such object or the user may not get it."""
+    if not (item := kubectl.get_if_allowed(workload.kind, namespace, workload.name)):
         return None
-    return _rollout(item) if item else None
-
-
-def _rollout(item: dict[str, Any]) -> Rollout:
     meta, spec, status = item["metadata"], item["spec"], item.get("status", {})
     if item["kind"] == "DaemonSet":
         replicas, updated = status.get("desiredNumberScheduled", 0), status.get("updatedNumberScheduled", 0)

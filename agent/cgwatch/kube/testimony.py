@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.wire import Object, at, wall_s
 from cgwatch.model.text import printable
 
 _MESSAGE_CHARACTERS = 300
@@ -33,11 +33,11 @@ def read_pod_events(kubectl: Kubectl, namespace: str | None) -> dict[str, list[P
     return {uid: sorted(events, key=lambda each: -each.last_wall_s) for uid, events in by_uid.items()}
 
 
-def _event(item: dict[str, Any]) -> PodEvent:
-    last = (item.get("series") or {}).get("lastObservedTime") or item.get("lastTimestamp") or item.get("eventTime")
+def _event(item: Object) -> PodEvent:
+    last = at(item, "series", "lastObservedTime") or item.get("lastTimestamp") or item.get("eventTime")
     container = re.search(r"\{(.*)\}", item["involvedObject"].get("fieldPath") or "")
     return PodEvent(
-        datetime.fromisoformat(last).timestamp() if last else 0.0,
+        wall_s(last),
         item.get("reason") or "",
         printable((item.get("message") or "").strip()[:_MESSAGE_CHARACTERS]),
         container[1] if container else None,

@@ -9,11 +9,11 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.wire import Object, at
 from cgwatch.model.errors import UserError
 from cgwatch.model.quantity import to_bytes
 from cgwatch.model.volume import ClaimTemplate, Filesystem, VolumeClaim
 
-Object = dict[str, Any]
 _MAX_NODES = 3  # to ask, of those that share a claim
 
 
@@ -22,10 +22,10 @@ def read_claim(kubectl: Kubectl, name: str, measure: bool = True) -> VolumeClaim
     if found is None:
         raise UserError(f"there is no claim {name} in namespace {kubectl.current_namespace()}")
     claim = _claim(found)
-    volume_name = _at(found, "spec", "volumeName")
+    volume_name = at(found, "spec", "volumeName")
     unread: list[str] = []
 
-    def answer(future: Future[Object | None] | None, what: str) -> Object | None:
+    def answer(future: Future[Any] | None, what: str) -> Object | None:
         try:
             return future.result() if future else None
         except KubectlError as error:
@@ -33,15 +33,15 @@ def read_claim(kubectl: Kubectl, name: str, measure: bool = True) -> VolumeClaim
             return None
 
     with ThreadPoolExecutor(4) as pool:
-        pods = pool.submit(kubectl.get, "pods", None, "--field-selector=status.phase=Running")
-        sets = pool.submit(kubectl.get, "statefulsets.apps") if re.search(r"-[0-9]+$", name) else None
+        pods = pool.submit(kubectl.json, "get", "pods", "--field-selector=status.phase=Running")
+        sets = pool.submit(kubectl.json, "get", "statefulsets.apps") if re.search(r"-[0-9]+$", name) else None
         volume = pool.submit(kubectl.get, "persistentvolumes", volume_name) if volume_name else None
         kind = pool.submit(kubectl.get, "storageclasses", claim.storage_class) if claim.storage_class else None
         claim = _with_volume(claim, answer(volume, "the volume") or {})
         storage_class = answer(kind, "the storage class")
         # A class that is gone, or was never made, allows nothing.
         if not (kind and kind.exception()):
-            claim = replace(claim, expandable=_at(storage_class, "allowVolumeExpansion") is True)
+            claim = replace(claim, expandable=at(storage_class, "allowVolumeExpansion") is True)
         claim = replace(claim, template=_template(name, answer(sets, "the StatefulSets") or {}))
         pod_list = answer(pods, "the pods")
 
@@ -52,28 +52,22 @@ def read_claim(kubectl: Kubectl, name: str, measure: bool = True) -> VolumeClaim
     return _measured(kubectl, claim, list(dict.fromkeys(mounts.values()))) if measure else claim
 
 
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def _storage_bytes(value: Any, *keys: str) -> int | None:
-    quantity = _at(value, *keys, "storage")
+    quantity = at(value, *keys, "storage")
     return None if quantity is None else to_bytes(quantity)
 
 
 def _claim(found: Object) -> VolumeClaim:
     status = found.get("status", {})
     conditions = {each["type"]: each for each in status.get("conditions", []) if each.get("status") == "True"}
-    state = _at(status, "allocatedResourceStatuses", "storage") or ""
+    state = at(status, "allocatedResourceStatuses", "storage") or ""
     errors = [each.get("message") or kind for kind, each in conditions.items() if kind.endswith("ResizeError")]
     waits_for: Literal["controller", "node"] | None = None
     if "FileSystemResizePending" in conditions or state.startswith("Node"):
         waits_for = "node"
     elif "Resizing" in conditions or state:
         waits_for = "controller"
-    old_class = _at(found, "metadata", "annotations", "volume.beta.kubernetes.io/storage-class")
+    old_class = at(found, "metadata", "annotations", "volume.beta.kubernetes.io/storage-class")
     return VolumeClaim(
         namespace=found["metadata"]["namespace"],
         name=found["metadata"]["name"],
@@ -81,14 +75,14 @@ def _claim(found: Object) -> VolumeClaim:
         phase=status.get("phase", "Pending"),
         allocated_bytes=_storage_bytes(status, "allocatedResources"),
         capacity_bytes=_storage_bytes(status, "capacity"),
-        storage_class=old_class or _at(found, "spec", "storageClassName") or None,
+        storage_class=old_class or at(found, "spec", "storageClassName") or None,
         waits_for=waits_for,
         error=errors[0] if errors else state if state.endswith(("Infeasible", "Failed")) else None,
     )
 
 
 def _with_volume(claim: VolumeClaim, volume: Object) -> VolumeClaim:
-    types = (_at(source, "fsType") for source in volume.get("spec", {}).values())
+    types = (at(source, "fsType") for source in volume.get("spec", {}).values())
     size_bytes = _storage_bytes(volume, "spec", "capacity")
     return replace(claim, volume_bytes=size_bytes, filesystem_type=next(filter(None, types), None))
 
@@ -97,9 +91,9 @@ def _template(claim_name: str, sets: Object) -> ClaimTemplate | None:
     """A StatefulSet names its claims TEMPLATE-SET-ORDINAL."""
     for stateful_set in sets.get("items", []):
         set_name = stateful_set["metadata"]["name"]
-        for index, template in enumerate(_at(stateful_set, "spec", "volumeClaimTemplates") or []):
+        for index, template in enumerate(at(stateful_set, "spec", "volumeClaimTemplates") or []):
             request_bytes = _storage_bytes(template, "spec", "resources", "requests")
-            if request_bytes and claim_name.rpartition("-")[0] == f"{_at(template, 'metadata', 'name')}-{set_name}":
+            if request_bytes and claim_name.rpartition("-")[0] == f"{at(template, 'metadata', 'name')}-{set_name}":
                 return ClaimTemplate(set_name, index, request_bytes)
     return None
 
@@ -108,9 +102,9 @@ def _mounts(claim_name: str, pods: Object) -> Iterator[tuple[str, str]]:
     """Each pod that uses the claim, and its node."""
     for pod in pods.get("items", []):
         pod_name = pod["metadata"]["name"]
-        for volume in _at(pod, "spec", "volumes") or []:
+        for volume in at(pod, "spec", "volumes") or []:
             ephemeral = f"{pod_name}-{volume['name']}" if "ephemeral" in volume else None
-            if claim_name in (ephemeral, _at(volume, "persistentVolumeClaim", "claimName")):
+            if claim_name in (ephemeral, at(volume, "persistentVolumeClaim", "claimName")):
                 yield pod_name, pod["spec"].get("nodeName", "")
 
 
@@ -134,11 +128,11 @@ def _measured(kubectl: Kubectl, claim: VolumeClaim, nodes: list[str]) -> VolumeC
 def _filesystems(claim: VolumeClaim, node: str, summary: Object) -> Iterator[Filesystem]:
     for pod in summary.get("pods") or []:
         for volume in pod.get("volume") or []:
-            ours = (_at(volume, "pvcRef", "namespace"), _at(volume, "pvcRef", "name")) == (claim.namespace, claim.name)
+            ours = (at(volume, "pvcRef", "namespace"), at(volume, "pvcRef", "name")) == (claim.namespace, claim.name)
             if ours and volume.get("capacityBytes"):
                 yield Filesystem(
                     node=node,
-                    pod=_at(pod, "podRef", "name") or "",
+                    pod=at(pod, "podRef", "name") or "",
                     size_bytes=volume["capacityBytes"],
                     used_bytes=volume.get("usedBytes"),
                     inodes=volume.get("inodes"),

@@ -4,11 +4,13 @@ A struct names only the fields that its reader needs. The rest of an object neve
 """
 
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
+Object = dict[str, Any]
+"""An object as kubectl printed it, for a command that reads a field or two of it once."""
 
 
 class ApiStruct(msgspec.Struct, frozen=True, rename="camel", gc=False):
@@ -50,3 +52,22 @@ def wall_s(moment: str | None) -> float:
         return datetime.fromisoformat(moment).timestamp() if moment else 0.0
     except ValueError:
         return 0.0
+
+
+def at(value: Any, *keys: str) -> Any:
+    """Return what lies under these nested keys of an Object, or None if one of them is missing."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def controller_of(item: Object) -> Object | None:
+    """Return the reference to the owner that controls this object, if it has one."""
+    return next((each for each in at(item, "metadata", "ownerReferences") or () if each.get("controller")), None)
+
+
+def containers_of(item: Object) -> list[Object]:
+    """Return the containers, init containers included, of a pod or of a workload's template."""
+    spec = at(item, "spec", "jobTemplate", "spec") or item["spec"]
+    spec = at(spec, "template", "spec") or spec
+    return [*(spec.get("initContainers") or ()), *spec["containers"]]

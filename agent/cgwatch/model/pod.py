@@ -1,6 +1,7 @@
 """What the API server says of a pod, cut down to what cgwatch compares with the kernel."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -173,3 +174,11 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
     def vpa_managed(self) -> bool:
         """Whether a VerticalPodAutoscaler selects this pod, going by the mark of its admission controller."""
         return any(key.startswith("vpa") for key in self.annotations)
+
+
+def is_default_limit(annotations: Mapping[str, str], container: str, resource: str) -> bool:
+    """Return whether a pod's annotations say that a LimitRange gave this container its limit for this resource."""
+    # As in "LimitRanger plugin set: cpu, memory request for container app; memory limit for container app".
+    said = annotations.get("kubernetes.io/limit-ranger", "")
+    defaults = re.findall(r"([a-z, -]+) limit for (?:init )?container ([^;]+)", said)
+    return any(resource in resources and name == container for resources, name in defaults)

@@ -43,6 +43,11 @@ def to_bytes(text: str) -> int:
     return math.ceil(parse_quantity(text))
 
 
+def to_amount(resource: str, text: str) -> int:
+    """Parse a quantity of `cpu` into millicores, and one of anything else into bytes."""
+    return to_millicores(text) if resource == "cpu" else to_bytes(text)
+
+
 def to_quantity(resource: str, value: int) -> str:
     """Spell millicores of `cpu`, or bytes of anything else, as an exact quantity. `format_bytes` may round."""
     if resource == "cpu":

@@ -9,7 +9,7 @@ import msgspec
 
 from cgwatch.kube.backoff import Backoff
 from cgwatch.kube.client import Api, ApiError
-from cgwatch.kube.node_json import AgentNode, node_path
+from cgwatch.kube.node_json import ApiNode, node_path
 from cgwatch.kube.pod_json import decode_pod
 from cgwatch.kube.watch import Watch
 from cgwatch.model.errors import OnError
@@ -214,7 +214,7 @@ class ApiPods(PodSupply):
     def _fetch_node(self, must_exist: bool = False) -> None:
         self._node_due_s = time.monotonic() + _NODE_RETRY_S
         try:
-            info = self._api.get(node_path(self.node_name), AgentNode).info()
+            info = self._api.get(node_path(self.node_name), ApiNode).info()
         except ApiError as error:
             if error.status == 404 and must_exist:
                 raise ApiError(f"the cluster has no node named {self.node_name}", 404) from error
