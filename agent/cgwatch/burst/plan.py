@@ -8,7 +8,7 @@ from msgspec import Struct
 from cgwatch.model.burst import Amount, BurstRequest, read_request
 from cgwatch.model.cgroup import Cgroup
 from cgwatch.model.finding import Subject
-from cgwatch.model.pod import Container, Pod
+from cgwatch.model.pod import Pod
 from cgwatch.model.settings.burst import BurstSettings
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.expected import quota_us
@@ -80,7 +80,7 @@ def _plan_pod(
         amount = request.of(container.spec.name)
         if amount is None or not amount.value:
             continue
-        limit_millicores = _limit_millicores(container.spec, pod)
+        limit_millicores = container.spec.spec.cpu_limit_millicores or _pod_limit_millicores(pod)
         levels = [track for track in (container.track, container.track.inner) if track and _kernel_quota_us(track)]
         if why := _why_not_container(container, limit_millicores, levels, access):
             yield Denial(container.subject, why)
@@ -114,11 +114,6 @@ def _why_not_container(
 
 def _burst_us(amount: Amount, room_us: int, settings: BurstSettings) -> int:
     return min(amount.burst_us(room_us), room_us * settings.max_percent // 100)
-
-
-def _limit_millicores(container: Container, pod: Pod) -> int:
-    """Return the container's CPU limit, else the pod's, else 0."""
-    return container.spec.cpu_limit_millicores or _pod_limit_millicores(pod)
 
 
 def _pod_limit_millicores(pod: Pod) -> int:

@@ -64,14 +64,10 @@ class Config:
         return settings
 
     def _load(self) -> Settings:
-        return self.over(self._read_file(), self.path or "")
-
-    def _read_file(self) -> dict[str, Any]:
         documents = read_yaml(self.path) if self.path else []
         if len(documents) > 1:
             raise UserError(f"{self.path}: holds {len(documents)} documents; a configuration is one")
-        document: dict[str, Any] = documents[0] if documents else {}
-        return document
+        return self.over(documents[0] if documents else {}, self.path or "")
 
     def _convert(self, value: Any, annotation: Any, path: tuple[str, ...], origin: str, line: int | None) -> Any:
         """Converts key by key, so that an error can name the line, flag or variable, and the nearest known word."""
@@ -89,7 +85,8 @@ class Config:
             for item in (item for item in items if item not in item_shape.values):
                 raise UserError(": ".join([*where, f"unknown value {item!r}{_nearest(item, item_shape.values)}"]))
         try:
-            return msgspec.convert(items if is_list else items[0], annotation, strict=False, dec_hook=_decode_custom)
+            given = items if is_list else items[0]
+            return msgspec.convert(given, annotation, strict=False, dec_hook=lambda _, text: Duration.parse(text))
         except msgspec.ValidationError as error:
             problem = str(error.__cause__ or error).replace("`", "")
             raise UserError(": ".join([*where, problem[:1].lower() + problem[1:]])) from error
@@ -123,7 +120,7 @@ class Config:
 
 def changed_sections(settings: Settings, *keys: str) -> dict[str, object]:
     """As a file would give them. Defaults are left out, so that an older cgwatch can read most of a newer one's."""
-    ours, usual = (msgspec.to_builtins(each, enc_hook=_encode_custom) for each in (settings, AllSettings()))
+    ours, usual = msgspec.to_builtins([settings, AllSettings()], enc_hook=lambda duration_s: f"{duration_s:f}s")
 
     def changed(value: Any, default: Any) -> object:
         return {key: item for key, item in value.items() if item != default[key]} if isinstance(value, dict) else value
@@ -138,16 +135,6 @@ def file_stamp(path: str | None) -> tuple[int, int, int] | None:
     except OSError:
         return None
     return (status.st_ino, status.st_mtime_ns, status.st_size) if status and stat.S_ISREG(status.st_mode) else None
-
-
-def _decode_custom(shape: type, value: object) -> object:
-    if shape is Duration:
-        return Duration.parse(value)
-    raise NotImplementedError(shape)
-
-
-def _encode_custom(value: Duration) -> str:
-    return f"{value:f}s"
 
 
 def _nearest(word: object, known: tuple[object, ...]) -> str:

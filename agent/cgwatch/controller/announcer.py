@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
+from typing import Literal
 
 from cgwatch.controller.notices import Notice
 from cgwatch.controller.store import LEDGER_NAME
@@ -22,7 +23,7 @@ _BACKOFF_S = (2.0, 20.0)
 class Announcer:
     def __init__(self, api: Api, namespace: str, log: Logger) -> None:
         self._log = log
-        self._whole = EventTarget("ConfigMap", LEDGER_NAME, namespace)
+        self._ledger = EventTarget("ConfigMap", LEDGER_NAME, namespace)
         self._notes: deque[EventNote] = deque(maxlen=MAX_WAITING)
         self._writer = EventWriter(api, _COMPONENT, burst=_EVENT_BURST)
         self._closed = threading.Event()
@@ -36,17 +37,13 @@ class Announcer:
             write(notice.reason, node=notice.node and notice.node.name, message=notice.message)
             of_nodes += notice.node is not None
             if as_events and notice.is_event and (notice.node is None or of_nodes <= _NODE_EVENTS_AT_ONCE):
-                self._notes.append(self._note(notice))
+                target = node_target(notice.node.name) if notice.node else self._ledger
+                kind: Literal["Warning", "Normal"] = "Warning" if notice.is_warning else "Normal"
+                self._notes.append(EventNote(target, kind, notice.reason, notice.message, identity=notice.message))
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join(timeout=2)
-
-    def _note(self, notice: Notice) -> EventNote:
-        target = node_target(notice.node.name) if notice.node else self._whole
-        return EventNote(
-            target, "Warning" if notice.is_warning else "Normal", notice.reason, notice.message, notice.message
-        )
 
     def _run(self) -> None:
         backoff, errors, is_last = Backoff(*_BACKOFF_S), ErrorLog(self._log), False

@@ -16,7 +16,6 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from cgwatch.controller.fleet import Roster
-from cgwatch.controller.ledger import TaintLedger
 from cgwatch.controller.plan import NodeChange, TaintPlan, next_ledger
 from cgwatch.controller.rules import Now, judge_daemon_set
 from cgwatch.controller.store import ClusterStore, StoredLedger
@@ -37,31 +36,31 @@ class TaintApplier:
     def __init__(self, store: ClusterStore, may_write: Callable[[], bool]) -> None:
         self._store = store
         self._may_write = may_write
-        self._resting: dict[str, tuple[str, float]] = {}  # a node's version that is not worth a try, and until when
-        self.refusals: dict[str, ApiError] = {}  # by node, while it rests
+        self._retry_after: dict[str, tuple[str, float]] = {}  # by node: the version that was tried, and a time
+        self.refusals: dict[str, ApiError] = {}  # by node, until it is tried again
 
     def apply(self, plan: TaintPlan, fleet: Roster, stored: StoredLedger | None, now: Now) -> Applied:
         """Write one batch of the plan's changes. `stored` is the ledger that the plan was made from."""
-        self._resting = {name: rest for name, rest in self._resting.items() if now.monotonic_s < rest[1]}
-        self.refusals = {name: error for name, error in self.refusals.items() if name in self._resting}
-        changes = [each for each in plan.changes if not self._rests(each.node.name, each.node.version)]
+        self._retry_after = {name: each for name, each in self._retry_after.items() if now.monotonic_s < each[1]}
+        self.refusals = {name: error for name, error in self.refusals.items() if name in self._retry_after}
+        changes = [each for each in plan.changes if not self._must_wait(each.node.name, each.node.version)]
         outcome = Applied(stored)
 
         # A change that only says what a new node waits for must not delay the lifting of a taint.
         releasing = sorted((each for each in changes if not each.reserve), key=lambda each: not each.lift)[:_BATCH]
         freed = [each.node.name for each in releasing if self._patch(each, outcome, now) and each.free]
-        vanished = [name for name in plan.vanished if not self._rests(name, "")][:_BATCH]
+        vanished = [name for name in plan.vanished if not self._must_wait(name, "")][:_BATCH]
         freed += [name for name in vanished if self._is_gone(name, now)]
         if stored is None:
             return outcome
 
         reserving = [change for change in changes if change.reserve][:_BATCH]
         reserving = [change for change in reserving if self._is_confirmed(change, fleet, now)]
-        if (reserving or freed or _keys_differ(stored.ledger, plan)) and self._may_write():
+        ledger = stored.ledger
+        keys_differ = (ledger.keys, ledger.startup_keys) != (plan.keys, plan.startup_keys)
+        if (reserving or freed or keys_differ) and self._may_write():
             try:
-                outcome.stored = self._store.swap_ledger(
-                    stored, next_ledger(stored.ledger, plan, reserving, freed, now)
-                )
+                outcome.stored = self._store.swap_ledger(stored, next_ledger(ledger, plan, reserving, freed, now))
             except ApiError as error:
                 outcome.stored, outcome.ledger_error = None, None if error.status in _OVERTAKEN else error
                 return outcome
@@ -70,11 +69,11 @@ class TaintApplier:
                     self._patch(change, outcome, now)
         return outcome
 
-    def _rests(self, name: str, version: str) -> bool:
-        return name in self._resting and (self._resting[name][0] == version or name in self.refusals)
+    def _must_wait(self, name: str, version: str) -> bool:
+        return name in self._retry_after and (self._retry_after[name][0] == version or name in self.refusals)
 
-    def _rest(self, name: str, version: str, now: Now, error: ApiError | None = None) -> None:
-        self._resting[name] = (version, now.monotonic_s + _RETRY_S)
+    def _postpone(self, name: str, version: str, now: Now, error: ApiError | None = None) -> None:
+        self._retry_after[name] = (version, now.monotonic_s + _RETRY_S)
         if error and error.status not in _OVERTAKEN:
             self.refusals[name] = error
 
@@ -89,9 +88,9 @@ class TaintApplier:
             if written.version == node.version or any(written.bears(lift.taint) for lift in change.lift):
                 raise ApiError(f"the API server accepted a patch of the node {node.name}, but did not keep it")
         except ApiError as error:
-            self._rest(node.name, node.version, now, error)
+            self._postpone(node.name, node.version, now, error)
             return False
-        self._rest(node.name, node.version, now)
+        self._postpone(node.name, node.version, now)
         outcome.done.append(change)
         return True
 
@@ -100,9 +99,9 @@ class TaintApplier:
         try:
             if self._may_write() and self._store.read_node(name) is None:
                 return True
-            self._rest(name, "", now)
+            self._postpone(name, "", now)
         except ApiError as error:
-            self._rest(name, "", now, error)
+            self._postpone(name, "", now, error)
         return False
 
     def _is_confirmed(self, change: NodeChange, fleet: Roster, now: Now) -> bool:
@@ -115,11 +114,7 @@ class TaintApplier:
                 if rule.kind == "daemon-set"
             ):
                 return True
-            self._rest(node.name, node.version, now)
+            self._postpone(node.name, node.version, now)
         except ApiError as error:
-            self._rest(node.name, node.version, now, error)
+            self._postpone(node.name, node.version, now, error)
         return False
-
-
-def _keys_differ(ledger: TaintLedger, plan: TaintPlan) -> bool:
-    return (ledger.keys, ledger.startup_keys) != (plan.keys, plan.startup_keys)

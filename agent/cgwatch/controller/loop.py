@@ -49,7 +49,7 @@ class Controller:
         self._fleet = Roster(settings, self._store.namespace)
         self._applier = TaintApplier(self._store, lambda: self._election.leads() and not self.stop.is_set())
         self._announcer = Announcer(api, self._store.namespace, log)
-        self._topics, self._problem_topics = OpenNotices(), OpenNotices()
+        self._open_notices, self._open_problems = OpenNotices(), OpenNotices()
         self._stored: StoredLedger | None = None
         self._ledger_error: UserError | None = None
         self._ledger_due_s = -math.inf
@@ -88,7 +88,7 @@ class Controller:
         leads = self._election.leads()
         if leads != self.metrics.leads:
             self._log.info("leading" if leads else "standing by")
-            self._stored, self._ledger_error, self._topics = None, None, OpenNotices()
+            self._stored, self._ledger_error, self._open_notices = None, None, OpenNotices()
         plan: TaintPlan | None = None
         done: list[NodeChange] = []
         if leads and self._feeds.is_current and self._feeds.is_settled:
@@ -96,7 +96,7 @@ class Controller:
             if plan is None or now.monotonic_s >= self._plan_due_s:
                 plan, done = self._lead(now)
         problems = list(self._problems(plan))
-        self._announcer.say(self._problem_topics.new(notices.of_problems(problems)), as_events=leads)
+        self._announcer.say(self._open_problems.new(notices.of_problems(problems)), as_events=leads)
         self.metrics.leads, self.metrics.dry_run, self.metrics.plan = leads, self._fleet.settings.dry_run, plan
         self.metrics.daemon_sets = [name for name, known in self._fleet.daemon_sets.items() if known]
         self.metrics.problems = Counter((problem,) for problem, _ in problems)
@@ -129,7 +129,7 @@ class Controller:
         rest_s = min((time.thread_time() - started_cpu_s) / _PLANNING_CPU_SHARE, _MAX_PLAN_AGE_S)
         self._plan_due_s = now.monotonic_s + rest_s if standing else -math.inf
         if self._fleet.settings.dry_run:
-            self._announcer.say(self._topics.new(standing | notices.of_dry_run(plan)))
+            self._announcer.say(self._open_notices.new(standing | notices.of_dry_run(plan)))
             return plan, []
         outcome = self._applier.apply(plan, self._fleet, self._stored, now)
         self._stored = outcome.stored
@@ -140,7 +140,7 @@ class Controller:
         for change in outcome.done:
             self.metrics.count(change)
         self._announcer.say(notice for change in outcome.done for notice in notices.of_change(change))
-        self._announcer.say(self._topics.new(standing))
+        self._announcer.say(self._open_notices.new(standing))
         return plan, outcome.done
 
     def _read_ledger(self, now: Now) -> None:

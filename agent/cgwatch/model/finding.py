@@ -1,5 +1,6 @@
 """What cgwatch tells people."""
 
+from collections.abc import Iterable
 from typing import Any, Final, Literal, Protocol
 
 from msgspec import Struct
@@ -96,6 +97,11 @@ class Finding(Struct, frozen=True, kw_only=True):
     def is_unconfirmed(self) -> bool:
         """Whether the finding is kept as it was last seen, because its evidence cannot be read now."""
         return self.unconfirmed is not None
+
+
+def gravest(findings: Iterable[Finding | None]) -> Finding | None:
+    """Return the first of the findings with the highest severity, or None if there is none."""
+    return max(filter(None, findings), key=lambda finding: SEVERITY_RANK[finding.severity], default=None)
 
 
 class Undecided(Struct, frozen=True):

@@ -41,9 +41,13 @@ class UnfitError(Exception):
         self.note = note
 
 
+def _slot(edit: Edit) -> Slot:
+    return edit.container, NAMED_FIELDS[edit.field]
+
+
 def _moving(pod: Pod, edits: Iterable[Edit]) -> tuple[Edit, ...]:
     present = values_of(pod)
-    return tuple(edit for edit in edits if amount_of(edit) != present.get((edit.container, NAMED_FIELDS[edit.field])))
+    return tuple(edit for edit in edits if amount_of(edit) != present.get(_slot(edit)))
 
 
 def _require_containers(pod: Pod, names: Iterable[str | None]) -> None:
@@ -60,13 +64,9 @@ def to_values(start: Pod, values: Mapping[Slot, int], pod: Pod) -> tuple[Edit, .
 
 def made(pod: Pod, start: Mapping[Slot, int]) -> tuple[Edit, ...]:
     """Return the edits that took the pod from the values of `start` to its present ones."""
-    back = record.edits_to(pod, start)
-    unset = {slot for slot, value in start.items() if not value}
     return tuple(
-        replace(
-            each, value=each.before, before=None if (each.container, NAMED_FIELDS[each.field]) in unset else each.value
-        )
-        for each in back
+        replace(back, value=back.before, before=None if start.get(_slot(back)) == 0 else back.value)
+        for back in record.edits_to(pod, start)
     )
 
 

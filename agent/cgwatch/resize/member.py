@@ -17,7 +17,6 @@ from cgwatch.rules.resize import Slot, pod_after, values_of
 Phase = Literal["queued", "measuring", "measured", "writing", "landing", "trial", "tried", "out"]
 """A pod is `out` once the run has nothing more to do to its values. One that goes back is `writing` and `landing`."""
 
-PATIENCE_S = 30.0  # with a failing API server, or a container that is down. A rollback has the whole timeout
 RETRY_AFTER_S = 1.0
 _FRESH_S = 10.0  # a pod that its node has not shown for longer is not changed
 
@@ -59,6 +58,9 @@ class Member:
     @property
     def has_change(self) -> bool:
         return self.is_touched and not (self.is_going_back or self.is_lost)
+
+    def is_troubled_by(self, code: Code) -> bool:
+        return self.trouble is not None and self.trouble.code == code
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -230,7 +232,7 @@ class Member:
     def claim(self, deadline_s: float, goals: tuple[Goal, ...]) -> Annotate:
         if self.seen and not self.is_touched:
             self.baseline = harm.baseline_of(self.before, self.seen, self.restarts)
-        is_search = any(each.narrows or each.most > each.first for each in goals)
+        is_search = any(each.is_searched for each in goals)
         phase: record.HoldPhase = "back" if self.is_going_back else "search" if is_search else "trial"
         claim = Hold(self._order.run_id, phase, deadline_s, record.to_keys(self.start), self.baseline, goals)
         return Annotate(self.pod, record.claimed(self.pod, self.edits if self.phase == "writing" else (), claim))
@@ -264,8 +266,7 @@ class Member:
     def _fail(self, failure: Failure, now_s: float) -> None:
         """Try again, after the run has listed the pods, unless the API server has refused or keeps failing."""
         self._is_recorded, self._failing_since_s = False, self._failing_since_s or now_s
-        patience_s = self._order.timeout_s if self.is_going_back else min(PATIENCE_S, self._order.timeout_s)
-        if failure.kind != "refused" and now_s - self._failing_since_s < patience_s:
+        if failure.kind != "refused" and now_s - self._failing_since_s < self._order.patience_s(self.is_going_back):
             self._retry_s = now_s + RETRY_AFTER_S * (failure.kind != "conflict")
             return
         why = self.note("api-refused" if failure.kind == "refused" else "api-lost", failure.detail)
@@ -289,7 +290,7 @@ class Member:
 
     def _clear_way_back(self, outlook: Outlook, now_s: float) -> None:
         """A memory limit stays up after a kill, and unless the node shows that the lower one would land."""
-        if outlook.outcome == "not-landed" and now_s - self._since_s < min(PATIENCE_S, self._order.timeout_s):
+        if outlook.outcome == "not-landed" and now_s - self._since_s < self._order.patience_s():
             self._retry_s = now_s + RETRY_AFTER_S  # a kubelet that finds the container down skips the pod's cgroup
             return
         lowered = changes.lowered_memory(self.pod, self.edits)

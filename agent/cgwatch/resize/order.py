@@ -10,6 +10,7 @@ from cgwatch.recommend.bounds import Bounds
 
 Change = Callable[[Pod], tuple[Edit, ...]]
 """Returns the edits that a pod still needs. Raises `changes.UnfitError` if the pod cannot take them."""
+_PATIENCE_S = 30.0
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -29,3 +30,7 @@ class Order(Struct, frozen=True, kw_only=True):
     hpa_resources: frozenset[str] | None = frozenset()  # those that an HPA scales the workload on; None if unknown
     vpa_sets: frozenset[tuple[str, str]] | None = None  # containers and resources; None to go by the pod's annotations
     silent_nodes: dict[str, str] = {}  # those whose agent is known not to answer, and why
+
+    def patience_s(self, is_urgent: bool = False) -> float:
+        """Return how long to bear a failing API server or a container that is down. A rollback is urgent."""
+        return self.timeout_s if is_urgent else min(_PATIENCE_S, self.timeout_s)

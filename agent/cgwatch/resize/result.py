@@ -85,6 +85,11 @@ class Goal(Struct, frozen=True, kw_only=True):
     def field(self) -> Field:
         return self.slot[1]
 
+    @property
+    def is_searched(self) -> bool:
+        """Whether other values than the first may be tried."""
+        return self.narrows or self.most > self.first
+
 
 class Proposal(Struct, frozen=True, kw_only=True):
     """What the run is about to do. With no edits it acts on an earlier run's changes, which its notes list."""

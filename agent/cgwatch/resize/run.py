@@ -14,7 +14,7 @@ from cgwatch.recommend.constraints import Constraints
 from cgwatch.recommend.gate import is_running
 from cgwatch.resize import changes, record, summary
 from cgwatch.resize.goals import cure_of
-from cgwatch.resize.member import PATIENCE_S, RETRY_AFTER_S, Member
+from cgwatch.resize.member import RETRY_AFTER_S, Member
 from cgwatch.resize.order import Order
 from cgwatch.resize.reading import Reading, total_stall
 from cgwatch.resize.result import Ending, Goal, Note, Proposal
@@ -44,7 +44,7 @@ class Run:
         self._is_stale, self._failing_since_s = True, 0.0  # stale: it must list the pods before it acts again
         self._is_agreed = self._is_rolling_back = False
         self._silent_nodes = dict(order.silent_nodes)
-        self._first: Member | None = None
+        self._first: Member  # the pod that is tried alone, from when `_choose` or `_resume` has picked one
         self._goals: tuple[Goal, ...] = ()
         self._search: Search | None = None
         self._cause: Note | None = None
@@ -53,7 +53,7 @@ class Run:
     @property
     def nodes(self) -> set[str]:
         """The nodes whose sightings it needs now."""
-        active = (each for each in self._members.values() if each.phase not in ("queued", "out"))
+        active = (each for each in self._all() if each.phase not in ("queued", "out"))
         return {each.pod.node_name for each in active if each.pod.node_name}
 
     @property
@@ -93,8 +93,8 @@ class Run:
         elif isinstance(answer, Failure):
             self._is_stale, self._list_at_s = True, now_s + RETRY_AFTER_S
             self._failing_since_s = self._failing_since_s or now_s
-            is_urgent = any(each.harm or each.is_going_back for each in self._members.values())
-            patience_s = self._order.timeout_s if is_urgent else min(PATIENCE_S, self._order.timeout_s)
+            is_urgent = any(each.harm or each.is_going_back for each in self._all())
+            patience_s = self._order.patience_s(is_urgent)
             if now_s - self._failing_since_s >= patience_s or (answer.kind == "refused" and not self._members):
                 return summary.cut_short(Note("api-lost", detail=answer.detail), self._all(), self._cause)
         return None
@@ -117,7 +117,7 @@ class Run:
             return ListPods()
         if self._is_stale:
             return Wait()
-        for member in self._members.values():
+        for member in self._all():
             member.keep_time(self._now_s)
         if not (self._is_rolling_back or self._order.undo) and (cause := self._reason_to_stop()):
             self._roll_back(cause)
@@ -133,11 +133,11 @@ class Run:
             if step := member.next_step(self._now_s, deadline_s, self._goals):
                 return step
         if self._stage == self._release:
-            steps = (each.release(self._now_s, proved=self._cause is None) for each in self._members.values())
+            steps = (each.release(self._now_s, proved=self._cause is None) for each in self._all())
             return next(filter(None, steps), None)
         # One live claim stands for the run. It is renewed just after a listing, when a conflict is least likely.
         if deadline_s and self._listed_s == self._now_s and self._deadline_s - self._now_s < 0.7 * self._claim_s:
-            held = next((each for each in self._members.values() if each.is_held), None)
+            held = next((each for each in self._all() if each.is_held), None)
             self._deadline_s = deadline_s
             return held.claim(deadline_s, self._goals) if held else None
         return None
@@ -157,15 +157,15 @@ class Run:
 
     def _reason_to_stop(self) -> Note | None:
         """Return harm to any pod, or else the sign of another run. Two runs that meet both give way."""
-        members = self._members.values()
-        rivals = (each.trouble for each in members if each.trouble and each.trouble.code == "other-run")
+        members = self._all()
+        rivals = (each.trouble for each in members if each.is_troubled_by("other-run"))
         return next((each.harm for each in members if each.harm), None) or next(rivals, None)
 
     def _roll_back(self, cause: Note) -> None:
         self._cause, self._is_rolling_back = cause, True
-        if any(each.has_change for each in self._members.values()):
+        if any(each.has_change for each in self._all()):
             self.news += [Note("taking-back"), cause]
-        for member in self._members.values():
+        for member in self._all():
             member.go_back(self._now_s)
         self._go(self._finish_writes)
 
@@ -207,9 +207,8 @@ class Run:
         resumes = all(changes.can_resume(each.pod, claim, self._change) for each, claim in changed.items())
         for member, claim in changed.items():
             member.start = record.to_slots(claim.start)
-        return self._ask(
-            summary.takeover(list(changed), resumes, self._order), self._resume if resumes else self._abandon
-        )
+        proposal = summary.takeover(list(changed), resumes, self._order)
+        return self._ask(proposal, self._resume if resumes else self._abandon)
 
     def _adopted(self) -> list[Member]:
         found = [each for each in self._in("queued") if each.start]
@@ -225,9 +224,10 @@ class Run:
         """Try each pod again, against the baseline that the earlier run stored. The most stalled one leads."""
         for member in (adopted := self._adopted()):
             member.aim((), self._now_s)
-        self._first = first = max(adopted, key=lambda each: total_stall(each.before), default=None)
-        self._goals = first.inherited.goals if first and first.inherited else ()
-        self._go(self._try_first if first else self._choose)
+        if adopted:
+            self._first = max(adopted, key=lambda each: total_stall(each.before))
+            self._goals = self._first.inherited.goals if self._first.inherited else ()
+        self._go(self._try_first if adopted else self._choose)
 
     def _edits_for(self, member: Member) -> tuple[Edit, ...] | None:
         """Return what the pod still needs; None while the cure is not known. One that needs nothing is out."""
@@ -244,8 +244,8 @@ class Run:
 
     def _due(self) -> list[Member]:
         """Return the pods that wait for their turn and can be watched, those that run first."""
-        for member in self._members.values():
-            if member.trouble and member.trouble.code == "agent-lost":
+        for member in self._all():
+            if member.is_troubled_by("agent-lost"):
                 self._silent_nodes.setdefault(str(member.pod.node_name), "")
         waiting = [each for each in self._all()[: self._most_members] if each.phase == "queued"]
         for member in (each for each in waiting if self._edits_for(each) != ()):
@@ -262,8 +262,8 @@ class Run:
     def _choose(self) -> Ending | None:
         """Pick the pod to try first. This runs again if that pod is deleted, or its node falls silent."""
         if not (due := self._in("measured", "measuring") or self._due()):
-            if self._is_agreed and any(each.has_change for each in self._members.values()):
-                self._roll_back(Note("deleted", self._first.pod.name if self._first else ""))
+            if self._is_agreed and any(each.has_change for each in self._all()):
+                self._roll_back(Note("deleted", self._first.pod.name))
                 return None
             return summary.no_pod(self._all())
         self._first, self._search = due[0], None
@@ -273,7 +273,6 @@ class Run:
 
     def _advise(self) -> Ending | None:
         first = self._first
-        assert first is not None
         if first.phase == "out":
             if first.trouble and first.trouble.code == "unmeasured":
                 return summary.cut_short(first.trouble, self._all(), None)
@@ -310,7 +309,6 @@ class Run:
 
     def _propose(self) -> Ending | Proposal | None:
         first = self._first
-        assert first is not None
         if self._is_agreed or first.is_lost:
             self._go(self._try_first)
         elif first.trouble:
@@ -322,15 +320,14 @@ class Run:
         return None
 
     def _batch_size(self) -> int:
-        pods = (each.pod for each in self._members.values())
+        pods = (each.pod for each in self._all())
         restarts = self._order.may_restart and any(own.restart_on_resize for pod in pods for own in pod.containers)
         return 1 if restarts else self._order.batch
 
     def _try_first(self) -> None:
         """Wait for the first pod's trial, and for a cure go on to its next."""
         first = self._first
-        assert first is not None
-        if first.trouble and first.trouble.code == "deleted":
+        if first.is_troubled_by("deleted"):
             self._go(self._choose)
         elif first.trouble:
             self._roll_back(first.trouble)
@@ -371,7 +368,6 @@ class Run:
     def _settle(self) -> None:
         """Once the first pod has its final values, they become the change for the others."""
         first = self._first
-        assert first is not None
         if first.trouble:
             self._cause = None
             self._go(self._try_first)
@@ -389,16 +385,12 @@ class Run:
             self._measure([each for each in self._due() if is_running(each.pod)][:room])
 
     def _spread(self) -> None:
-        is_halted = any(each.trouble and each.trouble.code == "resized-by-other" for each in self._members.values())
+        is_halted = any(each.is_troubled_by("resized-by-other") for each in self._all())
         for member in self._in("measuring", "measured"):
             if is_halted or (member.seen and not is_running(member.seen.pod)):
                 member.go_back(self._now_s, member.note("not-tried" if is_halted else "not-running"))
         for member in self._in("tried"):
-            if (
-                self._first
-                and member is not self._first
-                and any(summary.missed_targets(self._first, [member], self._goals))
-            ):
+            if member is not self._first and any(summary.missed_targets(self._first, [member], self._goals)):
                 member.repeat(self._now_s)  # it may have been catching up
         if not self._in("measuring", "writing", "landing", "trial"):
             self._begin_batch()
@@ -422,12 +414,12 @@ class Run:
 
     def _release(self) -> None:
         """End the claims. `_write` has the steps."""
-        if not self._is_agreed or not any(each.needs_release for each in self._members.values()):
+        if not self._is_agreed or not any(each.needs_release for each in self._all()):
             self._go(self._last_look)
 
     def _last_look(self) -> Ending | None:
         """End, once each changed pod has been seen again by its node and then by the API server."""
-        changed = [each for each in self._members.values() if each.has_change]
+        changed = [each for each in self._all() if each.has_change]
         since_s = max(self._stage_s, self._now_s - _LAST_SIGHTING_S)
         if changed and (any(each.seen_s <= since_s for each in changed) or not self._has_listed_again()):
             return None
@@ -436,5 +428,4 @@ class Run:
         for member in self._in("queued"):
             if self._edits_for(member):
                 member.trouble = member.note("not-tried" if is_running(member.pod) else "not-running")
-        assert self._first is not None
         return summary.finished(self._first, self._all(), self._goals, self._cause, self._remarks, self._now_s)

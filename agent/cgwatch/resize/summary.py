@@ -33,7 +33,7 @@ def proposal(
     first: Member, others: Sequence[Member], goals: tuple[Goal, ...], notes: Sequence[Note], order: Order, batch: int
 ) -> Proposal:
     """Return what to ask before the first change."""
-    adjusts = not first.restarts and any(each.narrows or each.most > each.first for each in goals)
+    adjusts = not first.restarts and any(each.is_searched for each in goals)
     trial_s, trials = order.duration_s + _LANDING_S, 1 + math.ceil(len(others) / batch)
     return Proposal(
         pods=_names([first, *others]),

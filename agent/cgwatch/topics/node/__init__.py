@@ -4,7 +4,6 @@ from cgwatch.topics.base import Check, Topic
 from cgwatch.topics.node import controllers, enforcement, leaks, links, mismatch, version
 from cgwatch.topics.node.facts import Drivers, advance_node, with_node_facts
 from cgwatch.topics.node.settings import NodeSettings
-from cgwatch.topics.node.trend import SurveyTrend
 
 CHECKS: tuple[Check, ...] = (
     mismatch.CHECK,
@@ -20,7 +19,7 @@ TOPIC = Topic(
     title="the node",
     scope="node",
     settings=NodeSettings,
-    states=(SurveyTrend, Drivers),
+    states=(leaks.SurveyTrend, Drivers),
     advance_node=advance_node,
     checks=CHECKS,
     gate_checks=(version.GATE_CHECK,),

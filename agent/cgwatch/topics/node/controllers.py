@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cgwatch.model.finding import SEVERITY_RANK, Finding, Fix, Severity, Undecided
+from cgwatch.model.finding import Finding, Fix, Severity, Undecided, gravest
 from cgwatch.model.survey import CONTROLLERS, Survey
 from cgwatch.model.text import counted
 from cgwatch.model.view import NodeView, Track
@@ -19,9 +19,8 @@ def run(node: NodeView) -> Iterator[CheckOutcome]:
         yield Undecided(("CgroupControllerMissing",), "the kernel's list of controllers is unreadable")
         return
     tree = find_tree(node)
-    candidates = (_at_root(node, survey, tree), _above_pods(survey, tree), _in_pods(node, survey, tree))
-    if findings := [finding for finding in candidates if finding]:
-        yield lasting(node, max(findings, key=lambda finding: SEVERITY_RANK[finding.severity]))
+    if finding := gravest((_at_root(node, survey, tree), _above_pods(survey, tree), _in_pods(node, survey, tree))):
+        yield lasting(node, finding)
 
 
 def _at_root(node: NodeView, survey: Survey, tree: Tree) -> Finding | None:

@@ -93,10 +93,11 @@ def standing_proof(node: NodeView, placement: Placement, kubelet: Driver | None)
     proof, survey = _open_proof(node), node.survey or Survey()
     if proof is None or survey.runtime is None or kubelet != "systemd":
         return None
-    if _started_after(node, placement.proper, _newest_id(proof)):
+    newest_id = proof.memo["newest_cgroup_id"]
+    if _started_after(node, placement.proper, newest_id):
         return None
-    if (witness := node.tracks.get(_newest_id(proof))) and is_populated(node, witness):
-        return None  # it still runs, so what we have learnt of its pod since then excuses it
+    if (witness := node.tracks.get(newest_id)) and is_populated(node, witness):
+        return None  # that container runs and no longer counts as misplaced, so drop the old finding
     same_daemons = survey.runtime.pid is not None and proof.memo["daemon_pids"] == _daemon_pids(survey)
     setting = survey.runtime.setting
     return proof if same_daemons or (setting and setting.driver == "cgroupfs") else None
@@ -112,8 +113,8 @@ def provenance(node: NodeView, placement: Placement) -> dict[str, object]:
     by_these = is_newest and survey.runtime is not None and survey.runtime.started_newest_container
     pids: object = _daemon_pids(survey) if by_these else None
     proof = _open_proof(node)
-    if proof and _newest_id(proof) >= newest_id:
-        newest_id, pids = _newest_id(proof), proof.memo["daemon_pids"] or pids
+    if proof and proof.memo["newest_cgroup_id"] >= newest_id:
+        newest_id, pids = proof.memo["newest_cgroup_id"], proof.memo["daemon_pids"] or pids
     return {"newest_cgroup_id": newest_id, "daemon_pids": pids}
 
 
@@ -129,12 +130,6 @@ def restarted_since(node: NodeView, facts: dict[str, object]) -> bool:
 def _open_proof(node: NodeView) -> Finding | None:
     finding = node.open.get(("CgroupDriverMismatch", None, NODE))
     return finding if finding and finding.cause == "misplaced" else None
-
-
-def _newest_id(proof: Finding) -> int:
-    newest_id = proof.memo["newest_cgroup_id"]
-    assert isinstance(newest_id, int)
-    return newest_id
 
 
 def _daemon_pids(survey: Survey) -> list[int | None]:

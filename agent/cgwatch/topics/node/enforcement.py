@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from cgwatch.model.field import Field
-from cgwatch.model.finding import NODE, SEVERITY_RANK, Finding, Fix, Severity, Undecided
+from cgwatch.model.finding import NODE, SEVERITY_RANK, Finding, Fix, Severity, Undecided, gravest
 from cgwatch.model.survey import Survey
 from cgwatch.model.text import counted, format_cores
 from cgwatch.model.view import ContainerView, NodeView, PodView
@@ -13,6 +13,7 @@ from cgwatch.topics.base import CheckOutcome, Claim, NodeCheck
 from cgwatch.topics.node.tree import Tree, find_tree, has_own_handler, is_empty, is_populated, lasting
 from cgwatch.topics.shared.cpu_window import CpuMeter
 
+_REASONS = ("LimitsNotEnforced",)
 _MIN_PODS = 2
 _STATUS_LAG_S = 60.0  # how long a pod's status may go on calling a dead container running
 _OVERRUN_WINDOW_S = 30.0
@@ -24,23 +25,22 @@ _NEED_PODS = ("outside-kubepods", "memory-unlimited", "cpu-unlimited")
 def run(node: NodeView) -> Iterator[CheckOutcome]:
     survey = node.survey
     if survey is None:
-        yield _undecided("the node has not been surveyed yet")
+        yield Undecided(_REASONS, "the node has not been surveyed yet")
         return
     tree = find_tree(node)
     if tree.top is None:
         yield from _without_kubepods(node, survey)
         return
     if (survey.kubelet is None or survey.kubelet.pid is None) and is_empty(node, tree.top) and _running_pods(node):
-        yield _undecided("pods run, but neither their processes nor the kubelet's are in sight")
+        yield Undecided(_REASONS, "pods run, but neither their processes nor the kubelet's are in sight")
     if finding := _outside_kubepods(node, survey, tree):
         yield Claim(finding, _STATUS_LAG_S, lasting(node, finding).close_after_s)
         return
-    candidates = [_memory_unlimited(node), _cpu_unlimited(node, survey), _overrun(node, survey)]
-    worst = max(filter(None, candidates), key=lambda finding: SEVERITY_RANK[finding.severity], default=None)
+    worst = gravest((_memory_unlimited(node), _cpu_unlimited(node, survey), _overrun(node, survey)))
     if node.pod_feed.state == "stale":
         before = node.open.get(("LimitsNotEnforced", None, NODE))
         held = [before] if before and before.cause in _NEED_PODS else []
-        yield Undecided(("LimitsNotEnforced",), "the pod data is stale", frozenset(each.key for each in held))
+        yield Undecided(_REASONS, "the pod data is stale", frozenset(each.key for each in held))
         if worst and held and SEVERITY_RANK[held[0].severity] > SEVERITY_RANK[worst.severity]:
             return
     if worst:
@@ -51,14 +51,16 @@ def _without_kubepods(node: NodeView, survey: Survey) -> Iterator[CheckOutcome]:
     kubelet = survey.kubelet
     if kubelet is None or kubelet.pid is None:
         if _running_pods(node):
-            yield _undecided("pods run, but neither kubepods nor the kubelet's process is in sight")
+            yield Undecided(_REASONS, "pods run, but neither kubepods nor the kubelet's process is in sight")
         return
     if not kubelet.settled:
-        yield _undecided("the kubelet has just started, and has not made kubepods yet")
+        yield Undecided(_REASONS, "the kubelet has just started, and has not made kubepods yet")
     elif not survey.sees_kubelet_cgroup:
-        yield _undecided("neither kubepods nor the kubelet's own cgroup is in sight")
+        yield Undecided(_REASONS, "neither kubepods nor the kubelet's own cgroup is in sight")
     elif kubelet.cgroups_per_qos is None:
-        yield _undecided("there is no kubepods, and the kubelet's configuration, which may say so, is unreadable")
+        yield Undecided(
+            _REASONS, "there is no kubepods, and the kubelet's configuration, which may say so, is unreadable"
+        )
     elif kubelet.cgroups_per_qos:
         # A kubelet that still waits for its certificate has none either, but then it has no pods.
         severity: Severity = "critical" if _running_pods(node) else "warning"
@@ -174,8 +176,4 @@ def _finding(severity: Severity, cause: str, message: str, evidence: dict[str, o
     )
 
 
-def _undecided(why: str) -> Undecided:
-    return Undecided(("LimitsNotEnforced",), why)
-
-
-CHECK = NodeCheck("limits-enforced", ("LimitsNotEnforced",), run)
+CHECK = NodeCheck("limits-enforced", _REASONS, run)

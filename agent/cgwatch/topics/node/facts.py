@@ -11,7 +11,7 @@ from cgwatch.model.report import Report
 from cgwatch.model.view import NodeView, State
 from cgwatch.topics.node.capabilities import capabilities
 from cgwatch.topics.node.drivers import drivers
-from cgwatch.topics.node.trend import advance_trend
+from cgwatch.topics.node.leaks import advance_trend
 
 
 @dataclass(slots=True)
@@ -23,7 +23,7 @@ class Drivers(State):
 
 def advance_node(node: NodeView, frame: Frame) -> None:
     if frame.survey:
-        advance_trend(node)
+        advance_trend(node, frame.survey)
     known = Drivers.of(node)
     if frame.survey or frame.cgroups or frame.gone_cgroup_ids or frame.pods or frame.node_info or not known.is_current:
         known.is_current = False  # so that a failure is tried again, and goes on being reported

@@ -2,20 +2,42 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from cgwatch.model.finding import NODE, Finding, Fix, Severity, Undecided
+from cgwatch.model.survey import Survey
 from cgwatch.model.text import format_duration
-from cgwatch.model.view import NodeView, Track
+from cgwatch.model.view import NodeView, State, Track
 from cgwatch.topics.base import CheckOutcome, Claim, NodeCheck
 from cgwatch.topics.node.settings import NodeSettings
 from cgwatch.topics.node.tree import examples, find_tree, is_empty, pod_of
-from cgwatch.topics.node.trend import GROWTH_WINDOW_S, SurveyTrend
 
+_GROWTH_WINDOW_S = 6 * 3600.0
 _MIN_GROWTH_SPAN_S = 3600.0
 _MIN_GROWTH = 200  # counts are rounded to hundreds, so one step may be a single cgroup
 _HOPELESS_FACTOR = 5  # times the limit: no trend is needed
 _GRACE_S = 600.0
 _CLOSE_AFTER_S = 60.0
+
+
+@dataclass(slots=True)
+class SurveyTrend(State):
+    """What earlier surveys showed."""
+
+    empty_since_s: dict[int, float] = field(default_factory=dict)
+    dying: list[tuple[float, int]] = field(default_factory=list)  # each count holds until the next one's time
+
+
+def advance_trend(node: NodeView, survey: Survey) -> None:
+    """Note what a new survey shows. This runs before the checks."""
+    trend = SurveyTrend.of(node)
+    trend.empty_since_s = {each: trend.empty_since_s.get(each, node.now_s) for each in survey.empty_ids}
+    if survey.dying_cgroups is None:
+        trend.dying.clear()
+    elif not trend.dying or trend.dying[-1][1] != survey.dying_cgroups:
+        trend.dying.append((node.now_s, survey.dying_cgroups))
+    while len(trend.dying) > 1 and trend.dying[1][0] <= node.now_s - _GROWTH_WINDOW_S:
+        del trend.dying[0]
 
 
 def left_over(node: NodeView) -> Iterator[CheckOutcome]:
@@ -79,7 +101,7 @@ def dying(node: NodeView) -> Iterator[CheckOutcome]:
     if count is None or count < limit or not SurveyTrend.of(node).dying:
         return
     first_s, first_count = SurveyTrend.of(node).dying[0]
-    span_s = min(node.now_s - first_s, GROWTH_WINDOW_S)
+    span_s = min(node.now_s - first_s, _GROWTH_WINDOW_S)
     per_hour = round((count - first_count) * 3600 / span_s) if span_s >= _MIN_GROWTH_SPAN_S else None
     # Reclaim frees dying cgroups, so a large number that falls now and then is no leak.
     peak = max(each for _, each in SurveyTrend.of(node).dying)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cgwatch.model.finding import Finding, Fix, Undecided
+from cgwatch.model.finding import NODE, Finding, Fix, Undecided
 from cgwatch.model.view import NodeView
 from cgwatch.topics.base import CheckOutcome, NodeCheck
 from cgwatch.topics.node.settings import NodeSettings
@@ -24,7 +24,7 @@ def run(node: NodeView) -> Iterator[CheckOutcome]:
     if not links and not routes:
         return
     kubelet = node.survey.kubelet if node.survey else None
-    if kubelet and kubelet.pid and not kubelet.settled and not _is_open(node):
+    if kubelet and kubelet.pid and not kubelet.settled and ("RequiredLinkDown", None, NODE) not in node.open:
         yield Undecided(("RequiredLinkDown",), "the kubelet has just started, and the network may still be coming up")
         return
     faults = [f"the link {name} {_STATES[state]}" for name, state in links.items()]
@@ -42,10 +42,6 @@ def run(node: NodeView) -> Iterator[CheckOutcome]:
         ),
     )
     yield lasting(node, finding)
-
-
-def _is_open(node: NodeView) -> bool:
-    return any(reason == "RequiredLinkDown" for reason, _, _ in node.open)
 
 
 CHECK = NodeCheck("required-links", ("RequiredLinkDown",), run)

@@ -22,8 +22,10 @@ from cgwatch.topics.node.drivers import (
 )
 from cgwatch.topics.node.tree import Tree, examples, find_tree, is_empty, is_populated, lasting, pod_of
 
+_REASONS = ("CgroupDriverMismatch",)
 
-class _Scene(NamedTuple):
+
+class _Case(NamedTuple):
     node: NodeView
     tree: Tree
     placement: Placement
@@ -43,82 +45,78 @@ class _Scene(NamedTuple):
 
 def run(node: NodeView) -> Iterator[CheckOutcome]:
     if node.survey is None:
-        yield _undecided("the node has not been surveyed yet")
+        yield Undecided(_REASONS, "the node has not been surveyed yet")
         return
     tree = find_tree(node)
     runtime = node.survey.runtime or ContainerRuntime(_runtime_by_paths(tree))
     kubelet = node.survey.kubelet or Kubelet()
-    scene = _Scene(node, tree, find_placement(node, tree), kubelet, runtime, kubelet_driver(node, tree))
+    case = _Case(node, tree, find_placement(node, tree), kubelet, runtime, kubelet_driver(node, tree))
     finding = (
-        _misplaced(scene)
-        or standing_proof(node, scene.placement, scene.driver)
-        or _nothing_starts(scene)
-        or _partly(scene)
+        _misplaced(case) or standing_proof(node, case.placement, case.driver) or _nothing_starts(case) or _partly(case)
     )
-    if finding := finding or _runtime_configuration(scene) or _kubelet_configuration(scene) or _unused_handler(scene):
+    if finding := finding or _runtime_configuration(case) or _kubelet_configuration(case) or _unused_handler(case):
         yield lasting(node, finding)
     elif any(not is_empty(node, stray) and not is_populated(node, stray) for stray in tree.strays):
-        yield _undecided("a container's cgroup lies outside its pod's, and has not been looked into yet")
-    elif not scene.placement.proper and not (scene.driver and runtime.setting):
+        yield Undecided(_REASONS, "a container's cgroup lies outside its pod's, and has not been looked into yet")
+    elif not case.placement.proper and not (case.driver and runtime.setting):
         no_kubelet = tree.top is None and node.survey.kubelet is None
-        yield _undecided(
-            "no kubelet was found" if no_kubelet else "no container runs, and no configuration is readable"
-        )
+        why = "no kubelet was found" if no_kubelet else "no container runs, and no configuration is readable"
+        yield Undecided(_REASONS, why)
 
 
-def _misplaced(scene: _Scene) -> Finding | None:
-    tracks = scene.placement.misplaced
-    if not tracks or scene.placement.mended:
+def _misplaced(case: _Case) -> Finding | None:
+    tracks = case.placement.misplaced
+    if not tracks or case.placement.mended:
         return None
     effect = (
         "outside their pods' cgroups, where no pod or node limit binds them"
         if any(track.cgroup.stray for track in tracks)
         else "in cgroups that systemd does not know of"
     )
-    message = f"The kubelet's driver is systemd, {scene.title}'s cgroupfs: {_whose(scene, tracks)} run {effect}."
-    fix = runtime_fix(scene.runtime, scene.misconfigured, "systemd", recreate=True)
-    facts = provenance(scene.node, scene.placement)
-    if scene.runtime.setting is None and restarted_since(scene.node, facts):
+    message = f"The kubelet's driver is systemd, {case.title}'s cgroupfs: {_whose(case, tracks)} run {effect}."
+    fix = runtime_fix(case.runtime, case.misconfigured, "systemd", recreate=True)
+    facts = provenance(case.node, case.placement)
+    if case.runtime.setting is None and restarted_since(case.node, facts):
         message = (
-            f"{scene.title} has restarted, but {_whose(scene, tracks)} still run where its cgroupfs driver put them,"
+            f"{case.title} has restarted, but {_whose(case, tracks)} still run where its cgroupfs driver put them,"
             f" {effect}."
         )
-        text = f"If {scene.title} is mended, recreate those pods: that ends this finding. If not: {fix.text}"
-        fix = recreate_fix(_pods(scene, tracks), text)
-    return _finding(scene, "critical", "misplaced", message, fix, "cgroupfs", scene.misconfigured, tracks, facts)
+        text = f"If {case.title} is mended, recreate those pods: that ends this finding. If not: {fix.text}"
+        fix = recreate_fix(_pods(case, tracks), text)
+    return _finding(case, "critical", "misplaced", message, fix, "cgroupfs", case.misconfigured, tracks, facts)
 
 
-def _nothing_starts(scene: _Scene) -> Finding | None:
+def _nothing_starts(case: _Case) -> Finding | None:
     """Empty pod cgroups have many causes, so it takes the runtime's configuration as well."""
-    setting, node, pods = scene.misconfigured, scene.node, scene.tree.pods
-    if setting is None or scene.runtime.pid is None or scene.runtime.edited or not scene.kubelet.settled:
+    setting, node, pods = case.misconfigured, case.node, case.tree.pods
+    if setting is None or case.runtime.pid is None or case.runtime.edited or not case.kubelet.settled:
         return None
-    refused = scene.driver == "cgroupfs" or RUNTIMES[scene.runtime.name].refuses_slices
+    refused = case.driver == "cgroupfs" or RUNTIMES[case.runtime.name].refuses_slices
     if not refused or not pods or not all(is_empty(node, pod) for pod in pods):
         return None
     message = (
-        f"The kubelet's driver is {scene.driver}, {scene.title}'s {setting.driver}: no pod can start "
+        f"The kubelet's driver is {case.driver}, {case.title}'s {setting.driver}: no pod can start "
         f"({counted(len(pods), 'pod cgroup')}, all empty)."
     )
-    return _finding(scene, "critical", "nothing-starts", message, _align(scene, setting), setting.driver, setting, pods)
+    return _finding(case, "critical", "nothing-starts", message, _align(case, setting), setting.driver, setting, pods)
 
 
-def _partly(scene: _Scene) -> Finding | None:
+def _partly(case: _Case) -> Finding | None:
     """Ordinary new pods are placed properly, so there is no reason to keep them away."""
-    if tracks := scene.placement.by_other_handler:
-        return _other_handler(scene, tracks)
-    if tracks := scene.placement.misplaced:
-        message = f"{scene.title} is mended, but {_whose(scene, tracks)} still run where cgroupfs put them."
-        fix = recreate_fix(_pods(scene, tracks), "Recreate those pods.")
-        return _finding(scene, "warning", "left-over", message, fix, "systemd", None, tracks)
+    if tracks := case.placement.by_other_handler:
+        return _other_handler(case, tracks)
+    if tracks := case.placement.misplaced:
+        message = f"{case.title} is mended, but {_whose(case, tracks)} still run where cgroupfs put them."
+        fix = recreate_fix(_pods(case, tracks), "Recreate those pods.")
+        return _finding(case, "warning", "left-over", message, fix, "systemd", None, tracks)
     return None
 
 
-def _other_handler(scene: _Scene, tracks: list[Track]) -> Finding:
-    classes = {pod.runtime_class for pod in _pods(scene, tracks) if pod.runtime_class}
-    wrong, sandbox = _wrong_handlers(scene), sandbox_of(" ".join(classes))
+def _other_handler(case: _Case, tracks: list[Track]) -> Finding:
+    classes = {pod.runtime_class for pod in _pods(case, tracks) if pod.runtime_class}
+    wrong, sandbox = _wrong_handlers(case), sandbox_of(" ".join(classes))
     name = "" if sandbox else min(classes & wrong.keys() or wrong.keys(), default="")
-    fix = runtime_fix(scene.runtime, wrong.get(name), "systemd", recreate=True, handler="that handler")
+    fix = runtime_fix(case.runtime, wrong.get(name), "systemd", recreate=True, handler="that handler")
     if classes:
         which = f"The handler of RuntimeClass {', '.join(sorted(classes))}"
     else:
@@ -127,77 +125,76 @@ def _other_handler(scene: _Scene, tracks: list[Track]) -> Finding:
         fix = Fix(f"Set {sandbox_fix(sandbox)}, then recreate the pods.")
     elif name not in classes:
         fix = fix.remarked(f"For a sandbox, set {sandbox_fix(None)} instead.")
-    whose = _whose(scene, tracks)
+    whose = _whose(case, tracks)
     message = f"{which} uses the cgroupfs driver, the kubelet systemd: {whose} escape their pods' limits."
-    return _finding(scene, "warning", "handler", message, fix, "cgroupfs", wrong.get(name), tracks)
+    return _finding(case, "warning", "handler", message, fix, "cgroupfs", wrong.get(name), tracks)
 
 
-def _runtime_configuration(scene: _Scene) -> Finding | None:
-    setting, runtime = scene.misconfigured, scene.runtime
+def _runtime_configuration(case: _Case) -> Finding | None:
+    setting, runtime = case.misconfigured, case.runtime
     if setting is None:
         return None
-    if scene.placement.proper and runtime.started_newest_container and not runtime.edited:
+    if case.placement.proper and runtime.started_newest_container and not runtime.edited:
         return None  # something that we cannot see overrides the file
-    follows = scene.tree.top is None and _tells_its_driver(scene) is not False
-    verb = "uses" if scene.tree.top else "is configured for"
-    message = f"The kubelet {verb} the {scene.driver} driver, but {scene.title} is configured for {setting.driver}."
+    follows = case.tree.top is None and _tells_its_driver(case) is not False
+    verb = "uses" if case.tree.top else "is configured for"
+    message = f"The kubelet {verb} the {case.driver} driver, but {case.title} is configured for {setting.driver}."
     if follows:
         message += " From 1.31 the kubelet takes the driver of containerd 2 and CRI-O in place of its own."
     elif runtime.edited:
-        message += f" That takes effect when {scene.title} restarts."
-    elif scene.placement.proper:
+        message += f" That takes effect when {case.title} restarts."
+    elif case.placement.proper:
         message += " The running containers are placed properly."
-    severity: Severity = "info" if follows or scene.placement.proper else "warning"
-    return _finding(scene, severity, "configuration", message, _align(scene, setting), setting.driver, setting)
+    severity: Severity = "info" if follows or case.placement.proper else "warning"
+    return _finding(case, severity, "configuration", message, _align(case, setting), setting.driver, setting)
 
 
-def _kubelet_configuration(scene: _Scene) -> Finding | None:
-    setting = scene.kubelet.setting
-    if setting is None or scene.driver is None or setting.driver == scene.driver:
+def _kubelet_configuration(case: _Case) -> Finding | None:
+    setting = case.kubelet.setting
+    if setting is None or case.driver is None or setting.driver == case.driver:
         return None
-    if not scene.placement.proper or _tells_its_driver(scene) is not False:
+    if not case.placement.proper or _tells_its_driver(case) is not False:
         return None
     message = (
-        f"Pods run with the {scene.driver} driver, but the kubelet is configured for {setting.driver}, "
-        f"and this {scene.title} cannot tell it otherwise when it restarts."
+        f"Pods run with the {case.driver} driver, but the kubelet is configured for {setting.driver}, "
+        f"and this {case.title} cannot tell it otherwise when it restarts."
     )
-    fix = kubelet_fix(setting, scene.driver)
-    return _finding(scene, "info", "configuration", message, fix, scene.driver, setting)
+    fix = kubelet_fix(setting, case.driver)
+    return _finding(case, "info", "configuration", message, fix, case.driver, setting)
 
 
-def _unused_handler(scene: _Scene) -> Finding | None:
-    wrong = _wrong_handlers(scene)
-    if not wrong or scene.tree.top is None or scene.driver is None or scene.misconfigured:
+def _unused_handler(case: _Case) -> Finding | None:
+    wrong = _wrong_handlers(case)
+    if not wrong or case.tree.top is None or case.driver is None or case.misconfigured:
         return None
     name, setting = min(wrong.items())
     message = (
-        f"The handler {name} is configured for the {setting.driver} driver and the kubelet uses {scene.driver}. "
+        f"The handler {name} is configured for the {setting.driver} driver and the kubelet uses {case.driver}. "
         "No running pod is affected."
     )
-    fix = runtime_fix(scene.runtime, setting, scene.driver)
-    return _finding(scene, "info", "handler", message, fix, setting.driver, setting)
+    fix = runtime_fix(case.runtime, setting, case.driver)
+    return _finding(case, "info", "handler", message, fix, setting.driver, setting)
 
 
-def _wrong_handlers(scene: _Scene) -> dict[str, DriverSetting]:
-    return {name: setting for name, setting in scene.runtime.handlers.items() if setting.driver != scene.driver}
+def _wrong_handlers(case: _Case) -> dict[str, DriverSetting]:
+    return {name: setting for name, setting in case.runtime.handlers.items() if setting.driver != case.driver}
 
 
-def _tells_its_driver(scene: _Scene) -> bool | None:
+def _tells_its_driver(case: _Case) -> bool | None:
     """Whether the kubelet asks the runtime for its driver, and gets an answer."""
-    info, first = scene.node.info, RUNTIMES[scene.runtime.name].tells_driver_from
-    if (kubelet := parse_version(info.kubelet_version if info else None)) and not kubelet_has(
-        kubelet, "takes-runtime-driver"
-    ):
+    info, first = case.node.info, RUNTIMES[case.runtime.name].tells_driver_from
+    kubelet = parse_version(info.kubelet_version if info else None)
+    if kubelet and not kubelet_has(kubelet, "takes-runtime-driver"):
         return False
-    version = parse_version(scene.runtime.version or (info.runtime_version if info else None))
+    version = parse_version(case.runtime.version or (info.runtime_version if info else None))
     return version >= first if version else None if any(first) else True
 
 
-def _align(scene: _Scene, runtime_setting: DriverSetting) -> Fix:
+def _align(case: _Case, runtime_setting: DriverSetting) -> Fix:
     """Towards systemd, which a machine that runs it needs, whichever side has the other driver."""
     if runtime_setting.driver == "cgroupfs":
-        return runtime_fix(scene.runtime, runtime_setting, "systemd")
-    return kubelet_fix(scene.kubelet.setting, "systemd")
+        return runtime_fix(case.runtime, runtime_setting, "systemd")
+    return kubelet_fix(case.kubelet.setting, "systemd")
 
 
 def _runtime_by_paths(tree: Tree) -> RuntimeName:
@@ -207,19 +204,19 @@ def _runtime_by_paths(tree: Tree) -> RuntimeName:
     return next((name for name in reversed(RUNTIMES) if name in named), next(iter(RUNTIMES)))
 
 
-def _pods(scene: _Scene, tracks: list[Track]) -> list[Pod]:
-    pods = {pod.uid: pod for track in tracks if (pod := pod_of(scene.node, track))}
+def _pods(case: _Case, tracks: list[Track]) -> list[Pod]:
+    pods = {pod.uid: pod for track in tracks if (pod := pod_of(case.node, track))}
     return sorted(pods.values(), key=lambda pod: (pod.namespace, pod.name))
 
 
-def _whose(scene: _Scene, tracks: list[Track]) -> str:
-    pods = _pods(scene, tracks)
+def _whose(case: _Case, tracks: list[Track]) -> str:
+    pods = _pods(case, tracks)
     names = f" ({pod_names(pods)})" if pods else ""
     return f"the containers of {counted(len({track.cgroup.pod_uid for track in tracks}), 'pod')}{names}"
 
 
 def _finding(
-    scene: _Scene,
+    case: _Case,
     severity: Severity,
     cause: str,
     message: str,
@@ -229,12 +226,12 @@ def _finding(
     tracks: list[Track] | None = None,
     facts: dict[str, object] | None = None,
 ) -> Finding:
-    evidence: dict[str, object] = {"kubelet_driver": scene.driver, "runtime_driver": runtime_driver}
+    evidence: dict[str, object] = {"kubelet_driver": case.driver, "runtime_driver": runtime_driver}
     if setting:
         evidence |= {"file": setting.file, "key": setting.key}
     if tracks:
         evidence["cgroups"] = examples(tracks)
-        if pods := _pods(scene, tracks):
+        if pods := _pods(case, tracks):
             evidence["pods"] = [f"{pod.namespace}/{pod.name}" for pod in pods[:10]]
     evidence |= facts or {}
     return Finding(
@@ -248,8 +245,4 @@ def _finding(
     )
 
 
-def _undecided(why: str) -> Undecided:
-    return Undecided(("CgroupDriverMismatch",), why)
-
-
-CHECK = NodeCheck("cgroup-driver", ("CgroupDriverMismatch",), run)
+CHECK = NodeCheck("cgroup-driver", _REASONS, run)

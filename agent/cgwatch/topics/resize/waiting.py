@@ -84,12 +84,13 @@ def _refusal(view: PodView, pod: Pod, node: NodeView, comparisons: list[Comparis
             figures |= {"used": room.used, "lacking": room.lacking}
         evidence |= {f"{name}_{unit}": figure for name, figure in figures.items()}
     deferred, waited_s = condition.state == "deferred", age_s(view, node, condition)
+    why = _shortfall(room, deferred) if room else _kubelet_says(condition)
     if deferred:
-        message = f"The resize has waited {format_duration(waited_s)} for room{_shortfall(room, condition)}"
+        message = f"The resize has waited {format_duration(waited_s)} for room{why}"
         freed = f"Free {say_amount(room.field, room.lacking)} of requests" if room else "Make room"
         advice = f"{freed} on this node, and the kubelet goes on by itself. Or take the resize back."
     else:
-        message = f"The kubelet refuses the resize and will not retry{_excess(room, condition)}"
+        message = f"The kubelet refuses the resize and will not retry{why}"
         advice = "Take the resize back, or put the values in the workload's template so that the pod is rescheduled."
     yield Claim(
         Finding(
@@ -115,23 +116,16 @@ def _lacking_room(pod: Pod, condition: ResizeCondition, node: NodeView) -> Room 
     return next((room for room in rooms if room.lacking), None)
 
 
-def _shortfall(room: Room | None, condition: ResizeCondition) -> str:
-    if room is None:
-        return _kubelet_says(condition)
+def _shortfall(room: Room, is_deferred: bool) -> str:
+    """Return the end of a sentence that says why the node has no room for a deferred or an infeasible resize."""
+    name = name_of(room.field)
     requested, used, allocatable, lacking = (
         say_amount(room.field, figure) for figure in (room.requested, room.used, room.allocatable, room.lacking)
     )
-    return (
-        f": the node lacks {lacking} for a {name_of(room.field)} of {requested},"
-        f" since other pods hold {used} of its {allocatable}."
-    )
-
-
-def _excess(room: Room | None, condition: ResizeCondition) -> str:
-    if room is None:
-        return _kubelet_says(condition)
-    requested, allocatable = say_amount(room.field, room.requested), say_amount(room.field, room.allocatable)
-    return f": the pod's {name_of(room.field)} would be {requested}, and the whole node has {allocatable}."
+    if is_deferred:
+        held = f"other pods hold {used} of its {allocatable}"
+        return f": the node lacks {lacking} for a {name} of {requested}, since {held}."
+    return f": the pod's {name} would be {requested}, and the whole node has {allocatable}."
 
 
 def _kubelet_says(condition: ResizeCondition | None) -> str:

@@ -12,7 +12,7 @@ from cgwatch.model.verification import Plan, PlanOutcome, Prediction
 from cgwatch.model.view import NodeView, PodView
 from cgwatch.rules import heaps, runtimes
 from cgwatch.rules.heaps import MIB, HeapCap
-from cgwatch.topics.resize.runtime.landed import LandedResize, process_evidence
+from cgwatch.topics.resize.runtime.landed import LandedResize
 
 _LEAST_CHANGE = 0.1  # a heap this close to the right size is not worth a restart
 _HEAP_ALIGNMENT_BYTES = 32 * MIB
@@ -44,7 +44,7 @@ def heap_finding(resize: LandedResize, process: Process, inspection: Inspection,
     else:
         message += f"; started now, it would choose {format_bytes(due_bytes)}." if due_bytes else "."
     fix = _unpin_heap(process, cap, before_bytes, limit_bytes) if cap.setting else resize.restart_fix(process)
-    return resize.found("heap", severity, message, fix, **_evidence(resize, process, before_bytes, cap))
+    return resize.found(process, "heap", severity, message, fix, **_evidence(resize, before_bytes, cap))
 
 
 def with_heap_guard(plan: Plan, view: PodView) -> Plan:
@@ -89,7 +89,7 @@ def _sized_to_node(resize: LandedResize, process: Process, cap: HeapCap) -> Find
     is_off = process.sizing.get("-XX:UseContainerSupport") == "0"
     cure = "Remove -XX:-UseContainerSupport" if is_off else "Upgrade the JDK (25 finds its cgroup on every kernel)"
     fix = Fix(f"A restart alone changes nothing. {cure}, or set {flag}.")
-    return resize.found("heap", "info", message, fix, **_evidence(resize, process, resize.seen_limit, cap))
+    return resize.found(process, "heap", "info", message, fix, **_evidence(resize, resize.seen_limit, cap))
 
 
 def _proves_resize(process: Process, cap: HeapCap, limit_bytes: float, node: NodeView) -> bool:
@@ -136,7 +136,7 @@ def _unknown_heap(
     message = f"{resize.describe(start)}, but {runtimes.describe(process)} keeps the heap cap that it started with."
     if not inspection.privileged:
         message += " Reading that cap takes inspection.enabled."
-    return resize.found("heap", "info", message, resize.restart_fix(process), **_evidence(resize, process, start, None))
+    return resize.found(process, "heap", "info", message, resize.restart_fix(process), **_evidence(resize, start, None))
 
 
 def _unpin_heap(process: Process, cap: HeapCap, before_bytes: float | None, limit_bytes: float) -> Fix:
@@ -149,10 +149,8 @@ def _unpin_heap(process: Process, cap: HeapCap, before_bytes: float | None, limi
     )
 
 
-def _evidence(
-    resize: LandedResize, process: Process, start_bytes: float | None, cap: HeapCap | None
-) -> dict[str, object]:
-    return process_evidence(process) | {
+def _evidence(resize: LandedResize, start_bytes: float | None, cap: HeapCap | None) -> dict[str, object]:
+    return {
         "start_limit_bytes": None if start_bytes is None or math.isinf(start_bytes) else int(start_bytes),
         "limit_bytes": int(resize.limit),
         "heap_cap_bytes": cap.size_bytes if cap else None,

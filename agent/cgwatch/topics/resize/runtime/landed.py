@@ -39,7 +39,9 @@ class LandedResize:
         started_early = process.started_wall_s <= (spec.started_wall_s or 0.0) + _STARTUP_S
         return self.seen_limit if pod.generation == 2 or (self.saw_start and started_early) else None
 
-    def found(self, cause: str, severity: Severity, message: str, fix: Fix, **evidence: object) -> Finding:
+    def found(
+        self, process: Process, cause: str, severity: Severity, message: str, fix: Fix, **more: object
+    ) -> Finding:
         return Finding(
             reason="RuntimeUnawareOfResize",
             subject=self.container.subject,
@@ -47,7 +49,7 @@ class LandedResize:
             cause=cause,
             severity=severity,
             message=message,
-            evidence=evidence,
+            evidence={"runtime": process.runtime, "version": process.version, "pid": process.pid} | more,
             fix=fix,
         )
 
@@ -110,7 +112,3 @@ def _enforced(pod: Pod, spec: Container, track: Track, resource: str) -> float |
     limit = _limit(spec.status, resource) or _limit(pod.status or pod.spec, resource)
     actual = track.memory_limit_bytes if resource == "memory" else track.cpu_limit_cores
     return limit if limit and actual is not None and abs(actual - limit) < _ROUNDING[resource] else None
-
-
-def process_evidence(process: Process) -> dict[str, object]:
-    return {"runtime": process.runtime, "version": process.version, "pid": process.pid}

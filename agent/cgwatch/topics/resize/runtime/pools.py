@@ -10,7 +10,7 @@ from cgwatch.model.view import NodeView
 from cgwatch.recommend import change
 from cgwatch.rules import runtimes
 from cgwatch.rules.runtimes import Knob
-from cgwatch.topics.resize.runtime.landed import LandedResize, process_evidence
+from cgwatch.topics.resize.runtime.landed import LandedResize
 
 
 def pool_findings(
@@ -47,7 +47,7 @@ def _fixed_count(resize: LandedResize, process: Process, knob: Knob, before: flo
     if process.runtime == "go" and runtimes.sees_v2_limits(process):
         fix = fix.remarked("Or unset it: this version of Go follows the limit by itself.")
     message = f"{resize.describe(resize.seen_limit)}, but {runtimes.describe(process)} still {has}."
-    return resize.found(cause, "info", message, fix, **_evidence(resize, process), setting=knob.name, count=current)
+    return resize.found(process, cause, "info", message, fix, **_evidence(resize), setting=knob.name, count=current)
 
 
 def _counted_at_start(resize: LandedResize, process: Process) -> Finding | None:
@@ -60,9 +60,9 @@ def _counted_at_start(resize: LandedResize, process: Process) -> Finding | None:
     if resize.start_limit(process) is None:
         return None
     message = f"{resize.describe(resize.seen_limit)}, but {runtimes.describe(process)} keeps {keeps} at its start."
-    return resize.found("threads", "info", message, resize.restart_fix(process), **_evidence(resize, process))
+    return resize.found(process, "threads", "info", message, resize.restart_fix(process), **_evidence(resize))
 
 
-def _evidence(resize: LandedResize, process: Process) -> dict[str, object]:
+def _evidence(resize: LandedResize) -> dict[str, object]:
     start_cores = None if math.isinf(resize.seen_limit) else resize.seen_limit
-    return process_evidence(process) | {"start_limit_cores": start_cores, "limit_cores": resize.limit}
+    return {"start_limit_cores": start_cores, "limit_cores": resize.limit}
