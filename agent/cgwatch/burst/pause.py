@@ -12,7 +12,7 @@ _BLIND_AFTER_S = 60.0  # rides out a restart of the API server
 
 
 class Pause:
-    """Follows the node from tick to tick."""
+    """Decides when the node goes without burst. It must see every tick, to time how long a state has lasted."""
 
     def __init__(self) -> None:
         self._contended = False
@@ -20,7 +20,7 @@ class Pause:
         self._stale_since_s: float | None = None
 
     def why(self, node: NodeView, settings: BurstSettings) -> str | None:
-        """The reason to grant nothing now, if there is one."""
+        """Return the reason to grant no burst now, or None."""
         self._follow_load(node, settings)
         if node.pod_feed.state != "stale":
             self._stale_since_s = None

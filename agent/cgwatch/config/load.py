@@ -43,7 +43,10 @@ class Config:
         self.error: UserError | None = None  # why the file, as it is now, was refused
 
     def reload(self, log: "FilteringBoundLogger | None" = None) -> bool:
-        """Whether an edit of the file changed the settings. One that is refused sets `error`, and they stay."""
+        """Read the file again if it was edited, and return whether the settings changed.
+
+        An edit that is refused sets `error`, and the old settings stay.
+        """
         stamp = file_stamp(self.path)
         if stamp == self._stamp:
             return False
@@ -59,7 +62,7 @@ class Config:
         return self.settings != previous
 
     def over(self, document: object, origin: str) -> Settings:
-        """The settings, with this document in the place of the file."""
+        """Return the settings that this document would give in place of the file. `origin` names it in errors."""
         settings: Settings = self._convert(document, AllSettings, (), origin, None)
         return settings
 
@@ -70,7 +73,7 @@ class Config:
         return self.over(documents[0] if documents else {}, self.path or "")
 
     def _convert(self, value: Any, annotation: Any, path: tuple[str, ...], origin: str, line: int | None) -> Any:
-        """Converts key by key, so that an error can name the line, flag or variable, and the nearest known word."""
+        """Convert one value, key by key, so that an error can name its line, flag or variable, and suggest a word."""
         where = [f"{origin}:{line}" if line else origin, ".".join(path)] if origin and path else []
         if path in self._overrides:
             name, value = self._overrides[path]
@@ -94,7 +97,7 @@ class Config:
     def _convert_keys(
         self, mapping: Any, section: Any, path: tuple[str, ...], origin: str, line: int | None
     ) -> dict[str, Any]:
-        """The converted values of one section: those that the file gives, and those that are overridden."""
+        """Return the converted values of one section: those that the file gives, and those that are overridden."""
 
         def place(key: object) -> str:
             return ":".join(map(str, filter(None, (origin, lines.get(key, line)))))
@@ -119,7 +122,7 @@ class Config:
 
 
 def changed_sections(settings: Settings, *keys: str) -> dict[str, object]:
-    """As a file would give them. Defaults are left out, so that an older cgwatch can read most of a newer one's."""
+    """Return these sections as a file would give them, without the values that are the defaults."""
     ours, usual = msgspec.to_builtins([settings, AllSettings()], enc_hook=lambda duration_s: f"{duration_s:f}s")
 
     def changed(value: Any, default: Any) -> object:
@@ -129,7 +132,10 @@ def changed_sections(settings: Settings, *keys: str) -> dict[str, object]:
 
 
 def file_stamp(path: str | None) -> tuple[int, int, int] | None:
-    """Changes when the file does, also when a ConfigMap swaps its link. None for a pipe: it can be read only once."""
+    """Return a value that changes when the file does, also when a ConfigMap swaps its link.
+
+    It is None for a missing file, and for a pipe, which can be read only once.
+    """
     try:
         status = os.stat(path) if path else None
     except OSError:

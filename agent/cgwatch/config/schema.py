@@ -38,7 +38,7 @@ class Setting:
 
 
 def unwrap(shape: inspect.Type) -> inspect.Type:
-    """The type without its help text and without `| None`."""
+    """Return the type without its help text and without `| None`."""
     if isinstance(shape, inspect.Metadata):
         return unwrap(shape.type)
     if isinstance(shape, inspect.UnionType):
@@ -47,7 +47,7 @@ def unwrap(shape: inspect.Type) -> inspect.Type:
 
 
 def settings_named(*keys: str) -> list[Setting]:
-    """The settings under these top-level keys; all of them if none is given."""
+    """Return the settings under these top-level keys, or all of them if no key is given."""
     return [setting for setting in _flatten(inspect.type_info(AllSettings), ()) if not keys or setting.path[0] in keys]
 
 

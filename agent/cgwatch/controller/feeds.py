@@ -151,7 +151,7 @@ class Feeds:
         self._nodes.watch.start()
 
     def take(self, required: Collection[str]) -> News:
-        """What changed since the last call. Starts and stops watches to match `required`."""
+        """Return what changed since the last call. Starts and stops watches to match the `required` DaemonSets."""
         daemon_sets: dict[str, DaemonSet | None] = {}
         pods = {}
         for name in self._daemon_sets.keys() - required:

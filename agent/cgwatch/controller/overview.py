@@ -18,7 +18,7 @@ def node_rows(
     wall_s: float,
     facts: Mapping[str, NodeFacts] | None = None,
 ) -> list[NodeRow]:
-    """`agents` are the agents' pods, or None where they may not be listed.
+    """Return a row for each node, by name. `agents` are the agents' pods, or None where they may not be listed.
 
     `facts`, by node, come from the agents themselves. Without them, only agents that write conditions give any.
     """

@@ -56,7 +56,7 @@ class PersistentApi(Api):
 
 
 def is_installed(api: Api, namespace: str, release: str) -> bool:
-    """Whether the chart's ConfigMap of this name is there, and is not being deleted."""
+    """Return whether the chart's ConfigMap of this name is there, and is not being deleted."""
     found = find(api, f"/api/v1/namespaces/{namespace}/configmaps/{quote(release, safe='')}", dict)
     return found is not None and "deletionTimestamp" not in found["metadata"]
 

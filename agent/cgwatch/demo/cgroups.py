@@ -65,7 +65,7 @@ class OwnCgroups:
         (self.layout.directory(path) / cpu_file).write_text(str(value))
 
     def start(self, path: str, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
-        """Returns once the process is in the cgroup."""
+        """Start a command in the cgroup at `path`, and return its process once it is in there."""
         options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **options}
         process = subprocess.Popen(["/bin/sh", "-c", _STOP_THEN_RUN, "sh", *command], **options)
         self._processes.append(process)
@@ -88,7 +88,7 @@ class OwnCgroups:
 
 
 def _own_cgroups() -> dict[str, str]:
-    """This process's cgroup by controller; the v2 hierarchy's is under the empty name."""
+    """Return this process's cgroup for each controller. That of the v2 hierarchy is under the empty name."""
     rows = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     return {controller: path for _, controllers, path in rows for controller in controllers.split(",")}
 

@@ -23,7 +23,7 @@ class Agent(Struct, frozen=True):
 
 
 def list_agent_pods(kubectl: Kubectl, namespace: str | None) -> list[Object]:
-    """From the given namespace, else from the usual one, else from the only one that has any."""
+    """Return the agents' pods from the given namespace, else the usual one, else the only one that has any."""
     ours, hint = f"--selector={AGENT_SELECTOR}", "name their namespace with --agent-namespace"
     if namespace:
         if not (pods := kubectl.items("pods", namespace, ours)):
@@ -46,7 +46,7 @@ def list_agent_pods(kubectl: Kubectl, namespace: str | None) -> list[Object]:
 
 
 def agents_on(nodes: Iterable[str] | None, agent_pods: Iterable[Object]) -> list[Agent]:
-    """One for each of these nodes, with or without a pod. None is every node that has one."""
+    """Return an Agent for each of these nodes, with or without a pod. None stands for every node that has a pod."""
     by_node: dict[str, Agent] = {}
     for agent in map(_agent, agent_pods):
         # During an upgrade a node can have two.

@@ -80,7 +80,7 @@ class Api:
     """A client of the API server that threads may share. Every failure is an ApiError."""
 
     def __init__(self, kubeconfig: str | None = None) -> None:
-        """Without a path: the pod's service account, else $KUBECONFIG, else ~/.kube/config."""
+        """Use this kubeconfig. Without one, use the pod's service account, else $KUBECONFIG, else ~/.kube/config."""
         try:
             if kubeconfig or not in_cluster():
                 from cgwatch.kube.kubeconfig import kubeconfig_access  # lightkube takes 2 MiB, which a pod is spared

@@ -35,27 +35,27 @@ class ForbiddenError(KubectlError):
 
 @dataclass(frozen=True)
 class Kubectl:
-    """What is None is left to kubectl's own defaults."""
+    """The cluster and the namespace to run kubectl on. A field that is None is left to kubectl's own default."""
 
     kubeconfig: str | None = None
     context: str | None = None
     namespace: str | None = None
 
     def command(self, *args: str) -> list[str]:
-        """The whole command line, for callers that keep it running."""
+        """Return the whole command line, for a caller that keeps kubectl running."""
         program = shutil.which("kubectl")
         if program is None:
             raise KubectlError("this command needs kubectl, which is not on the PATH")
         return [program, *self.cluster_flags(), *([f"--namespace={self.namespace}"] if self.namespace else []), *args]
 
     def cluster_flags(self) -> list[str]:
-        """Those that choose the cluster. A command that we print needs them too, or it would act on another."""
+        """Return the flags that choose the cluster. A printed command needs them too, or it would act on another."""
         # --kubeconfig takes one file, where the variable takes a list.
         kubeconfig = None if self.kubeconfig == os.environ.get("KUBECONFIG") else self.kubeconfig
         return [f"--{flag}={value}" for flag, value in (("kubeconfig", kubeconfig), ("context", self.context)) if value]
 
     def run(self, *args: str, stdin: str | None = None, timeout_s: float = TIMEOUT_S) -> str:
-        """Its standard output. With less than the usual timeout, as for completion, nobody is asked to log in."""
+        """Run kubectl and return its output. With a short timeout, as for completion, nobody is asked to log in."""
         with tempfile.TemporaryFile() as given:
             given.write((stdin or "").encode())
             given.seek(0)
@@ -73,7 +73,7 @@ class Kubectl:
                 process.kill()
 
     def json(self, *args: str) -> Object:
-        """The object that a command prints with `-o json`."""
+        """Return the object that a command prints with `-o json`."""
         return _decode(self.run(*args, "--output=json"))
 
     def get(self, kind: str, name: str, *flags: str) -> Object | None:
@@ -114,7 +114,7 @@ class Kubectl:
 
 
 def _output_of(process: subprocess.Popen[bytes], verb: str, timeout_s: float) -> str:
-    """Shows what kubectl writes to standard error before a wait: that is a credential plugin's prompt."""
+    """Wait for kubectl and return its output. While it waits, its standard error is shown: that is a login prompt."""
     started_s, shown, pending = time.monotonic(), 0, b""
     while (left_s := started_s + timeout_s - time.monotonic()) > 0:
         try:
@@ -135,7 +135,7 @@ def _output_of(process: subprocess.Popen[bytes], verb: str, timeout_s: float) ->
 
 
 def failure(stderr: str, exit_status: int) -> KubectlError:
-    """One line from what kubectl wrote, which may begin with several lines of its log."""
+    """Return the error for what kubectl wrote, in one line and without the lines of its log."""
     lines = [line.strip() for line in stderr.splitlines() if line.strip()]
     said = [line for line in lines if not _LOG_LINE.match(line)] or lines[-1:]
     if not said:

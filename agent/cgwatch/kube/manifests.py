@@ -75,7 +75,7 @@ def _add_node_room(history: History, nodes: list[Object]) -> None:
 
 
 def runtime_of(container: Object, known: Runtime) -> Runtime:
-    """`known`, with what a container's image, command and variables say. Only numbers are kept of those."""
+    """Return `known`, with what a container's image, command and variables say. Only numbers are kept of those."""
     variables = (f"{each['name']}={each.get('value', '')}" for each in container.get("env") or ())
     words = " ".join((*variables, *(container.get("command") or ()), *(container.get("args") or ())))
     heaps = [

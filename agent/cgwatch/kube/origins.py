@@ -37,7 +37,7 @@ def _owner(kubectl: Kubectl, item: Object) -> Object | None:
 
 
 def _is_made_from(pod: Object, owner: Object) -> bool:
-    """The template of a StatefulSet or a DaemonSet may have moved on since it made the pod."""
+    """Return whether the pod was made from its owner's present template, which may have changed since."""
     labels = pod["metadata"].get("labels") or {}
     if owner["kind"] == "StatefulSet":
         return bool(labels.get("controller-revision-hash") == owner.get("status", {}).get("updateRevision"))

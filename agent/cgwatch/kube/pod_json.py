@@ -201,12 +201,12 @@ class _Pod(ApiStruct, frozen=True):
 
 
 def decode_pod(json: bytes | msgspec.Raw) -> Pod:
-    """Raises ValueError, which names the field."""
+    """Return the pod in this JSON. Raises ValueError, which names the field."""
     return _pod(msgspec.json.decode(json, type=_Pod))
 
 
 def convert_pod(document: object) -> Pod:
-    """The same, from JSON or YAML that is already parsed."""
+    """Return the pod in a JSON or YAML document that is already parsed. Raises ValueError, which names the field."""
     return _pod(msgspec.convert(document, _Pod))
 
 
@@ -292,7 +292,7 @@ def _memory_volumes(spec: _Spec) -> tuple[MemoryVolume, ...]:
 
 
 def _config_hash(meta: _Metadata) -> str | None:
-    """Only a mirror pod's counts: anyone can put `config.hash` on a pod, but admission guards `config.mirror`."""
+    """Return a mirror pod's hash. Anyone can put `config.hash` on a pod, but admission guards `config.mirror`."""
     return (meta.annotations or {}).get("kubernetes.io/config.mirror")
 
 
@@ -312,7 +312,7 @@ def _workload(meta: _Metadata) -> tuple[Workload, str | None]:
 
 
 def _is_schedule_stamp(suffix: str, created: datetime | None) -> bool:
-    """A CronJob names its Jobs after the minute for which they were scheduled."""
+    """Return whether a Job's name ends with the minute that it was scheduled for, as a CronJob's Jobs do."""
     created_wall_s = _wall_s(created)
     if created_wall_s is None or not re.fullmatch("[0-9]{8}", suffix):
         return False
@@ -367,7 +367,7 @@ def _container(
 
 
 def _probe(raw: _Probe | None, container: _Container) -> Probe | None:
-    """The API server takes a zero for its default."""
+    """Return the probe with its port as a number. A zero stands for the default, as it does for the API server."""
     if raw is None:
         return None
     target = raw.http_get or raw.tcp_socket or raw.grpc

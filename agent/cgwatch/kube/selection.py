@@ -42,7 +42,7 @@ class PodQuery(Struct, frozen=True):
         return bool(has_kind) and kind.lower() in _SERVICE
 
     def parts(self) -> tuple[str | None, str, str | None]:
-        """The target's kind, name and namespace. A namespace in the target outranks -n."""
+        """Return the target's kind, name and namespace. A namespace in the target outranks -n."""
         namespace = None if self.all_namespaces else self.namespace
         if self.target is None:
             return None, "", namespace
@@ -70,7 +70,7 @@ class Selection(Struct, frozen=True, dict=True):
 
 
 def select(kubectl: Kubectl, query: PodQuery, with_down: bool = False) -> Selection:
-    """With `with_down`, it also holds pods that have failed lately, and pods that have no node."""
+    """Return the pods and nodes that a query means. `with_down` adds pods that failed lately or have no node."""
     kind, name, namespace = query.parts()
     if kind == "Node":
         return _select_on_node(kubectl, name, namespace, query.selector)
@@ -110,7 +110,7 @@ def _unplaced(pods: list[Pod]) -> tuple[Pod, ...]:
 
 
 def without_service(kubectl: Kubectl, query: PodQuery) -> PodQuery:
-    """The same query, in which a Service is replaced by its selector."""
+    """Return the same query, in which a Service is replaced by its selector."""
     if not query.is_service:
         return query
     name = str(query.target).partition("/")[2]
@@ -125,13 +125,13 @@ def without_service(kubectl: Kubectl, query: PodQuery) -> PodQuery:
 
 
 def _select_on_node(kubectl: Kubectl, node: str, namespace: str | None, selector: str | None) -> Selection:
-    """A node is looked at whole, unless -n or -l narrows it."""
+    """Select all the pods of a node, unless -n or -l narrows them."""
     pods = list_pods(kubectl, namespace, selector, f"--field-selector=spec.nodeName={node}") if selector else None
     return Selection(frozenset([node]), namespace, None if pods is None else tuple(pods))
 
 
 def _select_namespace(kubectl: Kubectl, namespace: str | None, with_down: bool) -> Selection:
-    """Listing only saves visits and finds what no agent sees, so the Role for users is enough without it."""
+    """Select a namespace, or all for None. A user who may not list pods gets every node asked."""
     if namespace is None:
         nodes, waiting = None, None
         with suppress(ForbiddenError):

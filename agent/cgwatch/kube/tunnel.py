@@ -23,7 +23,7 @@ class NoAnswerError(UserError):
 
 
 class Tunnels:
-    """Ends every kubectl that it started, also those that other threads still use when the user interrupts."""
+    """Opens port-forwards, and on `close` ends them all, even those that other threads still use."""
 
     def __init__(self, kubectl: Kubectl, timeout_s: float) -> None:
         self._timeout_s = timeout_s
@@ -34,7 +34,7 @@ class Tunnels:
 
     @contextmanager
     def to(self, agent: Agent) -> Iterator[str]:
-        """The URL at which the agent's API answers, for as long as the context lasts."""
+        """Yield the URL at which the agent's API answers, for as long as the context lasts."""
         if agent.trouble:
             raise NoAnswerError(agent.trouble)
         with self.to_port(agent.namespace, f"pod/{agent.pod}", str(agent.port)) as url:
@@ -42,7 +42,7 @@ class Tunnels:
 
     @contextmanager
     def to_port(self, namespace: str, name: str, port: str) -> Iterator[str]:
-        """The same for any pod/NAME or service/NAME."""
+        """Yield the URL of a port of any pod/NAME or service/NAME, for as long as the context lasts."""
         target = (f"--namespace={namespace}", name, f":{port}")
         with self._lock:
             if self._closed:

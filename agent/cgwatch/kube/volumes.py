@@ -88,7 +88,7 @@ def _with_volume(claim: VolumeClaim, volume: Object) -> VolumeClaim:
 
 
 def _template(claim_name: str, sets: Object) -> ClaimTemplate | None:
-    """A StatefulSet names its claims TEMPLATE-SET-ORDINAL."""
+    """Return the template that the claim was made from, if any. A StatefulSet names claims TEMPLATE-SET-ORDINAL."""
     for stateful_set in sets.get("items", []):
         set_name = stateful_set["metadata"]["name"]
         for index, template in enumerate(at(stateful_set, "spec", "volumeClaimTemplates") or []):
@@ -99,7 +99,7 @@ def _template(claim_name: str, sets: Object) -> ClaimTemplate | None:
 
 
 def _mounts(claim_name: str, pods: Object) -> Iterator[tuple[str, str]]:
-    """Each pod that uses the claim, and its node."""
+    """Yield the name of each pod that uses the claim, with its node."""
     for pod in pods.get("items", []):
         pod_name = pod["metadata"]["name"]
         for volume in at(pod, "spec", "volumes") or []:

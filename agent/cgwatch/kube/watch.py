@@ -71,7 +71,7 @@ def list_all(
     thin: Callable[[list[T]], list[T]] | None = None,
     page_size: int = _PAGE_SIZE,
 ) -> tuple[list[T], str]:
-    """A whole collection, read page by page, and its version. `thin` may drop items after each page."""
+    """Return a whole collection, read page by page, and its version. `thin` may drop items after each page."""
     items: list[T] = []
     token = ""
     while True:
@@ -145,7 +145,7 @@ class Watch(Generic[T]):
             self._listener.heard()
 
     def relist(self, within_s: float) -> None:
-        """From any thread: list again at a random time, and at most once a minute, so that agents do not stampede."""
+        """Have the watch list again at a random time, and at most once a minute. Any thread may call this."""
         with self._lock:
             if self._relist_timer is None:
                 wait_s = max(0.0, self._relist_not_before_s - time.monotonic()) + random.uniform(0, within_s)

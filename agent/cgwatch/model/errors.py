@@ -29,7 +29,7 @@ def error_text(error: BaseException) -> str:
 
 
 def describe(error: Exception) -> str:
-    """The one line that a user reads about an error that ended a command."""
+    """Return the one line that a user reads about an error that ended a command."""
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

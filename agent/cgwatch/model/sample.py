@@ -166,7 +166,7 @@ _MAX_CPUS = 1 << 16
 
 @lru_cache(maxsize=256)
 def parse_cpu_list(text: str) -> frozenset[int] | None:
-    """The CPUs in a kernel list such as `0-3,8`; None if it is empty or malformed."""
+    """Return the CPUs in a kernel list such as `0-3,8`, or None if it is empty or malformed."""
     cpus: set[int] = set()
     try:
         for part in text.strip().split(","):
@@ -178,7 +178,7 @@ def parse_cpu_list(text: str) -> frozenset[int] | None:
 
 
 def increase(before: int | None, after: int | None) -> int | None:
-    """How far a counter moved. Unknown if either end is, or if it went backwards: it was reset, or wrapped."""
+    """Return how far a counter moved. None if either end is unknown, or if it was reset or has wrapped."""
     if before is None or after is None or after < before:
         return None
     return after - before

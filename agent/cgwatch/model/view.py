@@ -178,7 +178,7 @@ class NodeView:
 
 
 def once_a_frame(function: Callable[Concatenate[NodeView, P], T]) -> Callable[Concatenate[NodeView, P], T]:
-    """Caches a function of the node until the next frame. Its callers share the result, so none may change it.
+    """Cache a function of the node until the next frame. Its callers share the result, so none may change it.
 
     On a troubled node every container asks the same of the whole node, which would otherwise take quadratic time.
     """

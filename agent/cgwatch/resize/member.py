@@ -22,7 +22,7 @@ _FRESH_S = 10.0  # a pod that its node has not shown for longer is not changed
 
 
 class Member:
-    """The run calls `see`, `listed`, `answered` and `keep_time`, and then asks for the `next_step`."""
+    """One pod in a run. The run calls `see`, `listed`, `answered` and `keep_time`, and then asks for `next_step`."""
 
     def __init__(self, pod: Pod, order: Order, news: list[Note], inherited: Hold | None = None) -> None:
         self.pod, self._order, self._news = pod, order, news
@@ -289,7 +289,7 @@ class Member:
             self.go_back(now_s, why)
 
     def _clear_way_back(self, outlook: Outlook, now_s: float) -> None:
-        """A memory limit stays up after a kill, and unless the node shows that the lower one would land."""
+        """Allow the edits of a rollback. A memory limit stays up after a kill, or if the lower one may not land."""
         if outlook.outcome == "not-landed" and now_s - self._since_s < self._order.patience_s():
             self._retry_s = now_s + RETRY_AFTER_S  # a kubelet that finds the container down skips the pod's cgroup
             return

@@ -14,7 +14,7 @@ _PATIENCE_S = 30.0
 
 
 class Order(Struct, frozen=True, kw_only=True):
-    """With neither `change` nor `undo`, the run takes the recommended cure and adjusts it by trials."""
+    """The request for one run. With neither `change` nor `undo`, it tries the recommended cure and adjusts it."""
 
     run_id: str  # no other run has it
     change: Change | None = None

@@ -78,7 +78,7 @@ class Sighter:
 
 
 class ContainerReading(Struct, frozen=True):
-    """What is unknown is left out."""
+    """What one container lost and used during one measurement. What is unknown is left out."""
 
     stall: dict[Field, float] = {}  # the share of the time that more of this value could win back
     use: dict[str, int] = {}  # by resource: mean millicores, and bytes at the end with page cache

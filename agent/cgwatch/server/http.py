@@ -47,7 +47,7 @@ Route = Callable[[Request], Response]
 
 
 def shared(route: Route, key: Callable[[Request], Hashable]) -> Route:
-    """The route, with its latest response reused for up to a second by requests that have the same key."""
+    """Return the route, with its latest response reused for up to a second by requests that have the same key."""
     latest: dict[Hashable, Response] = {}
 
     def respond(request: Request) -> Response:
@@ -85,7 +85,7 @@ def _listen(address: str) -> socket.socket:
 
 
 class _Certificate:
-    """Follows its files, since certificates are renewed in place."""
+    """A TLS certificate that is loaded again when its files change, since certificates are renewed in place."""
 
     def __init__(self, certificate: str, key: str | None) -> None:
         self._paths = (certificate, key) if key else (certificate,)

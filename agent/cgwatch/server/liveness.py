@@ -9,7 +9,7 @@ _MAX_SILENCE_S = 600.0
 
 
 class Liveness:
-    """Made on the loop's thread, which calls `beat`. One other thread may ask `is_hung`."""
+    """The heartbeat of a loop. It is made on the loop's thread, which calls `beat`; one other may ask `is_hung`."""
 
     def __init__(self, silence_s: float) -> None:
         self._silence_s = silence_s

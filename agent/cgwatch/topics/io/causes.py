@@ -206,7 +206,7 @@ def _other_users(case: WaitCase, device: str) -> Iterator[tuple[str, Traffic]]:
 
 
 def _load_share(traffic: Traffic, disk: DiskLoad) -> float:
-    """Some disks are limited by bytes and some by requests, so take the mean of both shares."""
+    """Return the traffic's share of a disk's load: the mean of bytes and requests, since either may be the limit."""
     pairs = (traffic.bytes_per_s, disk.bytes_per_s), (traffic.operations_per_s, disk.operations_per_s)
     return sum(min(1.0, part / (whole or math.inf)) for part, whole in pairs) / 2
 

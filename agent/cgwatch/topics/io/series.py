@@ -7,7 +7,7 @@ from cgwatch.model.series import US_PER_S, Family, of_sample
 
 
 def _most_on_a_device(name: str) -> Callable[[Row], float | None]:
-    """Not the sum: a device that is stacked on another would count twice."""
+    """Return a reader of this counter's highest value on any device. A sum would count stacked devices twice."""
     return lambda row: (
         None if row.sample.io is None else max((getattr(each, name) for each in row.sample.io), default=0)
     )

@@ -26,7 +26,7 @@ _IDLE_LOOK_EVERY_S = 30.0
 
 
 def _has_blocked_thread(files: ProcFiles) -> bool | None:
-    """Return None unless every thread was seen."""
+    """Return whether a thread is in state D, or None if none was and not every thread could be read."""
     paths = (f"{pid}/task/{thread}/stat" for pid in files.pids() for thread in files.names(f"{pid}/task"))
     states = []
     for path in islice(paths, _MOST_THREADS):
@@ -63,7 +63,7 @@ def is_idle(container: ContainerView, share: float) -> bool:
 
 
 def unexplained_share(waits: Waits) -> float:
-    """Without io.stat, nothing explains any of the wait."""
+    """Return the share of the time in I/O waits that no traffic explains. Without io.stat, that is all of them."""
     return (waits.io_share or 0.0) if waits.window.traffic is None else waits.unexplained_share
 
 

@@ -6,7 +6,7 @@ from cgwatch.rules.runtimes import describe, sees_v2_limits
 
 
 def capabilities(node: NodeView) -> dict[str, object]:
-    """JSON values; None is unknown."""
+    """Return what the node can do, as JSON values. None is unknown."""
     survey = node.survey or Survey()
     found: dict[str, object] = {
         "cgroup_version": node.host.cgroup_version,

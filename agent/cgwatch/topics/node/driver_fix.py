@@ -18,7 +18,7 @@ def pod_names(pods: Sequence[Pod]) -> str:
 
 
 def recreate_fix(pods: Sequence[Pod], text: str) -> Fix:
-    """The command names only pods that a controller brings back, and is left out unless all are such."""
+    """Return a fix with a command that deletes these pods, but only if a controller brings each of them back."""
     if not pods or any(pod.config_hash or pod.workload is None or pod.workload.kind == "Pod" for pod in pods):
         return Fix(text)
     commands = (
@@ -29,7 +29,7 @@ def recreate_fix(pods: Sequence[Pod], text: str) -> Fix:
 
 
 def sandbox_fix(sandbox: Sandbox | None) -> str:
-    """For this sandbox, or for whichever it may be."""
+    """Return the setting that places this sandbox's cgroups properly, or for None those of every sandbox."""
     fixes = (each.placement_fix for each in SANDBOXES if sandbox in (None, each))
     return ", or ".join(filter(None, fixes))
 

@@ -20,7 +20,7 @@ class Placement(NamedTuple):
 
 
 def drivers(node: NodeView) -> tuple[Driver | None, Driver | None]:
-    """The kubelet's and the runtime's; None where nothing tells."""
+    """Return the kubelet's driver and the runtime's, each None where nothing tells."""
     tree = find_tree(node)
     placement = find_placement(node, tree)
     kubelet = kubelet_driver(node, tree)
@@ -32,7 +32,7 @@ def drivers(node: NodeView) -> tuple[Driver | None, Driver | None]:
 
 
 def kubelet_driver(node: NodeView, tree: Tree) -> Driver | None:
-    """Paths rank above its configuration, which a newer kubelet overrides with what the runtime tells it."""
+    """Return the kubelet's driver. Cgroup paths outrank its configuration, since a newer kubelet asks the runtime."""
     if tree.top is not None:
         return tree.top.cgroup.driver
     if any(is_populated(node, stray) for stray in tree.strays):
@@ -62,7 +62,7 @@ def find_placement(node: NodeView, tree: Tree) -> Placement:
 
 
 def _not_proven_default(node: NodeView, misplaced: list[Track], by_default: list[Track]) -> list[Track]:
-    """Those of the misplaced containers that another handler than the default one may have made."""
+    """Return the misplaced containers that another handler than the default one may have made."""
     runtime = (node.survey or Survey()).runtime
     setting = runtime.setting if runtime and not runtime.edited else None
     is_misconfigured = setting is not None and setting.driver == "cgroupfs"
@@ -86,9 +86,10 @@ def _restarted_with_systemd(node: NodeView) -> bool:
 
 
 def standing_proof(node: NodeView, placement: Placement, kubelet: Driver | None) -> Finding | None:
-    """The kubelet kills misplaced pods and a taint keeps new ones away, so a proof must outlive its containers.
+    """Return the open finding of misplaced containers, if it still holds though they are gone.
 
-    It must not outlive the daemons that misplaced them: under the taint, nothing else might ever end it.
+    The kubelet kills such pods and a taint keeps new ones away, so the finding must outlive them. It must not outlive
+    the daemons that misplaced them: under the taint, nothing else might ever end it.
     """
     proof, survey = _open_proof(node), node.survey or Survey()
     if proof is None or survey.runtime is None or kubelet != "systemd":
@@ -104,7 +105,7 @@ def standing_proof(node: NodeView, placement: Placement, kubelet: Driver | None)
 
 
 def provenance(node: NodeView, placement: Placement) -> dict[str, object]:
-    """The newest misplaced container, and the kubelet and runtime that made it, if they are known.
+    """Return the id of the newest misplaced cgroup, and the pids of the kubelet and runtime that made it, if known.
 
     Containers outlive a restart of the runtime, so the one that runs now may have been mended since.
     """
@@ -137,7 +138,7 @@ def _daemon_pids(survey: Survey) -> list[int | None]:
 
 
 def _started_after(node: NodeView, tracks: list[Track], cgroup_id: int) -> bool:
-    """The kernel numbers cgroups in the order in which they are made. A copy has lost that order."""
+    """Return whether any of these cgroups is newer than that one. Ids grow with time, except in a copy."""
     return not node.is_copy and any(track.cgroup.id > cgroup_id for track in tracks)
 
 

@@ -80,7 +80,7 @@ def _running_pods(node: NodeView) -> list[PodView]:
 
 
 def _is_ordinary(view: PodView) -> bool:
-    """The limits of gVisor and Kata are in a guest, and a pod on its way out is no witness."""
+    """Return whether the host's cgroups should hold this pod's limits: it is no sandbox, and is not being deleted."""
     return view.pod is not None and not has_own_handler(view.pod) and not view.pod.deleting
 
 
@@ -99,7 +99,7 @@ def _outside_kubepods(node: NodeView, survey: Survey, tree: Tree) -> Finding | N
 
 
 def _pods_without_their_limit(node: NodeView, field: Field) -> int:
-    """How many pods declare this limit, if the kernel holds it for none of them. Else 0."""
+    """Return how many pods declare this limit, if the kernel holds it for none of them, and else 0."""
     declaring = set()
     for view, container in node.running() if node.knows_pods else ():
         spec, track = container.spec, container.track
@@ -120,7 +120,7 @@ def _memory_unlimited(node: NodeView) -> Finding | None:
 
 
 def _cpu_unlimited(node: NodeView, survey: Survey) -> Finding | None:
-    """No quota at all is a policy, unless the kubelet's configuration says that it is not."""
+    """Return a finding if no pod has a CPU quota, though the kubelet's configuration says that they should."""
     policy = survey.kubelet_policy
     if not policy.cfs_quota or policy.cpu_manager_policy != "none" or survey.koordlet_running:
         return None

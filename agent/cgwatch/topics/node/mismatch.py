@@ -87,7 +87,7 @@ def _misplaced(case: _Case) -> Finding | None:
 
 
 def _nothing_starts(case: _Case) -> Finding | None:
-    """Empty pod cgroups have many causes, so it takes the runtime's configuration as well."""
+    """Return a finding if all pod cgroups are empty and the runtime's configuration shows that drivers are why."""
     setting, node, pods = case.misconfigured, case.node, case.tree.pods
     if setting is None or case.runtime.pid is None or case.runtime.edited or not case.kubelet.settled:
         return None
@@ -102,7 +102,7 @@ def _nothing_starts(case: _Case) -> Finding | None:
 
 
 def _partly(case: _Case) -> Finding | None:
-    """Ordinary new pods are placed properly, so there is no reason to keep them away."""
+    """Return a warning if only some containers are misplaced. New pods are placed properly, so no taint is due."""
     if tracks := case.placement.by_other_handler:
         return _other_handler(case, tracks)
     if tracks := case.placement.misplaced:
@@ -181,7 +181,7 @@ def _wrong_handlers(case: _Case) -> dict[str, DriverSetting]:
 
 
 def _tells_its_driver(case: _Case) -> bool | None:
-    """Whether the kubelet asks the runtime for its driver, and gets an answer."""
+    """Return whether the kubelet asks the runtime for its driver and gets an answer, or None if unknown."""
     info, first = case.node.info, RUNTIMES[case.runtime.name].tells_driver_from
     kubelet = parse_version(info.kubelet_version if info else None)
     if kubelet and not kubelet_has(kubelet, "takes-runtime-driver"):
@@ -191,7 +191,7 @@ def _tells_its_driver(case: _Case) -> bool | None:
 
 
 def _align(case: _Case, runtime_setting: DriverSetting) -> Fix:
-    """Towards systemd, which a machine that runs it needs, whichever side has the other driver."""
+    """Return the fix that moves whichever side uses cgroupfs to systemd, which a machine that runs systemd needs."""
     if runtime_setting.driver == "cgroupfs":
         return runtime_fix(case.runtime, runtime_setting, "systemd")
     return kubelet_fix(case.kubelet.setting, "systemd")

@@ -16,7 +16,7 @@ _EXAMPLES = 5
 
 
 def lasting(node: NodeView, finding: Finding) -> Claim:
-    """What was wrong before we came opens within a short `check`. What goes wrong under our eyes may be a blip."""
+    """Return the claim for a finding. It opens soon if it was there at our start, and else once it is no blip."""
     at_start = node.now_s - node.started_s < _FIRST_SURVEYS_S
     return Claim(finding, CONFIRM_AFTER_S if at_start else _OPEN_AFTER_S, _CLOSE_AFTER_S)
 
@@ -27,7 +27,7 @@ def pod_of(node: NodeView, track: Track) -> Pod | None:
 
 
 def has_own_handler(pod: Pod) -> bool:
-    """Whether it may run under another handler than the node's default one."""
+    """Return whether the pod may run under another runtime handler than the node's default one."""
     return pod.runtime_class is not None or pod.annotations.get(UNTRUSTED_ANNOTATION) == "true"
 
 
@@ -78,7 +78,7 @@ def _top_of(track: Track) -> Track | None:
 
 
 def _in_use(node: NodeView, top: Track, tree: Tree) -> tuple[bool, bool, bool, int, int, bool]:
-    """Signs that this is the kubelet's tree, the strongest first."""
+    """Return a key that is highest for the tree that the kubelet uses. The strongest sign comes first."""
     setting = node.survey.kubelet.setting if node.survey and node.survey.kubelet else None
     newest_id = 0 if node.is_copy else max((pod.cgroup.id for pod in tree.pods), default=0)
     return (

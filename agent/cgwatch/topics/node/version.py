@@ -24,7 +24,7 @@ def run(node: NodeView) -> Iterator[CheckOutcome]:
 
 
 def inspect_all(node: NodeView) -> Iterator[CheckOutcome]:
-    """Looks at every container's processes once, which is too costly for the daemon."""
+    """Ask for one look at every container's processes. That is too costly for the agent, so only a gate does it."""
     if node.host.cgroup_version == 1:
         yield from (Inspect(each.track.cgroup.id) for _, each in node.running() if each.track and not each.inspection)
 

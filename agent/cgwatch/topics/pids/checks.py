@@ -54,7 +54,7 @@ def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosi
 
 
 def _limits(track: Track) -> list[_Limit]:
-    """The one with the least room first."""
+    """Return the limits on tasks at each level above this cgroup, the one with the least room first."""
     levels = ((level, level.sample.pids_current, level.sample.pids_max) for level in track.lineage())
     limits = [
         _Limit(level, tasks, most) for level, tasks, most in levels if tasks is not None and isinstance(most, int)
@@ -150,7 +150,7 @@ def check_pod(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
 
 
 def check_node(node: NodeView) -> Iterator[CheckOutcome]:
-    """The kernel does not count the forks that its own limits refuse, so this goes by the number of tasks."""
+    """Claim that the node is short of tasks, by their number: the kernel counts no refusals at its own limits."""
     usage = latest_usage(node)
     limits = [(usage.task_count, usage.task_limit, "node", "kernel.pid_max or threads-max")] if usage else []
     for track in node.tracks.values():

@@ -11,7 +11,7 @@ _FOLLOWED_SHARE = 0.2  # of a limit: below it, no history is kept
 
 @dataclass(slots=True)
 class Tasks(State):
-    """All by cgroup id. A pod far from its limits that was never refused a fork has nothing here."""
+    """A pod's task counts and refused forks, by cgroup id. It is empty while the pod is far from its limits."""
 
     counts: dict[int, list[tuple[float, int]]] = field(default_factory=dict)
     refusals: dict[int, int] = field(default_factory=dict)  # the kernel's counter, where it is not zero
@@ -20,7 +20,7 @@ class Tasks(State):
 
 
 def levels_in(pod: PodView) -> list[Track]:
-    """The pod's cgroup and its containers', with crun's inner ones."""
+    """Return the cgroups of the pod and its containers, with crun's inner ones."""
     tracks = [track for each in pod.containers if each.track for track in (each.track.inner, each.track) if track]
     return [*tracks, pod.track] if pod.track else tracks
 

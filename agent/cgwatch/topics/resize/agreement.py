@@ -14,7 +14,7 @@ _TAKEN_BACK = ("ResizeDeferred", "ResizeInfeasible")
 
 
 def with_one_change_each(report: Report, node: NodeView) -> Report:
-    """The report, in which all the findings that would resize one container give the same command."""
+    """Return the report, in which all the findings that would resize one container give the same command."""
     counts = Counter(each.subject for each in report.findings)
     if len(counts) == len(report.findings):  # as in nearly every frame
         return report
@@ -36,7 +36,7 @@ def with_one_change_each(report: Report, node: NodeView) -> Report:
 
 
 def _agreed(group: list[Finding], pod: Pod | None) -> list[Fix | None]:
-    """A resize that the kubelet refused holds up any other, so taking it back comes first."""
+    """Return a fix for each finding. A resize that the kubelet refused holds up any other, so its fix comes first."""
     if refused := next((each for each in group if each.reason in _TAKEN_BACK), None):
         first = Fix(f"First settle the resize that is pending: see {refused.reason}.")
         return [each.fix if each is refused else first for each in group]

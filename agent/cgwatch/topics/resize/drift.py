@@ -39,7 +39,7 @@ def check_drift(view: PodView, node: NodeView) -> Iterator[CheckOutcome]:
 
 
 def _unreadable(view: PodView, comparisons: list[Comparison], node: NodeView) -> Iterator[Undecided]:
-    """A missing cgroup is the coverage check's to report, so it is named here only where a finding rests on it."""
+    """Yield each value that cannot be compared. A missing cgroup counts only if an open finding rests on it."""
     for each in (each for each in comparisons if each.state == "unknown"):
         subject = subject_of(view, each.container)
         keys = frozenset((reason, resource_of(each.field), subject) for reason in REASONS)
@@ -88,7 +88,7 @@ def _capped(view: PodView, pod: Pod, comparison: Comparison, ceiling: Ceiling) -
 
 
 def _never_seen_right(finding: Finding, view: PodView, comparison: Comparison, node: NodeView) -> Finding:
-    """Milder, where a runtime plugin or a release that we do not know may have meant the value to be so."""
+    """Return a milder finding, if a runtime plugin or a Kubernetes that we do not know may have meant the value."""
     runtime, message = policy.runtime_of(view, node), finding.message
     severity: Severity = finding.severity
     if comparison.container and finding.reason == "LimitDrift" and (runtime is None or runtime.hides_plugin_changes):
@@ -101,13 +101,13 @@ def _never_seen_right(finding: Finding, view: PodView, comparison: Comparison, n
 
 
 def _importance(comparison: Comparison) -> tuple[bool, bool, bool]:
-    """A container has one finding for each resource: a limit comes before a weight, and a cap before a loose limit."""
+    """Return the key that picks one finding for a resource: a limit before a weight, too low before too high."""
     caps = comparison.reading is not None and comparison.reading.is_below(comparison.spec)
     return (not comparison.is_fault, not is_limit(comparison.field), not caps)
 
 
 def _flap_interval_s(lapses: tuple[Lapse, ...], now_s: float) -> float | None:
-    """The mean time between overwrites, for as long as another is to be expected."""
+    """Return the mean time between overwrites while another is to be expected, and else None."""
     gaps_s: list[float] = []
     for earlier, later in pairwise(lapses):
         gap_s = later.at_s - earlier.at_s
@@ -178,7 +178,7 @@ def _finding(
 
 
 def _severity(reading: CgroupValue, due: Limit) -> Severity:
-    """Too little memory kills; everything else slows a pod down, or lets it take too much."""
+    """Return critical for too little memory, which kills. Any other wrong value is a warning."""
     return "critical" if reading.field == "memory-limit" and reading.is_below(due) else "warning"
 
 

@@ -19,7 +19,7 @@ _PENDING = {
 
 
 def judge(view: PodView, node: NodeView, comparisons: list[Comparison]) -> Landing:
-    """A failure is an open finding, so it has passed the same confirmation."""
+    """Return whether the pod's resize landed. It has failed only once a finding on it is open, and so confirmed."""
     pod = view.pod
     if pod is None:
         return Landing("unknown", "No pod is known for this cgroup, so there is nothing to compare it with.")
@@ -49,7 +49,7 @@ def _findings(pod: Pod, node: NodeView) -> list[Finding]:
 
 
 def _conditions_lag(view: PodView, pod: Pod) -> bool:
-    """They still speak of the resize before the latest."""
+    """Return whether the pod's conditions still describe the resize before the latest."""
     attempt = ResizeHistory.of(view).attempt
     latest = attempt.generation if attempt else None
     if latest is None or not pod.resize:
@@ -58,7 +58,7 @@ def _conditions_lag(view: PodView, pod: Pod) -> bool:
 
 
 def _is_failure(finding: Finding, phase: str, differs: bool) -> bool:
-    """Findings are those of the tick before, so each must still fit the pod."""
+    """Return whether this finding shows a failed resize. It is a tick old, so it must still fit the pod."""
     match finding.reason:
         case "ResizeNotLanded" | "LimitDrift":
             return differs or finding.cause == "flapping"

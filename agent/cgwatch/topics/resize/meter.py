@@ -23,7 +23,7 @@ _SUPERSEDED = "A newer resize took its place."
 
 
 def advance_resizes(view: PodView, node: NodeView) -> bool:
-    """Adds the receipts that are now due to the node's. Returns whether a resize is still under way."""
+    """Add the receipts that are now due to the node's, and return whether a resize is still under way."""
     pod, history = view.pod, ResizeHistory.of(view)
     if pod is None:
         return False
@@ -56,7 +56,7 @@ def advance_resizes(view: PodView, node: NodeView) -> bool:
 
 
 def _note_pod(view: PodView, pod: Pod, node: NodeView) -> None:
-    """A resize is a change of resources between two versions of the pod, so the first version never is one."""
+    """Record a new version of the pod, and begin an attempt if its resources differ from the version before."""
     history = ResizeHistory.of(view)
     before = history.pod
     if pod is before:
@@ -87,9 +87,9 @@ def _note_pod(view: PodView, pod: Pod, node: NodeView) -> None:
 
 
 def end_resizes(view: PodView, node: NodeView) -> None:
-    """The pod is being deleted, or is gone.
+    """Issue a receipt if the pod is being deleted, or is gone, in mid-resize.
 
-    This receipt comes even after a `failed` one, since a failure is just what makes the VPA evict.
+    It comes even after a `failed` one, since a failure is just what makes the VPA evict.
     """
     history = ResizeHistory.of(view)
     why, history.unfinished = history.unfinished, None
@@ -123,7 +123,7 @@ def _issue(
 
 
 def _note_overtaken(view: PodView, node: NodeView, before: Pod, pod: Pod) -> None:
-    """Patches that came and went between two frames show only as a gap in the generations."""
+    """Issue a receipt for each patch that came and went between two frames, as a gap in the generations shows."""
     if not before.generation or not pod.generation:
         return
     if [each.image for each in before.containers] != [each.image for each in pod.containers]:

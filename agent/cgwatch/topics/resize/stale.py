@@ -12,7 +12,7 @@ STALE = "the pod data is stale, so no resize is judged"
 def unless_stale(
     claims: Iterable[Claim], reasons: tuple[Reason, ...], view: PodView, node: NodeView
 ) -> Iterator[CheckOutcome]:
-    """On stale data nothing opens or changes, and only the kernel can end a finding: an outage is no recovery."""
+    """Yield the claims. On stale pod data, keep their findings as they are instead: an outage is no recovery."""
     if node.pod_feed.state != "stale":
         yield from claims
         return

@@ -23,7 +23,7 @@ _SAME_INSTANT_S = 1e-3
 
 
 def with_verifications(report: Report, node: NodeView, question: Question) -> Report:
-    """Raises UserError if a plan does not say which container it means."""
+    """Return the report with a verification of each pod in focus. Raises UserError for an unclear plan."""
     if not question.verify or (focus := question.focus) is None:
         return report
     asked_s, found = node.now_s - report.age_s - _SAME_INSTANT_S, []
@@ -48,7 +48,7 @@ def with_verifications(report: Report, node: NodeView, question: Question) -> Re
 
 
 def _unless_unstarted(pod: Pod, landing: Landing) -> Landing:
-    """The kernel holds nothing yet for a container that has never run."""
+    """Return `pending` in place of `landed` while a container has never run, since it has no cgroup to check."""
     lasting = (each for each in pod.containers if each.role in ("app", "sidecar"))
     names = [each.name for each in lasting if each.state == "waiting" and each.termination is None]
     if names and landing.outcome == "landed":
@@ -57,7 +57,7 @@ def _unless_unstarted(pod: Pod, landing: Landing) -> Landing:
 
 
 def _layers(view: PodView, pod: Pod, comparisons: list[Comparison], only: str | None) -> list[Layers]:
-    """One for each comparison that says something, with the pod's cgroup beside the container's."""
+    """Return a row for each value that is set, with the pod's cgroup beside the container's."""
     of_pod, found = {each.field: each for each in comparisons if each.container is None}, []
     for each in comparisons:
         name = each.container.subject.container if each.container else None
@@ -81,7 +81,7 @@ def _kernel_value(comparison: Comparison) -> KernelValue | None:
 
 
 def _shown(comparison: Comparison, held: CgroupValue) -> str:
-    """A weight cannot be turned back into a request, so it is told by the request that would have made it."""
+    """Return a cgroup's value as text. A weight is shown as the request that gives it, or as "less" or "more"."""
     if comparison.field != "cpu-request" or not isinstance(comparison.spec, int):
         return str(held)
     known = next(

@@ -9,13 +9,13 @@ _PATIENCE_S = {"infeasible": 0.0, "error": 0.0, "deferred": 300.0, "in-progress"
 
 
 def boosted_containers(pod: Pod) -> frozenset[str]:
-    """Those that still have their start-up boost. GKE spells the annotation with `CPU`."""
+    """Return the containers that still have their start-up boost. GKE spells the annotation with `CPU`."""
     keys = (key.partition("/") for key in pod.annotations)
     return frozenset(name for prefix, _, name in keys if prefix.lower() == "vpacpustartupboost")
 
 
 def eviction_wall_s(view: PodView) -> float | None:
-    """The earliest moment: it acts on its next round, and only if the workload may be disrupted."""
+    """Return the earliest time at which the VPA may evict the pod for its resize, or None if it will not."""
     pod = view.pod
     if pod is None or not pod.vpa_managed:
         return None

@@ -57,7 +57,7 @@ def _with_eviction(claim: Claim, view: PodView, node: NodeView) -> Claim:
 
 
 def _changes(comparisons: list[Comparison]) -> list[Comparison]:
-    """What the spec asks for beyond what is in force: by container, or else for the pod as a whole."""
+    """Return the values in which the spec differs from what is in force: the containers', or else the pod's own."""
     changed = [each for each in comparisons if each.granted not in (None, each.spec)]
     return [each for each in changed if each.container] or changed
 
@@ -107,7 +107,7 @@ def _refusal(view: PodView, pod: Pod, node: NodeView, comparisons: list[Comparis
 
 
 def _lacking_room(pod: Pod, condition: ResizeCondition, node: NodeView) -> Room | None:
-    """The kubelet's sum if it gave one; ours if it gave no words at all."""
+    """Return the room that the resize lacks: from the kubelet's message, or by our own sum if it gave none."""
     if condition.message:
         return room_in_message(condition.message)
     rooms = (room for field in REQUESTS if (room := room_for(pod, field, node)) and not room.estimated)
@@ -133,7 +133,7 @@ def _kubelet_says(condition: ResizeCondition | None) -> str:
 
 
 def _take_back(pod: Pod, changes: list[Comparison], text: str) -> Fix:
-    """With the patch that puts the spec back to what is in force, where all of that is known."""
+    """Return a fix with this text, and with the patch that restores the values in force if all are known."""
     edits = tuple(
         edit_of(pod, each.container.spec, each.field, each.granted)
         for each in changes
@@ -173,7 +173,7 @@ def _under_way(view: PodView, pod: Pod, node: NodeView, comparisons: list[Compar
 
 
 def _open_blocks(view: PodView, node: NodeView, condition: ResizeCondition | None) -> list[Finding]:
-    """Those that the kubelet's latest error still bears out."""
+    """Return the pod's open ResizeBlocked findings whose cause the kubelet's latest error still names."""
     error = condition.message.lower() if condition else ""
     causes = [cause for cause, words in _KUBELET_WORDS.items() if words in error]
     return [

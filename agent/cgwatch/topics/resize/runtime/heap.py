@@ -69,7 +69,7 @@ def with_heap_guard(plan: Plan, view: PodView) -> Plan:
 
 
 def _sees_no_limit(process: Process, cap: HeapCap, start_bytes: float | None, node: NodeView) -> bool:
-    """By its version, or because it chose the cap that goes with the node's memory and not with its limit."""
+    """Return whether a process ignores its limit: by its version, or since its cap fits the node's memory."""
     if runtimes.ignores_limits(process, node.host.cgroup_version):
         return True
     if cap.basis != "measured" or start_bytes is None or node.host.memory_bytes is None:
@@ -128,7 +128,7 @@ def _is_left_behind(cap: HeapCap, before_bytes: float | None, limit_bytes: float
 def _unknown_heap(
     resize: LandedResize, process: Process, inspection: Inspection, start: float | None
 ) -> Finding | None:
-    """These runtimes fix their cap as they start, whatever it is."""
+    """Return a finding for a runtime that fixes its heap cap at its start, where that cap could not be read."""
     if process.runtime not in ("jvm", "node", "dotnet") or start is None or runtimes.sees_v2_limits(process) is False:
         return None
     if 1 - _LEAST_CHANGE < resize.limit / start < 1 + _LEAST_CHANGE:
@@ -140,7 +140,7 @@ def _unknown_heap(
 
 
 def _unpin_heap(process: Process, cap: HeapCap, before_bytes: float | None, limit_bytes: float) -> Fix:
-    """Keeps the share of the limit that the heap had, within what leaves room for the rest."""
+    """Return a fix that gives the heap the same share of the new limit, as far as that leaves room for the rest."""
     share = cap.size_bytes / before_bytes if before_bytes and math.isfinite(before_bytes) else 1.0
     setting = heaps.heap_setting(process, min(max(share, 0.25), heaps.fitting_share(process)), limit_bytes)
     return Fix(

@@ -31,7 +31,7 @@ class LandedResize:
     changed_wall_s: float  # when the latest resize was asked for or, if we missed that, when we began to watch
 
     def start_limit(self, process: Process) -> float | None:
-        """The limit under which this process started, if that is certain."""
+        """Return the limit under which this process started, or None if that is not certain."""
         spec, pod = self.container.spec, self.view.pod
         if spec is None or pod is None or self.seen_limit == self.limit or process.started_wall_s > self.changed_wall_s:
             return None
@@ -108,7 +108,7 @@ def _limit(resources: Resources | None, resource: str) -> float | None:
 
 
 def _enforced(pod: Pod, spec: Container, track: Track, resource: str) -> float | None:
-    """The limit in the status, if the kernel agrees. If it does not, the resize is another check's business."""
+    """Return the limit in the pod's status if the kernel holds it. Another check reports one that it does not."""
     limit = _limit(spec.status, resource) or _limit(pod.status or pod.spec, resource)
     actual = track.memory_limit_bytes if resource == "memory" else track.cpu_limit_cores
     return limit if limit and actual is not None and abs(actual - limit) < _ROUNDING[resource] else None

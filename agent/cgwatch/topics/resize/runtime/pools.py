@@ -33,7 +33,7 @@ def pool_findings(
 
 
 def _fixed_count(resize: LandedResize, process: Process, knob: Knob, before: float, cause: str) -> Finding | None:
-    """A count that suited the old limit, and does not suit the new one."""
+    """Return a finding if a count of threads or workers suited the old limit and does not suit the new one."""
     current = knob.current or 0
     too_few = before < resize.limit and math.floor(before) <= current < min(knob.count, math.floor(resize.limit))
     too_many = knob.count < current <= runtimes.pool_size(before)
