@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import pairwise
 
 from cgwatch.model.need import Need
+from cgwatch.model.settings.rescue import DEFAULT_LEAD_S
 from cgwatch.recommend.growth import Growth, amount_at, steady_growth
 
-LEAD_S = 4.0  # by default, a limit that would be reached within this time is raised
 LANDING_S = 2.0  # a resize can take this long to reach the kernel
 _FLOOR_SHARE = 0.5  # of the limit. Below it, a fast start says nothing about where the growth ends
 _FULL_SHARE = 0.95  # of the limit. The rest is for the program's code, which is cache, and for the pod's sandbox
@@ -92,8 +92,8 @@ class HeldTrend:
     def _repeated_step_bytes(self, since_s: float) -> float:
         """Return the size of the last step, if an earlier one was as large. One jump does not foretell another."""
         recent = pairwise(self.points[-_RECENT_POINTS:])
-        *earlier, last = [0.0, 0.0, *(after - before for (_, before), (at_s, after) in recent if at_s > since_s)]
-        return min(last, max(earlier))
+        steps_bytes = [after - before for (_, before), (at_s, after) in recent if at_s > since_s]
+        return min(steps_bytes[-1], max([0.0, *steps_bytes[:-1]])) if steps_bytes else 0.0
 
     def _growths(self, now_s: float, limit_bytes: float) -> Iterator[Growth]:
         """Yield the steady growth in each span that has some, the shortest first."""
@@ -129,6 +129,6 @@ def warning_s(points: tuple[tuple[float, float], ...], limit_bytes: float, kille
     trend, since_s = HeldTrend(), None
     for at_s, held_bytes in (point for point in points if point[0] <= killed_s):
         trend.add(at_s, held_bytes, limit_bytes)
-        if since_s is None and trend.danger(at_s, limit_bytes, LEAD_S):
+        if since_s is None and trend.danger(at_s, limit_bytes, DEFAULT_LEAD_S):
             since_s = at_s
     return None if since_s is None else killed_s - since_s
