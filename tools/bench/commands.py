@@ -4,20 +4,24 @@ The nodes have 110 and 1,100 pods, of which a tenth of the containers are thrott
 The clusters have 50 and 500 nodes, which one agent plays.
 """
 
+import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tools.bench.cost import POD_COUNT, build_programs, standard_node, with_history
+from tools.bench.cost import POD_COUNT, with_history
+from tools.bench.standard_node import populate, start_load
 from tools.bench.timed import timed
 from tools.support.pods import container, pod
-from tools.support.real_node import CGWATCH
+from tools.support.real_node import CGWATCH, RealNode
 
+_WAYS = ("help", "copy", "live", "agent", "plugin", "recording", "history")
 _NODE_COUNT = 50
 _HISTORY_S = 90
 _POD = "app-0"  # it is throttled
@@ -39,28 +43,77 @@ esac
 """
 
 
+class Table:
+    """Prints each row at once. A row's growth is its CPU time over that of the same command at the first size."""
+
+    def __init__(self):
+        self._first_cpu_s = {}
+        print(f"{'':22}{'size':>6}{'wall s':>8}{'CPU s':>8}{'growth':>8}{'MiB':>6}{'load':>6}", flush=True)
+
+    def time(self, way, size, commands, flags=(), **how):
+        for name, words in commands.items():
+            cost = timed(*words, *flags, **how)
+            growth = cost.cpu_s / self._first_cpu_s.setdefault((way, name), cost.cpu_s)
+            figures = f"{cost.wall_s:8.2f}{cost.cpu_s:8.2f}{growth:8.1f}{cost.peak_mib:6.0f}{os.getloadavg()[0]:6.1f}"
+            print(f"{way:10}{name:12}{size:6}{figures}", flush=True)
+
+
+@contextmanager
+def preparing(what):
+    """Prints how long the benchmark's own work took, so that nobody takes it for the product's."""
+    start_s = time.monotonic()
+    yield
+    print(f"({what}: {time.monotonic() - start_s:.0f} s)", flush=True)
+
+
 def copy_of(node, directory):
-    """Copies the node's cgroup files into a plain directory, as `cp -r` would, and returns the flags that read it."""
-    with suppress(shutil.Error):  # some files can only be written
-        shutil.copytree(node.root, directory / "copy", copy_function=shutil.copyfile)
-    return ["--cgroup-root", directory / "copy", "--pods", node.pods_file]
+    """Copies the node into a plain directory, and returns the flags that read it.
+
+    Only the files that cgwatch reads are copied. With all of them, 1,100 pods make some 400,000 files.
+    """
+    table = (Path(__file__).parents[2] / "native/files.c").read_text()
+    names = {*re.findall(r'FILE_OF\("([^"]+)"', table), "cgroup.procs", "cgroup.controllers"}
+    for source, _, files in os.walk(node.root, followlinks=True):
+        target = directory / "copy" / Path(source).relative_to(node.root)
+        target.mkdir(parents=True)
+        for name in names.intersection(files):
+            (target / name).write_bytes(Path(source, name).read_bytes())
+    return ["--cgroup-root", directory / "copy", "--pods", shutil.copy(node.pods_file, directory / "copy.json")]
 
 
-def time_node(node, agent, directory):
-    recording, past = directory / "node.cgw", ["--agent", agent.api_url, "--since", f"{_HISTORY_S}s"]
-    subprocess.run([*CGWATCH, "record", recording, *past], check=True, capture_output=True)
-    ways = {
-        "live": (node.args, _ON_ANY | _VERIFY),
-        "copy": (copy_of(node, directory), _ON_ANY | _VERIFY),
-        "recording": (["--from", recording], _ON_ANY),
-        "agent": (["--agent", agent.api_url], _ON_ANY | _VERIFY),
-        "history": (past, _ON_ANY | {"top": ["top"], "rightsize": ["rightsize"]}),
-    }
-    return {(way, name): timed(*words, *flags) for way, (flags, its) in ways.items() for name, words in its.items()}
+def time_node(table, ways, pod_count, directory):
+    """The ways that need history come last, so that the agent gathers it meanwhile."""
+    with ExitStack() as stack:
+        with preparing(f"{pod_count} pods made"):
+            node = stack.enter_context(RealNode(directory))
+            start_load(node, "idle", populate(node, pod_count, "idle", least_millicores=1), None)
+            agent = stack.enter_context(with_history(stack, node.args))
+        history_due_s = time.monotonic() + _HISTORY_S
+        if "copy" in ways:
+            with preparing("copied"):
+                flags = copy_of(node, directory)
+            table.time("copy", pod_count, _ON_ANY | _VERIFY, flags)
+        for way, flags in (("live", node.args), ("agent", ["--agent", agent.api_url])):
+            if way in ways:
+                table.time(way, pod_count, _ON_ANY | _VERIFY, flags)
+        if "plugin" in ways and pod_count == POD_COUNT:
+            for node_count in (_NODE_COUNT, 10 * _NODE_COUNT):
+                table.time("plugin", node_count, _OF_A_CLUSTER, **cluster(node, agent, node_count, directory))
+        if {"recording", "history"} & set(ways):
+            time.sleep(max(0, history_due_s - time.monotonic()))
+        recording, past = directory / "node.cgw", ["--agent", agent.api_url, "--since", f"{_HISTORY_S}s"]
+        if "history" in ways:
+            table.time("history", pod_count, _ON_ANY | {"top": ["top"], "rightsize": ["rightsize"]}, past)
+        if "recording" in ways:
+            subprocess.run([*CGWATCH, "record", recording, *past], check=True, capture_output=True)
+        with preparing("removed"):
+            stack.close()
+    if "recording" in ways:
+        table.time("recording", pod_count, _ON_ANY, ["--from", recording])
 
 
-def time_cluster(node, agent, node_count, directory):
-    """kubectl is played by a script, so that the figures are the plugin's own."""
+def cluster(node, agent, node_count, directory):
+    """Returns how to run the plugin. kubectl is played by a script, so that the figures are the plugin's own."""
     names = [f"node-{number}" for number in range(node_count)]
 
     def on(name, declared):
@@ -76,30 +129,23 @@ def time_cluster(node, agent, node_count, directory):
     (directory / "names").write_text("".join(f"node/{name}\n" for name in names))
     (directory / "kubectl").write_text(_KUBECTL.format(port=agent.api_port, directory=directory, pod=_POD))
     (directory / "kubectl").chmod(0o755)
-    how = {"entry_point": "plugin_main", "env": os.environ | {"PATH": f"{directory}:{os.environ['PATH']}"}}
-    return {("plugin", name): timed(*words, **how) for name, words in _OF_A_CLUSTER.items()}
+    return {"entry_point": "plugin_main", "env": os.environ | {"PATH": f"{directory}:{os.environ['PATH']}"}}
 
 
 def main():
-    build_programs()
-    sizes = [{}, {}]
-    for times, costs in zip((1, 10), sizes, strict=True):
-        with ExitStack() as stack:
-            directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            node, start, args = standard_node(stack, times * POD_COUNT, "idle", with_api=False)
-            start()
-            agent = stack.enter_context(with_history(stack, args))
-            time.sleep(_HISTORY_S)
-            costs |= time_node(node, agent, directory)
-            for count, its in zip((_NODE_COUNT, 10 * _NODE_COUNT), sizes, strict=True) if times == 1 else ():
-                its |= time_cluster(node, agent, count, directory)
-    print(f"{'':22}{'wall s':>14}{'CPU s':>14}{'growth':>8}{'peak MiB':>12}")
-    for key, small in sizes[0].items():
-        large = sizes[1][key]
-        print(
-            f"{key[0]:10}{key[1]:12}{small.wall_s:7.1f}{large.wall_s:7.1f}{small.cpu_s:7.2f}{large.cpu_s:7.2f}", end=""
-        )
-        print(f"{large.cpu_s / small.cpu_s:8.1f}{small.peak_mib:6.0f}{large.peak_mib:6.0f}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--way", action="append", choices=_WAYS, help="time only this way in (repeatable)")
+    parser.add_argument("--pods", action="append", type=int, help="time only a node of this size (repeatable)")
+    parser.add_argument("--keep", type=Path, help="a new directory in which to leave the copies and recordings")
+    args, table = parser.parse_args(), Table()
+    ways = set(args.way or _WAYS)
+    if "help" in ways:
+        table.time("help", 0, {"--help": ["--help"], "check": ["check", "--help"]})
+    pod_counts = args.pods or ([POD_COUNT, 10 * POD_COUNT] if ways - {"help", "plugin"} else [POD_COUNT])
+    with tempfile.TemporaryDirectory() as scratch:
+        for pod_count in pod_counts if ways != {"help"} else ():
+            (directory := Path(args.keep or scratch, str(pod_count))).mkdir(parents=True)
+            time_node(table, ways, pod_count, directory)
 
 
 if __name__ == "__main__":

@@ -48,17 +48,18 @@ signal.pause()
 """
 
 
-def populate(node, pod_count, load, api_node=None):
+def populate(node, pod_count, load, api_node=None, least_millicores=2):
     """Pods of two containers and a sandbox. Returns the throttled containers, as (pod, container)."""
     names = [f"app-{number}" for number in range(pod_count)]
     throttled = {
         "contended": [],
         "throttled": [(name, each) for name in names for each in _CONTAINERS],
     }.get(load, [(name, "app") for name in names[::5]])
-    limit = max(2, _THROTTLED_MILLICORES // max(1, len(throttled)))
+    limit = max(least_millicores, _THROTTLED_MILLICORES // max(1, len(throttled)))
+    held = min(2, limit), limit
     for name in names:
-        app = container(cpu=(2, limit) if (name, "app") in throttled else (100, 500), memory=(64 * MI, 256 * MI))
-        proxy = container("proxy", (2, limit) if (name, "proxy") in throttled else (10, 200), (None, 64 * MI))
+        app = container(cpu=held if (name, "app") in throttled else (100, 500), memory=(64 * MI, 256 * MI))
+        proxy = container("proxy", held if (name, "proxy") in throttled else (10, 200), (None, 64 * MI))
         declared = pod(name, app, proxy)
         node.add(api_node.create(_as_deployed(declared)) if api_node else declared, publish=False)
     for each in throttled if limit < 10 else ():  # under the kernel's floor at the usual period
