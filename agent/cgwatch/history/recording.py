@@ -79,15 +79,7 @@ def read_frames(file: io.BufferedReader, name: str) -> Iterator[Frame]:
                 raise UserError(f"{name}: its first frame is not a full one")
             yield frame
             count += 1
-    except (
-        EOFError,
-        zlib.error,
-        gzip.BadGzipFile,
-        msgspec.DecodeError,
-        UnicodeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except _DAMAGE as error:
         problem = f"{name}: {_damage_in_words(error)}"
         if count:
             raise DamageError(f"{problem} after {counted(count, 'frame')}") from error

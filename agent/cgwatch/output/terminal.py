@@ -3,7 +3,7 @@
 import csv
 import io
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 import msgspec
@@ -13,13 +13,13 @@ from cgwatch.model.text import printable
 from cgwatch.stderr import print_error
 
 if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
+    from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
     from rich.text import Text
 
 SEVERITY_STYLES = {"info": "cyan", "warning": "yellow", "critical": "bold red"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _PIPED_WIDTH = 10_000
+_GAP = 2  # between two columns
 
 
 def open_console(stderr: bool = False) -> "Console":
@@ -57,17 +57,44 @@ def text(value: str, style: str = "") -> "Text":
     return Text(printable(value), style=style)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence["str | Text"]], right: Iterable[str] = ()) -> "Table":
-    """Return a table without borders, as kubectl prints one. The columns in `right` are aligned to the right."""
-    from rich.table import Table
+class Table:
+    """A table without borders, as kubectl prints one. The columns in `right` are aligned to the right.
 
-    result = Table(box=None, pad_edge=False, header_style="bold")
-    numeric = set(right)
-    for heading in headings:
-        result.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
-    for row in rows:
-        result.add_row(*(text(cell) if isinstance(cell, str) else cell for cell in row))
-    return result
+    rich lays it out only if cells have to wrap, since that takes seconds for a thousand rows.
+    """
+
+    def __init__(
+        self, headings: Sequence[str], rows: Iterable[Sequence["str | Text"]], right: Collection[str] = ()
+    ) -> None:
+        self._is_right = [heading in right for heading in headings]
+        self._rows = [[text(heading, "bold") for heading in headings]] if any(headings) else []
+        self._rows += [[text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+
+    def __rich_console__(self, console: "Console", options: "ConsoleOptions") -> "RenderResult":
+        from rich.segment import Segment
+
+        widths = [max(cell.cell_len for cell in column) for column in zip(*self._rows, strict=True)]
+        if sum(widths) + _GAP * (len(widths) - 1) > options.max_width:
+            yield self._wrapping()
+            return
+        for row in self._rows:
+            owed = 0  # blanks, which are written only before a later cell
+            for cell, width, is_right in zip(row, widths, self._is_right, strict=True):
+                spare = width - cell.cell_len
+                style = console.get_style(cell.style) if cell.style else None
+                yield Segment(" " * (owed + spare * is_right) + cell.plain, style)
+                owed = _GAP + spare * (not is_right)
+            yield Segment.line()
+
+    def _wrapping(self) -> "RenderableType":
+        import rich.table
+
+        grid = rich.table.Table(box=None, pad_edge=False, show_header=False)
+        for is_right in self._is_right:
+            grid.add_column(justify="right" if is_right else "left", overflow="fold")
+        for row in self._rows:
+            grid.add_row(*row)
+        return grid
 
 
 def print_csv(rows: Iterable[Iterable[object]]) -> None:
