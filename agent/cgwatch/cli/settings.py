@@ -20,6 +20,7 @@ def setting_flags(*keys: str, own: str | None = None, hidden: bool = False) -> l
     """A flag for each of these top-level keys, and for every setting in those that are sections.
 
     The command's `own` section loses its prefix: `burst.dry-run` is `cgwatch burst --dry-run`.
+    A switch named `enabled` also goes by the name of its section: `rescue.enabled` is `--rescue`.
     """
     settings = (each for each in settings_named(*keys, *([own] if own else [])) if each.kind != "nested")
     return [_flag_of(each, own, hidden) for each in settings]
@@ -27,12 +28,12 @@ def setting_flags(*keys: str, own: str | None = None, hidden: bool = False) -> l
 
 def _flag_of(setting: Setting, own: str | None, hidden: bool) -> click.Option:
     name = "-".join(setting.path[1:] if setting.path[0] == own else setting.path)
-    name = "rescue" if name == "rescue-enabled" else name
     default = format_duration(setting.default) if isinstance(setting.default, Duration) else setting.default
     note = " (repeatable)" if setting.kind == "list" else "" if default in (None, False) else f" (default: {default})"
     shared: dict[str, Any] = {"help": setting.description + note, "hidden": hidden}
     if setting.kind == "switch":
-        return flag(f"--{name}/--no-{name}", setting.variable.lower(), default=None, **shared)
+        names = dict.fromkeys((name.removesuffix("-enabled"), name))
+        return flag(*(f"--{each}/--no-{each}" for each in names), setting.variable.lower(), default=None, **shared)
     return option(
         f"--{name}", setting.variable.lower(), metavar=setting.metavar, multiple=setting.kind == "list", **shared
     )
