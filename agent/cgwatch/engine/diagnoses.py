@@ -8,7 +8,7 @@ from cgwatch.engine.failure import failure
 from cgwatch.model.diagnosis import Diagnosis, worst_first
 from cgwatch.model.doubt import Skipped
 from cgwatch.model.explanation import ContainerExplanation, Explanation
-from cgwatch.model.finding import Subject
+from cgwatch.model.finding import FindingKey, Subject
 from cgwatch.model.question import Question
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.base import Examiner, Followed, Topic
@@ -27,6 +27,7 @@ class Diagnoses:
         self._quiet: dict[tuple[Topic, ContainerView], Diagnosis] = {}
         self._unread: set[str] = set()  # running pods without cgroups, as most are in a history that was cut down
         self._followed: dict[Subject, dict[Topic, tuple[Followed, Examiner]]] = {}
+        self._found: dict[FindingKey, Diagnosis] = {}  # that from which each open finding has its fix
         self.failures: dict[str, Skipped] = {}  # by topic
 
     def of_containers(self, changed_pods: set[str]) -> dict[Subject, tuple[Diagnosis, ...]]:
@@ -67,6 +68,7 @@ class Diagnoses:
     def follow(self) -> None:
         """Call after each frame. Keeps what an explanation needs after the engine has let the container go."""
         focus = self._question.focus
+        self._found = {key: each for key, each in self._found.items() if key in self._node.open}
         if not self._question.explain:
             return
         for by_topic in self._followed.values():
@@ -138,7 +140,21 @@ class Diagnoses:
             return [replace(diagnosis, wall_s=node.wall_s)] if container.track else []
         stops_work = diagnosis.reason in topic.stopping_reasons
         finding = node.open.get((diagnosis.reason, diagnosis.resource, container.subject))
-        return [replace(diagnosis, wall_s=node.wall_s, finding=finding, stops_work=stops_work)]
+        return [self._as_found(replace(diagnosis, wall_s=node.wall_s, finding=finding, stops_work=stops_work))]
+
+    def _as_found(self, latest: Diagnosis) -> Diagnosis:
+        """Return it with its open finding's advice, so that all commands print one value.
+
+        A check does not run in every frame, and the next second's samples may round to the next figure.
+        """
+        if (finding := latest.finding) is None:
+            return latest
+        if latest.fix == finding.fix:
+            self._found[finding.key] = latest
+            return latest
+        found = self._found.get(finding.key, latest)
+        is_alike = (found.label, found.severity, found.limit) == (latest.label, latest.severity, latest.limit)
+        return replace(latest, advice=found.advice) if is_alike and found.fix == finding.fix else latest
 
     def _follow(self, topic: Topic, pod: PodView, container: ContainerView, found: dict[Topic, Diagnosis]) -> None:
         by_topic, diagnosis = self._followed.setdefault(container.subject, {}), found[topic]
