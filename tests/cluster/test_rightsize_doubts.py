@@ -71,6 +71,9 @@ def oddities(apps):
         files = apps.pod("shop", name, resources=sized(memory=("512Mi", limit)), memory_bytes=300 * MIB + active)
         apps.add("container_memory_rss", apps.times_s, 300 * MIB, **files, container="app")
         apps.add("container_memory_cache", apps.times_s, 7.6 * GIB, **files, container="app")
+    apps.pod("shop", "crash-loop", restarts=np.maximum(0, HOUR_S - ages_s) // 300)
+    apps.pod("shop", "hourly-kill", restarts=np.maximum(0, 4 * HOUR_S - ages_s) // HOUR_S)
+    apps.pod("shop", "first-start", times_s=apps.ago(HOUR_S), restarts=(apps.ago(HOUR_S) > UNTIL_S - HOUR_S) * 1)
     for hour in range(48):
         times_s = apps.ago((hour + 0.5) * HOUR_S, hour * HOUR_S)
         job = ("Job", f"report-{times_s[0] // 60}")
@@ -250,7 +253,12 @@ def test_cache_is_no_need(row, name):
 def test_a_kill_outranks_a_lack_of_history(row):
     found = row("report", kind="cronjob")
     assert found["reason"].startswith("OOM-killed 48 times")
-    assert found["advised"]["memory_limit_bytes"] == 152 * MIB
+    assert found["advised"]["memory_limit_bytes"] == 200 * MIB  # each was at start-up
+
+
+@pytest.mark.parametrize(("name", "limit_mib"), [("crash-loop", 768), ("first-start", 768), ("hourly-kill", 576)])
+def test_a_kill_at_start_up_doubles_the_limit_as_in_explain(row, name, limit_mib):
+    assert row(name)["advised"]["memory_limit_bytes"] == limit_mib * MIB
 
 
 @pytest.mark.parametrize(

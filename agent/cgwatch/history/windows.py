@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from cgwatch.model.long_history import BUSY_QUANTILE, DAY_S, Grid, Replica, Window
-from cgwatch.model.past import STEPS_S, Past, PastQuery, Usage
+from cgwatch.model.past import STEPS_S, Past, PastFinding, PastQuery, Usage
 from cgwatch.model.pod import Pod, Resources, Workload
 from cgwatch.recommend.workloads import History, PodKey, Workloads
 
@@ -59,16 +59,29 @@ class NodeHistory:
             if subject.namespace and subject.pod and subject.container:
                 by_container[subject.namespace, subject.pod, subject.container] += each.usage
         for key, usage in by_container.items():
-            own = sorted((each for each in usage if self._age(each) in ages), key=lambda each: each.end_wall_s)
+            own = sorted(
+                (each for each in usage if self._age(each.start_wall_s) in ages), key=lambda each: each.end_wall_s
+            )
             by_age: dict[int, list[Usage]] = defaultdict(list)
             for step in own:
-                by_age[self._age(step)].append(step)
+                by_age[self._age(step.start_wall_s)].append(step)
             self.replicas[key].windows |= {age: _window(age, steps, specs.get(key)) for age, steps in by_age.items()}
             self._add_trail(key, own)
+        for each in past.findings:
+            if each.finding.reason == "OOMKilled" and "age_s" in each.finding.evidence:
+                self._note_start_up_kills(each)
 
-    def _age(self, usage: Usage) -> int:
-        """A step counts in the window that holds its start, so that none counts twice."""
-        return math.ceil((self._grid.until_wall_s - usage.start_wall_s) / self._grid.window_s) - 1
+    def _age(self, wall_s: float) -> int:
+        """Return the age of the window that holds this time. A step counts where it starts, so none counts twice."""
+        return math.ceil((self._grid.until_wall_s - wall_s) / self._grid.window_s) - 1
+
+    def _note_start_up_kills(self, episode: PastFinding) -> None:
+        """Mark the windows of a finding that gives the container's age, as only one of a kill at start-up does."""
+        subject, end_wall_s = episode.finding.subject, episode.ended_wall_s or self._grid.until_wall_s
+        replica = self.replicas.get((str(subject.namespace), str(subject.pod), str(subject.container)), Replica())
+        for age, window in replica.windows.items():
+            if self._age(end_wall_s) <= age <= self._age(episode.opened_wall_s) + 1:
+                window.was_killed_at_start = True
 
     def _add_trail(self, key: _ContainerKey, usage: Sequence[Usage]) -> None:
         floors = [(each.end_wall_s, float(floor)) for each in usage if (floor := each.get("memory_floor_bytes"))]

@@ -66,6 +66,7 @@ class Window(Struct, gc=False):
     memory_anon_bytes: float | None = None  # what is not backed by a file, so that the kernel cannot drop it
     memory_stalled_s: float | None = None
     oom_kills: int | None = None
+    was_killed_at_start: bool = False
     memory_rescued_from_bytes: float | None = None  # this and the next: the limit that a rescue had to raise
     cpu_rescued_from_millicores: float | None = None
 

@@ -236,6 +236,7 @@ class _Reader:
             if workload := self._workloads.of_pod(*key[:2]):
                 window = windows[key] = workload.replica(*key[1:]).window(answers.age)
                 window.oom_kills = kills.get(key)
+                window.was_killed_at_start = key in answers.kills.at_start
                 window.resources = self._resources(key, answers.resources.get(key), workload.pod)
                 if key in answers.kills.ended:
                     self._seen_ending.add((key[0], workload.workload, key[2]))

@@ -6,6 +6,7 @@ alone dates nothing: a kill is a change of the reason to OOMKilled, or a restart
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _REASONS = (
     "kube_pod_init_container_status_last_terminated_reason",
 )
 _LOOKBACK_S = 600  # longer than the kubelet waits between a kill and its restart
+_START_UP_S = 360  # that wait is up to 5 minutes, and samples do not tell it apart from the run
 _PODS_A_RAW_QUERY = 20
 
 
@@ -28,6 +30,7 @@ class WindowKills(NamedTuple):
     inherited: dict[ContainerKey, bool | None]  # OOMKilled from its first sample on: was that kill in the span?
     killed: set[ContainerKey]  # it shows OOMKilled, from a kill at any time
     ended: set[ContainerKey]  # something would have shown a kill that no restart follows
+    at_start: set[ContainerKey]  # it was killed in its first minutes
 
 
 class KillReader:
@@ -46,7 +49,7 @@ class KillReader:
         ended = {container_key(each.labels) for each in found}
         killed = {container_key(each.labels) for each in found if each.labels.get("reason") == "OOMKilled"}
         counts = {key: None if count and key not in ended else 0 for key, count in restarts.items()}
-        kills = WindowKills(counts, {}, killed, ended)
+        kills = WindowKills(counts, {}, killed, ended, set())
         if killed:
             earlier = _any(
                 "last_over_time", _REASONS, f'{{$,reason="OOMKilled"}}[{self._lookback_s}s] offset {window_s}s'
@@ -82,21 +85,26 @@ class KillReader:
                     found[container_key(trace.labels)].update(each for each in trace.points if each[1] or not matcher)
             return found
 
-        restarts, undated = samples(_RESTARTS), []
+        restarts, undated = samples(_RESTARTS), {}
         for key, times in samples(_REASONS, ',reason="OOMKilled"').items():
             if times and key in restarts:
-                kills.counts[key] = _count_kills(restarts[key], set(times), start_s)
+                found = list(_kills(restarts[key], set(times), start_s))
+                kills.counts[key] = sum(count for count, _ in found)
+                if any(run_s < _START_UP_S for _, run_s in found):
+                    kills.at_start.add(key)
             if times and start_s < min(times) <= min(restarts.get(key) or [math.inf]):
-                undated.append(key)
+                undated[key] = min(times)
         if undated:
             since_s = self._grid.end_wall_s(self._grid.window_count)
             ended_s, created_s = (
                 self._queries.by_container(f"min {BY_CONTAINER} (min_over_time({name}{{$}}{over}))", scope, wall_s)
                 for name in ("kube_pod_container_status_last_terminated_timestamp", "kube_pod_created")
             )
-            for key in undated:
-                is_young = created_s.get((*key[:2], ""), -math.inf) >= since_s
-                kills.inherited[key] = ended_s[key] >= since_s if key in ended_s else is_young or None
+            for key, seen_s in undated.items():
+                began_s = created_s.get((*key[:2], ""), -math.inf)
+                kills.inherited[key] = ended_s[key] >= since_s if key in ended_s else began_s >= since_s or None
+                if seen_s - began_s < _START_UP_S:
+                    kills.at_start.add(key)
 
     def _counted(self, scope: SeriesScope, wall_s: float) -> dict[ContainerKey, int]:
         """The kills by our counter or by cAdvisor's. cAdvisor often misses a kill, so its 0 says nothing."""
@@ -118,14 +126,19 @@ def _any(function: str, names: tuple[str, ...], selection: str) -> str:
     return " or ".join(f"{function}({name}{selection})" for name in names)
 
 
-def _count_kills(restarts: dict[float, float], killed_times: set[float], start_s: float) -> int:
-    """The kills after `start_s`, from the count of restarts at each scrape and the scrapes that showed OOMKilled."""
-    kills, awaits_restart, times = 0, False, sorted(restarts)
+def _kills(restarts: dict[float, float], killed_times: set[float], start_s: float) -> Iterator[tuple[int, float]]:
+    """Yield the number of kills at each scrape after `start_s` that has any, and the time since the run before began.
+
+    `restarts` has the count of restarts at each scrape, and `killed_times` the scrapes that showed OOMKilled.
+    """
+    awaits_restart, times = False, sorted(restarts)
+    began_s = times[0] if times and not restarts[times[0]] else -math.inf  # the samples begin long before `start_s`
     for before_s, wall_s in pairwise(times):
         rise, new = max(0, round(restarts[wall_s] - restarts[before_s])), 0
         if wall_s in killed_times and before_s not in killed_times:
             new, awaits_restart = 1, not rise
         elif wall_s in killed_times and rise:
             new, awaits_restart = rise - awaits_restart, False
-        kills += new if wall_s > start_s else 0
-    return kills
+        if new and wall_s > start_s:
+            yield new, wall_s - began_s
+        began_s = wall_s if rise else began_s

@@ -11,6 +11,7 @@ ROUNDING_CORES = 0.01  # systemd rounds each container's quota up by as much as 
 _SPIKY_POOL_FACTOR = 4  # at a low average, only parallelism this far above the limit blames the pool
 _AFTER_HARM = 1.5  # times the memory limit
 _AFTER_GROWTH = 2
+_AFTER_START_UP = 2
 
 
 def fitting_threads(limit_cores: float) -> int:
@@ -59,6 +60,11 @@ def after_memory_harm(cause: str, limit_bytes: float, span_s: float, at_least_by
     """Return the memory limit after a kill or a stall at `limit_bytes`. The limit hides how much more it wanted."""
     at_least = max(at_least_bytes, _AFTER_HARM * limit_bytes)
     return Need(field="memory-limit", at_least=at_least, cause=cause, span_s=span_s, is_harmed=True)
+
+
+def after_start_up_kill(limit_bytes: float, span_s: float, at_least_bytes: float = 0.0) -> Need:
+    """Return the memory limit after a kill at start-up, when the container may have been far from what it needs."""
+    return after_memory_harm("start-up", limit_bytes, span_s, max(at_least_bytes, _AFTER_START_UP * limit_bytes))
 
 
 def room_for_spike(limit_bytes: float, before_bytes: float) -> float:

@@ -8,6 +8,7 @@ import json
 import random
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,9 +16,11 @@ from msgspec.structs import replace
 
 from cgwatch.model.process import Inspection, Process
 from cgwatch.model.quantity import parse_quantity
+from cgwatch.model.text import format_time
 from tests.unit.fix.cluster import Cluster
 from tools.support.kept import KeptNode
 from tools.support.loads import count, saturate, step
+from tools.support.pods import container_id
 
 MI = 1 << 20
 POD = "web-0"
@@ -54,7 +57,7 @@ class Node(KeptNode):
 
 
 class Played(Cluster):
-    """One pod that is `busy`, has a `pool`, a `leak` or a `spike`, or is `idle`."""
+    """One pod that is `busy`, has a `pool`, a `leak` or a `spike`, dies at `start-up`, or is `idle`."""
 
     def play(self, kind, millicores, limit_mib, use_share):
         self.kind, self.limit_bytes, self.use_share = kind, limit_mib * MI, use_share
@@ -74,7 +77,12 @@ class Played(Cluster):
             step(self.node, STEP_S)
             self._live(millicores, STEP_S)
             self.node.tick()
-        if kind in ("leak", "spike"):
+        if kind == "start-up":
+            run_id = container_id(self.pods[POD]["metadata"]["uid"], "app", 1)
+            state = {"running": {"startedAt": format_time(self.node.frame.wall_s)}}
+            self.set_status(POD, containerID=f"containerd://{run_id}", restartCount=1, state=state)
+            self.tick(5)
+        if kind in ("leak", "spike", "start-up"):
             self.kill(POD)
             self.has_died, self.peak_bytes = True, self.limit_bytes
         self.tick(40)
@@ -141,6 +149,7 @@ ANSWERS = {  # the finding, its label in tables, the words of rightsize, and the
     "pool": ("CPUThrottled", "too-many-threads", "too-many-threads", "threads", None),
     "leak": ("OOMKilled", "container-limit", "oom-killed", "leak", "limits.memory"),
     "spike": ("OOMKilled", "container-limit", "oom-killed", "OOM-killed", "limits.memory"),
+    "start-up": ("OOMKilled", "container-limit", "oom-killed", "OOM-killed", "limits.memory"),
 }
 EXAMPLES = [
     (("busy", 200, 256, 0.2), "1"),
@@ -148,6 +157,7 @@ EXAMPLES = [
     (("leak", 500, 256, 0.2), "512Mi"),
     (("spike", 500, 256, 0.5), "384Mi"),
     (("spike", 500, 256, 0.125), "480Mi"),
+    (("start-up", 500, 256, 0.5), "512Mi"),
 ]
 
 
@@ -180,6 +190,25 @@ def test_all_commands_give_one_cause_and_one_action(played, sizes, value):
 
     texts = finding["fix"]["text"], explained["change"]["summary"], advised["change"], sized["reason"]
     assert {"leak" in each for each in (*texts, case.fix.said)} == {sizes[0] == "leak"}
+
+
+@pytest.mark.parametrize(("name", "pod"), [("servers-storage", "orders"), ("second-memory", "tiles")])
+def test_a_look_that_ends_between_two_runs_of_a_check_gives_one_value(cgwatch, name, pod):
+    """In these recordings, the last second's samples round to another request than those before."""
+
+    def run(*words):
+        return json.loads(cgwatch(*words, "--from", Path(__file__).parents[1] / f"causes/recordings/{name}.cgw").out)
+
+    def requests(fixes):
+        edits = (edit for fix in fixes if fix and fix["action"] for edit in fix["action"]["edits"])
+        return {each["container"]: each["value"] for each in edits if each["field"] == "requests.cpu"}
+
+    found = requests(each["fix"] for each in run("check", "-ojson")["findings"] if each["pod"] == pod)
+    advised = requests(each["fix"] for each in run("advise", "-ojson")["workloads"] if each["pod"] == pod)
+    containers = run("explain", pod, "-ojson")["containers"]
+    changes = (each["change"] for one in containers for each in (one, *one["other_resources"]) if each["change"])
+    assert found
+    assert found == advised == requests(each["lasting"] for each in changes)
 
 
 def values_after(case):

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 from cgwatch.history.needs.growth import memory_growth
@@ -12,7 +13,7 @@ from cgwatch.model.need import Need
 from cgwatch.model.pod import Resources
 from cgwatch.model.text import counted, format_duration, format_share, format_size
 from cgwatch.recommend.growth import HORIZON_S, Growth
-from cgwatch.recommend.needs import after_growth, after_memory_harm, room_for_spike
+from cgwatch.recommend.needs import after_growth, after_memory_harm, after_start_up_kill, room_for_spike
 from cgwatch.recommend.policy import MIB
 
 _LIMIT_MARGIN = 1.11
@@ -52,6 +53,7 @@ class WorkloadMemory:
         ]
         self.oom_kills = sum(filter(None, kills)) or (0 if kills and None not in kills else None)
         self.uncured_kills = sum(each.oom_kills or 0 for each in self._uncured)
+        self._was_killed_at_start = any(each.oom_kills and each.was_killed_at_start for each in self._uncured)
         self.is_rescued = any(each.memory_rescued_from_bytes for each in self._uncured)
 
     def needs(self) -> ResourceNeeds:
@@ -64,9 +66,9 @@ class WorkloadMemory:
             least = max(own_peaks.values(), default=0) * margin
             if kills and self._peaks:
                 least = max(least, room_for_spike(self._limit, _usual(self._peaks)))
-            limit = after_memory_harm(
-                "kill" if kills or self.is_rescued else "thrashing", self._limit, self._grid.span_s, least
-            )
+            cause = "kill" if kills or self.is_rescued else "thrashing"
+            after = after_start_up_kill if self._was_killed_at_start else partial(after_memory_harm, cause)
+            limit = after(self._limit, self._grid.span_s, least)
             return ResourceNeeds([limit, *self._request_need(own_peaks)], harm)
         if self._uncured:  # the node ran short, and what protects a pod from that is its request
             least = (peak or self._request or 0) * _MARGIN_OF_FEW_DAYS

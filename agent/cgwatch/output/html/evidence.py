@@ -38,7 +38,7 @@ _UNITS: dict[str, Callable[[float], str]] = {  # the first that fits
 }
 _LABELS = {
     "window_s": "Measured over",
-    "age_s": "Waiting for",
+    "age_s": "Age",
     "stall_share": "Time stalled",
     "throttled_share": "Time throttled",
     "waiting_share": "Time waiting for a CPU",

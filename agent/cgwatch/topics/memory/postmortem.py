@@ -10,7 +10,7 @@ from cgwatch.model.text import format_bytes, format_duration
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend import change
 from cgwatch.recommend.growth import Growth, amount_at, steady_growth
-from cgwatch.recommend.needs import after_growth, after_memory_harm, room_for_spike
+from cgwatch.recommend.needs import after_growth, after_memory_harm, after_start_up_kill, room_for_spike
 from cgwatch.topics.memory.culprits import greedy_worker, oversized_heap
 from cgwatch.topics.memory.history import HeldMemory, MemoryRun
 from cgwatch.topics.memory.state import OomKill
@@ -134,7 +134,7 @@ def _program(
     if age_s is not None and age_s < (_UNREADY_START_UP_S if never_served else _START_UP_S):
         message = f"It had run for only {format_duration(max(1, age_s))}: the limit is below what it needs to start."
         remark = "A kill hides the real need, so read its use once it runs."
-        return "start-up", message, need("start-up", at_least_bytes=2 * limit_bytes), remark, {"age_s": round(age_s)}
+        return "start-up", message, after_start_up_kill(limit_bytes, _seen_s(kill)), remark, {"age_s": round(age_s)}
     if run is None or peak is None or kill.at_s - run.points[0].at_s < _SPIKE_S:
         return None, "", need("kill"), "", {}
     end_s = max(peak.at_s, kill.at_s - _SPIKE_S)
