@@ -9,7 +9,6 @@ import pytest
 
 from cgwatch import __version__
 from cgwatch.server import http
-from cgwatch.sources import agent
 from tools.support.kept import KeptNode
 
 COMMANDS = [["check"], ["check", "--since", "1h"], ["top"], ["explain", "web"]]
@@ -69,7 +68,6 @@ def test_a_proxy_in_the_environment_is_not_used(cgwatch, monkeypatch):
         unused.bind(("127.0.0.1", 0))
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{unused.getsockname()[1]}")
         monkeypatch.setenv("no_proxy", "elsewhere")
-        agent._client.cache_clear()
         node.deploy("calm")
         node.live(60)
         assert cgwatch("check", "--agent", node.url).status == 0

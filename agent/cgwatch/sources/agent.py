@@ -2,12 +2,12 @@
 
 import io
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any, TypeVar
+from urllib.parse import urlencode, urlsplit
 
-import httpx2
 import msgspec
 
 from cgwatch import VERSION_HEADER, __version__
@@ -53,39 +53,39 @@ def get_from_agent(address: str, route: str, shape: type[T], timeout_s: float = 
 def request(address: str, route: str, query: object, timeout_s: float = SILENCE_S) -> Iterator[io.BufferedReader]:
     """Yield the body of /api/v1/ROUTE as it arrives. `query` is a struct or None. Every failure is an AgentError."""
     params = {name: value for name, value in (msgspec.to_builtins(query) or {}).items() if value is not None}
+    target = f"/api/v1/{route}?{urlencode(params)}".removesuffix("?")
     for pause_s in (*_BUSY_PAUSES_S, None):
-        with (
-            _as_agent_error(address),
-            _client().stream("GET", _url_of(address, route), params=params, timeout=timeout_s) as response,
-        ):
-            _check_release(address, response.headers)
-            body: io.BufferedReader = io.BufferedReader(_Body(address, response.iter_raw()))
-            if response.status_code == 200:
-                yield body
-                return
-            if response.status_code != 429 or pause_s is None:
-                cause = body.read(500).decode(errors="replace").strip()
-                raise AgentError(address, f"refused ({response.status_code}): {cause}")
+        with closing(_connection(address, timeout_s)) as connection:
+            with _as_agent_error(address):
+                connection.request("GET", target)
+                response = connection.getresponse()
+            with response:
+                _check_release(address, response.getheader(VERSION_HEADER))
+                body: io.BufferedReader = io.BufferedReader(_Body(address, response))
+                if response.status == 200:
+                    yield body
+                    return
+                if response.status != 429 or pause_s is None:
+                    cause = body.read(500).decode(errors="replace").strip()
+                    raise AgentError(address, f"refused ({response.status}): {cause}")
         time.sleep(pause_s)
 
 
-@cache
-def _client() -> httpx2.Client:
-    """Return the one client of all threads. It uses no proxy, since an agent is on loopback or behind a tunnel."""
-    return httpx2.Client(trust_env=False, limits=httpx2.Limits(max_connections=None))
+def _connection(address: str, timeout_s: float) -> HTTPConnection:
+    """Return a connection that uses no proxy, since an agent is on loopback or behind a tunnel.
 
-
-def _url_of(address: str, route: str) -> httpx2.URL:
-    with suppress(httpx2.InvalidURL):
-        url = httpx2.URL(address if "://" in address else f"http://{address}")
-        if url.scheme in ("http", "https") and 0 < (url.port or 0) < 65536:
-            return url.copy_with(host=url.host or "127.0.0.1", path=f"/api/v1/{route}")
+    It is not httpx's, which takes longer to load than most answers take to come.
+    """
+    with suppress(ValueError, HTTPException):
+        url = urlsplit(address if "://" in address else f"http://{address}")
+        if url.port and (kind := {"http": HTTPConnection, "https": HTTPSConnection}.get(url.scheme)):
+            return kind(url.hostname or "127.0.0.1", url.port, timeout=timeout_s)
     raise UserError(f"{address!r} is not an agent's address, such as http://127.0.0.1:19781")
 
 
-def _check_release(address: str, headers: Mapping[str, str]) -> None:
+def _check_release(address: str, version: str | None) -> None:
     """Refuse an agent of another release, whose answers could be misread. The third number may differ."""
-    if (version := headers.get(VERSION_HEADER)) is None:
+    if version is None:
         raise AgentError(address, f"is of cgwatch 0.1, or is no agent; this is {__version__}, so upgrade the agent")
     if version.split(".")[:2] != __version__.split(".")[:2]:
         raise AgentError(address, f"is of cgwatch {version}, and this is {__version__}; upgrade the older of the two")
@@ -95,22 +95,19 @@ def _check_release(address: str, headers: Mapping[str, str]) -> None:
 def _as_agent_error(address: str) -> Iterator[None]:
     try:
         yield
-    except httpx2.HTTPError as error:
+    except (OSError, UnicodeError, HTTPException) as error:
         raise AgentError(address, f"did not answer: {str(error) or type(error).__name__}") from error
 
 
 class _Body(io.RawIOBase):
     """A response's body as a file."""
 
-    def __init__(self, address: str, chunks: Iterator[bytes]) -> None:
-        self._address, self._chunks, self._rest = address, chunks, memoryview(b"")
+    def __init__(self, address: str, response: HTTPResponse) -> None:
+        self._address, self._response = address, response
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         with _as_agent_error(self._address):
-            rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(rest))
-        buffer[:count], self._rest = rest[:count], rest[count:]
-        return count
+            return self._response.readinto1(buffer)
