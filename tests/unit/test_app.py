@@ -92,3 +92,14 @@ def test_a_program_gets_the_commands_status_and_nothing_is_printed(cgwatch, caps
     result = ask(Site(NodeReader(Config(None, {}, {}), str(KILLED)), PodQuery("worker")))
     assert tuple(capsys.readouterr()) == ("", "")
     assert result.status == cgwatch(*words.split(), "--from", KILLED).status
+
+
+@pytest.mark.parametrize("words", ["check", "top --once", "advise", "report -", "explain worker"])
+def test_a_replay_shows_its_progress_on_a_terminal(cgwatch, monkeypatch, words):
+    piped = cgwatch(*words.split(), "--from", KILLED)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    shown = cgwatch(*words.split(), "--from", KILLED)
+    assert re.search("Replaying.*100%", shown.err)
+    assert "Replaying" not in piped.err
+    assert shown.out == piped.out

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from cgwatch.app.address import addressed
-from cgwatch.app.site import Observer
+from cgwatch.app.observer import Observer
 from cgwatch.app.verify_volume import follow
 from cgwatch.kube.kubectl import failure
 from cgwatch.kube.volumes import read_claim

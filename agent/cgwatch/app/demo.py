@@ -7,8 +7,9 @@ from importlib import resources
 
 from cgwatch.api.check import CheckDocument, to_document
 from cgwatch.app.explain import ExplainRequest, ExplainResult, explain
+from cgwatch.app.observer import Observer
 from cgwatch.app.reader import NodeReader
-from cgwatch.app.site import Observer, Site
+from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.config.load import Config
 from cgwatch.demo.cgroups import OwnCgroups

@@ -13,7 +13,7 @@ from cgwatch.app.down import unscheduled, with_testimony
 from cgwatch.app.fleet import NO_POD_NAMED, Fleet, names_pods, title_of, worst_past_pod
 from cgwatch.app.reader import FOR_PLOTS, NodeReader, find_pod
 from cgwatch.app.scope import Scope, reasons_of, unmeasured
-from cgwatch.app.site import Observer, PodAt, Site
+from cgwatch.app.site import PodAt, Site
 from cgwatch.app.span import When
 from cgwatch.app.status import EXIT_UNKNOWN, CommandResult, exit_status, worst_status
 from cgwatch.history.marks import resized
@@ -138,17 +138,17 @@ def _changes_since(explained: PastPod, pasts: list[Past]) -> Iterator[str]:
 
 def _explain_pod(site: Site, request: ExplainRequest, pod: PodAt) -> ExplainResult:
     focus = pod.focus(request.container, request.when.duration_s or SAMPLE_S)
-    return site.ask_one(pod.node, partial(_look, request, focus, site.observer))
+    return site.ask_one(pod.node, partial(_look, request, focus))
 
 
-def _look(request: ExplainRequest, focus: Focus, observer: Observer, reader: NodeReader) -> ExplainResult:
+def _look(request: ExplainRequest, focus: Focus, reader: NodeReader) -> ExplainResult:
     about = PastQuery(namespace=focus.namespace, kind="Pod", name=focus.pod or "", step_s=FOR_PLOTS)
     summary = FineSummary(focus.holds)
     with reader.look(
         Question(focus=focus, explain=True, target_share=request.target_share), request.when, about
     ) as look:
         if look.endless:
-            _watch(look, focus, summary, observer)
+            _watch(look, focus, summary)
         else:
             for frame, report in look.steps():
                 summary.add(frame, report)
@@ -194,15 +194,14 @@ def _measured(document: CheckDocument, report: Report, timeline: Timeline) -> Ch
     return unmeasured(document, shares, why)
 
 
-def _watch(look: Look, focus: Focus, summary: FineSummary, observer: Observer) -> None:
-    with observer.progress(f"Sampling {focus.pod}") as show:
-        for frame, report in look.steps():
-            summary.add(frame, report)
-            show(report.age_s, focus.capture_s)
-            if not summary.series:
-                find_pod(report, focus)  # one that is only crash-looping is worth the wait
-            if report.age_s >= focus.capture_s + (_PATIENCE_S if report.is_waiting else 0.0):
-                break
+def _watch(look: Look, focus: Focus, summary: FineSummary) -> None:
+    for frame, report in look.steps():
+        summary.add(frame, report)
+        look.show_progress(report.age_s, focus.capture_s)
+        if not summary.series:
+            find_pod(report, focus)  # one that is only crash-looping is worth the wait
+        if report.age_s >= focus.capture_s + (_PATIENCE_S if report.is_waiting else 0.0):
+            break
 
 
 def _of_pod(report: Report, focus: Focus, container_count: int) -> CheckDocument:

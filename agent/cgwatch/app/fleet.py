@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from cgwatch.api.check import CheckDocument
 from cgwatch.api.common import Silence
+from cgwatch.app.observer import Observer
 from cgwatch.app.peers import with_peer_names
 from cgwatch.app.reader import NodeReader
-from cgwatch.app.site import Observer, PodAt, Site
+from cgwatch.app.site import PodAt, Site
 from cgwatch.app.span import When
 from cgwatch.config.load import Config
 from cgwatch.history.episodes import gravity
@@ -47,7 +48,7 @@ class Fleet(Site):
     """Nothing is asked of the cluster until it is needed. Close it, or its port-forwards go on."""
 
     def __init__(self, config: Config, query: PodQuery, access: AgentAccess, observer: Observer | None = None) -> None:
-        super().__init__(NodeReader(config), query, access.context, observer)
+        super().__init__(NodeReader(config, observer=observer or Observer()), query, access.context)
         self._access = access
         self.tunnels = Tunnels(self.kubectl, access.timeout_s)
 
@@ -95,7 +96,7 @@ class Fleet(Site):
     def ask_one(self, node: str, question: Callable[[NodeReader], T]) -> T:
         try:
             with self.tunnels.to(self.agents([node])[0]) as url:
-                return question(self.reader_at(url))
+                return question(replace(self.reader_at(url), observer=self.observer))
         except NoAnswerError as error:
             raise UserError(str(Silence(node, str(error)))) from error
 

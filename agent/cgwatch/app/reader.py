@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
 
 from cgwatch.api.check import CheckDocument
+from cgwatch.app.observer import Observer
 from cgwatch.app.span import When, resolve_span
 from cgwatch.config.load import Config
 from cgwatch.history.recording import RecordingSource
@@ -35,6 +36,7 @@ class NodeReader:
     recording: str | None = None
     agent: str | None = None
     timeout_s: float = 20.0  # for the agent's report
+    observer: Observer = field(default_factory=Observer)
     _report: CheckDocument | None = None
 
     @contextmanager
@@ -69,7 +71,9 @@ class NodeReader:
             from cgwatch.sources.node import open_node
 
             look = Look(open_node(settings, patient=not needs_api), settings, checks, question)
-        with closing(look):
+        pod = question.focus and question.focus.pod
+        title = f"Sampling {pod or 'the node'}" if look.endless else "Replaying"
+        with closing(look), self.observer.progress(title) as look.show_progress:
             yield look
 
     def agent_settings(self) -> Settings:

@@ -1,10 +1,11 @@
 """Where a command looks, and at which pods. A command is written once, for one node and for a cluster alike."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from cgwatch.app.address import addressed
+from cgwatch.app.observer import Observer
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.span import When
 from cgwatch.kube.kubectl import Kubectl
@@ -14,18 +15,6 @@ from cgwatch.model.past import Past, PastQuery
 from cgwatch.sources.fanout import Answers
 
 T = TypeVar("T")
-
-
-class Observer:
-    """Hears what a command does while it runs. This one ignores it all, for a program that prints nothing."""
-
-    def note(self, line: str) -> None:
-        """Take a remark on the way, which the result does not need."""
-
-    @contextmanager
-    def progress(self, title: str) -> Iterator[Callable[[float, float], None]]:
-        """Yield a function that takes how much of a long step is done, and its total."""
-        yield lambda done, total: None
 
 
 class PodAt(NamedTuple):
@@ -42,13 +31,11 @@ class PodAt(NamedTuple):
 class Site:
     """The one node that `reader` reads. `Fleet` is the same for the agents of a cluster."""
 
-    def __init__(
-        self, reader: NodeReader, query: PodQuery, context: str | None = None, observer: Observer | None = None
-    ) -> None:
+    def __init__(self, reader: NodeReader, query: PodQuery, context: str | None = None) -> None:
         self.reader = reader
         self.typed_query = query
         self.kubectl = Kubectl(reader.config.settings.kubeconfig, context)
-        self.observer = observer or Observer()
+        self.observer = reader.observer
         self.selects_down_pods = False  # a command that can answer for them sets this before it selects
 
     def close(self) -> None:
@@ -68,7 +55,7 @@ class Site:
 
     def follow(self, question: Callable[[NodeReader], Iterable[T]]) -> Iterator[Answers[T]]:
         """The latest answer of each node, again whenever one has news."""
-        return (Answers({"": each}, []) for each in question(self.reader))
+        return (Answers({"": each}, []) for each in question(replace(self.reader, observer=Observer())))
 
     def one_pod(self) -> PodAt:
         """The pod for a command that can look at only one."""

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from cgwatch.app.site import Observer, Site
+from cgwatch.app.observer import Observer
+from cgwatch.app.site import Site
 from cgwatch.app.status import CommandResult, outcome_status
 from cgwatch.kube.kubectl import Kubectl
 from cgwatch.kube.volumes import read_claim

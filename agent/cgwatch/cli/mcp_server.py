@@ -12,7 +12,8 @@ from mcp.server.stdio import stdio_server
 
 from cgwatch import __version__
 from cgwatch.api.schema import object_schema
-from cgwatch.app.site import Observer, Site
+from cgwatch.app.observer import Observer
+from cgwatch.app.site import Site
 from cgwatch.app.tools import AssistantTool, shortened
 from cgwatch.model.errors import UserError, describe
 from cgwatch.model.text import printable

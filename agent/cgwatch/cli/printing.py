@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cgwatch.app.site import Observer
+from cgwatch.app.observer import Observer
 from cgwatch.app.status import CommandResult
 from cgwatch.model.doubt import SHORT_HISTORY
 from cgwatch.model.text import counted, printable
@@ -31,7 +31,7 @@ class TerminalObserver(Observer):
             TaskProgressColumn(),
             TimeElapsedColumn(),
         )
-        with Progress(*columns, console=open_console(stderr=True), transient=True) as bar:
+        with Progress(*columns, console=open_console(stderr=True), transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(printable(title), total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
 

@@ -98,5 +98,5 @@ def open_site(values: dict[str, Any]) -> Site:
     if "parallel" in values:
         access = AgentAccess(context, *map(values.pop, ("agent_namespace", "parallel", "request_timeout")))
         return Fleet(config, query, access, TerminalObserver())
-    reader = NodeReader(config, values.pop("recording", None), values.pop("agent", None))
-    return Site(reader, query, context, TerminalObserver())
+    reader = NodeReader(config, values.pop("recording", None), values.pop("agent", None), observer=TerminalObserver())
+    return Site(reader, query, context)

@@ -117,6 +117,7 @@ class RecordingSource:
         self._path = path
         self.is_file = os.path.isfile(path)  # and so can be read twice
         self.damage: str | None = None  # set when the frames run out early
+        self.progress: tuple[int, int] | None = None  # of a file: the bytes that have been read, and all
         self._frames = self._read(warn=True)
 
     def survey(self) -> tuple[float, bool]:
@@ -137,7 +138,9 @@ class RecordingSource:
     def _read(self, warn: bool) -> Generator[Frame, None, None]:
         with open(self._path, "rb") as file:
             try:
-                yield from read_frames(file, self._path)
+                for frame in read_frames(file, self._path):
+                    self.progress = (file.tell(), os.fstat(file.fileno()).st_size) if self.is_file else None
+                    yield frame
             except DamageError as damage:
                 if warn:
                     self.damage = str(damage)

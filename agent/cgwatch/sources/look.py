@@ -1,6 +1,6 @@
 """One command's look at a node: a source run through an engine, of which the command sees only the reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
 
@@ -47,6 +47,7 @@ class Look:
     ) -> None:
         self.endless = source.endless
         self.span = span
+        self.show_progress: Callable[[float, float], None] = lambda done, total: None
         self._source = source
         self._question = replace(question, past=not source.endless)
         self._new_engine = partial(Engine, settings, checks, Question() if span else self._question)
@@ -62,6 +63,8 @@ class Look:
         is_replay = self.span is not None or isinstance(self._source, RecordingSource)
         for frame, report in self._replay() if is_replay else Session(self._source, self._engine).steps(duration_s):
             self._latest, self._is_asked = report, True
+            if progress := (report.age_s, duration_s) if self.endless and duration_s else self._replayed():
+                self.show_progress(*progress)
             yield frame, report
         if self._latest is None and self.past is None:
             raise UserError("nothing was recorded in that span")
@@ -107,6 +110,10 @@ class Look:
     def damage(self) -> str | None:
         """Why the recording ended early."""
         return self._source.damage if isinstance(self._source, RecordingSource) else None
+
+    def _replayed(self) -> tuple[float, float] | None:
+        """Return how much of a replay is done, and its total; or None if that is not known."""
+        return self._source.progress if isinstance(self._source, RecordingSource) else None
 
     def _replay(self) -> Iterator[tuple[Frame, Report]]:
         frames, span = iter(lambda: self._source.next_frame(()), None), self.span

@@ -55,6 +55,7 @@ class ChapterSource:
 
     def __init__(self, address: str, stretches: Sequence[ChaptersQuery]) -> None:
         self.lost_count = 0  # of the stretches that expired meanwhile, or are damaged
+        self.done_count = 0
         self._frames = self._read(address, stretches)
 
     def next_frame(self, wants: Sequence[Want]) -> Frame | None:
@@ -72,6 +73,7 @@ class ChapterSource:
                     self.lost_count += 1
                 except DamageError as error:
                     raise AgentError(address, f"stopped sending: {error}") from error
+            self.done_count += 1
 
 
 class PastLook(Look):
@@ -121,6 +123,9 @@ class PastLook(Look):
             doubts.append(Doubt(NOT_JUDGED, "some of the history's frames are damaged, or have just expired"))
         explanations = tuple(map(self._as_of_now, self._explanations()))
         return replace(report, explanations=explanations, doubts=(*report.doubts, *doubts))
+
+    def _replayed(self) -> tuple[float, float]:
+        return self._chapters.done_count, len(self._plan.stretches)
 
     def _as_of_now(self, container: ContainerExplanation) -> ContainerExplanation:
         """A replay that ended earlier cannot know that the pod has gone, and that no command on it would work."""
