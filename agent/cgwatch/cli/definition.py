@@ -1,6 +1,7 @@
 """One definition of a command, from which each program builds its click command."""
 
 import copy
+import gc
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -11,6 +12,8 @@ import click
 from click.core import ParameterSource
 
 from cgwatch.cli.settings import load_config
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # an answer is many objects that all live to the end; Python's default is 700
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Definition:
         if "site" in wanted:
             from cgwatch.cli.sites import open_site, take_when  # which the long-running commands do not load
 
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             if "when" in wanted:
                 values["when"] = take_when(values)
             values["site"] = ctx.with_resource(closing(open_site(values)))

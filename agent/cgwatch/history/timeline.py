@@ -123,15 +123,12 @@ def merged(points: Sequence[Point]) -> Point:
     """Return the points as one. A rate is the mean over the time in which it is known."""
     if len(points) == 1:
         return points[0]
-    values = {}
+    values, spans_s = {}, [(point.values, point.span_s) for point in points]
     for counter in COUNTERS:
-        known = [point for point in points if counter.name in point.values]
-        each = [point.values[counter.name] for point in known]
-        if counter.kind == "total":
-            if known_s := sum(point.span_s for point in known):
-                values[counter.name] = sum(point.values[counter.name] * point.span_s for point in known) / known_s
-        elif each:
-            values[counter.name] = (
-                each[-1] if counter.kind == "last" else min(each) if counter.kind == "floor" else max(each)
-            )
+        name = counter.name
+        if counter.kind != "total":
+            if known := [own[name] for own, _ in spans_s if name in own]:
+                values[name] = known[-1] if counter.kind == "last" else (min if counter.kind == "floor" else max)(known)
+        elif known_s := sum([span_s for own, span_s in spans_s if name in own]):
+            values[name] = sum([own[name] * span_s for own, span_s in spans_s if name in own]) / known_s
     return Point(points[0].start_wall_s, points[-1].end_wall_s, values)
