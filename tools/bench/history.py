@@ -9,7 +9,6 @@ atop     bytes and CPU beside atop, in the lab's guest
 """
 
 import json
-import resource
 import shutil
 import statistics
 import subprocess
@@ -26,6 +25,7 @@ from cgwatch.topics.catalog import CHECKS
 from tools.bench import cadvisor
 from tools.bench.cost import WORK, build_programs, measured, print_costs, standard_node
 from tools.bench.noisy_week import DAY_S, POD_COUNT, NoisyNode
+from tools.bench.timed import timed as timed_once
 from tools.support.agent import AgentProcess, get, patched
 from tools.support.kept import KeptNode
 from tools.support.real_node import CGWATCH
@@ -36,20 +36,15 @@ NO_HISTORY = "from cgwatch.daemon import history as h\nh.Keeper.add = h.Archive.
 
 
 def timed(*arguments, rounds=3):
-    """Prints the median times of a command, the agent's share included, and returns its JSON."""
-
-    def cpu_s():
-        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
+    """Prints the median times of a command and of the agent in this process, and returns the command's JSON."""
     times_s = []
     for _ in range(rounds):
-        before = time.perf_counter(), cpu_s()
-        result = subprocess.run([*CGWATCH, *map(str, arguments), "-o", "json"], capture_output=True, text=True)
-        times_s.append((time.perf_counter() - before[0], cpu_s() - before[1]))
-        assert result.stdout, result.stderr
-    wall_s, used_s = map(statistics.median, zip(*times_s, strict=True))
-    print(f"{' '.join(map(str, arguments[:-2])):58} {wall_s:6.2f} s, {used_s:6.2f} s of CPU", flush=True)
-    return json.loads(result.stdout)
+        start_s, cost = time.process_time(), timed_once(*arguments, "-o", "json")
+        times_s.append((cost.wall_s, cost.cpu_s, time.process_time() - start_s))
+    wall_s, client_s, agent_s = map(statistics.median, zip(*times_s, strict=True))
+    words = " ".join(map(str, arguments[:-2]))
+    print(f"{words:48} {wall_s:6.2f} s; CPU: client {client_s:5.2f} s, agent {agent_s:5.2f} s", flush=True)
+    return json.loads(cost.out)
 
 
 def week():
