@@ -67,9 +67,9 @@ class NodeHistory:
                 by_age[self._age(step.start_wall_s)].append(step)
             self.replicas[key].windows |= {age: _window(age, steps, specs.get(key)) for age, steps in by_age.items()}
             self._add_trail(key, own)
-        for each in past.findings:
-            if each.finding.reason == "OOMKilled" and "age_s" in each.finding.evidence:
-                self._note_start_up_kills(each)
+        for episode in past.findings:
+            if episode.finding.reason == "OOMKilled" and "age_s" in episode.finding.evidence:
+                self._note_start_up_kills(episode)
 
     def _age(self, wall_s: float) -> int:
         """Return the age of the window that holds this time. A step counts where it starts, so none counts twice."""

@@ -78,7 +78,8 @@ def _connection(address: str, timeout_s: float) -> HTTPConnection:
     """
     with suppress(ValueError, HTTPException):
         url = urlsplit(address if "://" in address else f"http://{address}")
-        if url.port and (kind := {"http": HTTPConnection, "https": HTTPSConnection}.get(url.scheme)):
+        if url.port and url.scheme in ("http", "https"):
+            kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
             return kind(url.hostname or "127.0.0.1", url.port, timeout=timeout_s)
     raise UserError(f"{address!r} is not an agent's address, such as http://127.0.0.1:19781")
 
