@@ -18,6 +18,7 @@ from cgwatch.topics.catalog import COUNTERS
 
 FORMAT_VERSION: Final = 2
 FILE_NAME: Final = f"history-v{FORMAT_VERSION}.sqlite"
+_POSSIBLE_FORMATS = range(256)
 _LEAST_SQLITE = (3, 24)  # the first with ON CONFLICT DO UPDATE
 _MILLIONTHS = {"_s": "_us", "_cores": "_microcores", "_share": "_ppm"}
 
@@ -80,7 +81,9 @@ def connect(path: str) -> sqlite3.Connection:
     try:
         # Exclusive locking keeps the log's index in our heap. A mapped one raises SIGBUS on a full disk.
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) not in _POSSIBLE_FORMATS:
+            raise sqlite3.DatabaseError("the number of its format is garbled")
+        if version > FORMAT_VERSION:
             raise UserError(left_alone(path, version))
         db.executescript("""
             PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;

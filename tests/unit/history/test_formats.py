@@ -141,6 +141,17 @@ def test_a_file_of_a_newer_release_is_left_alone(tmp_path, cgwatch, name):
     assert (tmp_path / name).read_bytes() == before
 
 
+@pytest.mark.parametrize("number", [-5, 2063288317])
+def test_a_garbled_format_is_not_taken_for_a_newer_release(tmp_path, number):
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
+        db.execute(f"PRAGMA user_version = {number}")
+    with KeptNode(tmp_path) as node:
+        node.deploy("calm")
+        node.live(60)
+        assert [each.pod.name for each in node.past().pods] == ["calm"]
+        assert node.history.status(node.report).is_on_disk
+
+
 def test_a_column_of_a_counter_that_this_release_lacks_does_no_harm(tmp_path):
     unpack_released(tmp_path)
     with closing(sqlite3.connect(tmp_path / "history-v1.sqlite")) as db:
