@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from cgwatch.output.terminal import Table, open_console
+from cgwatch.output.terminal import TextTable, open_console
 from tools.support import timed_http
 from tools.support.burst_writer import ASK, Writer, bursts
 from tools.support.pods import container, pod
@@ -134,7 +134,7 @@ def main():
                 notes += [f"{load.name}\n  without: {plain.verdict}\n  with:    {burst.verdict}"]
                 missed += misses(load, plain, burst, span_s)
     print(f"Linux {os.uname().release}, limit {LIMIT_MILLICORES}m. Each cell is without > with burst.")
-    open_console().print(Table(("LOAD", "REQUESTS", "STALL", "FALL", "P99 MS", "USE M", "NEIGHBOUR P99 MS"), rows))
+    open_console().print(TextTable(("LOAD", "REQUESTS", "STALL", "FALL", "P99 MS", "USE M", "NEIGHBOUR P99 MS"), rows))
     print("", "What explain says:", *notes, *(f"MISSED {each}" for each in missed), sep="\n")
     return bool(missed)
 

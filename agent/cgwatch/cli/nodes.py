@@ -14,7 +14,7 @@ from cgwatch.cli.options import (
 from cgwatch.cli.printing import finish
 from cgwatch.cli.sites import CLUSTER, KUBECONFIG
 from cgwatch.model.text import counted
-from cgwatch.output.terminal import Table, open_console, print_json, text
+from cgwatch.output.terminal import TextTable, open_console, print_json, text
 
 _HEADINGS = ("NODE", "AGENT", "IMAGE", "KERNEL", "RUNTIME", "CGROUP", "DRIVERS", "CONDITIONS", "TAINTS")
 
@@ -37,7 +37,7 @@ def print_nodes(result: NodesResult, output: str) -> int:
     else:
         console = open_console()
         if rows:
-            console.print(Table(_HEADINGS, map(_cells, rows)))
+            console.print(TextTable(_HEADINGS, map(_cells, rows)))
             console.print()
         console.print(text(_summary(rows)))
     return finish(result)

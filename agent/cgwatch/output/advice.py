@@ -10,7 +10,7 @@ from cgwatch.api.common import entry_of, rounded
 from cgwatch.model.diagnosis import MINOR_SHARE
 from cgwatch.model.finding import Fix
 from cgwatch.model.text import format_share
-from cgwatch.output.terminal import SEVERITY_STYLES, Table, open_console, print_csv, print_json, text
+from cgwatch.output.terminal import SEVERITY_STYLES, TextTable, open_console, print_csv, print_json, text
 
 
 def print_advice(
@@ -51,7 +51,7 @@ def _print_table(rows: Sequence[AdviceRow], fixes: Sequence[tuple[str, Fix]]) ->
         )
         for row in rows
     ]
-    console.print(Table(headings, cells, right=("PODS", "LIMIT", "STALL")))
+    console.print(TextTable(headings, cells, right=("PODS", "LIMIT", "STALL")))
     for name, fix in fixes:
         console.print()
         console.print(text(f"{name}: {fix.text}"))

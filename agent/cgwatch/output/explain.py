@@ -14,7 +14,7 @@ from cgwatch.model.text import format_share, format_time
 from cgwatch.output.findings import print_fix, print_indented
 from cgwatch.output.plot import ASCII, BLOCKS, MARGIN, drawn, history_plot
 from cgwatch.output.reach import reach_line
-from cgwatch.output.terminal import SEVERITY_STYLES, Table, open_console, text
+from cgwatch.output.terminal import SEVERITY_STYLES, TextTable, open_console, text
 from cgwatch.output.what_if import WHAT_IF_TITLE, smallest_limit, what_if_table
 from cgwatch.topics.catalog import PLOTS, cause_title, change_title
 
@@ -140,7 +140,7 @@ def _print_next_step(console: Console, explanation: Explanation, is_wanted: bool
 def _print_grid(console: Console, heading: str, rows: Sequence[tuple[str, str]]) -> None:
     if rows:
         _heading(console, heading)
-        print_indented(console, Table(("", ""), rows))
+        print_indented(console, TextTable(("", ""), rows))
 
 
 def _print_plots(console: Console, explanation: Explanation, series: Series | None, past: bool) -> None:
@@ -166,7 +166,7 @@ def _print_what_if(console: Console, explanation: Explanation) -> None:
         return
     _heading(console, WHAT_IF_TITLE)
     headings, rows = what_if_table(what_if)
-    print_indented(console, Table(headings, rows, right=headings[:-1]))
+    print_indented(console, TextTable(headings, rows, right=headings[:-1]))
     print_indented(console, text(smallest_limit(what_if)))
 
 

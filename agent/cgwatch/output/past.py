@@ -11,7 +11,7 @@ from cgwatch.model.past import DEATHS, Past, PastFinding, PastPod
 from cgwatch.model.text import counted, format_bytes, format_cores, format_duration, format_share
 from cgwatch.output.findings import tally
 from cgwatch.output.reach import reach_line
-from cgwatch.output.terminal import SEVERITY_STYLES, Table, open_console, text
+from cgwatch.output.terminal import SEVERITY_STYLES, TextTable, open_console, text
 from cgwatch.output.times import format_local, format_span
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ def _print_pods(console: "Console", pasts: Sequence[Past]) -> None:
     pods.sort(key=lambda entry: (entry[2] is not None, entry[0].last_wall_s), reverse=True)
     shown = sorted(pods[:_MOST_PODS], key=lambda entry: entry[0].first_wall_s)
     headings = ("POD", "NODE", "FROM", "TO", "PEAK-CPU", "PEAK-STALL", "PEAK-MEMORY", "WORST")
-    console.print(Table(headings, (_pod_cells(*entry) for entry in shown), right=headings[4:7]))
+    console.print(TextTable(headings, (_pod_cells(*entry) for entry in shown), right=headings[4:7]))
     if len(pods) > len(shown):
         console.print(text(f"And {counted(len(pods) - len(shown), 'earlier pod')}: -o json lists all.", "dim"))
 

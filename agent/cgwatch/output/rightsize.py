@@ -7,7 +7,7 @@ import msgspec
 
 from cgwatch.api.rightsize import RightsizeDocument, RightsizeRow, totals_of
 from cgwatch.model.text import counted, format_bytes, format_cores, format_share, format_size, format_time
-from cgwatch.output.terminal import SEVERITY_STYLES, Table, open_console, print_csv, print_json, text
+from cgwatch.output.terminal import SEVERITY_STYLES, TextTable, open_console, print_csv, print_json, text
 
 _HEADINGS = ("NAMESPACE", "WORKLOAD", "CONTAINER", "PODS", "CPU", "STALL", "REQUEST", "LIMIT")
 _MORE_HEADINGS = ("MEMORY", "KILLS", "REQUEST", "LIMIT", "FREES", "REASON")
@@ -50,7 +50,9 @@ def print_rows_table(rows: Sequence[RightsizeRow], span_text: str, notes: Sequen
             )
             for row in rows
         ]
-        console.print(Table((*_HEADINGS, *_MORE_HEADINGS), cells, right=("PODS", "CPU", "STALL", "MEMORY", "KILLS")))
+        console.print(
+            TextTable((*_HEADINGS, *_MORE_HEADINGS), cells, right=("PODS", "CPU", "STALL", "MEMORY", "KILLS"))
+        )
     else:
         for row in rows:
             name = f"{row.namespace} {_workload(row)} {row.container}, {counted(row.replicas, 'pod')}: "

@@ -57,7 +57,7 @@ def text(value: str, style: str = "") -> "Text":
     return Text(printable(value), style=style)
 
 
-class Table:
+class TextTable:
     """A table without borders, as kubectl prints one. The columns in `right` are aligned to the right.
 
     rich lays it out only if cells have to wrap, since that takes seconds for a thousand rows.

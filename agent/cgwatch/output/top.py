@@ -10,7 +10,7 @@ from cgwatch.model.diagnosis import MINOR_SHARE
 from cgwatch.model.finding import is_alarm
 from cgwatch.model.text import counted, format_bytes, format_cores, format_share
 from cgwatch.output.reach import reach_line
-from cgwatch.output.terminal import SEVERITY_STYLES, Table, open_console, text
+from cgwatch.output.terminal import SEVERITY_STYLES, TextTable, open_console, text
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -78,7 +78,7 @@ def print_top(ordered: Sequence[TopRow], documents: Sequence[CheckDocument], sor
         print("No running containers were found.")
 
 
-def top_table(rows: Sequence[TopRow], width: int, plain: bool, sort: str = "stall") -> Table:
+def top_table(rows: Sequence[TopRow], width: int, plain: bool, sort: str = "stall") -> TextTable:
     """Return a table with one line for each row.
 
     To fit `width` it drops minor columns, never the sorted one, and then shortens names.
@@ -99,7 +99,7 @@ def top_table(rows: Sequence[TopRow], width: int, plain: bool, sort: str = "stal
     for each in cells:
         if len(name := each["CONTAINER"].plain) > room:
             each["CONTAINER"] = text(".." + name[2 - room :])
-    return Table(headings, ([each[heading] for heading in headings] for each in cells), right=("STALL", *_NUMBERS))
+    return TextTable(headings, ([each[heading] for heading in headings] for each in cells), right=("STALL", *_NUMBERS))
 
 
 def _cells(row: TopRow, bars: str) -> dict[str, "Text"]:

@@ -14,7 +14,7 @@ from cgwatch.model.text import format_bytes
 from cgwatch.model.verification import Landing, Layers, Plan, Verification, name_of, show_amount
 from cgwatch.model.volume import VolumeClaim
 from cgwatch.output.findings import print_finding, print_fix
-from cgwatch.output.terminal import Table, open_console, text
+from cgwatch.output.terminal import TextTable, open_console, text
 from cgwatch.topics.volume import VolumeResult
 
 _STYLES = {
@@ -87,7 +87,7 @@ def print_answer(answer: PodAnswer, with_table: bool) -> None:
         print_finding(console, finding_entry(finding))
     if verification.values and (with_table or landing.outcome != "landed"):
         console.print()
-        console.print(Table(_HEADINGS, map(_cells, verification.values)))
+        console.print(TextTable(_HEADINGS, map(_cells, verification.values)))
     else:
         for line in _limits_in_force(verification):
             console.print(text(f"  {line}"))
@@ -160,7 +160,7 @@ def print_volume(claim: VolumeClaim, verdict: VolumeResult) -> None:
     )
     console = open_console()
     console.print(text(f"{claim.namespace}/pvc/{claim.name}", "bold"))
-    console.print(Table(_VOLUME_HEADINGS, [row]))
+    console.print(TextTable(_VOLUME_HEADINGS, [row]))
     console.print()
     console.print(_headline(verdict.outcome, "" if verdict.finding else verdict.message))
     if verdict.finding:
