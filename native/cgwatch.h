@@ -90,9 +90,10 @@ struct cgw_totals {
 
 struct cgw_options {
     int version;
-    const char *roots[CGW_HIERARCHY_COUNT]; /* NULL where there is none */
+    const char *roots[CGW_HIERARCHY_COUNT]; /* NULL where there is none; they must outlive the reader */
     enum cgw_hierarchy main;                /* the one whose inodes name cgroups */
     int max_kept_descriptors;
+    int uses_inotify;            /* to learn of changed limits and other settings, in place of reading them */
     unsigned idle_limit_sweeps;  /* the limits of a cgroup that uses no CPU are read once in this many sweeps */
     unsigned active_full_sweeps; /* all of a cgroup's files are read once in this many sweeps while it uses CPU, */
     unsigned idle_full_sweeps;   /* and once in this many while it does not */
@@ -116,7 +117,8 @@ void cgw_read_fully(struct cgw_reader *reader, int slot);
 int cgw_sweep(struct cgw_reader *reader, const int *slots, int slot_count, int *changed_slots);
 
 /* For a tick that sweeps only some slots: writes those that cannot wait, and returns how many. It looks for a step in a
- * leaf's memory use and, if `deep`, for a new limit, an OOM kill and the onset of throttling. No sample changes. */
+ * leaf's memory use and, if `deep`, for an OOM kill, the onset of throttling and a new limit. A write that inotify
+ * reports is found at any depth. No sample changes. */
 int cgw_glance(struct cgw_reader *reader, int deep, int *urgent_slots);
 
 const struct cgw_sample *cgw_sample(const struct cgw_reader *reader, int slot);

@@ -12,7 +12,8 @@ enum cgw_pace {
     PACE_DETAIL = 32,  /* in a full read, unless nothing has happened in the cgroup since the last */
     PACE_PEEK = 64,    /* also with PACE_ACTIVE, only to see whether a full read is due */
     PACE_GLANCE = 128, /* also in a deep glance, as are PACE_LIMIT and PACE_PEEK */
-    PACE_ANY = PACE_GLANCE * 2 - 1,
+    PACE_SETTING = 256, /* only a write changes it, as with PACE_LIMIT, so it is skipped while inotify reports none */
+    PACE_ANY = PACE_SETTING * 2 - 1,
 };
 
 enum cgw_format {

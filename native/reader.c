@@ -2,9 +2,12 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -13,6 +16,7 @@
 
 enum { CLOSED = -1 };
 enum { RESTS_PER_FULL_READ = 3 };
+enum { IDLE_READS_PER_WATCH = 5 };     /* settings are read again after so many, as a safety net under inotify */
 enum { SMALL_NODE_SLOTS = 128 };       /* so few cgroups may keep their files open while they rest */
 enum { FILES_BEFORE_DIRECTORIES = 8 }; /* places for each cgroup's files, which save more than its directories do */
 enum { STALL_FOR_FULL_READ_US = 200000, LEAST_MEMORY_STEP_BYTES = 16 << 20 };
@@ -20,12 +24,14 @@ enum { STALL_FOR_FULL_READ_US = 200000, LEAST_MEMORY_STEP_BYTES = 16 << 20 };
 struct entry {
     int kept[CGW_MAX_FILES];
     int directories[CGW_HIERARCHY_COUNT]; /* unlike an open file, these cost the kernel next to nothing */
-    uint32_t absent; /* a bit per file; tried again only in a full read */
+    int watches[CGW_HIERARCHY_COUNT];
+    uint32_t absent;  /* a bit per file; tried again only in a full read */
+    uint32_t watched; /* a bit per setting that has not been written since it was read */
     enum cgw_role role;
     bool full_due, was_active, reported, gone;
     bool throttling;        /* it was throttled between its last two sweeps */
     bool stalling;          /* its wait for memory or I/O grew in the last sweep */
-    unsigned last_sweep;
+    unsigned last_sweep, watch_sweep;
     unsigned full_sweep;    /* the sweep of the last full read, */
     int64_t full_stall_us;  /* and stall_us() then */
     uint64_t inode;
@@ -38,6 +44,7 @@ struct cgw_reader {
     const struct cgw_file *files;
     uint32_t files_at[PACE_ANY + 1]; /* a bit per file, for each set of paces */
     int roots[CGW_HIERARCHY_COUNT];
+    int inotify;
     struct entry *entries;
     int slot_count, capacity, first_free;
     int kept_directories;
@@ -80,6 +87,100 @@ static void drop_directories(struct cgw_reader *reader, struct entry *entry)
     }
 }
 
+static void unwatch(struct cgw_reader *reader, struct entry *entry)
+{
+    for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
+        if (entry->watches[i] != CLOSED)
+            inotify_rm_watch(reader->inotify, entry->watches[i]);
+}
+
+static void doubt_all_settings(struct cgw_reader *reader)
+{
+    for (int slot = 0; slot < reader->slot_count; slot++)
+        reader->entries[slot].watched = 0;
+}
+
+/* Watches the directories of a cgroup's settings, and returns a bit for each setting whose writes will be reported.
+ * A refusal ends the use of inotify for good: others need the watches more, and SELinux logs each one. */
+static uint32_t watch_settings(struct cgw_reader *reader, struct entry *entry)
+{
+    uint32_t watched = entry->watched, tried = 0, files = reader->files_at[PACE_LIMIT | PACE_SETTING] & ~watched;
+    for (; files && reader->inotify != CLOSED; files &= files - 1) {
+        enum cgw_hierarchy hierarchy = reader->files[__builtin_ctz(files)].hierarchy;
+        char path[PATH_MAX];
+        if (!(tried & 1u << hierarchy) &&
+            snprintf(path, sizeof path, "%s/%s", reader->options.roots[hierarchy], entry->path) < PATH_MAX) {
+            entry->watches[hierarchy] = inotify_add_watch(reader->inotify, path, IN_MODIFY | IN_ONLYDIR);
+            if (entry->watches[hierarchy] == CLOSED && errno != ENOENT && errno != ENODEV) {
+                close(reader->inotify);
+                reader->inotify = CLOSED;
+                doubt_all_settings(reader);
+                return 0;
+            }
+        }
+        tried |= 1u << hierarchy;
+        if (entry->watches[hierarchy] != CLOSED)
+            watched |= files & -files;
+    }
+    return watched;
+}
+
+/* It goes by the name's start, since a write to cpu.weight.nice changes cpu.weight. */
+static bool is_setting(const struct cgw_reader *reader, const char *name)
+{
+    for (uint32_t files = reader->files_at[PACE_LIMIT | PACE_SETTING]; files; files &= files - 1) {
+        const char *setting = reader->files[__builtin_ctz(files)].name;
+        if (strncmp(name, setting, strlen(setting)) == 0)
+            return true;
+    }
+    return false;
+}
+
+static struct entry *entry_of_watch(struct cgw_reader *reader, int watch)
+{
+    for (struct entry *entry = reader->entries; entry < reader->entries + reader->slot_count; entry++)
+        for (int i = 0; entry->path && i < CGW_HIERARCHY_COUNT; i++)
+            if (entry->watches[i] == watch)
+                return entry;
+    return NULL;
+}
+
+/* A controller that is taken from them and given back resets their settings, with no write to any. */
+static void doubt_settings_of_children(struct cgw_reader *reader, const char *path)
+{
+    size_t length = strlen(path);
+    for (struct entry *entry = reader->entries; entry < reader->entries + reader->slot_count; entry++)
+        if (entry->path && strrchr(entry->path, '/') == entry->path + length && !strncmp(entry->path, path, length))
+            entry->watched = 0;
+}
+
+static void take_event(struct cgw_reader *reader, const struct inotify_event *event)
+{
+    const char *name = event->len ? event->name : "";
+    struct entry *entry;
+    if (event->mask & IN_Q_OVERFLOW) {
+        doubt_all_settings(reader);
+    } else if (event->mask & IN_IGNORED || is_setting(reader, name)) {
+        if ((entry = entry_of_watch(reader, event->wd)))
+            entry->full_due = true;
+    } else if (strcmp(name, "cgroup.subtree_control") == 0 && (entry = entry_of_watch(reader, event->wd))) {
+        doubt_settings_of_children(reader, entry->path);
+    }
+}
+
+static void take_events(struct cgw_reader *reader)
+{
+    _Alignas(struct inotify_event) char events[4096];
+    ssize_t length;
+    while (reader->inotify != CLOSED && (length = read(reader->inotify, events, sizeof events)) > 0) {
+        for (const char *at = events; at < events + length;) {
+            const struct inotify_event *event = (const struct inotify_event *)at;
+            take_event(reader, event);
+            at += sizeof *event + event->len;
+        }
+    }
+}
+
 static int open_file(struct visit *visit, const struct cgw_file *file)
 {
     int *directory = &visit->entry->directories[file->hierarchy];
@@ -108,6 +209,7 @@ static ssize_t read_text(struct visit *visit, int index, bool keep)
         if (length >= 0)
             return length;
         drop(reader, kept); /* the cgroup is gone, or only its controller, which may be back already */
+        visit->entry->full_due |= visit->entry->watched != 0;
     }
     int descriptor = open_file(visit, &reader->files[index]);
     if (descriptor == CLOSED)
@@ -128,7 +230,7 @@ static void read_files(struct visit *visit, unsigned paces, bool keep)
 {
     struct cgw_reader *reader = visit->reader;
     struct entry *entry = visit->entry;
-    for (uint32_t files = reader->files_at[paces] & ~entry->absent; files; files &= files - 1) {
+    for (uint32_t files = reader->files_at[paces] & ~(entry->absent | entry->watched); files; files &= files - 1) {
         int index = __builtin_ctz(files);
         const struct cgw_file *file = &reader->files[index];
         ssize_t length = read_text(visit, index, keep);
@@ -263,7 +365,12 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
     if (full) {
         entry->full_due = false;
         entry->absent = 0;
+        if (asked || reader->sweeps - entry->watch_sweep >= IDLE_READS_PER_WATCH * options->idle_full_sweeps) {
+            entry->watched = 0;
+            entry->watch_sweep = reader->sweeps;
+        }
     }
+    uint32_t watched = full ? watch_settings(reader, entry) : entry->watched; /* before the reads: no gap */
     /* Each kept descriptor costs a page of kernel memory, so those go that are not read at every tick or glance. */
     bool keeps = gap == 1 || reader->slot_count <= SMALL_NODE_SLOTS;
     if (!keeps)
@@ -283,7 +390,7 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
     entry->throttling = entry->reported && values[CGW_NR_THROTTLED] != before[CGW_NR_THROTTLED];
     if (full || (changed && (calls_for_full_read(before, values) || has_stalled(reader, entry))) ||
         (active && memory_has_moved(&visit))) {
-        changed |= read_rest(&visit, asked || changed || lively);
+        changed |= read_rest(&visit, asked || changed || lively || watched != entry->watched);
         if (!active && !entry->was_active && gap == 1)
             drop_files(reader, entry, reader->files_at[PACE_ACTIVE | PACE_PEEK]);
         entry->was_active = false;
@@ -291,6 +398,7 @@ static bool sweep_entry(struct cgw_reader *reader, struct entry *entry, unsigned
     /* A new cgroup counts as active too: on v1 it may not yet exist under every controller. */
     entry->was_active |= active;
     entry->reported = true;
+    drop_files(reader, entry, entry->watched = watched);
     end_visit(&visit);
     return changed && !entry->gone;
 }
@@ -299,6 +407,7 @@ int cgw_sweep(struct cgw_reader *reader, const int *slots, int slot_count, int *
 {
     int count = 0;
     reader->sweeps++;
+    take_events(reader);
     for (int i = 0; i < (slots ? slot_count : reader->slot_count); i++) {
         int slot = slots ? slots[i] : i;
         struct entry *entry = &reader->entries[slot];
@@ -328,6 +437,7 @@ static bool glance_at(struct cgw_reader *reader, struct entry *entry, unsigned p
 int cgw_glance(struct cgw_reader *reader, int deep, int *urgent_slots)
 {
     int count = 0;
+    take_events(reader);
     for (int slot = 0; slot < reader->slot_count; slot++) {
         struct entry *entry = &reader->entries[slot];
         if (!entry->path || entry->gone || entry->role == CGW_SUMMARY)
@@ -398,7 +508,7 @@ int cgw_add(struct cgw_reader *reader, const char *path, uint64_t inode, enum cg
     for (int i = 0; i < CGW_MAX_FILES; i++)
         entry->kept[i] = CLOSED;
     for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
-        entry->directories[i] = CLOSED;
+        entry->directories[i] = entry->watches[i] = CLOSED;
     cgw_blank(&entry->sample);
     reader->slot_count += slot == reader->slot_count;
     reader->first_free = slot + 1;
@@ -410,6 +520,7 @@ void cgw_remove(struct cgw_reader *reader, int slot)
     struct entry *entry = &reader->entries[slot];
     drop_files(reader, entry, reader->files_at[PACE_ANY]);
     drop_directories(reader, entry);
+    unwatch(reader, entry);
     free(entry->path);
     entry->path = NULL;
     if (slot < reader->first_free)
@@ -440,6 +551,7 @@ struct cgw_reader *cgw_open(const struct cgw_options *options)
         return NULL;
     reader->options = *options;
     reader->files = cgw_files(options->version);
+    reader->inotify = options->uses_inotify ? inotify_init1(IN_CLOEXEC | IN_NONBLOCK) : CLOSED;
     for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
         reader->roots[i] = CLOSED;
     for (int i = 0; i < CGW_HIERARCHY_COUNT; i++) {
@@ -464,6 +576,8 @@ void cgw_close(struct cgw_reader *reader)
     for (int i = 0; i < CGW_HIERARCHY_COUNT; i++)
         if (reader->roots[i] != CLOSED)
             close(reader->roots[i]);
+    if (reader->inotify != CLOSED)
+        close(reader->inotify);
     free(reader->entries);
     free(reader);
 }

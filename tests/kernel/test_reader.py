@@ -2,7 +2,8 @@
 
 import os
 import signal
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -157,3 +158,68 @@ def test_a_glance_names_only_what_cannot_wait_and_changes_no_sample(node, layout
         throttled = reader.sweep({app})[app].nr_throttled
         wait_for(lambda: read_sample(layout, paths[app]).nr_throttled > throttled > 0, "more throttling")
         assert reader.glance(deep=True) == []
+
+
+def reads_of(reader, look):
+    before = reader.totals.reads
+    look()
+    return reader.totals.reads - before
+
+
+def test_watched_settings_are_read_only_after_a_write_which_any_glance_finds(node, layout):
+    path = node.path("web")
+    with closing(Reader(layout, watches=True)) as reader, closing(Reader(layout)) as polling:
+        inode = follow(reader, layout, path)
+        follow(polling, layout, path)
+        assert reader.sweep() == polling.sweep()
+        ours, theirs = (reads_of(each, partial(each.glance, deep=True)) for each in (reader, polling))
+        assert ours == theirs - 2
+        for write in (
+            lambda: node.cgroups.set_quota(path, 50),
+            lambda: node.cgroups.set_request(path, 500),
+            lambda: node.set_memory_limit(path, 50 << 20),
+        ):
+            assert reader.glance(deep=False) == []
+            write()
+            assert reader.glance(deep=False) == [inode]
+            assert reader.sweep({inode})[inode] == read_sample(layout, path)
+
+
+def test_a_write_to_another_file_is_no_news(node, layout):
+    with closing(Reader(layout, watches=True)) as reader:
+        follow(reader, layout, node.path("web"))
+        reader.sweep()
+        node.start("web", ["sleep", "60"])
+        assert reader.glance(deep=False) == []
+
+
+def test_limits_are_polled_after_inotify_has_lost_events(node, layout):
+    paths = {layout.directory(path).stat().st_ino: path for path in (node.path("web"), node.path("web", "sandbox"))}
+    app, sandbox = paths
+    with closing(Reader(layout, watches=True)) as reader:
+        reader.follow(paths)
+        reader.sweep()
+        files = ("cpu.shares", "cpu.cfs_quota_us") if layout.v1 else ("cpu.weight", "cpu.max")
+        with ExitStack() as stack:  # two files in turns, since the kernel merges equal events
+            opened = [stack.enter_context((layout.directory(paths[sandbox]) / name).open("r+b", 0)) for name in files]
+            values = [each.read() for each in opened]
+            for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 + 1):
+                for each, value in zip(opened, values, strict=True):
+                    each.write(value)
+        node.cgroups.set_quota(paths[app], 50)
+        assert app in reader.glance(deep=True)
+        assert reader.sweep()[app].cpu_limit_cores == 0.05
+
+
+def test_a_limit_that_is_lost_with_its_controller_is_seen(node, layout):
+    if layout.v1:
+        pytest.skip("only cgroup v2 lets a parent take a controller from its children")
+    with closing(Reader(layout, watches=True)) as reader:
+        paths = {layout.directory(path).stat().st_ino: path for path in (node.path("web"), node.path("web", None))}
+        app, _ = paths
+        reader.follow(paths)
+        reader.sweep()
+        for change in ("-cpu", "+cpu"):
+            node.cgroups.write(node.path("web", None), "cgroup.subtree_control", change)
+        assert app in reader.glance(deep=True)
+        assert reader.sweep()[app].cpu_quota_us == UNLIMITED

@@ -37,14 +37,18 @@ class ReadTotals(NamedTuple):
 class Reader:
     """Reads a set of cgroups, known by their ids. For one thread at a time."""
 
-    def __init__(self, layout: Layout, interval_s: float = 1.0, max_kept_descriptors: int | None = None) -> None:
+    def __init__(
+        self, layout: Layout, interval_s: float = 1.0, max_kept_descriptors: int | None = None, watches: bool = False
+    ) -> None:
+        """With `watches`, limits and other settings are read when inotify reports a write, if the kernel lets us."""
         directories = [layout.unified, *(layout.v1.get(controller) for controller in V1_CONTROLLERS)]
-        roots = [ffi.new("char[]", os.fsencode(path)) if path else ffi.NULL for path in directories]
+        self._roots = [ffi.new("char[]", os.fsencode(path)) if path else ffi.NULL for path in directories]
         options = {
             "version": layout.version,
-            "roots": roots,
+            "roots": self._roots,
             "main": directories.index(layout.main),
             "max_kept_descriptors": _descriptor_budget() if max_kept_descriptors is None else max_kept_descriptors,
+            "uses_inotify": watches,
             "idle_limit_sweeps": 2 if interval_s <= 1 else 1,
             "active_full_sweeps": math.ceil(ACTIVE_FULL_READ_S / interval_s),
             "idle_full_sweeps": math.ceil(IDLE_FULL_READ_S / interval_s),
@@ -119,7 +123,8 @@ class Reader:
 
 
 def _sample(raw: "ffi.CData") -> Sample:
-    values: list[Any] = [value if value >= 0 else _SPECIAL[value] for value in ffi.unpack(raw.values, _VALUE_COUNT)]
+    numbers = ffi.unpack(raw.values, _VALUE_COUNT)
+    values: list[Any] = list(map(_SPECIAL.get, numbers, numbers))
     values += ffi.string(raw.cpuset).decode() or None, _devices(raw.io, DeviceIo), _devices(raw.io_max, DeviceLimits)
     return Sample(*values)
 

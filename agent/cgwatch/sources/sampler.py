@@ -22,7 +22,7 @@ class Sampler:
     def __init__(self, layout: Layout, interval_s: float, with_units: bool) -> None:
         self.layout = layout
         self.discovery = Discovery(layout, with_units)
-        self.reader = Reader(layout, interval_s)
+        self.reader = Reader(layout, interval_s, watches=layout.live and not with_units)  # units may be thousands
         self._usage = NodeUsageReader(layout)
         self.cgroups: dict[int, Cgroup] = {}  # these two are replaced, never changed, so workers may read them
         self.followed: dict[int, str] = {}
