@@ -48,6 +48,7 @@ class Ledger:
         self._entries: dict[CheckJob, dict[FindingKey, _Entry]] = {}
         self._closed: deque[tuple[float, FindingChange]] = deque(maxlen=_MAX_CLOSED)
         self._changes: list[FindingChange] = []
+        self._sorted: tuple[Finding, ...] | None = None  # the open findings; None once they may have changed
         self.has_clients = False  # they are being sent our frames
 
     def settle(
@@ -56,7 +57,7 @@ class Ledger:
         """Take the outcome of one run. Returns whether the job still has anything open or pending."""
         if not claims and job not in self._entries:
             return False
-        now_s = self._node.now_s
+        now_s, self._sorted = self._node.now_s, None
         entries = self._entries.setdefault(job, {})
         claimed = {claim.finding.key: claim for claim in claims}
         for key in [key for key in entries if key not in claimed]:
@@ -117,7 +118,9 @@ class Ledger:
         return changes
 
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(sorted(self._node.open.values(), key=_worst_first))
+        if self._sorted is None:
+            self._sorted = tuple(sorted(self._node.open.values(), key=_worst_first))
+        return self._sorted
 
     def pending(self) -> frozenset[Reason]:
         return frozenset(
@@ -145,7 +148,7 @@ class Ledger:
 
     def restore(self, job: CheckJob, saved: list[Raw]) -> None:
         """Raises msgspec.DecodeError."""
-        node = self._node
+        node, self._sorted = self._node, None
         for entry, shown in (decoded(each, tuple[_Entry, Finding | None]) for each in saved):
             key = entry.claim.finding.key
             self._entries.setdefault(job, {})[key] = entry
@@ -214,6 +217,7 @@ class Ledger:
     def _drop(self, key: FindingKey, entry: _Entry) -> None:
         if entry.is_open and (finding := self._node.open.pop(key, None)):
             change = FindingChange("closed", finding, self._node.wall_s)
+            self._sorted = None
             self._changes.append(change)
             self._closed.append((self._node.now_s, change))
 

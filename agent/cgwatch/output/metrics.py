@@ -10,18 +10,19 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from cgwatch import __version__
-from cgwatch.model.finding import NODE, SEVERITY_RANK, Finding
+from cgwatch.model.finding import NODE, SEVERITY_RANK
 from cgwatch.model.past import HistoryStatus
 from cgwatch.model.receipt import Receipt
 from cgwatch.model.report import Report, Row
 from cgwatch.model.sample import Sample
 from cgwatch.model.settings import MetricsLevel
 from cgwatch.model.text import printable
-from cgwatch.output.series import FULL, FULL_POD, STANDARD, SeriesText, subject_labels
+from cgwatch.output.series import FULL, FULL_POD, STANDARD, SeriesText, gauge_text, subject_labels
 from cgwatch.rescue.news import RescueOutcome
 from cgwatch.topics.catalog import NODE_SERIES, POD_SERIES
 
 _FINDING_LABELS = ("reason", "resource", "namespace", "pod", "container")
+_INFO_LABELS = (*_FINDING_LABELS, "cause", "workload", "workload_kind")
 _LATENCY_BUCKETS_S = (1, 2, 5, 10, 30, 60, 300, 900, 3600)
 
 
@@ -78,13 +79,12 @@ class Metrics(Collector):
         encode, content_type = choose_encoder(accept)
         openmetrics = "openmetrics" in content_type
         series = self._containers.render((*report.stopped, *report.containers), openmetrics)
-        series += self._pods.render(report.pods, openmetrics)
+        series += self._pods.render(report.pods, openmetrics) + _findings_text(report) + _checks_text(report)
         self._scraped = (report, health, now_s)
         return series.encode() + encode(self._registry), content_type
 
     def collect(self) -> Iterator[Metric]:
         report, health, now_s = self._scraped
-        yield from _finding_metrics(report)
         yield _node_info(report)
         for family in self._node_families:
             if (value := family.value(Row(NODE, "", Sample(), None, None, report.node_totals))) is not None:
@@ -95,24 +95,24 @@ class Metrics(Collector):
             yield from _history_metrics(health.history)
 
 
-def _finding_metrics(report: Report) -> Iterator[Metric]:
-    severity = GaugeMetricFamily(
-        "cgwatch_finding", "An open finding: 1 info, 2 warning, 3 critical.", labels=_FINDING_LABELS
-    )
-    info = GaugeMetricFamily(
-        "cgwatch_finding_info",
-        "An open finding's cause and workload.",
-        labels=(*_FINDING_LABELS, "cause", "workload", "workload_kind"),
-    )
-    worst: dict[tuple[str, ...], Finding] = {}
-    for finding in (each for each in report.findings if not each.muted):
-        worst.setdefault((finding.reason, finding.resource or "", *subject_labels(finding.subject).values()), finding)
-    for labels, finding in worst.items():
-        workload = finding.subject.workload
-        owner = (printable(workload.name), printable(workload.kind)) if workload else ("", "")
-        severity.add_metric(labels, SEVERITY_RANK[finding.severity])
-        info.add_metric((*labels, finding.cause or "", *owner), 1)
-    yield from (severity, info)
+def _findings_text(report: Report) -> str:
+    severities: dict[tuple[str, ...], int] = {}
+    infos: dict[tuple[str, ...], int] = {}
+    for finding in (each for each in report.findings if not each.muted):  # the worst come first
+        labels = (finding.reason, finding.resource or "", *subject_labels(finding.subject).values())
+        if labels not in severities:
+            workload = finding.subject.workload
+            owner = (printable(workload.name), printable(workload.kind)) if workload else ("", "")
+            severities[labels] = SEVERITY_RANK[finding.severity]
+            infos[*labels, finding.cause or "", *owner] = 1
+    text = gauge_text("cgwatch_finding", "An open finding: 1 info, 2 warning, 3 critical.", _FINDING_LABELS, severities)
+    return text + gauge_text("cgwatch_finding_info", "An open finding's cause and workload.", _INFO_LABELS, infos)
+
+
+def _checks_text(report: Report) -> str:
+    failed = {each.check for each in report.skipped if each.failed}
+    success: dict[tuple[str, ...], bool] = {(check,): check not in failed for check in (*report.checks, "meters")}
+    return gauge_text("cgwatch_check_success", "0 while this check raises an error.", ["check"], success)
 
 
 def _node_info(report: Report) -> Metric:
@@ -156,8 +156,3 @@ def _health_metrics(report: Report, health: AgentHealth, now_s: float) -> Iterat
     if feed.heard_s is not None:
         age_s = max(0, now_s - feed.heard_s)
         yield GaugeMetricFamily("cgwatch_pod_data_age_seconds", "Time since the pod watch last heard anything.", age_s)
-    success = GaugeMetricFamily("cgwatch_check_success", "0 while this check raises an error.", labels=["check"])
-    failed = {each.check for each in report.skipped if each.failed}
-    for check in dict.fromkeys((*report.checks, "meters")):
-        success.add_metric([check], check not in failed)
-    yield success

@@ -1,7 +1,7 @@
 """The series of each container and pod. Their text is kept between scrapes, and remade only for rows that changed."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from cgwatch.model.finding import Subject
 from cgwatch.model.report import Row
@@ -64,11 +64,19 @@ class SeriesText:
         return row, labels, [_value_text(family.value(row)) for family in self._families]
 
 
+def gauge_text(name: str, help_text: str, labels: Sequence[str], values: Mapping[tuple[str, ...], float]) -> str:
+    """Return a gauge with a series for each tuple of label values. The library takes ten times as long for it."""
+    lines = (f"{name}{_braced(sorted(zip(labels, key, strict=True)))}{value:.1f}\n" for key, value in values.items())
+    return f"# HELP {name} {help_text}\n# TYPE {name} gauge\n{''.join(lines)}"
+
+
 def _label_text(subject: Subject) -> str:
-    escaped = (
-        (name, value.replace("\\", r"\\").replace('"', r"\"")) for name, value in subject_labels(subject).items()
-    )
-    pairs = ",".join(f'{name}="{value}"' for name, value in escaped if value)
+    return _braced([pair for pair in subject_labels(subject).items() if pair[1]])
+
+
+def _braced(labels: Sequence[tuple[str, str]]) -> str:
+    escaped = [(name, value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")) for name, value in labels]
+    pairs = ",".join([f'{name}="{value}"' for name, value in escaped])
     return pairs and f"{{{pairs}}} "
 
 

@@ -40,15 +40,18 @@ class Collecting:
         self._sampler = sampler
         self._runs: dict[str, dict[int | None, _LastRun]] = {each.name: {} for each in COLLECTORS}
         self._all_ran_s = dict.fromkeys(self._runs, -math.inf)
+        self._last_frame_s = math.inf
         self._targets: tuple[object, dict[str, _Targets]] = (None, {})  # by scope, for the cgroups that were followed
 
     def due(self, now_s: float, is_watched: bool) -> Iterator[Collected]:
         """Run the collectors whose time has come, and yield the results that changed."""
         shared = ProcPass(self._sampler.layout, now_s)
+        # A frame that comes early counts too. That keeps collectors in step, so that they share lists of processes.
+        slack_s, self._last_frame_s = max(_TICK_SLACK_S, (now_s - self._last_frame_s) / 3), now_s
         for collector in (each for each in COLLECTORS if each.every_s):
             name, targets = collector.name, self._targets_of(collector.scope)
             every_s = min(collector.every_s or 0, _WATCHED_EVERY_S if is_watched else math.inf)
-            if all_are_due := now_s - self._all_ran_s[name] + _TICK_SLACK_S >= every_s:
+            if all_are_due := now_s - self._all_ran_s[name] + slack_s >= every_s:
                 self._all_ran_s[name] = now_s
             if self._runs[name].keys() != targets.keys():
                 self._runs[name] = {key: self._runs[name].get(key) or _LastRun() for key in targets}
