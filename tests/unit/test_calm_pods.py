@@ -5,14 +5,14 @@ from itertools import pairwise
 import pytest
 
 from cgwatch.engine.step import Engine
-from cgwatch.model.frame import ReadClosely
+from cgwatch.model.frame import Inspect, ReadClosely
 from cgwatch.model.question import Question
 from cgwatch.model.sample import DeviceIo, DeviceLimits
 from cgwatch.model.settings import Settings
 from cgwatch.sources.rest import Rest
 from cgwatch.topics.catalog import CHECKS
 from tests.unit.test_late_client import BadDay, answer, sent, web
-from tools.support.loads import count, saturate
+from tools.support.loads import count, inspected, saturate
 from tools.support.scenario import RestingScenario, Scenario
 
 
@@ -114,6 +114,63 @@ def test_between_two_reads_a_resting_pod_keeps_the_stall_of_the_last():
 
     assert node.frames[-1].only_pods == []
     assert diagnoses[0].stall_share == pytest.approx(0.8, abs=0.01)
+
+
+def rest_under(node, seconds, **rates):
+    """Return the wants of these seconds."""
+    wants = []
+    for _ in range(seconds):
+        count(node, "web", **rates)
+        node.tick()
+        wants += node.wants
+    return wants
+
+
+def test_a_steady_warning_is_diagnosed_once_a_minute_and_follows_a_change_at_the_next_read():
+    node = RestingScenario()
+    run(node, LOADS["throttled"][0], 1, 300, 200)
+    inspected(node, {"runtime": None, "cpu_cores": 0.2})
+    memos = set()
+    for _ in range(120):
+        saturate(node, "web")
+        memos.add(node.tick().findings[0].memo.get("until_s"))
+    assert len(memos - {None}) == 2
+
+    rest_under(node, 11, cpu_usage_us=0.02)
+
+    assert node.report.findings[0].evidence["stall_share"] < 0.6
+
+
+@pytest.mark.parametrize("make", [Scenario, RestingScenario])
+def test_the_counter_of_stalled_time_is_corrected_as_the_finding_is_and_only_while_it_lasts(make):
+    def counted_share(seconds, **rates):
+        before_s = node.report.containers[0].totals["cpu_stalled_s"]
+        rest_under(node, seconds, **rates)
+        return (node.report.containers[0].totals["cpu_stalled_s"] - before_s) / seconds
+
+    node, diluted = make(), {"cpu_usage_us": 0.04, "cpu_pressure_full_us": 0.5}
+    node.add(web())
+    rest_under(node, 151, **diluted)
+    inspected(node, {"cpu_cores": 0.04, "run_delay_cores": 0.96})
+    rest_under(node, 10, **diluted)
+
+    assert counted_share(30, **diluted) == pytest.approx(0.96, abs=0.01)
+    assert node.report.findings[0].evidence["stall_share"] == pytest.approx(0.96, abs=0.01)
+    rest_under(node, 100, cpu_usage_us=0.04)
+    assert counted_share(30, cpu_usage_us=0.04, cpu_pressure_full_us=0.03) == pytest.approx(0.03, abs=0.001)
+
+
+@pytest.mark.parametrize(("pressure", "is_inspected_again"), [(0.5, True), (0.95, False)])
+def test_on_a_contended_node_only_diluted_pressure_is_checked_each_minute(monkeypatch, pressure, is_inspected_again):
+    monkeypatch.setattr("cgwatch.topics.cpu.check._REINSPECTIONS_PER_S", 1 / 220)  # as with 220 open findings
+    node, rates = RestingScenario(), {"cpu_usage_us": 0.04, "cpu_pressure_full_us": pressure}
+    node.add(web())
+    rest_under(node, 151, **rates)
+    inspected(node, {"cpu_cores": 0.04, "run_delay_cores": 0.96})
+
+    wants = rest_under(node, 71, **rates)
+
+    assert any(isinstance(want, Inspect) for want in wants) == is_inspected_again
 
 
 @pytest.mark.parametrize("seed", range(3))

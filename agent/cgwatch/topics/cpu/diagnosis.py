@@ -40,7 +40,10 @@ def diagnose_for_report(pod: PodView, container: ContainerView, node: NodeView) 
     diagnosis, meter = diagnose(pod, container, node, for_report=True), CpuMeter.of(container)
     latest = None if meter.stalled_s is None else meter.window(node.previous_s, node.now_s)
     limit_text = "none" if diagnosis.limit == math.inf else format_cores(diagnosis.limit)
-    stall_share, limit_share = (latest.stall_share, latest.throttled_share) if latest else (None, None)
+    stall_share = limit_share = None
+    if latest:
+        limit_share = latest.throttled_share
+        stall_share = meter.stall_s(1.0, latest.use_cores, limit_share, latest.stall_share - limit_share)
     return replace(diagnosis, limit_text=limit_text, latest_stall_share=stall_share, latest_limit_share=limit_share)
 
 

@@ -241,8 +241,10 @@ def _add_step(meter: CpuMeter, node: NodeView, step: Sequence[float]) -> None:
     meter.add(node.previous_s, node.now_s, step, keep_s)
     used_s, waiting_s, all_waiting_s = step[:3]
     throttled_s = step.throttled_s if isinstance(step, CpuStep) else 0.0
+    if meter.last_busy_s < node.now_s - keep_s:  # the stall that it was judged by is over
+        meter.waiting_factor = 1.0
     if meter.stalled_s is not None:
-        meter.stalled_s += throttled_s + all_waiting_s
+        meter.stalled_s += meter.stall_s(step_s, used_s, throttled_s, all_waiting_s)
     if throttled_s or waiting_s > _BUSY_WAITING_SHARE * step_s or used_s + waiting_s > _BUSY_USE_CORES * step_s:
         meter.last_busy_s = node.now_s
 

@@ -74,12 +74,19 @@ class CpuMeter(State):
     sample: Sample | None = None  # the next step is measured from this sample of the container's cgroup,
     levels: Sequence[Sample] = ()  # and from these: its innermost level, followed by each that has a quota
     unseen_pressure_s: float = 0.0  # throttling that pressure has yet to show
+    waiting_factor: float = 1.0  # the wait that its threads show over that in the pressure, when it was last judged
     rows: array = field(default_factory=lambda: array("d"))  # type: ignore[type-arg]  # no subscript before 3.12
 
     def restart(self, now_s: float) -> None:
         """Forget the window, since what came before no longer describes the container."""
         self.valid_from_s = now_s
         self.rows = array("d")
+
+    def stall_s(self, span_s: float, used_s: float, throttled_s: float, waiting_s: float) -> float:
+        """Return the stall in one step, with its pressure corrected as the latest diagnosis corrected the window's."""
+        if self.waiting_factor != 1:
+            waiting_s = min(waiting_s * self.waiting_factor, max(waiting_s, span_s - used_s - throttled_s))
+        return throttled_s + waiting_s
 
     def add(self, previous_s: float, now_s: float, step: Sequence[float], keep_s: float) -> None:
         """Add a Step, or its first few values, for the time between two frames."""
