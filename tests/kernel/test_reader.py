@@ -2,7 +2,10 @@
 
 import os
 import signal
+import subprocess
+import sys
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from cgwatch.kernel.discovery import Discovery
 from cgwatch.kernel.layout import find_layout
 from cgwatch.kernel.native import Inotify, Reader
 from cgwatch.model.sample import UNLIMITED
+from cgwatch.sources.sampler import Sampler
 from tests.support.oracle import read_sample
 from tools.support.pods import container, pod
 from tools.support.real_node import SPIN
@@ -209,6 +213,47 @@ def test_limits_are_polled_after_inotify_has_lost_events(node, layout):
         node.cgroups.set_quota(paths[app], 50)
         assert app in reader.glance(deep=True)
         assert reader.sweep()[app].cpu_limit_cores == 0.05
+
+
+_WITH_FEW_WATCHES = """
+import sys
+from cgwatch.kernel.layout import find_layout
+from cgwatch.kernel.native import Reader
+from cgwatch.model.settings import Settings
+with open("/proc/sys/user/max_inotify_watches", "w") as limit:  # of this user namespace alone
+    limit.write(sys.argv[2])
+layout = find_layout(Settings(cgroup_root=sys.argv[1]))
+paths = {layout.directory(path).stat().st_ino: path for path in sys.argv[3:]}
+reader = Reader(layout, watches=True)
+reader.follow(paths)
+print(len(reader.sweep()), flush=True)
+sys.stdin.read()
+print(*(paths[each] for each in reader.glance(deep=True)))
+"""
+
+
+def test_all_limits_are_polled_after_a_watch_was_refused(node, layout):
+    if subprocess.run(["unshare", "--map-root-user", "true"], check=False).returncode:
+        pytest.skip("it takes a user namespace")
+    paths, enough_for_one = [node.path("web"), node.path("web", "sandbox")], "3" if layout.v1 else "1"
+    command = ["unshare", "--map-root-user", sys.executable, "-c", _WITH_FEW_WATCHES, node.root, enough_for_one, *paths]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "2\n"
+        for path in paths:
+            node.cgroups.set_quota(path, 50)
+        assert process.communicate(timeout=60)[0].split() == paths
+
+
+@pytest.mark.parametrize(("user_watches", "is_watched"), [(8192, False), (30000, True)])
+def test_scarce_watches_are_left_to_the_kubelet(node, layout, tmp_path, user_watches, is_watched):
+    (sysctls := tmp_path / "proc/sys/fs/inotify").mkdir(parents=True)
+    (sysctls / "max_user_watches").write_text(f"{user_watches}\n")
+    with closing(Sampler(replace(layout, proc=tmp_path / "proc"), 1.0, with_units=False)) as sampler:
+        inode = follow(sampler.reader, layout, node.path("web"))
+        sampler.reader.sweep()
+        node.cgroups.set_quota(node.path("web"), 50)
+        assert sampler.reader.glance(deep=False) == [inode] * is_watched
+        assert sampler.reader.glance(deep=True) == [inode]
 
 
 def test_a_limit_that_is_lost_with_its_controller_is_seen(node, layout):

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cgwatch.kernel.discovery import Discovery
+from cgwatch.kernel.files import find_number
 from cgwatch.kernel.layout import Layout
 from cgwatch.kernel.native import Reader
 from cgwatch.kernel.node_usage import NodeUsageReader
@@ -17,12 +18,15 @@ from cgwatch.model.pod import Pod
 from cgwatch.sources.pods import PodNews
 from cgwatch.sources.rest import Depth
 
+_FEWEST_USER_WATCHES = 16384  # twice the default before Linux 5.11
+
 
 class Sampler:
     def __init__(self, layout: Layout, interval_s: float, with_units: bool) -> None:
         self.layout = layout
         self.discovery = Discovery(layout, with_units)
-        self.reader = Reader(layout, interval_s, watches=layout.live and not with_units)  # units may be thousands
+        watches = layout.live and not with_units and _has_watches_to_spare(layout)  # units may be thousands
+        self.reader = Reader(layout, interval_s, watches=watches)
         self._usage = NodeUsageReader(layout)
         self.cgroups: dict[int, Cgroup] = {}  # these two are replaced, never changed, so workers may read them
         self.followed: dict[int, str] = {}
@@ -117,3 +121,8 @@ class Sampler:
         fetched = (self._pods[each.uid] for each in news.fetched if each.uid in self._pods)
         uids = {pod.cgroup_uid for pod in (*changed, *fetched)}
         return [cgroup.id for cgroup in self.cgroups.values() if cgroup.pod_uid in uids]
+
+
+def _has_watches_to_spare(layout: Layout) -> bool:
+    """Return whether a user may have many inotify watches. As root we share them with the kubelet, which needs them."""
+    return (find_number(r"(\d+)", layout.proc / "sys/fs/inotify/max_user_watches") or 0) >= _FEWEST_USER_WATCHES
