@@ -14,8 +14,10 @@ from cgwatch.app.report import report
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.top import top
+from cgwatch.app.top_rows import BARS
 from cgwatch.app.verify import VerifyRequest, verify
 from cgwatch.config.load import Config
+from cgwatch.engine.diagnoses import Diagnoses
 from cgwatch.kube.selection import PodQuery
 from cgwatch.model.finding import Fix
 
@@ -103,3 +105,13 @@ def test_a_replay_shows_its_progress_on_a_terminal(cgwatch, monkeypatch, words):
     assert re.search("Replaying.*100%", shown.err)
     assert "Replaying" not in piped.err
     assert shown.out == piped.out
+
+
+def test_top_diagnoses_only_the_end_of_a_recording_and_says_the_same(cgwatch, monkeypatch):
+    diagnosed, of_containers = [], Diagnoses.of_containers
+    monkeypatch.setattr(Diagnoses, "of_containers", lambda *args: diagnosed.append(1) or of_containers(*args))
+    brief = cgwatch("top", "--once", "-ojson", "--from", KILLED).out
+    assert len(diagnosed) == BARS
+    monkeypatch.setattr("cgwatch.app.top.BARS", 0)
+    assert cgwatch("top", "--once", "-ojson", "--from", KILLED).out == brief
+    assert len(diagnosed) > 2 * BARS

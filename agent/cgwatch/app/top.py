@@ -11,7 +11,7 @@ from cgwatch.app.scope import PodFilter, stalls_in
 from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.status import CommandResult
-from cgwatch.app.top_rows import Board, past_rows
+from cgwatch.app.top_rows import BARS, Board, past_rows
 from cgwatch.history.past import report_of
 from cgwatch.model.doubt import TOO_SHORT
 from cgwatch.model.past import Past
@@ -64,7 +64,7 @@ def _tables(holds: PodFilter, duration_s: float | None, each_frame: bool, reader
         rows = [row for row in board.rows(report) if holds(row.namespace, row.pod)]
         return TopResult(rows=rows, documents=[scope.of_report(report)], is_live=look.endless)
 
-    with reader.look(Question(diagnose="all")) as look:
+    with reader.look(Question(diagnose="all", last_frames=BARS)) as look:
         for report in look.reports(duration_s):
             board.add(report)
             if each_frame and look.endless:

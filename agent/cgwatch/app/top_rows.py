@@ -14,7 +14,7 @@ from cgwatch.model.past import Past, PastContainer, PastPod, Usage
 from cgwatch.model.pod import Resources
 from cgwatch.model.report import Report, Row
 
-_BARS = 12
+BARS = 12
 
 
 class Board:
@@ -26,7 +26,7 @@ class Board:
     def add(self, report: Report) -> None:
         histories = {}
         for row in report.containers:
-            histories[row.cgroup] = history = self._histories.get(row.cgroup) or deque(maxlen=_BARS)
+            histories[row.cgroup] = history = self._histories.get(row.cgroup) or deque(maxlen=BARS)
             shares = [each.latest_stall_share for each in report.diagnoses.get(row.subject, ())]
             if known := [share for share in shares if share is not None]:
                 history.append(round(min(1.0, sum(known)), 3))
@@ -137,9 +137,9 @@ def _ratio(pairs: Iterable[tuple[float | None, float | None]]) -> float | None:
 
 def _peaks(usage: list[Usage], past: Past) -> tuple[float, ...]:
     """The worst stall in each twelfth of the span in which it was measured, since a mean would hide a short one."""
-    bar_s, peaks = max(1.0, covered_s(past) / _BARS), dict[int, float]()
+    bar_s, peaks = max(1.0, covered_s(past) / BARS), dict[int, float]()
     for each in usage:
         if each.stall_peak_share is not None:
-            bar = min(_BARS - 1, max(0, int((past.until_wall_s - (each.start_wall_s + each.end_wall_s) / 2) / bar_s)))
+            bar = min(BARS - 1, max(0, int((past.until_wall_s - (each.start_wall_s + each.end_wall_s) / 2) / bar_s)))
             peaks[bar] = max(each.stall_peak_share, peaks.get(bar, 0.0))
     return tuple(round(peaks[bar], 3) for bar in sorted(peaks, reverse=True))

@@ -87,7 +87,7 @@ class Engine:
         checkpoint.spacing_s = self._spacing_s
         return frame
 
-    def step(self, frame: Frame) -> tuple[Report, list[Want]]:
+    def step(self, frame: Frame, with_diagnoses: bool = True) -> tuple[Report, list[Want]]:
         node, is_first = self.node, self._asked_s is None
         self._wake_all |= self._changes_every_verdict(frame)
         spacing_s = 0.0 if is_first else frame.monotonic_s - node.now_s
@@ -105,7 +105,7 @@ class Engine:
         self._runner.run_due(wants, self._meters.failures)
         if urgent := self._urgent_pods():
             wants.append(ReadClosely(urgent))
-        return self._report(touched.limits), wants
+        return self._report(touched.limits, with_diagnoses), wants
 
     def conclude(self, report: Report) -> Report:
         """The last report, with the explanations that were asked for."""
@@ -166,7 +166,7 @@ class Engine:
         self._runner.wake(touched, node_too=self._wake_all or frame.survey is not None)
         self._wake_all = False
 
-    def _report(self, changed_pods: set[str]) -> Report:
+    def _report(self, changed_pods: set[str], with_diagnoses: bool = True) -> Report:
         node, ledger, focus = self.node, self._ledger, self._question.focus
         self._diagnoses.follow()
         asked = [pod for pod in node.pods.values() if pod.is_in(focus)] if focus else []
@@ -191,7 +191,7 @@ class Engine:
             reasons=self._runner.reasons if node.collected else self._reasons_without_collectors,
             changes=ledger.take_changes(),
             receipts=receipts,
-            diagnoses=self._diagnoses.of_containers(changed_pods),
+            diagnoses=self._diagnoses.of_containers(changed_pods) if with_diagnoses else {},
             asked_pods=tuple(AskedPod(pod.subject, pod.pod) for pod in asked),
             is_waiting=self._diagnoses.is_waiting,
         )

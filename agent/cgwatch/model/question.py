@@ -11,6 +11,7 @@ class Question(Struct, frozen=True, kw_only=True):
     focus: Focus | None = None
     # With `active`, a quiet container keeps its first settled diagnosis, which makes a long replay cheap.
     diagnose: Literal["none", "active", "all"] = "none"
+    last_frames: int = 0  # if set, a replay diagnoses only so many frames at its end
     explain: bool = False  # the containers in focus; without one, each that anything can be said of
     past: bool = False  # explain the worst moment, and not the latest
     target_share: float | None = None  # the stall to size a limit for

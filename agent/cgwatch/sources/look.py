@@ -1,8 +1,9 @@
 """One command's look at a node: a source run through an engine, of which the command sees only the reports."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, pairwise
+from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
@@ -117,9 +118,8 @@ class Look:
 
     def _replay(self) -> Iterator[tuple[Frame, Report]]:
         frames, span = iter(lambda: self._source.next_frame(()), None), self.span
-        is_over = False
-        for index, (frame, following) in enumerate(pairwise(chain(frames, [None]))):
-            assert frame is not None
+        is_over, last_frames = False, self._question.last_frames
+        for index, (frame, ahead) in enumerate(_with_next(frames, last_frames or 1)):
             if frame.checkpoint and index:
                 self._end_part()
                 self._engine, is_over = self._new_engine(), False
@@ -128,10 +128,10 @@ class Look:
                 continue
             if span and self.past is None:
                 self._pod_uids.update(pod.uid for pod in frame.pods if span.holds(pod))
-            report = self._engine.step(frame)[0]
+            report = self._engine.step(frame, not last_frames or len(ahead) < last_frames)[0]
             if self._is_asked or span is None:
                 yield frame, report
-            elif _begins(span, frame, following):
+            elif _begins(span, frame, ahead[0] if ahead else None):
                 yield self._engine.snapshot(), self._engine.ask(self._question)
 
     def _end_part(self) -> None:
@@ -160,6 +160,14 @@ class Look:
             )
         if self.damage and report.watched_s < FULL_LOOK_S:
             yield Doubt(TOO_SHORT, f"the recording breaks off after {format_duration(report.watched_s)}")
+
+
+def _with_next(frames: Iterator[Frame], count: int) -> Iterator[tuple[Frame, Sequence[Frame]]]:
+    """Yield each frame with the `count` that follow it, or fewer near the end."""
+    ahead = deque(islice(frames, count))
+    while ahead:
+        ahead.extend(islice(frames, 1))
+        yield ahead.popleft(), ahead
 
 
 def _begins(span: PastQuery, frame: Frame, following: Frame | None) -> bool:
