@@ -156,6 +156,8 @@ def test_the_counter_of_stalled_time_is_corrected_as_the_finding_is_and_only_whi
 
     assert counted_share(30, **diluted) == pytest.approx(0.96, abs=0.01)
     assert node.report.findings[0].evidence["stall_share"] == pytest.approx(0.96, abs=0.01)
+    uneven = [counted_share(10, **diluted | {"cpu_pressure_full_us": share}) for share in (0.6, 0.4, 0.6, 0.4)]
+    assert uneven == pytest.approx([0.96] * 4, abs=0.01)
     rest_under(node, 100, cpu_usage_us=0.04)
     assert counted_share(30, cpu_usage_us=0.04, cpu_pressure_full_us=0.03) == pytest.approx(0.03, abs=0.001)
 

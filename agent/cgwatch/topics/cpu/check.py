@@ -14,7 +14,7 @@ from cgwatch.topics.cpu.case import CpuCase, CpuDiagnosis
 from cgwatch.topics.cpu.diagnosis import diagnose, is_active, is_suspect
 from cgwatch.topics.cpu.grade import is_grave, judged_window
 from cgwatch.topics.cpu.settings import CpuSettings
-from cgwatch.topics.shared.cpu_window import CpuMeter
+from cgwatch.topics.shared.cpu_window import CpuMeter, CpuWindow
 from cgwatch.topics.shared.excuses import OWN_WAIT, is_dying_of_memory
 from cgwatch.topics.shared.findings import finding_of
 from cgwatch.topics.shared.queueing import busy_thread_count
@@ -30,7 +30,7 @@ _REINSPECT_SETTLED_S = 300.0
 _REINSPECTIONS_PER_S = 1.0
 _STEADY_FOR_S = 60.0  # the longest that a resting pod's warning stands without a new diagnosis
 _STEADY_SHARE = 0.02
-_UNDILUTED_SHARE = 0.95  # of the time in which it did not run
+_NEARLY_ALL = 0.95
 
 
 def check_stalls(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
@@ -66,8 +66,8 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
     if not suspect and window.throttled_periods < 1:
         return
     diagnosis = diagnose(pod, container, node)
-    if diagnosis.reason == "CPUContended" and (counted_share := window.stall_share - window.throttled_share) > 0:
-        meter.waiting_factor = max(0.0, (diagnosis.stall_share or 0.0) - window.throttled_share) / counted_share
+    if diagnosis.reason == "CPUContended":
+        meter.waiting_factor = _waiting_factor(window, diagnosis.stall_share or 0.0)
     inspected_s = -math.inf if container.inspected_s is None else container.inspected_s
     reinspect_s = inspected_s + _inspection_lasts_s(case, diagnosis)
     at_work = window.waiting_share is None or meter.last_busy_s >= node.now_s - EVERY_S
@@ -91,6 +91,23 @@ def _check_container(pod: PodView, container: ContainerView, node: NodeView) -> 
         open_after_s = max(open_after_s, _INSPECTION_S)
     finding = _with_memo(finding_of(diagnosis), case, min(reinspect_s, node.now_s + _STEADY_FOR_S))
     yield Claim(finding, open_after_s, _CLOSE_AFTER_S[diagnosis.severity], ends_with_run=True)
+
+
+def _waiting_factor(window: CpuWindow, stall_share: float) -> float:
+    """Return what to multiply pressure by, so that the counter of stalled time grows at the diagnosed share.
+
+    No step counts more than the time in which it did not run. Near that cap, steps with much pressure cannot make up
+    for those with little, so the correction is doubled.
+    """
+    if (counted_share := window.stall_share - window.throttled_share) <= 0:
+        return 1.0
+    factor = max(0.0, stall_share - window.throttled_share) / counted_share
+    return max(factor, 2 * factor - 1) if _is_all_the_rest(stall_share, window) else factor
+
+
+def _is_all_the_rest(stall_share: float, window: CpuWindow) -> bool:
+    """Return whether the stall takes nearly all the time in which the container did not run."""
+    return window.use_cores < 1 and stall_share >= _NEARLY_ALL * (1 - window.use_cores)
 
 
 def _with_memo(finding: Finding, case: CpuCase, until_s: float) -> Finding:
@@ -136,8 +153,7 @@ def _inspection_lasts_s(case: CpuCase, diagnosis: CpuDiagnosis) -> float:
     if diagnosis.needs_inspection and container.inspection and container.inspection.processes:
         return max(_REINSPECT_UNDECIDED_S, turn_s)
     if diagnosis.reason == "CPUContended":  # it is judged by its run delay, unless pressure leaves nothing to correct
-        is_undiluted = window.use_cores < 1 and window.stall_share >= _UNDILUTED_SHARE * (1 - window.use_cores)
-        return max(_REINSPECT_S, turn_s) if is_undiluted else _REINSPECT_S
+        return max(_REINSPECT_S, turn_s) if _is_all_the_rest(window.stall_share, window) else _REINSPECT_S
     # More CPUs in use than threads were seen at work: a pool may have started since.
     cpus = (diagnosis.window and diagnosis.window.parallelism) or 1.0
     is_outgrown = diagnosis.severity != "info" and cpus >= (busy_thread_count(container) or 1) + 0.5
