@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -11,6 +11,7 @@ from cgwatch.history.timeline import Timeline
 from cgwatch.model.text import shell
 
 T = TypeVar("T")
+_LEAVES = frozenset({int, float, bool, type(None)})
 _PROGRAM = r"(?P<program>kubectl(?: cgwatch \w+)?)"  # kubectl takes a plugin's flags only after the plugin's name
 _IN_COMMAND = re.compile(rf"'[^']*'|\"[^\"]*\"|(?:^|(?<=[&|;] )){_PROGRAM}(?= )")  # quoted words are passed over
 _IN_SENTENCE = re.compile(rf"(?<=`){_PROGRAM}(?=[ `])")
@@ -24,28 +25,39 @@ def addressed(result: T, cluster_flags: Sequence[str]) -> T:
     flags = shell(*cluster_flags)
 
     def with_flags(value: Any, field: str) -> Any:
-        if not isinstance(value, str):
+        if not isinstance(value, str) or "kubectl" not in value:
             return None
         pattern = _IN_COMMAND if field == "command" else _IN_SENTENCE
         return pattern.sub(lambda found: f"{found[0]} {flags}" if found["program"] else found[0], value)
 
-    return cast(T, rewritten(result, with_flags)) if cluster_flags else result
+    return cast(T, rewritten(result, with_flags, with_text=True)) if cluster_flags else result
 
 
-def rewritten(value: Any, rewrite: Callable[[Any, str], Any], field: str = "") -> Any:
-    """Return a deep copy of a result. `rewrite` takes a part and its field's name, and returns a new part or None."""
-    if (new := rewrite(value, field)) is not None:
-        return new
-    if isinstance(value, list | tuple):
-        items = [rewritten(each, rewrite) for each in value]
-        return getattr(value, "_make", type(value))(items)
-    if isinstance(value, dict):
-        return {key: rewritten(each, rewrite, key) for key, each in value.items()}
-    if isinstance(value, msgspec.Struct):
-        return msgspec.structs.replace(value, **rewritten(msgspec.structs.asdict(value), rewrite))
-    if isinstance(value, Timeline):  # its many points hold no command
-        return dataclasses.replace(value, episodes=rewritten(value.episodes, rewrite))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
-        return dataclasses.replace(value, **rewritten(fields, rewrite))
-    return value
+def rewritten(result: Any, rewrite: Callable[[Any, str], Any], with_text: bool = False) -> Any:
+    """Return a result with some parts replaced. `rewrite` takes a part and its field's name, and returns one or None.
+
+    It is given no numbers, and strings only `with_text`. They are most of a cluster's answer, which may have millions.
+    """
+    leaves = _LEAVES if with_text else _LEAVES | {str}
+
+    def changes(parts: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+        return {key: new for key, old in parts if type(old) not in leaves and (new := walk(old, key)) is not old}
+
+    def walk(value: Any, key: Any) -> Any:
+        if (new := rewrite(value, key if isinstance(key, str) else "")) is not None:
+            return new
+        if isinstance(value, msgspec.Struct):
+            changed = changes(zip(value.__struct_fields__, msgspec.structs.astuple(value), strict=True))
+            return msgspec.structs.replace(value, **changed) if changed else value
+        if isinstance(value, dict):
+            return value | changed if (changed := changes(value.items())) else value
+        if isinstance(value, list | tuple) and (changed := changes(enumerate(value))):
+            return getattr(value, "_make", type(value))(changed.get(index, old) for index, old in enumerate(value))
+        if isinstance(value, Timeline):  # its many points hold no command
+            return dataclasses.replace(value, episodes=walk(value.episodes, ""))
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = ((each.name, getattr(value, each.name)) for each in dataclasses.fields(value) if each.init)
+            return dataclasses.replace(value, **changes(fields))
+        return value
+
+    return walk(result, "")

@@ -94,10 +94,10 @@ def shortened(answer: _Answer, has_details: bool) -> _Answer:
             text = printable(part)
             return text if field == "command" or len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
         if not has_details and isinstance(part, Fix) and part.action and part.command:
-            return rewritten(replace(part, action=None), rewrite)
+            return rewritten(replace(part, action=None), rewrite, with_text=True)
         return {} if field == "evidence" and not has_details else None
 
-    result: _Answer = rewritten(answer, rewrite)
+    result: _Answer = rewritten(answer, rewrite, with_text=True)
     return result
 
 
