@@ -57,7 +57,7 @@ def test_what_has_no_node_is_listed_and_explained(shop, capsys):
         ("crash-loop", {"FailedPostStartHook": "PostStartHook failed"}, 5, "killed", 2),
         ("crash-loop", {"FailedPostStartHook": "PostStartHook failed"}, 900, "crash-loop", 2),
         ("probe-failed", {"Started": "Started container app"}, 20, "crash-loop", 2),
-        ("probe-failed", {"Started": "Started", "Unhealthy": "Liveness probe failed: 404"}, 20, "probe-failed", 1),
+        ("probe-failed", {"Started": "Started", "Unhealthy": "Liveness probe failed: 404"}, 20, "crash-loop", 2),
         ("probe-failed", {}, 0, "probe-failed", 1),
     ],
 )
@@ -79,7 +79,7 @@ def test_the_kubelets_events_outrank_the_agents_guess(shop, capsys, guess, event
         cause=guess,
         severity="info" if guess == "crash-loop" else "warning",
         message="A guess.",
-        evidence={"restarts": 3, "exit_code": 0, "exited": format_time(now_s), "run_s": 25.0},
+        evidence={"restarts": 3, "exit_code": 0, "exited": format_time(now_s), "run_s": 25.0, "is_lasting": True},
     )
     documents = {"a": document_of(NodeEntry("a", 2, None, None), [finding], [])}
     assert run_plugin(["check", "-n", shop.name, "-o", "json"], documents) == status

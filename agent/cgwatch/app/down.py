@@ -3,53 +3,44 @@
 No agent sees a pod that has no node, and none may read Events or logs.
 """
 
-import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime
-from functools import cache
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
 from cgwatch.api.common import FindingEntry
 from cgwatch.app.address import rewritten
+from cgwatch.app.down_corrections import EXPLAINED_BY_A_LOG, Verdict, by_events, by_heap_cap, by_log, may_be_a_heap
 from cgwatch.app.fleet import Fleet
 from cgwatch.app.site import Site
-from cgwatch.kube.kubectl import KubectlError
-from cgwatch.kube.testimony import PodEvent, logged_a_full_heap, read_pod_events
+from cgwatch.kube.kubectl import Kubectl, KubectlError
+from cgwatch.kube.testimony import event_of, items_if_allowed, read_log_end, read_pod_events
 from cgwatch.model.explanation import AdvisedChange, Explanation
-from cgwatch.model.finding import DOWN, Finding, Fix, Severity, Subject
+from cgwatch.model.finding import DOWN, Finding, Fix, Subject, rank_of
 from cgwatch.model.pod import Pod, Workload
-from cgwatch.model.text import counted, printable, shell
+from cgwatch.model.text import printable, shell
 from cgwatch.topics.catalog import is_muted
 
 T = TypeVar("T")
-_Told = TypeVar("_Told", Finding, FindingEntry, Explanation)
 _USUAL_SCHEDULING_S = 30.0
-_EVENT_SLACK_S = 5.0
-_MOST_LOGS = 5
-_BY_A_PROBE = ("stalled-start", "slow-start", "probe-port", "liveness-probe", "probe-failed")
-_NO_NEWS = ("FailedScheduling", "BackOff", "MissingClusterDNS")  # Events
-_BY_ITSELF = ("killed", "crashed", "crash-loop", "failed")
-
-
-class _Correction(NamedTuple):
-    cause: str
-    severity: Severity
-    message: str
-    change: AdvisedChange
+_RECENT_S = 900.0
+_MOST_WITNESSED = 40  # containers whose log or spec is read
+_PARALLEL = 6
 
 
 def off_the_nodes(fleet: Fleet) -> list[Finding]:
-    """Return a finding for each selected pod that waits for a node, and each Deployment that can create no pod."""
+    """Return a finding for each selected pod that waits for a node, and each workload that is down without a pod."""
     selection, rules = fleet.selection, fleet.reader.config.settings.mute
     if selection.unplaced is None:
         fleet.observer.note("cgwatch: pods that have no node were not checked: you may not list pods")
     waiting = ((pod, unscheduled(pod)) for pod in selection.unplaced or () if _is_overdue(pod))
     findings = [replace(finding, muted=is_muted(DOWN, pod, rules)) for pod, finding in waiting]
     if selection.pods is None and fleet.query.target is None:
-        for each in _refused_deployments(fleet):
+        for each in (*_refused_workloads(fleet), *_failed_jobs(fleet)):
             findings.append(replace(each, muted=is_muted(DOWN, Pod("", each.subject.namespace or "", ""), rules)))
     return findings
 
@@ -77,123 +68,134 @@ def unscheduled(pod: Pod) -> Finding:
     )
 
 
-def _refused_deployments(fleet: Fleet) -> Iterator[Finding]:
-    try:
-        items = fleet.kubectl.items("deployments", fleet.selection.namespace)
-    except KubectlError:
-        return
-    for item in items:
-        namespace, name = item["metadata"]["namespace"], item["metadata"]["name"]
-        for each in item.get("status", {}).get("conditions") or ():
-            if (each["type"], each["status"]) == ("ReplicaFailure", "True"):
-                yield Finding(
-                    reason=DOWN,
-                    subject=Subject(namespace, workload=Workload("Deployment", name)),
-                    resource="exits",
-                    cause="not-created",
-                    severity="info",
-                    message=f"Deployment {name} cannot create its pods: {printable(each.get('message', ''))}",
-                    fix=Fix(
-                        "Mend what refuses them.", shell("kubectl", "-n", namespace, "describe", "deployment", name)
-                    ),
-                )
+def _podless(kind: str, about: dict[str, Any], cause: str, what: str, cure: str) -> Finding:
+    namespace, name = about["namespace"], about["name"]
+    return Finding(
+        reason=DOWN,
+        subject=Subject(namespace, workload=Workload(kind, name)),
+        resource="exits",
+        cause=cause,
+        severity="info",
+        message=f"{kind} {name} {printable(what)}",
+        fix=Fix(cure, shell("kubectl", "-n", namespace, "describe", kind.lower(), name)),
+    )
+
+
+def _conditions(item: dict[str, Any], kind: str) -> list[dict[str, Any]]:
+    conditions = item.get("status", {}).get("conditions") or ()
+    return [each for each in conditions if (each["type"], each["status"]) == (kind, "True")]
+
+
+def _refused_workloads(fleet: Fleet) -> Iterator[Finding]:
+    """A Deployment has a condition for this. The other kinds have only Events, which outlast the refusal."""
+    kubectl, namespace, cure = fleet.kubectl, fleet.selection.namespace, "Mend what refuses them."
+    for item in items_if_allowed(kubectl, "deployments", namespace):
+        for each in _conditions(item, "ReplicaFailure"):
+            what = f"cannot create its pods: {each.get('message', '')}"
+            yield _podless("Deployment", item["metadata"], "not-created", what, cure)
+    events = items_if_allowed(kubectl, "events", namespace, "--field-selector=reason=FailedCreate")
+    latest = {
+        each["involvedObject"].get("uid"): each for each in sorted(events, key=lambda each: event_of(each).last_wall_s)
+    }
+    for kind in sorted({each["involvedObject"]["kind"] for each in events} & {"StatefulSet", "DaemonSet", "Job"}):
+        for item in items_if_allowed(kubectl, kind, namespace):
+            if (event := latest.get(item["metadata"]["uid"])) and _lacks_pods(kind, item):
+                what = f"cannot create its pods: {event_of(event).message}"
+                yield _podless(kind, item["metadata"], "not-created", what, cure)
+
+
+def _lacks_pods(kind: str, item: dict[str, Any]) -> bool:
+    status = item.get("status", {})
+    if kind == "Job":
+        return not (status.get("active") or status.get("conditions"))
+    if kind == "DaemonSet":
+        return bool(status.get("currentNumberScheduled", 0) < status.get("desiredNumberScheduled", 0))
+    return bool(status.get("replicas", 0) < item["spec"].get("replicas", 1))
+
+
+def _failed_jobs(fleet: Fleet) -> Iterator[Finding]:
+    """A Job deletes the pods that still run when it gives up, so no agent is left with anything to explain."""
+    for item in items_if_allowed(
+        fleet.kubectl, "jobs", fleet.selection.namespace, "--field-selector=status.successful=0"
+    ):
+        for each in _conditions(item, "Failed"):
+            restarts_in_place = item["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure"
+            at = each.get("lastTransitionTime")
+            is_recent = at and time.time() - datetime.fromisoformat(at).timestamp() < _RECENT_S
+            if is_recent and (restarts_in_place or each.get("reason") == "DeadlineExceeded"):
+                what = f"failed, and its pods were deleted ({each.get('reason')}): {each.get('message', '')}"
+                cure = "`kubectl cgwatch check` with --since 1h shows what stalled or killed its pods."
+                yield _podless("Job", item["metadata"], "job-failed", what, cure)
 
 
 def with_testimony(site: Site, result: T) -> T:
-    """Return a copy of `result` in which Events and logs add to, or correct, each cause of a container being down."""
+    """Return a copy of `result` in which Events, logs and specs add to, or correct, each cause of a container's end."""
     if not isinstance(site, Fleet):
         return result
+    told: dict[tuple[object, ...], Verdict] = {}
 
-    @cache
-    def events_in(namespace: str | None) -> dict[str, list[PodEvent]]:
-        return read_pod_events(site.kubectl, namespace)
+    def note(part: Any, _field: str) -> Any:
+        if said := _verdict_of(part):
+            told[said[:4]] = said
+        return said and part
 
-    @cache
-    def heap_was_full(namespace: str, pod: str, container: str) -> bool | None:
-        is_affordable = heap_was_full.cache_info().currsize < _MOST_LOGS
-        return logged_a_full_heap(site.kubectl, namespace, pod, container) if is_affordable else None
+    rewritten(result, note)
+    is_down = any("restarts" in each.evidence for each in told.values())
+    events = read_pod_events(site.kubectl, site.selection.namespace) if is_down else {}
+    for key, said in told.items():
+        own = [e for e in events.get(said.where.pod_uid or "", ()) if e.container in (None, said.where.container)]
+        told[key] = by_events(said, own) if "restarts" in said.evidence else said
+    keys = _worth_a_look(told)
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        told |= zip(keys, pool.map(lambda key: _witnessed(site.kubectl, told[key]), keys), strict=True)
 
     def rewrite(part: Any, _field: str) -> Any:
-        if not isinstance(part, Finding | FindingEntry | Explanation) or part.reason != DOWN:
-            return None
-        where: Any = part.subject if isinstance(part, Finding) else part
-        if not where.container:
-            return part
-        told: Any = part
-        if part.cause == "heap-full":
-            return _by_its_log(told, where, heap_was_full(where.namespace, where.pod, where.container))
-        events = events_in(site.selection.namespace).get(where.pod_uid, [])
-        return _by_events(told, where, [each for each in events if each.container in (None, where.container)])
+        return _corrected(part, told[said[:4]]) if (said := _verdict_of(part)) else None
 
     return cast(T, rewritten(result, rewrite))
 
 
-def _by_its_log(told: _Told, where: Subject, was_full: bool | None) -> _Told:
-    if was_full is None:
-        return told
-    if was_full:
-        return replace(told, message=f"{told.message} Its log confirms that it ran out of memory.")
-    return _corrected(told, _by_itself(told, where, "Its heap looked full, but its log names no such error."))
+def _verdict_of(part: Any) -> Verdict | None:
+    if not isinstance(part, Finding | FindingEntry | Explanation) or part.reason not in (DOWN, "OOMKilled"):
+        return None
+    at: Any = part.subject if isinstance(part, Finding) else part
+    where = Subject(at.namespace, at.pod, at.container, at.pod_uid, at.workload)
+    return Verdict(where, part.cause, part.severity, part.message, part.evidence) if at.container else None
 
 
-def _by_events(told: _Told, where: Subject, events: Sequence[PodEvent]) -> _Told:
-    failures = [each for each in events if each.reason == "Unhealthy" and not each.message.startswith("Readiness")]
-    kill = next(
-        (each for each in events if each.reason == "Killing" and re.search(r"failed \w+ probe", each.message)), None
-    )
-    said = f" The kubelet says: {failures[0].message}" if failures else ""
-    if told.cause in _BY_A_PROBE:
-        if kill or failures or not any(each.reason == "Started" and _is_of_last_run(each, told) for each in events):
-            return replace(told, message=told.message + said)
-        return _corrected(told, _by_itself(told, where, "The kubelet's events show no failed probe."))
-    if told.cause in _BY_ITSELF and kill and _is_of_last_run(kill, told):
-        fix = Fix("Mend the probe, or what it checks.", _kubectl(where, "events", "--for", f"pod/{where.pod}"))
-        severity: Severity = "warning" if told.evidence.get("restarts") or told.severity == "warning" else "info"
-        message = f"{_exit_text(told)} The kubelet killed it: {kill.message}.{said}"
-        return _corrected(
-            told, _Correction("probe-failed", severity, message, AdvisedChange("mend the probe", fix, None))
-        )
-    hooks = (each for each in events if each.reason == "FailedPostStartHook" and _is_of_last_run(each, told))
-    if told.cause in _BY_ITSELF and any(hooks):
-        fix = Fix("Mend the hook, or what it needs.", _kubectl(where, "describe", "pod", where.pod or ""))
-        message = f"{_exit_text(told)} The kubelet killed it because its postStart hook failed."
-        change = AdvisedChange("mend its postStart hook", fix, None)
-        return _corrected(told, _Correction("killed", told.severity or "info", message, change))
-    warning = next((each for each in events if each.is_warning and each.reason not in _NO_NEWS), None)
-    is_vague = (
-        told.cause in ("unready", "starting", "killed") or told.evidence.get("waiting_reason") == "ContainerCreating"
-    )
-    return (
-        replace(told, message=f"{told.message} The kubelet says: {warning.message}") if warning and is_vague else told
-    )
+def _worth_a_look(told: dict[tuple[object, ...], Verdict]) -> list[tuple[object, ...]]:
+    """Return the keys of those whose log or spec may say more: one pod of each workload first, then the gravest."""
+    keys = [key for key, said in told.items() if said.cause in EXPLAINED_BY_A_LOG or may_be_a_heap(said)]
+    first_keys = set({(told[key].where.namespace, told[key].where.workload): key for key in reversed(keys)}.values())
+    return sorted(keys, key=lambda key: (key not in first_keys, -rank_of(told[key].severity)))[:_MOST_WITNESSED]
 
 
-def _is_of_last_run(event: PodEvent, told: _Told) -> bool:
-    exited, run_s = told.evidence.get("exited"), told.evidence.get("run_s")
-    if not isinstance(exited, str) or not isinstance(run_s, int | float):
-        return False
-    return event.last_wall_s >= datetime.fromisoformat(exited).timestamp() - run_s - _EVENT_SLACK_S
+def _witnessed(kubectl: Kubectl, said: Verdict) -> Verdict:
+    namespace, pod, name = (each or "" for each in (said.where.namespace, said.where.pod, said.where.container))
+
+    def declared() -> dict[str, Any]:
+        with suppress(KubectlError):
+            spec = (kubectl.get("pod", pod, f"--namespace={namespace}") or {}).get("spec", {})
+            containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
+            return next((each for each in containers if each["name"] == name), {})
+        return {}
+
+    if may_be_a_heap(said):
+        return by_heap_cap(said, declared())
+    # The status may have moved on since the agent saw it, and the kubelet removes all but one dead container.
+    previous = said.has_died and said.evidence.get("state") != "terminated"
+    log = read_log_end(kubectl, namespace, pod, name, previous)
+    if not log and said.has_died and said.evidence.get("restarts"):
+        log = read_log_end(kubectl, namespace, pod, name, not previous)
+    return by_log(said, log, time.time(), declared)
 
 
-def _exit_text(told: _Told) -> str:
-    restarts = counted(cast(int, told.evidence["restarts"]), "time")
-    code, exited = told.evidence["exit_code"], told.evidence["exited"]
-    return f"It exited with status {code} at {exited}, and has restarted {restarts}."
-
-
-def _kubectl(where: Subject, *words: str) -> str:
-    return shell("kubectl", "-n", where.namespace or "", *words)
-
-
-def _by_itself(told: _Told, where: Subject, why: str) -> _Correction:
-    fix = Fix(
-        "Read its last output.", _kubectl(where, "logs", where.pod or "", "-c", where.container or "", "--previous")
-    )
-    cause = "killed" if told.evidence["exit_code"] == 137 else "crash-loop" if told.evidence["restarts"] else "crashed"
-    severity: Severity = "warning" if isinstance(told, Explanation) else "info"
-    return _Correction(cause, severity, f"{_exit_text(told)} {why}", AdvisedChange("read its logs", fix, None))
-
-
-def _corrected(told: _Told, right: _Correction) -> _Told:
-    cure = {"change": right.change} if isinstance(told, Explanation) else {"fix": right.change.lasting}
-    return replace(told, cause=right.cause, severity=right.severity, message=right.message, **cure)
+def _corrected(part: Any, said: Verdict) -> Any:
+    """`explain` grades any exit that leaves the container down as a warning, whatever its cause."""
+    evidence = {key: value for key, value in said.evidence.items() if key != "if_probed"}
+    changes: dict[str, Any] = {"cause": said.cause, "message": said.message, "evidence": evidence}
+    if not isinstance(part, Explanation):
+        return replace(part, severity=said.severity, fix=said.fix or part.fix, **changes)
+    change = AdvisedChange(said.summary, said.fix, None) if said.fix else part.change
+    severity = max(part.severity, said.severity, key=rank_of) if said.has_died else said.severity
+    return replace(part, severity=severity, change=change, **changes)

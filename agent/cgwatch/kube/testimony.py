@@ -2,15 +2,17 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from typing import NamedTuple
 
 from cgwatch.kube.kubectl import Kubectl, KubectlError
 from cgwatch.kube.wire import Object, at, wall_s
 from cgwatch.model.text import printable
 
-_MESSAGE_CHARACTERS = 300
-_LOG_FLAGS = ("--tail=400", "--limit-bytes=262144")
-_HEAP_ERROR = re.compile("OutOfMemory(Error|Exception)|heap out of memory|Out of memory")
+_END_CHARACTERS = 160  # of a long message. A runtime's error has its reason last
+_LOG_BYTES = 2 << 20
+_LOG_FLAGS = ("--tail=400", f"--limit-bytes={_LOG_BYTES}", "--timestamps")
+_LOG_TIMEOUT_S = 20.0
 
 
 class PodEvent(NamedTuple):
@@ -19,40 +21,55 @@ class PodEvent(NamedTuple):
     message: str
     container: str | None
     is_warning: bool
+    times: int = 1
+
+
+class LogLine(NamedTuple):
+    wall_s: float
+    text: str  # it may hold secrets, so it is only matched
 
 
 def read_pod_events(kubectl: Kubectl, namespace: str | None) -> dict[str, list[PodEvent]]:
     """Return each pod's Events by its UID, the latest first. Empty if they may not be read."""
-    try:
-        items = kubectl.items("events", namespace, "--field-selector=involvedObject.kind=Pod")
-    except KubectlError:
-        return {}
     by_uid = defaultdict(list)
-    for item in items:
-        by_uid[item["involvedObject"].get("uid", "")].append(_event(item))
+    for item in items_if_allowed(kubectl, "events", namespace, "--field-selector=involvedObject.kind=Pod"):
+        by_uid[item["involvedObject"].get("uid", "")].append(event_of(item))
     return {uid: sorted(events, key=lambda each: -each.last_wall_s) for uid, events in by_uid.items()}
 
 
-def _event(item: Object) -> PodEvent:
-    last = at(item, "series", "lastObservedTime") or item.get("lastTimestamp") or item.get("eventTime")
+def items_if_allowed(kubectl: Kubectl, kind: str, namespace: str | None, *flags: str) -> list[Object]:
+    """Return the objects of a kind, or none if they cannot be listed."""
+    with suppress(KubectlError):
+        return kubectl.items(kind, namespace, *flags)
+    return []
+
+
+def event_of(item: Object) -> PodEvent:
+    """Return what matters of an Event, in either of the API's two forms."""
+    series, said = item.get("series") or {}, (item.get("message") or "").strip()
+    last = series.get("lastObservedTime") or item.get("lastTimestamp") or item.get("eventTime")
     container = re.search(r"\{(.*)\}", item["involvedObject"].get("fieldPath") or "")
     return PodEvent(
         wall_s(last),
         item.get("reason") or "",
-        printable((item.get("message") or "").strip()[:_MESSAGE_CHARACTERS]),
+        printable(
+            said if len(said) <= 2 * _END_CHARACTERS else f"{said[:_END_CHARACTERS]} ... {said[-_END_CHARACTERS:]}"
+        ),
         container[1] if container else None,
         item.get("type") == "Warning",
+        series.get("count") or item.get("count") or 1,
     )
 
 
-def logged_a_full_heap(kubectl: Kubectl, namespace: str, pod: str, container: str) -> bool | None:
-    """Return whether a dead run's last lines name a full heap, or None if there are none to read. No line is kept."""
-    logs = []
-    for previous in (("--previous",), ()):  # of a container that is down, either may be its last run
-        try:
-            logs.append(kubectl.run("logs", f"--namespace={namespace}", f"-c={container}", *previous, *_LOG_FLAGS, pod))
-        except KubectlError:
-            logs.append("")
-    if _HEAP_ERROR.search("".join(logs)):
-        return True
-    return False if logs[0].strip() and not logs[0].startswith("unable to retrieve container logs") else None
+def read_log_end(kubectl: Kubectl, namespace: str, pod: str, container: str, previous: bool) -> list[LogLine]:
+    """Return the last lines of a container's present or previous run. Empty if the end cannot be read."""
+    flags = (f"--namespace={namespace}", f"-c={container}", f"--previous={str(previous).lower()}", *_LOG_FLAGS)
+    try:
+        log = kubectl.run("logs", *flags, pod, timeout_s=_LOG_TIMEOUT_S)
+    except KubectlError:
+        return []
+    lines = []
+    for stamp, _, text in (line.partition(" ") for line in log.split("\n") if len(log) < _LOG_BYTES):
+        if written_wall_s := wall_s(stamp):  # the kubelet's own word that the log is gone has no time
+            lines.append(LogLine(written_wall_s, text.rstrip()))
+    return lines

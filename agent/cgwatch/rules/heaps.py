@@ -11,6 +11,8 @@ from cgwatch.rules.runtimes import sees_v2_limits
 MIB = 1 << 20
 _JVM_SMALL_HEAP_BYTES = 96 * MIB * 13 // 10
 _JVM_BESIDE_HEAP_BYTES = 32 * MIB  # even an idle one needs this for its classes, code and stacks
+_LEAST_LIMIT_BYTES = 64 * MIB  # under less, no heap setting saves a runtime
+_SMALL_HEAP_SHARE = 0.6  # of the limit
 JVM_COMPRESSED_HEAP_BYTES = 30 << 30
 _NODE_PERCENTAGE = "--max-old-space-size-percentage"  # it outranks the sizes
 _JVM_OTHER_RULES = frozenset(
@@ -60,7 +62,44 @@ def heap_holder(inspection: Inspection) -> Process | None:
     return max(managed, key=lambda each: each.resident_bytes or 0, default=None)
 
 
-def change_text(process: Process, cap: HeapCap, setting: str) -> str:
+def oversized_cap(process: Process, limit_bytes: int) -> HeapCap | None:
+    """Return its heap cap if that leaves no room under this memory limit, and a smaller one would."""
+    cap = heap_cap(process, limit_bytes) if limit_bytes >= _LEAST_LIMIT_BYTES else None
+    return cap if cap and needs_bytes(process, cap) > limit_bytes else None
+
+
+def smaller_heap(process: Process, cap: HeapCap, limit_bytes: int, sees_limit: bool = True) -> tuple[str, str]:
+    """Return the setting that fits its heap into the limit, and the advice to make that change."""
+    setting = _fitting_setting(process, limit_bytes, sees_limit)
+    text = f"{_change_text(process, cap, setting)} Only if it then runs out of heap does it need a higher limit."
+    return setting, text
+
+
+def fills_limit(cap: HeapCap, limit_bytes: int | None) -> bool:
+    """Return whether a larger heap needs a higher memory limit."""
+    return limit_bytes is not None and cap.size_bytes > _SMALL_HEAP_SHARE * limit_bytes
+
+
+def larger_heap(process: Process, cap: HeapCap, limit_bytes: int | None) -> tuple[str, str]:
+    """Return the setting that gives a full heap all the room under the limit, and the advice to make that change."""
+    leak = "If it fills that too, look for a leak."
+    if fills_limit(cap, limit_bytes):
+        return "a higher memory limit", f"Raise its memory limit, and its heap cap with it. {leak}"
+    setting = _fitting_setting(
+        process, limit_bytes or 2 * needs_bytes(process, cap) / fitting_share(process), bool(limit_bytes)
+    )
+    return setting, f"{_change_text(process, cap, setting)} {leak}"
+
+
+def _fitting_setting(process: Process, limit_bytes: float, sees_limit: bool) -> str:
+    """Under a small limit a JVM ignores MaxRAMPercentage, and needs more than a quarter beside its heap."""
+    share = fitting_share(process)
+    if process.runtime == "jvm" and limit_bytes / 2 < _JVM_SMALL_HEAP_BYTES:
+        share, sees_limit = max(0.5, min(share, 1 - 1.25 * _JVM_BESIDE_HEAP_BYTES / limit_bytes)), False
+    return heap_setting(process, share, limit_bytes, sees_limit)
+
+
+def _change_text(process: Process, cap: HeapCap, setting: str) -> str:
     """Return the sentence that tells people to give a process this setting in place of its present cap."""
     if cap.setting:
         initial = process.sizing.get("-Xms")  # it would outrank a lower cap
@@ -71,7 +110,7 @@ def change_text(process: Process, cap: HeapCap, setting: str) -> str:
 
 def heap_setting(process: Process, share: float, limit_bytes: float, sees_limit: bool = True) -> str:
     """Return the flag or variable that gives the heap of a JVM, Node.js, Go or .NET this share of the limit."""
-    mebibytes = int(limit_bytes * share) // MIB
+    mebibytes = round(limit_bytes * share) // MIB
     return {
         "jvm": f"-XX:MaxRAMPercentage={share * 100:.0f}.0" if sees_limit else f"-Xmx{mebibytes}m",
         "node": f"--max-old-space-size={mebibytes}",

@@ -11,6 +11,22 @@ KillingProbe = Literal["startup", "liveness"]
 _LEAST_GRACE_S = 2
 _STATUS_LAG_S = 5.0  # from the last failed probe to the exit's timestamp, beside the grace period
 _SPARE_SHARE = 0.25  # of a budget, left for what a start waits for beside the CPU
+_SIGNALS = {
+    130: "SIGINT",
+    132: "SIGILL",
+    134: "SIGABRT",
+    135: "SIGBUS",
+    137: "SIGKILL",
+    139: "SIGSEGV",
+    143: "SIGTERM",
+    152: "SIGXCPU",
+    153: "SIGXFSZ",
+}
+
+
+def status_text(exit_code: int | None) -> str:
+    """Return an exit status, with the name of the signal that it stands for."""
+    return f"{exit_code} ({_SIGNALS[exit_code]})" if exit_code in _SIGNALS else str(exit_code)
 
 
 class StartBudget(NamedTuple):

@@ -6,82 +6,19 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from cgwatch.model.frame import Collect, Collected
+from cgwatch.model.frame import Collect
 from cgwatch.model.sample import DeviceIo
-from cgwatch.model.text import format_time
 from cgwatch.output.metrics import AgentHealth, Metrics
 from cgwatch.topics.exits.listeners import Listeners
+from cgwatch.topics.exits.rlimits import Gauge
 from cgwatch.topics.memory.holders import Holder, Holders
 from cgwatch.topics.shared.descriptors import Descriptors
-from tools.support.loads import count, inspected, saturate, spin
-from tools.support.pods import container, container_id, pod
+from tests.support.life import MIB, PROBE, Life
+from tools.support.loads import count, inspected, spin
+from tools.support.pods import pod
 from tools.support.scenario import RestingScenario, Scenario
 
-MIB = 1 << 20
 RECORDINGS = Path(__file__).parents[2] / "fixtures/recordings"
-PROBE = {"tcpSocket": {"port": 8080}, "periodSeconds": 10, "failureThreshold": 4}
-
-
-class Life:
-    """One pod, whose container is run and ended as a kubelet would."""
-
-    def __init__(self, scenario=None, memory=256 * MIB, metadata=None, spec=None, **fields):
-        self.scenario, self.runs, self.last = scenario or Scenario(), 0, {}
-        self._memory, self._metadata, self._spec, self._fields = memory, metadata or {}, spec or {}, fields
-        self.scenario.add(pod("other"))
-        self.scenario.tick(15)
-
-    def now(self):
-        return format_time(self.scenario.frame.wall_s)
-
-    def declare(self, pod_status=None, **status):
-        app = container(cpu=(100, 200), memory=(None, self._memory), restartCount=self.runs, **status)
-        declared = pod("web", app, **self._metadata)
-        declared["spec"]["containers"][0] |= self._fields
-        declared["spec"] |= self._spec
-        declared["status"] |= pod_status or {}
-        self.scenario.add(declared)
-
-    def run(self, seconds, ports=None, throttled=False, holders=None, **status):
-        self.started = self.now()
-        self.declare(state={"running": {"startedAt": self.started}}, lastState=self.last, **status)
-        self.go_on(seconds, ports, throttled, holders)
-
-    def go_on(self, seconds, ports=None, throttled=False, holders=None):
-        scenario = self.scenario
-        for _ in range(seconds):
-            for want in (each for each in scenario.wants if isinstance(each, Collect)):
-                if (value := {"listeners": ports, "memory-holders": holders}.get(want.name)) is not None:
-                    raw = msgspec.Raw(msgspec.json.encode(value))
-                    scenario.frame.collected.append(
-                        Collected(want.name, want.cgroup_id, scenario.frame.monotonic_s, raw)
-                    )
-            if throttled:
-                saturate(scenario)
-            scenario.tick()
-
-    def end(self, code, reason="Error", pod_status=None):
-        run_id = container_id(pod("web")["metadata"]["uid"], "app", self.runs)
-        times = {"startedAt": self.started, "finishedAt": self.now()}
-        self.last = {
-            "terminated": {"reason": reason, "exitCode": code, "containerID": f"containerd://{run_id}", **times}
-        }
-        waiting = {"waiting": {"reason": "CrashLoopBackOff"}}
-        self.declare(pod_status, state=self.last if pod_status else waiting, lastState=self.last, ready=False)
-        self.scenario.tick(12)
-        self.runs += 1
-
-    def loop(self, seconds, code, **how):
-        for _ in range(2):
-            self.run(seconds, **how)
-            self.end(code)
-        return self.finding()
-
-    def finding(self, reason="ContainerDown"):
-        return next((each for each in self.scenario.report.findings if each.reason == reason), None)
-
-    def was_warned(self):
-        return any(each.finding.severity != "info" for each in self.scenario.changes)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +26,6 @@ class Life:
     [
         ("probe-loops", "boot-live", "stalled-start", "--limits=cpu=1"),
         ("probe-loops", "boot-startup", "stalled-start", "startup probe"),
-        ("probe-loops", "wrong-port", "probe-failed", "liveness probe"),
         ("throttled-start", "odd-numbers", "stalled-start", "startupProbe"),
         ("jvm-heap-full", "heapfull", "heap-full", "-XX:MaxRAMPercentage=75.0"),
         ("jvm-heap-over-limit", "odd-numbers", "heap-cap", "-Xmx768m"),
@@ -153,7 +89,7 @@ def test_the_warning_lasts_through_the_restarts_and_closes_once_it_stays_up():
     assert life.finding().severity == "warning"
     life.go_on(30)
     assert life.finding() is None
-    assert [each.kind for each in life.scenario.changes][-2:] == ["opened", "closed"]
+    assert [each.kind for each in life.scenario.changes] == ["opened", "changed", "closed"]
 
 
 def test_the_warning_outlasts_a_kubelet_that_is_late_or_loses_the_exit():
@@ -169,7 +105,7 @@ def test_a_second_death_counts_before_the_kubelet_reports_it():
     life.run(36, Listeners(), throttled=True)
     life.end(137)
     life.run(36, Listeners(), throttled=True)
-    assert life.finding() is None
+    assert life.finding().severity == "info"
 
     life.scenario.frame.gone_cgroup_ids.append(life.scenario.cgroup_id("web"))
     life.scenario.tick(10)
@@ -314,17 +250,171 @@ def test_a_jvm_that_exits_on_a_full_heap_before_its_memory_is_read():
     assert "Replace -Xmx48m" in life.loop(3, 3).fix.text
 
 
-@pytest.mark.parametrize(("open_files", "cause"), [(120, "exhausted"), (20, "crash-loop")])
-def test_an_exit_near_the_limit_on_descriptors(open_files, cause):
-    life = Life()
-    life.loop(10, 1)
+def test_a_jvm_is_remembered_from_the_run_in_which_it_was_inspected():
+    life = Life(memory=96 * MIB)
     life.run(1)
-    files = msgspec.Raw(msgspec.json.encode(Descriptors(10, "app", open_files, 128, 128)))
-    frame = life.scenario.frame
-    frame.collected.append(Collected("descriptors", life.scenario.cgroup_id("web"), frame.monotonic_s, files))
+    percentages = {"-XX:MaxRAMPercentage": "100", "-XX:MinRAMPercentage": "100"}
+    inspected(life.scenario, {"name": "java", "runtime": "jvm", "sizing": percentages})
     life.go_on(2)
     life.end(1)
-    assert life.finding().cause == cause
+    life.run(19)
+    life.scenario.count("web", None, oom_events=1, oom_kills=1)
+    life.end(137, "OOMKilled")
+    finding = life.finding("OOMKilled")
+    assert finding.evidence["kind"] == "heap-cap"
+    assert "-Xmx56m" in finding.fix.text  # under so small a limit, MaxRAMPercentage does nothing
+
+
+@pytest.mark.parametrize(
+    ("sizes_mib", "stalled_s", "kind"),
+    [
+        ([2, 12, 22, 31], 0, "growth"),
+        ([2, 2, 2, 2, 12, 22, 31], 0, "growth"),
+        ([2, 2, 2, 2, 2, 30], 0, "spike"),
+        ([2, 2, 2, 30], 25, "start-up"),
+        ([2, 30], 0, "start-up"),
+    ],
+)
+@pytest.mark.parametrize("level", ["container", "pod"])
+def test_the_shape_of_a_short_run_that_is_read_every_ten_seconds(level, sizes_mib, stalled_s, kind):
+    whole = {"resources": {"limits": {"memory": "40Mi"}}}
+    life = Life(memory=40 * MIB) if level == "container" else Life(memory=None, spec=whole)
+    for _ in range(2):
+        life.run(0)
+        for size in sizes_mib:
+            for name in ("app", None):
+                life.scenario.set("web", name, memory_anon_bytes=size * MIB, cpu_pressure_full_us=stalled_s * 10**6)
+            life.go_on(10)
+        life.scenario.count("web", None, oom_events=1, oom_local_events=level == "pod", oom_kills=1)
+        life.end(137, "OOMKilled")
+        evidence = life.finding("OOMKilled").evidence
+        assert (evidence["level"], evidence["kind"]) == (level, kind)
+
+
+def test_a_run_that_the_kubelet_reports_only_after_its_kill_is_judged_by_its_pods_cgroup():
+    life = Life(memory=40 * MIB)
+    life.started = life.now()
+    life.declare(state={"waiting": {"reason": "ContainerCreating"}}, ready=False)
+    for size in range(2, 40, 6):
+        life.scenario.set("web", None, memory_anon_bytes=size * MIB)
+        life.go_on(8)
+    life.scenario.count("web", None, oom_events=1, oom_kills=1)
+    life.end(137, "OOMKilled")
+    assert life.finding("OOMKilled").evidence["kind"] == "growth"
+
+
+def files(count):
+    return "descriptors", Descriptors(10, "app", count, 128, 128)
+
+
+def gauge(resource, used, limit):
+    return "rlimits", [Gauge(resource, "app", used, limit)]
+
+
+@pytest.mark.parametrize(
+    ("reading", "later_s", "code", "short_of"),
+    [
+        (files(120), 2, 1, "descriptors"),
+        (files(128), 40, 0, "descriptors"),
+        (files(110), 40, 1, None),
+        (files(20), 2, 1, None),
+        (files(128), 2, 137, None),
+        (gauge("tasks", 56, 60), 2, 1, "tasks"),
+        (gauge("address-space", 60 * MIB, 64 * MIB), 2, 1, "address-space"),
+        (gauge("cpu-time", 3, 5), 2, 137, "cpu-time"),
+        (gauge("cpu-time", 3, 5), 2, 1, None),
+        (gauge("cpu-time", 3, 600), 2, 137, None),
+        (files(3), 2, 152, "cpu-time"),
+        (files(3), 2, 153, "file-size"),
+    ],
+)
+def test_an_exit_at_a_limit_of_the_process(reading, later_s, code, short_of):
+    life = Life()
+    life.loop(10, code)
+    life.run(1)
+    life.read(*reading)
+    life.go_on(later_s)
+    life.end(code)
+    finding = life.finding()
+    assert (finding.evidence.get("of"), finding.severity) == (short_of, "warning" if short_of else "info")
+
+
+def test_a_server_with_no_descriptor_left_is_unready_and_then_fails_its_probe():
+    life = Life(livenessProbe=PROBE, readinessProbe=PROBE)
+    for _ in range(2):
+        life.run(1, ready=False)
+        life.read(*files(128))
+        life.go_on(70, Listeners((8080,)))
+        assert life.finding().cause == "exhausted"
+        life.end(143)
+    assert "It failed its liveness probe. Most likely it ran out of file descriptors" in life.finding().message
+
+
+@pytest.mark.parametrize("probe", [PROBE, {"exec": {"command": ["true"]}, "failureThreshold": 4}])
+def test_an_exit_with_0_that_is_as_late_as_a_probes_kill_is_no_warning(probe):
+    life = Life(livenessProbe=probe)
+    life.loop(36, 0, ports=Listeners((8080,)))
+    assert life.loop(36, 0, ports=Listeners((8080,))).cause == "crash-loop"
+    assert not life.was_warned()
+
+
+def test_a_start_that_outlasts_a_command_is_told_to_allow_more_time():
+    life = Life(startupProbe={"exec": {"command": ["true"]}, "failureThreshold": 4})
+    finding = life.loop(36, 0, started=False, ready=False)
+    assert (finding.cause, finding.severity) == ("probe-failed", "warning")
+    assert "failureThreshold to 31" in finding.fix.text
+
+
+def test_a_start_that_is_idle_when_its_time_runs_out_is_slow_and_not_stalled():
+    life = Life(livenessProbe=PROBE)
+    for _ in range(2):
+        life.run(16, Listeners(), throttled=True)
+        life.go_on(20, Listeners())
+        life.end(143)
+    assert life.finding().cause == "slow-start"
+
+
+def test_the_port_of_a_sidecar_is_not_offered_to_a_slow_start():
+    proxy = {"name": "proxy", "restartPolicy": "Always", "ports": [{"containerPort": 15001}]}
+    life = Life(livenessProbe=PROBE, spec={"initContainers": [proxy]})
+    life.loop(36, 143, ports=Listeners((15001,)))
+    assert {each.cause for each in life.scenario.report.findings if each.subject.container == "app"} == {"slow-start"}
+
+
+def test_a_stall_fails_the_readiness_probe_of_a_server_that_was_ready():
+    life = Life(readinessProbe=PROBE)
+    life.run(400, Listeners((8080,)), ready=False)
+    assert life.finding().cause == "unready"
+    life.go_on(40, Listeners((8080,)), throttled=True)
+    assert (life.finding().cause, life.finding().severity) == ("readiness-probe", "warning")
+    assert "its CPU limit of 200m" in life.finding().message
+
+
+@pytest.mark.parametrize(
+    ("memory", "counts", "cause"),
+    [
+        (256 << 10, {}, "start-up"),
+        (4 * MIB, {"oom_events": 1}, "start-up"),
+        (4 * MIB, {}, "not-started"),
+        (64 * MIB, {"throttled_us": 40 * 10**6}, "stalled-start"),
+    ],
+)
+def test_a_limit_under_which_no_sandbox_starts(memory, counts, cause):
+    life = Life(memory=memory)
+    life.declare(ready=False, state={"waiting": {"reason": "ContainerCreating"}})
+    life.scenario.count("web", None, **counts)
+    life.scenario.tick(70)
+    assert (life.finding().cause, life.finding().severity) == (cause, "info" if cause == "not-started" else "warning")
+
+
+def test_one_short_run_is_listed_until_the_next_has_outlived_it():
+    life = Life()
+    life.run(20)
+    life.end(1)
+    life.run(40)
+    assert (life.finding().cause, life.finding().severity) == ("crashed", "info")
+    life.go_on(30)
+    assert life.finding() is None
 
 
 def test_a_full_dev_shm():

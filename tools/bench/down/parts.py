@@ -2,6 +2,7 @@
 
 import base64
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from tools.lab import pods
@@ -12,6 +13,9 @@ _SOURCES = {
     "Hoard": """public class Hoard { public static void main(String[] words) throws Exception {
         var kept = new java.util.ArrayList<byte[]>();
         while (true) { kept.add(new byte[1 << 20]); Thread.sleep(100); } } }""",
+    "Buffers": """public class Buffers { public static void main(String[] words) throws Exception {
+        var kept = new java.util.ArrayList<java.nio.ByteBuffer>();
+        while (true) { kept.add(java.nio.ByteBuffer.allocateDirect(1 << 20)); Thread.sleep(500); } } }""",
 }
 
 
@@ -40,6 +44,7 @@ def java(name, main, *flags, **fields):
     return app(name, command, volume={"name": "classes", "configMap": {"name": "classes"}}, **fields)
 
 
+@cache
 def java_classes():
     """Return the ConfigMap of the class files. Compiling on the emulated node would take a minute."""
     require("java")

@@ -9,11 +9,11 @@ _DEATHS = ("ContainerDown", "OOMKilled")
 _STATES = (
     *CRASHES,
     *("failed", "killed", "ended", "pod-ended", "not-started", "initializing", "runtime-error", "starting", "unready"),
-    *("container-limit", "oom-killed", None),
+    *("container-limit", "oom-killed", "job-failed", None),
 )
 
 
-def _cause(finding):
+def cause_of(finding):
     return finding["evidence"].get("kind") or finding["cause"]
 
 
@@ -32,12 +32,12 @@ def verdict(case, findings):
         return "ALL-CLEAR"
     is_killed = case.is_killed or case.staged == "OOMKilled"
     for each in deaths:
-        cause = _cause(each)
+        cause = cause_of(each)
         is_false_oom = each["reason"] == "OOMKilled" and not case.is_ours
         if is_false_oom or (cause not in case.causes and (cause not in _STATES or (is_killed and cause in CRASHES))):
             return "WRONG CAUSE"
     is_right = any(
-        _cause(each) in case.causes
+        cause_of(each) in case.causes
         and re.search(case.words, _text(each))
         and (each["severity"] != "info") == case.is_ours
         for each in deaths

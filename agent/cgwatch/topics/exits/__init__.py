@@ -6,12 +6,13 @@ from cgwatch.topics.exits.check import check_down
 from cgwatch.topics.exits.diagnosis import diagnose, is_active
 from cgwatch.topics.exits.listeners import LISTENERS
 from cgwatch.topics.exits.meter import Exits, advance_exits
+from cgwatch.topics.exits.rlimits import RLIMITS
 
 TOPIC = Topic(
     name="exits",
     title="restarts",
     states=(Exits,),
-    collectors=(LISTENERS,),
+    collectors=(LISTENERS, RLIMITS),
     advance_pod=advance_exits,
     checks=(PodCheck("down", (DOWN,), check_down, wakes_on="limits", every_s=3.0),),
     diagnose=diagnose,
@@ -25,9 +26,11 @@ TOPIC = Topic(
             "probe-port": "its probe asks where nothing listens, so the kubelet kills it",
             "liveness-probe": "most likely, its liveness probe timed out while it was stalled",
             "probe-failed": "its probe fails, so the kubelet kills it",
+            "readiness-probe": "most likely, its readiness probe times out because it is stalled",
+            "start-up": "its memory limit is too low for the runtime to start it",
             "heap-full": "most likely, it ran out of heap",
-            "volume-full": "most likely, a memory-backed volume is full",
-            "exhausted": "it exited after it was refused something at a limit",
+            "volume-full": "most likely, a volume is full",
+            "exhausted": "it ran out of something that has a limit, such as descriptors or threads",
             "evicted": "the kubelet evicted the pod",
             "volume-limit": "the kubelet evicted the pod, because an emptyDir outgrew its sizeLimit",
             "storage-limit": "the kubelet evicted the pod, because it outgrew its ephemeral-storage limit",

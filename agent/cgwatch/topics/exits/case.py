@@ -8,11 +8,11 @@ from cgwatch.model.finding import Fix
 from cgwatch.model.pod import Container, Pod, Termination
 from cgwatch.model.text import counted, format_duration, format_time, shell
 from cgwatch.model.view import ContainerView, NodeView, PodView
+from cgwatch.rules.probes import status_text
 from cgwatch.topics.exits.meter import Exits, SeenRun
 
 SIGKILL, SIGTERM = 137, 143
 RECENT_S = 900.0
-_SIGNALS = {130: "SIGINT", 132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV", 143: "SIGTERM"}
 
 
 class DownCause(NamedTuple):
@@ -49,10 +49,23 @@ class Case(NamedTuple):
         run = Exits.of(self.view).runs.get(self.spec.name)
         return run if run and run.container_id == self.spec.id and self.spec.state == "running" else None
 
+    @property
+    def memory_limit_bytes(self) -> int | None:
+        """Its own limit or, without one, the pod's."""
+        own_bytes = (self.spec.status or self.spec.spec).memory_limit_bytes
+        return own_bytes or (self.pod.spec.memory_limit_bytes if self.pod.spec else None)
+
     def age_s(self, wall_s: float | None) -> float | None:
         """Return how long ago one of the pod's timestamps was."""
         at_s = self.view.time_s(wall_s)
         return None if at_s is None else self.node.now_s - at_s
+
+    def end_s(self, run: SeenRun) -> float:
+        """Return when a run ended or, if that was not reported, when it was last seen. For one that goes on, now."""
+        ended = self.spec.termination
+        if ended and ended.container_id == run.container_id:
+            return self.view.time_s(ended.finished_wall_s) or run.seen_s
+        return self.node.now_s if run is self.present_run else run.seen_s
 
     def death(self) -> Death | None:
         """Return its latest end. The kubelet may have removed the dead container before it reported the exit."""
@@ -74,10 +87,9 @@ class Case(NamedTuple):
     def exit_text(self, death: Death) -> str:
         """Return a sentence on how and when it ended."""
         ended, streak = death.ended, Exits.of(self.view).streaks.get(self.spec.name)
-        text = "It ended" if ended.exit_code is None else f"It exited with status {ended.exit_code}"
+        text = "It ended" if ended.exit_code is None else f"It exited with status {status_text(ended.exit_code)}"
         if self.spec.termination is None and ended.exit_code is not None:
-            text = f"It keeps ending, at the kubelet's last report with status {ended.exit_code}"
-        text += f" ({_SIGNALS[ended.exit_code]})" if ended.exit_code in _SIGNALS else ""
+            text = f"It keeps ending, at the kubelet's last report with status {status_text(ended.exit_code)}"
         if ended.finished_wall_s:
             text += f", {streak.length} times in a row, last" if streak and streak.length > 1 else ""
             text += f" at {format_time(ended.finished_wall_s)}"

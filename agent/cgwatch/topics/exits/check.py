@@ -9,9 +9,10 @@ from cgwatch.rules.probes import failing_ages_s, start_budget
 from cgwatch.topics.base import CheckOutcome, Claim, Revisit
 from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Case, DownCause
 from cgwatch.topics.exits.crashes import HEAP_EXIT_CODES
-from cgwatch.topics.exits.diagnosis import answer_of, case_of, diagnosis_of, is_looping, keeps_dying
+from cgwatch.topics.exits.diagnosis import answer_of, case_of, diagnosis_of, is_in_doubt, keeps_dying
 from cgwatch.topics.exits.listeners import LISTENERS
 from cgwatch.topics.exits.meter import Exits
+from cgwatch.topics.exits.rlimits import RLIMITS
 from cgwatch.topics.exits.waiting import ON_ITS_WAY, unready_s
 from cgwatch.topics.shared.descriptors import DESCRIPTORS
 from cgwatch.topics.shared.findings import finding_of
@@ -23,7 +24,7 @@ _LISTEN_AHEAD_S = 15.0  # of the earliest kill: the check of a resting pod comes
 _LISTEN_UNREADY_EVERY_S = 20.0
 _INSPECT_AGES_S = (0.5, 4.0, 10.0, 40.0)  # an entry point may take a while to become the program
 _FRESH_DEATH_S = 10.0
-_SHORT_RUN_S = 120.0
+_SHORT_RUN_S = 180.0
 _HEAP_EXIT_CODES = {SIGKILL}.union(*HEAP_EXIT_CODES.values())
 
 
@@ -51,7 +52,7 @@ def _listed_in_s(case: Case, answer: DownCause) -> float | None:
         return None
     if pod.finished:
         return 0.0 if _is_news(case, answer) else None
-    if answer.cause == "not-started":
+    if "waiting_reason" in answer.evidence:
         if spec.waiting_reason not in ON_ITS_WAY:
             return 0.0
         return _USUAL_CREATION_S - _waited_s(case) if _is_next(pod, spec) else None
@@ -59,7 +60,7 @@ def _listed_in_s(case: Case, answer: DownCause) -> float | None:
         return _USUAL_CREATION_S - (case.age_s(spec.started_wall_s) or 0.0)
     if spec.state != "running":
         return 0.0
-    if death and is_looping(case, death):
+    if death and is_in_doubt(case, death):
         return 0.0
     if spec.ready and not pod.is_gated:
         return None
@@ -98,12 +99,11 @@ def _is_news(case: Case, answer: DownCause) -> bool:
         return False
     if (case.age_s(pod.ended_wall_s) or 0.0) >= RECENT_S:
         return False
-    others = (each.pod for each in case.node.pods.values() if each.pod and each.pod is not pod)
-    return answer.cause == "evicted" or not any(
-        (each.namespace, each.workload) == (pod.namespace, pod.workload)
-        and (each.created_wall_s or 0.0) > (pod.created_wall_s or 0.0)
-        for each in others
-    )
+    pods = (each.pod for each in case.node.pods.values() if each.pod and each.pod is not pod)
+    others = [each for each in pods if (each.namespace, each.workload) == (pod.namespace, pod.workload)]
+    newer = [each for each in others if (each.created_wall_s or 0.0) > (pod.created_wall_s or 0.0)]
+    is_retrying = pod.workload and pod.workload.kind == "Job" and any(each.phase == "Failed" for each in others)
+    return answer.cause == "evicted" or not any(each.finished or not is_retrying for each in newer)
 
 
 def _watch_start(pod: PodView, spec: Container, track: Track, node: NodeView) -> Iterator[CheckOutcome]:
@@ -118,18 +118,18 @@ def _watch_start(pod: PodView, spec: Container, track: Track, node: NodeView) ->
         return
     if age_s > 2 * budget.latest_s + pod.pod.grace_s:
         if run and run.is_still_closed and age_s < RECENT_S:  # a busy kubelet is late
-            yield from _listen(track, node, _LISTEN_UNREADY_EVERY_S)
+            yield from _collect(LISTENERS.name, track, node, _LISTEN_UNREADY_EVERY_S)
         return
     if (early_s := budget.earliest_s - _LISTEN_AHEAD_S - age_s) > 0:
         yield Revisit(early_s)
         return
-    yield from _listen(track, node, _LISTEN_EVERY_S)
+    yield from _collect(LISTENERS.name, track, node, _LISTEN_EVERY_S)
 
 
-def _listen(track: Track, node: NodeView, every_s: float) -> Iterator[CheckOutcome]:
-    last = track.collected.get(LISTENERS.name)
+def _collect(name: str, track: Track, node: NodeView, every_s: float) -> Iterator[CheckOutcome]:
+    last = track.collected.get(name)
     if last is None or node.now_s - last.at_s >= every_s - 1:
-        yield Collect(LISTENERS.name, track.cgroup.id)
+        yield Collect(name, track.cgroup.id)
     yield Revisit(every_s)
 
 
@@ -138,18 +138,17 @@ def _readings(case: Case, container: ContainerView) -> Iterator[CheckOutcome]:
     spec, track, death, node = case.spec, container.track, case.death(), case.node
     if track and not spec.ready and spec.readiness_probe and spec.readiness_probe.port and spec.started:
         early_s = _USUAL_UNREADY_S - _LISTEN_EVERY_S - unready_s(case)
-        yield from [Revisit(early_s)] if early_s > 0 else _listen(track, node, _LISTEN_UNREADY_EVERY_S)
+        yield from [Revisit(early_s)] if early_s > 0 else _collect(LISTENERS.name, track, node, _LISTEN_UNREADY_EVERY_S)
     if death is None or death.at_s is None:
         return
     if case.view.track and death.ended.exit_code and node.now_s - death.at_s < _FRESH_DEATH_S:
         yield Reread(case.view.track.cgroup.id)
     age_s, run = case.age_s(spec.started_wall_s), case.present_run
-    if track and death.ended.exit_code and death.run_s is not None and max(death.run_s, age_s or 0.0) < _SHORT_RUN_S:
-        yield Reread(track.cgroup.id)  # the usual pace would miss how full its heap and its descriptors get
-        last = track.collected.get(DESCRIPTORS.name)
-        if last is None or node.now_s - last.at_s >= _LISTEN_EVERY_S - 1:
-            yield Collect(DESCRIPTORS.name, track.cgroup.id)
-        yield Revisit(_LISTEN_EVERY_S)
+    if track and death.run_s is not None and max(death.run_s, age_s or 0.0) < _SHORT_RUN_S:
+        # The usual pace would miss how full its memory, its descriptors and its other limits get.
+        yield from (Reread(each.cgroup.id) for each in (track, case.view.track) if each)
+        for collector in (DESCRIPTORS, RLIMITS):
+            yield from _collect(collector.name, track, node, _LISTEN_EVERY_S)
     if track and age_s is not None and death.ended.exit_code in _HEAP_EXIT_CODES and not (run and run.process):
         seen_age_s = -1.0 if container.inspected_s is None else age_s - (node.now_s - container.inspected_s)
         if due_s := next((each for each in _INSPECT_AGES_S if each > seen_age_s), None):

@@ -5,15 +5,15 @@ from cgwatch.model.finding import DOWN, Severity
 from cgwatch.model.text import counted, format_time, printable
 from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Case, Death, DownCause
-from cgwatch.topics.exits.crashes import crash
+from cgwatch.topics.exits.crashes import crash, process_evidence, ran_out
 from cgwatch.topics.exits.evictions import eviction
 from cgwatch.topics.exits.probes import probe_kill
-from cgwatch.topics.exits.waiting import ON_ITS_WAY, not_started, still_initializing, unready
+from cgwatch.topics.exits.waiting import ON_ITS_WAY, not_started, still_initializing, too_small, unready
 
 OUR_CAUSES = frozenset(
     (
         *("stalled-start", "slow-start", "probe-port", "liveness-probe", "probe-failed"),
-        *("heap-full", "volume-full", "exhausted", "evicted"),
+        *("readiness-probe", "start-up", "heap-full", "volume-full", "exhausted", "evicted"),
     )
 )
 """The causes that are a limit, a probe or a stall. Kubernetes reports the others well enough, so they never alert."""
@@ -88,28 +88,56 @@ def _cause_of(case: Case, death: Death) -> DownCause:
     if ended.reason in _RUNTIME_ERRORS:
         message = f"The runtime could not run it ({ended.reason})"
         message += f": {printable(ended.message)}" if ended.message else ", or lost track of it."
-        return DownCause("runtime-error", message, case.read_events())
+        return too_small(case, message) or DownCause("runtime-error", message, case.read_events())
     kills = case.view.track.sample.oom_kills if case.view.track else None
-    if (probed := probe_kill(case, death)) and not (kills and probed.cause == "probe-failed"):
+    if ended.exit_code == SIGKILL and not kills and ran_out(case, death.run, SIGKILL):
+        return crash(case, death)
+    probed, is_likely = probe_kill(case, death)
+    if probed and probed.cause in ("probe-failed", "slow-start") and (lack := ran_out(case, death.run)):
+        message = f"{case.exit_text(death)} It failed its {probed.evidence['probe']} probe. {lack.message}"
+        probed = lack._replace(message=message, evidence={**probed.evidence, **lack.evidence})
+    if probed and is_likely and not (kills and probed.cause == "probe-failed"):
         return probed
     if ended.exit_code == SIGKILL and kills:
         doubt = f"The pod's cgroup counts {counted(kills, 'OOM kill')} of unknown time, and this may have been one."
-        return DownCause("killed", f"{case.exit_text(death)} {doubt}", case.read_events())
-    return crash(case, death)
+        found = DownCause("killed", f"{case.exit_text(death)} {doubt}", case.read_events())
+    else:
+        found = crash(case, death)
+    if not (probed and probed.advice) or found.cause in OUR_CAUSES:
+        return found
+    fix, summary = probed.advice.fix, probed.advice.summary
+    other = {
+        "cause": probed.cause,
+        "message": probed.message,
+        "summary": summary,
+        "fix": fix.text,
+        "command": fix.command,
+    }
+    doubt = " A program that its probe stops can exit so too: the kubelet's events tell." * (ended.exit_code == 0)
+    return found._replace(message=found.message + doubt, evidence={"if_probed": other})
 
 
 def keeps_dying(case: Case, answer: DownCause) -> bool:
     """Return whether a limit, a probe or a stall has it down for good, or again and again."""
     if answer.cause not in OUR_CAUSES:
         return False
-    if answer.cause == "evicted" or (death := case.death()) is None:
-        return True
-    return is_looping(case, death)
+    return answer.cause in ("evicted", "start-up") or "is_unready" in answer.evidence or _is_lasting(case)
+
+
+def _is_lasting(case: Case) -> bool:
+    death = case.death()
+    return death is None or case.pod.phase == "Failed" or is_looping(case, death)
+
+
+def is_in_doubt(case: Case, death: Death) -> bool:
+    """Return whether a container that runs again has yet to show that it lasts longer than its last short run."""
+    is_planned = case.ended_runs < 2 and (case.spec.restart_on_resize or death.ended.reason == "Unknown")
+    return not is_planned and (death.run_s or 0.0) < RECENT_S and not _has_outlived(case, death)
 
 
 def is_looping(case: Case, death: Death) -> bool:
     """Return whether it died soon after an earlier death, and has not recovered since."""
-    return case.ended_runs > 1 and (death.run_s or 0.0) < RECENT_S and not _has_outlived(case, death)
+    return case.ended_runs > 1 and is_in_doubt(case, death)
 
 
 def diagnose(pod: PodView, container: ContainerView, node: NodeView) -> Diagnosis:
@@ -141,6 +169,11 @@ def diagnosis_of(case: Case, answer: DownCause, severity: Severity) -> Diagnosis
             "exit_reason": ended and ended.reason,
             "exited": format_time(ended.finished_wall_s) if ended and ended.finished_wall_s else None,
             "run_s": death and death.run_s,
+            "state": case.spec.state,
+            "is_lasting": _is_lasting(case),
+            "memory_limit_bytes": case.memory_limit_bytes,
+            "memory_volumes": [printable(each.name) for each in case.pod.memory_volumes if each.size_limit_bytes],
+            **process_evidence(case),
             **answer.evidence,
         },
         advice=answer.advice,

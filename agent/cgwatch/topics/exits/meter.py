@@ -11,6 +11,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView, State, Track, o
 from cgwatch.rules.heaps import heap_holder
 from cgwatch.rules.probes import start_budget
 from cgwatch.topics.exits.listeners import LISTENERS, Listeners
+from cgwatch.topics.exits.rlimits import RLIMITS, Gauge
 from cgwatch.topics.shared.cpu_window import CpuMeter
 from cgwatch.topics.shared.descriptors import DESCRIPTORS, Descriptors
 from cgwatch.topics.shared.queueing import busy_thread_count
@@ -18,13 +19,18 @@ from cgwatch.topics.shared.waits.split import waits_of
 from cgwatch.topics.shared.waits.trail import Trail
 
 QUOTA, QUEUE = "its CPU quota", "waiting for a CPU"
-LEAST_STALL_SHARE = 0.25
 YOUNG_S = 600.0
 _MEASURE_EVERY_S = 5.0
 _STALL_WINDOW_S = 15.0
 _FADING = 0.9  # at each measurement
 _LEAST_SHARED_BYTES = 1 << 20
-_STALLING_RESOURCES = (None, "cpu", "memory", "io", "exits")
+_QUOTA_WEIGHT = 3  # a limit that takes a good part of the time must go, however long the queue
+RUNS_OUT = {"DescriptorsExhausted": "descriptors", "PidsExhausted": "tasks", "PortsExhausted": "ports"}
+
+
+def least_stall_share(lost_to: str) -> float:
+    """Return the share of the time from which a stall can fail a probe. On a busy node everything queues a little."""
+    return 0.5 if lost_to == QUEUE else 0.25
 
 
 class RecentStall(NamedTuple):
@@ -55,7 +61,10 @@ class SeenRun:
     peak_program_bytes: int = 0  # of the short runs before it too: the last seconds of one may go unread
     peak_shared_bytes: int = 0  # the pod's
     descriptors: Descriptors | None = None  # the last reading
-    shortage: Finding | None = None  # a warning that it was refused something, such as tasks
+    shortage: Finding | None = None  # that it was refused something, such as tasks,
+    shortage_s: float = 0.0  # and when that was last open
+    gauges: dict[str, Gauge] = field(default_factory=dict)  # the last reading of each resource,
+    rose_s: dict[str, float] = field(default_factory=dict)  # and when it was last higher than the one before
 
     @property
     def is_still_closed(self) -> bool:
@@ -94,6 +103,7 @@ def advance_exits(pod: PodView, node: NodeView) -> None:
             or spec.restart_count
             or not (spec.ready and spec.started)
             or container.inspection
+            or (node.open and container.subject in _shortages(node))
             or (track.sample.memory_shmem_bytes or 0) >= _LEAST_SHARED_BYTES
         ):
             _follow(pod, container, spec, track, node)
@@ -124,10 +134,10 @@ def _follow(pod: PodView, container: ContainerView, spec: Container, track: Trac
     run.peak_shared_bytes = max(run.peak_shared_bytes, *shared)
     if container.inspection:
         run.process = heap_holder(container.inspection) or run.process
-    if spec.restart_count:
-        run.descriptors = DESCRIPTORS.latest(track) or run.descriptors
-    if node.open:
-        run.shortage = _shortages(node).get(container.subject) or run.shortage
+    if spec.restart_count or not spec.ready:
+        _note_gauges(run, track, node)
+    if node.open and (shortage := _shortages(node).get(container.subject)):
+        run.shortage, run.shortage_s = shortage, node.now_s
     if LISTENERS.name in track.collected and (listeners := LISTENERS.latest(track)):
         _note_listeners(run, spec, listeners, track.collected[LISTENERS.name].at_s - run.started_s)
     if spec.liveness_probe or not (spec.ready and spec.started):
@@ -136,8 +146,19 @@ def _follow(pod: PodView, container: ContainerView, spec: Container, track: Trac
 
 @once_a_frame
 def _shortages(node: NodeView) -> dict[Subject, Finding]:
-    warnings = (each for each in node.open.values() if each.severity != "info")
-    return {each.subject: each for each in warnings if each.resource not in _STALLING_RESOURCES}
+    found = (each for each in node.open.values() if each.reason in RUNS_OUT and each.cause != "near-limit")
+    return {each.subject: each for each in found}
+
+
+def _note_gauges(run: SeenRun, track: Track, node: NodeView) -> None:
+    gauges = list(RLIMITS.latest(track) or ())
+    if files := DESCRIPTORS.latest(track):
+        run.descriptors = files
+        gauges.append(Gauge("descriptors", files.name, files.count, files.limit))
+    for each in gauges:
+        if each.resource not in run.gauges or each.used > run.gauges[each.resource].used:
+            run.rose_s[each.resource] = node.now_s
+        run.gauges[each.resource] = each
 
 
 def _note_listeners(run: SeenRun, spec: Container, listeners: Listeners, age_s: float) -> None:
@@ -148,6 +169,10 @@ def _note_listeners(run: SeenRun, spec: Container, listeners: Listeners, age_s: 
             run.opened_age_s = age_s
         elif listeners.is_whole:
             run.closed_age_s = age_s
+
+
+def _largest(parts: dict[str, float]) -> str:
+    return max(parts, key=lambda part: parts[part] * (_QUOTA_WEIGHT if part == QUOTA else 1))
 
 
 def _note_stall(run: SeenRun, container: ContainerView, track: Track, node: NodeView) -> None:
@@ -164,7 +189,7 @@ def _note_stall(run: SeenRun, container: ContainerView, track: Track, node: Node
         cpus = min(cpu.parallelism or 1.0, busy_thread_count(container) or math.inf)
     if waits := waits_of(container, node):
         parts |= {"memory": waits.memory_share or 0.0, "disk": waits.io_share or 0.0}
-    if (share := min(1.0, sum(parts.values()))) >= LEAST_STALL_SHARE:
+    if parts and (share := min(1.0, sum(parts.values()))) >= least_stall_share(_largest(parts)):
         run.lost_to = {part: _FADING * run.lost_to.get(part, 0.0) + value for part, value in parts.items()}
-        run.stall = RecentStall(node.now_s, share, max(parts, key=run.lost_to.__getitem__), cpus)
+        run.stall = RecentStall(node.now_s, share, _largest(run.lost_to), cpus)
         run.limit_cores = None if track.cpu_limit_cores == math.inf else track.cpu_limit_cores

@@ -4,18 +4,20 @@ A pod's status does not say who stopped a container, so this goes by the exit co
 probe's budget, the ports that listened, and the stall.
 """
 
+import math
+
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix
 from cgwatch.model.need import Need
-from cgwatch.model.pod import Probe
-from cgwatch.model.text import format_cores, format_duration, format_share
+from cgwatch.model.pod import Container, Probe
+from cgwatch.model.text import format_bytes, format_cores, format_duration, format_share
 from cgwatch.recommend.needs import after_throttling
 from cgwatch.recommend.render import container_patch_command
 from cgwatch.rules.probes import StartBudget, allowing, ends_like_a_failed_start, failing_ages_s, start_budget
 from cgwatch.rules.resize import target_of
 from cgwatch.topics.exits.case import SIGKILL, SIGTERM, Case, Death, DownCause
 from cgwatch.topics.exits.listeners import Listeners
-from cgwatch.topics.exits.meter import LEAST_STALL_SHARE, QUEUE, QUOTA, RecentStall, SeenRun
+from cgwatch.topics.exits.meter import QUEUE, QUOTA, RecentStall, SeenRun, least_stall_share
 from cgwatch.topics.shared.advice import advise
 
 _STALL_SLACK_S = 15.0  # from the last sign of a stall to the exit, beside the grace period
@@ -28,28 +30,47 @@ _LONGEST_START_S = 1800.0
 _NAMED_PORTS = 4
 
 
-def probe_kill(case: Case, death: Death) -> DownCause | None:
-    """Return the answer if a probe is the likely killer."""
+def probe_kill(case: Case, death: Death) -> tuple[DownCause | None, bool]:
+    """Return why a probe would have ended this run, if one could have, and whether that is likely.
+
+    A program that handles SIGTERM exits as it does by itself. So without a signal in its exit status, it takes a sign
+    that the probe was failing: a port that never opened, a startup probe that never passed, or a stall.
+    """
     budget, run, code = _budget_in_force(case, death.run), death.run, death.ended.exit_code
     if budget is None or case.pod.deleting or (death.run_s is not None and death.run_s < budget.earliest_s - 1):
-        return None
+        return None, False
     is_signalled, has_failed_start = code in (SIGKILL, SIGTERM), _has_failed_start(case, death, budget)
-    text = case.exit_text(death)
+    text, may_be_stopped = case.exit_text(death), is_signalled or code in (0, None)
     is_busy = run and run.stall and run.seen_s - run.stall.at_s < _STILL_STALLED_S
     if has_failed_start and run and not is_busy and (wrong := wrong_port(case, budget.kind, budget.probe, run)):
-        return wrong._replace(message=f"{text} The kubelet killed it: {wrong.message}")
-    if not is_signalled and code not in (0, None):
-        return None
-    if has_failed_start and run and run.stall and run.stalled_share >= LEAST_STALL_SHARE:
-        return _stalled_start(case, budget, run, run.stall, text)
-    if has_failed_start and run and run.closed_age_s is not None:
-        return _slow_start(case, budget, run, text)
+        return wrong._replace(message=f"{text} The kubelet killed it: {wrong.message}"), True
+    if has_failed_start and run and run.stall and _was_held_back(run, run.stall, budget):
+        return _stalled_start(case, budget, run, run.stall, text), may_be_stopped
+    if (
+        has_failed_start
+        and run
+        and run.closed_age_s is not None
+        and (run.opened_age_s or math.inf) >= budget.earliest_s
+    ):
+        return _slow_start(case, budget, run, text), may_be_stopped
     if run and (stall := run.stall) and _stall_before(case, death, run, stall):
-        return _timed_out(case, budget, run, stall, text)
-    if has_failed_start and (is_signalled or budget.kind == "startup" or case.ended_runs > 1):
-        return _failed(case, budget, run, text)
-    is_repeated = case.ended_runs > 1 and (is_signalled or _fits(case, death, budget))
-    return _failed(case, budget, run, text) if is_repeated else None
+        return _timed_out(case, budget, run, stall, text), is_signalled or (may_be_stopped and stall.lost_to != QUEUE)
+    is_likely = is_signalled and (has_failed_start or case.ended_runs > 1)
+    is_unstarted = may_be_stopped and run is not None and budget.kind == "startup"
+    return _failed(case, budget, run, text, has_failed_start), is_likely or is_unstarted
+
+
+def _was_held_back(run: SeenRun, stall: RecentStall, budget: StartBudget) -> bool:
+    """One that was idle when its time ran out waited for something else, however it was stalled before."""
+    was_still_stalled = stall.at_s - run.started_s >= budget.earliest_s - _STILL_STALLED_S
+    return was_still_stalled and run.stalled_share >= least_stall_share(stall.lost_to)
+
+
+def stalled_by(case: Case, run: SeenRun, stall: RecentStall) -> str:
+    """Return the words for what stalled it, with the limit if one did."""
+    if stall.lost_to == "memory" and case.memory_limit_bytes:
+        return f"waiting for memory under its memory limit of {format_bytes(case.memory_limit_bytes)}"
+    return f"its CPU limit of {format_cores(run.limit_cores)}" if stall.lost_to == QUOTA else stall.lost_to
 
 
 def _budget_in_force(case: Case, run: SeenRun | None) -> StartBudget | None:
@@ -87,10 +108,8 @@ def _has_failed_start(case: Case, death: Death, budget: StartBudget) -> bool:
 
 
 def _stall_before(case: Case, death: Death, run: SeenRun, stall: RecentStall) -> bool:
-    is_that_run = run.container_id == death.ended.container_id
-    ended_s = death.at_s if is_that_run and death.at_s else run.seen_s
     grace_s = case.pod.grace_s if death.ended.exit_code == SIGKILL else 0
-    return ended_s - stall.at_s <= grace_s + _STALL_SLACK_S
+    return case.end_s(run) - stall.at_s <= grace_s + _STALL_SLACK_S
 
 
 def _evidence(kind: str, probe: Probe, run: SeenRun | None) -> dict[str, object]:
@@ -106,6 +125,11 @@ def _patch(case: Case, kind: str, fields: dict[str, object]) -> str | None:
     return container_patch_command(target_of(case.pod), case.spec, {f"{kind}Probe": fields})
 
 
+def _ports_of(container: Container) -> list[int | None]:
+    probes = (container.startup_probe, container.liveness_probe, container.readiness_probe)
+    return [*container.ports, *(each.port for each in probes if each)]
+
+
 def wrong_port(case: Case, kind: str, probe: Probe, run: SeenRun) -> DownCause | None:
     """Return the answer if the pod listens, but not where the probe asks. Its message begins in lower case."""
     listeners, port = run.listeners or Listeners(), probe.port
@@ -116,9 +140,10 @@ def wrong_port(case: Case, kind: str, probe: Probe, run: SeenRun) -> DownCause |
         message = f"its {kind} probe asks port {port} at the pod's address, and it listens on loopback only."
         fix = Fix(f"Have the program listen on 0.0.0.0:{port} or [::]:{port}.")
         return DownCause("probe-port", message, Advice("probe", "listen on all addresses", fix), evidence)
-    if not listeners.ports or case.pod.host_network:  # there, the listeners are the whole node's
-        return None
-    others = ", ".join(map(str, listeners.ports[:_NAMED_PORTS]))
+    theirs = {port for each in case.pod.containers if each is not case.spec for port in _ports_of(each)}
+    if not (own := [each for each in listeners.ports if each not in theirs]) or case.pod.host_network:
+        return None  # on the node's network, the listeners are the whole node's
+    others = ", ".join(map(str, own[:_NAMED_PORTS]))
     message = f"its {kind} probe asks port {port}, where nothing listens. The pod listens on {others}."
     is_plain = len(listeners.ports) == 1 and sum(each.state == "running" for each in case.pod.containers) <= 1
     fix = Fix(
@@ -130,10 +155,12 @@ def wrong_port(case: Case, kind: str, probe: Probe, run: SeenRun) -> DownCause |
     return DownCause("probe-port", message, Advice("probe", summary, fix), evidence)
 
 
-def _more_time(case: Case, budget: StartBudget, run: SeenRun) -> Advice:
+def _more_time(case: Case, budget: StartBudget, run: SeenRun | None) -> Advice:
     """Twice what the start took, if that was seen. Else what the budget would be worth without the stall."""
-    unstalled_s = budget.earliest_s / max(0.05, 1 - run.stalled_share)
-    wanted_s = 2 * run.opened_age_s if run.opened_age_s else max(_USUAL_START_S, unstalled_s)
+    unstalled_s = budget.earliest_s / max(0.05, 1 - (run.stalled_share if run else 0.0))
+    wanted_s = (
+        2 * run.opened_age_s if run and run.opened_age_s and run.closed_age_s else max(_USUAL_START_S, unstalled_s)
+    )
     wanted_s = max(min(wanted_s, _LONGEST_START_S), 2 * budget.earliest_s)
     if budget.kind == "startup" and budget.probe.handler:
         tries = allowing(budget.probe, wanted_s).failure_threshold
@@ -148,7 +175,7 @@ def _more_time(case: Case, budget: StartBudget, run: SeenRun) -> Advice:
     return Advice("probe", f"a startupProbe that allows {format_duration(wanted_s)}", Fix(text))
 
 
-def _cure_stall(case: Case, run: SeenRun, stall: RecentStall) -> Advice:
+def cure_stall(case: Case, run: SeenRun, stall: RecentStall) -> Advice:
     span_s = max(1.0, run.seen_s - run.started_s)
     if stall.lost_to == QUOTA and run.limit_cores:
         need = after_throttling("limit-too-low", run.limit_cores, max(stall.cpus, run.limit_cores), 1.0, span_s)
@@ -164,25 +191,23 @@ def _cure_stall(case: Case, run: SeenRun, stall: RecentStall) -> Advice:
 
 
 def _stalled_start(case: Case, budget: StartBudget, run: SeenRun, stall: RecentStall, text: str) -> DownCause:
-    by = f"its CPU limit of {format_cores(run.limit_cores)}" if stall.lost_to == QUOTA else stall.lost_to
+    by = stalled_by(case, run, stall)
     message = (
         f"{text} The kubelet killed it before it had passed its {budget.kind} probe{_allows(budget)}. "
         f"It was stalled {format_share(run.stalled_share)} of that time, mostly by {by}."
     )
     message += f" Port {budget.probe.port} was not open yet." if run.closed_age_s is not None else ""
     other_way = _more_time(case, budget, run).lasting.text
-    advice = _cure_stall(case, run, stall).remarked(f"Or {other_way[0].lower()}{other_way[1:]}")
+    advice = cure_stall(case, run, stall).remarked(f"Or {other_way[0].lower()}{other_way[1:]}")
     evidence = _evidence(budget.kind, budget.probe, run) | {"stalled_share": round(run.stalled_share, 4)}
     return DownCause("stalled-start", message, advice, evidence | {"limit_cores": run.limit_cores})
 
 
 def _slow_start(case: Case, budget: StartBudget, run: SeenRun, text: str) -> DownCause:
-    if run.opened_age_s is not None and run.opened_age_s < budget.earliest_s:
-        return _failed(case, budget, run, text)
     opened = f"opened only after {format_duration(run.opened_age_s)}" if run.opened_age_s else "had not opened"
     message = (
         f"{text} The kubelet killed it before it had passed its {budget.kind} probe{_allows(budget)}. "
-        f"Port {budget.probe.port} {opened}. It was not stalled, so more CPU would not help."
+        f"Port {budget.probe.port} {opened}. It was not stalled then, so more CPU would not help."
     )
     advice = _more_time(case, budget, run)
     advice = advice if run.opened_age_s else advice.remarked("If it never opens that port, its log may say why.")
@@ -191,14 +216,15 @@ def _slow_start(case: Case, budget: StartBudget, run: SeenRun, text: str) -> Dow
 
 def _timed_out(case: Case, budget: StartBudget, run: SeenRun, stall: RecentStall, text: str) -> DownCause:
     message = (
-        f"{text} Just before, it was stalled {format_share(stall.share)} of the time, mostly by {stall.lost_to}. "
-        f"Most likely its liveness probe timed out: it allows {format_duration(budget.probe.timeout_s)}."
+        f"{text} Just before, it was stalled {format_share(stall.share)} of the time, mostly by "
+        f"{stalled_by(case, run, stall)}. Most likely its {budget.kind} probe timed out: "
+        f"it allows {format_duration(budget.probe.timeout_s)}."
     )
-    advice = _cure_stall(case, run, stall).remarked("Until then, raise the probe's timeoutSeconds.")
+    advice = cure_stall(case, run, stall).remarked("Until then, raise the probe's timeoutSeconds.")
     return DownCause("liveness-probe", message, advice, _evidence(budget.kind, budget.probe, run))
 
 
-def _failed(case: Case, budget: StartBudget, run: SeenRun | None, text: str) -> DownCause:
+def _failed(case: Case, budget: StartBudget, run: SeenRun | None, text: str, has_failed_start: bool) -> DownCause:
     message = f"{text} Most likely the kubelet killed it because its {budget.kind} probe failed."
     if run and run.opened_age_s is not None:
         message += f" Port {budget.probe.port} was open and it was not stalled, so it answered wrongly or hung."
@@ -207,4 +233,7 @@ def _failed(case: Case, budget: StartBudget, run: SeenRun | None, text: str) -> 
     advice = case.read_events(
         "The kubelet's events say how the probe failed.", f"see why its {budget.kind} probe fails"
     )
+    if has_failed_start and (budget.kind == "startup" or not (run and run.opened_age_s)):
+        more_time = _more_time(case, budget, run).lasting.text
+        advice = advice.remarked(f"If it is only slow to start, {more_time[0].lower()}{more_time[1:]}")
     return DownCause("probe-failed", message, advice, _evidence(budget.kind, budget.probe, run))

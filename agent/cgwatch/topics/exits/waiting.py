@@ -2,16 +2,20 @@
 
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix
-from cgwatch.model.text import format_duration, format_share, printable
+from cgwatch.model.sample import Sample
+from cgwatch.model.text import format_bytes, format_cores, format_duration, format_share, printable
 from cgwatch.rules.probes import failing_ages_s
+from cgwatch.rules.shortages import MORE_TO_START, lacks_memory_to_start
 from cgwatch.topics.exits.case import Case, DownCause
-from cgwatch.topics.exits.crashes import full_volume
-from cgwatch.topics.exits.probes import wrong_port
+from cgwatch.topics.exits.crashes import ran_out
+from cgwatch.topics.exits.probes import cure_stall, stalled_by, wrong_port
 from cgwatch.topics.shared.excuses import excuse_of
 
 ON_ITS_WAY = (None, "ContainerCreating", "PodInitializing")
 """The reasons for which every container waits at first."""
 _STALL_LASTS_S = 15.0
+_LEAST_LIMIT_BYTES = 1 << 20  # runc needs several times that, and crun half
+_THROTTLED_CREATION_S = 20.0
 
 
 def not_started(case: Case) -> DownCause:
@@ -26,7 +30,32 @@ def not_started(case: Case) -> DownCause:
         advice = case.read_events("Create or mend what the message names; the kubelet tries again.", "mend its spec")
     else:
         advice = case.read_events()
-    return DownCause("not-started", message, advice, {"waiting_reason": reason or None})
+    found = None if "Image" in reason or "Config" in reason else too_small(case, message)
+    return (found or DownCause("not-started", message, advice))._replace(evidence={"waiting_reason": reason or None})
+
+
+def too_small(case: Case, message: str) -> DownCause | None:
+    """Return the answer if a limit keeps the runtime from making the sandbox or the container, as `message` says.
+
+    Until some container has run, all that the pod's cgroup counts is the runtime's own work.
+    """
+    is_new = not any(
+        each.state == "running" or (each.termination and each.termination.reason != "StartError")
+        for each in case.pod.containers
+    )
+    sample, limit_bytes = case.view.track.sample if case.view.track and is_new else Sample(), case.memory_limit_bytes
+    if limit_bytes and (limit_bytes < _LEAST_LIMIT_BYTES or sample.oom_events or lacks_memory_to_start(message)):
+        message += f" Its memory limit of {format_bytes(limit_bytes)} is too low for the runtime to start it."
+        return DownCause("start-up", message, case.read_events(MORE_TO_START, "a higher memory limit"))
+    if (
+        throttled_s := (sample.throttled_us or 0) / 1e6
+    ) >= _THROTTLED_CREATION_S and case.spec.spec.cpu_limit_millicores:
+        limit = format_cores(case.spec.spec.cpu_limit_millicores / 1000)
+        message += (
+            f" Its CPU limit of {limit} has stalled the runtime's own work on it for {format_duration(throttled_s)}."
+        )
+        return DownCause("stalled-start", message, case.read_events("Raise its CPU limit.", "a higher CPU limit"))
+    return None
 
 
 def still_initializing(case: Case) -> DownCause:
@@ -51,7 +80,11 @@ def unready(case: Case) -> DownCause:
         message = f"The pod is not ready: {printable(case.pod.not_ready.message)}."
         return DownCause("unready", message, case.read_events("Look at the controller that sets that readiness gate."))
     stall = run.stall if run and run.stall and case.node.now_s - run.stall.at_s < _STALL_LASTS_S else None
-    stalled = f" It is stalled {format_share(stall.share)} of the time, mostly by {stall.lost_to}." if stall else ""
+    stalled = (
+        f" It is stalled {format_share(stall.share)} of the time, mostly by {stalled_by(case, run, stall)}."
+        if run and stall
+        else ""
+    )
     if not spec.started:
         startup = spec.startup_probe
         allows = f", which allows {format_duration(failing_ages_s(startup)[0])}" if startup else ""
@@ -59,15 +92,15 @@ def unready(case: Case) -> DownCause:
         return DownCause("starting", f"{text}: it has yet to pass its startup probe{allows}.{stalled}", advice)
     if run and probe and not stall and (wrong := wrong_port(case, "readiness", probe, run)):
         return wrong._replace(cause="unready", message=f"{text}: {wrong.message}")
-    if stall and run and run.was_ready and not excuse_of(case.view, case.container, case.node, 0.0):
-        fix = Fix("Cure the stall, which has a finding of its own. Until then, raise the probe's timeoutSeconds.")
-        return DownCause(
-            "unready", f"{text}: its readiness probe fails.{stalled}", Advice("probe", "cure the stall", fix)
-        )
-    message = f"{text}: its readiness probe fails.{stalled}"
-    if full := full_volume(case, None):
-        return full._replace(message=f"{message} {full.message}")
+    message, is_open = (
+        f"{text}: its readiness probe fails.{stalled}",
+        probe and run and run.listeners and probe.port in run.listeners.ports,
+    )
+    if lack := ran_out(case, run):
+        return lack._replace(message=f"{message} {lack.message}", evidence={**lack.evidence, "is_unready": True})
+    if stall and run and (run.was_ready or is_open) and not excuse_of(case.view, case.container, case.node, 0.0):
+        advice = cure_stall(case, run, stall).remarked("Until then, raise the probe's timeoutSeconds.")
+        return DownCause("readiness-probe", message, advice, {"is_unready": True})
     if run and run.listeners and probe and probe.port:
-        is_open = probe.port in run.listeners.ports
         message += f" Port {probe.port} is open." if is_open else f" Nothing listens on port {probe.port}."
     return DownCause("unready", message, case.read_events("The kubelet's events say how.", "see why its probe fails"))

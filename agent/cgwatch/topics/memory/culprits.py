@@ -6,35 +6,37 @@ from cgwatch.model.process import Process
 from cgwatch.model.text import counted, format_bytes, format_size
 from cgwatch.model.view import ContainerView, NodeView
 from cgwatch.rules import heaps, runtimes
-from cgwatch.rules.heaps import MIB, HeapCap
+from cgwatch.rules.heaps import HeapCap
 from cgwatch.topics.memory.history import MemoryRun
 from cgwatch.topics.memory.state import OomKill
 
-_LEAST_LIMIT_BYTES = 96 * MIB  # under less, no heap setting saves a runtime
 _MAIN_SHARE = 0.5  # of the largest process, from which the runtime's own size matters
 _WORKER_FACTOR = 2  # times the next largest process
 _WORKER_SHARE = 0.25  # of the limit
 
 
+def heap_process(kill: OomKill) -> Process | None:
+    """Return the runtime with a heap that was killed, unless some other program held far more."""
+    run = kill.run if kill.run and kill.run.heap_process else kill.earlier and kill.earlier.run
+    if not run or (process := run.heap_process) is None:
+        return None
+    own = [each.last_bytes for each in run.processes.values() if each.name == process.name]
+    largest_bytes = max((each.last_bytes for each in run.processes.values()), default=0)
+    return process if max(own, default=process.resident_bytes or 0) >= _MAIN_SHARE * largest_bytes else None
+
+
 def oversized_heap(kill: OomKill, limit_bytes: int, node: NodeView) -> tuple[str, Advice, dict[str, object]] | None:
     """Return a sentence, the cure and evidence, if the heap's cap left no room under the limit that was hit."""
-    run = kill.run if kill.run and kill.run.heap_process else kill.earlier and kill.earlier.run
-    if not run or (process := run.heap_process) is None or limit_bytes < _LEAST_LIMIT_BYTES:
-        return None
-    sizes = {pid: each.last_bytes for pid, each in run.processes.items()}
-    if sizes.get(process.pid, process.resident_bytes or 0) < _MAIN_SHARE * max(sizes.values(), default=0):
-        return None
-    cap = heaps.heap_cap(process, limit_bytes)
-    if cap is None or heaps.needs_bytes(process, cap) <= limit_bytes:
+    process = heap_process(kill)
+    if process is None or (cap := heaps.oversized_cap(process, limit_bytes)) is None:
         return None
     why, sees_limit = _origin(process, cap, node)
-    setting = heaps.heap_setting(process, heaps.fitting_share(process), limit_bytes, sees_limit)
+    setting, text = heaps.smaller_heap(process, cap, limit_bytes, sees_limit)
     fits = "is above the limit" if cap.size_bytes > limit_bytes else "leaves no room for the rest of it"
     message = (
         f"The heap cap of {runtimes.describe(process)}, {format_size(cap.size_bytes)}, {fits}, so it is killed before "
         f"it has to collect garbage. {why}"
     )
-    text = f"{heaps.change_text(process, cap, setting)} Only if it then runs out of heap does it need a higher limit."
     return message, Advice("heap", setting, Fix(text)), {"heap_cap_bytes": cap.size_bytes, "heap_cap_basis": cap.basis}
 
 

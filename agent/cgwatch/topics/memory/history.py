@@ -52,6 +52,7 @@ class MemoryRun:
     process_count: int = 0
     sized_s: float | None = None  # when its holders were last read,
     sized_bytes: int = 0  # and what it held then
+    stalled_s: float = 0.0  # for a CPU, in all
 
 
 @dataclass(slots=True)
@@ -84,7 +85,9 @@ def follow_run(key: str, track: Track, container: ContainerView | None, pod: Pod
         started_s = pod.time_s(spec.started_wall_s) if spec else None
         if started_s is None and track.first_seen_s > node.started_s:
             started_s = track.first_seen_s
-        run = runs[key] = MemoryRun(track.cgroup.id, track.cgroup.container_id, started_s)
+        holder = run.heap_process if run else None  # a short run may end before it is inspected
+        run = runs[key] = MemoryRun(track.cgroup.id, track.cgroup.container_id, started_s, heap_process=holder)
+    run.stalled_s = (track.sample.cpu_pressure_full_us or 0) / 1e6
     run.was_ready = run.was_ready or spec is None or spec.ready
     if track.sampled_s == node.now_s or not run.points:
         _add_point(run.points, track, node.now_s)

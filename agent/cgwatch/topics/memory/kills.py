@@ -12,7 +12,7 @@ from cgwatch.model.view import ContainerView, NodeView, PodView
 from cgwatch.recommend.risk import LANDING_S, warning_s
 from cgwatch.rules.rescue import RECORD
 from cgwatch.topics.base import CheckOutcome, Claim
-from cgwatch.topics.memory.culprits import group_remark, unread_heap
+from cgwatch.topics.memory.culprits import group_remark, heap_process, unread_heap
 from cgwatch.topics.memory.history import MemoryHistory, has_grown_unseen
 from cgwatch.topics.memory.holders import HOLDERS
 from cgwatch.topics.memory.postmortem import peak_of, post_mortem, process_remark
@@ -67,6 +67,8 @@ def diagnose_kill(pod: PodView, container: ContainerView, node: NodeView) -> Dia
         )
         message, advice = " ".join(filter(None, (first, repeats, found.message, *remarks, rescue))), found.advice
         evidence |= {"kind": found.kind, **found.evidence, **of_process, **of_rescue}
+        if holder := heap_process(kill):
+            evidence |= {"runtime": holder.runtime, "sizing": holder.sizing}
         if peak := peak_of(kill):
             evidence |= {name: size for name, size in peak._asdict().items() if name != "at_s"}
     return Diagnosis(

@@ -2,11 +2,12 @@
 
 import math
 from copy import deepcopy
+from dataclasses import replace
 
 from cgwatch.model.pod import Termination
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.topics.memory.history import POD, MemoryHistory, follow_run
+from cgwatch.topics.memory.history import POD, MemoryHistory, MemoryRun, follow_run
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.memory.state import (
     MEMORY_WINDOW_S,
@@ -36,7 +37,7 @@ def advance_memory(pod: PodView, node: NodeView) -> None:
         for track in tracks
         if track and (point := _point_near_limit(track.sample, node.now_s))
     }
-    if pod.track and pod.track.sampled_s == node.now_s and pod.caps_memory:
+    if pod.track and pod.track.sampled_s == node.now_s and (pod.caps_memory or _stands_in(pod)):
         follow_run(POD, pod.track, None, pod, node)
     _follow_pod_kills(pod, node)
     killed = []
@@ -49,6 +50,11 @@ def advance_memory(pod: PodView, node: NodeView) -> None:
     if killed and pod.track is not None:
         OomLog.of(pod).unclaimed_s = None
         OomLog.of(pod).pod_events = (pod.track.sample.oom_local_events or 0, pod.track.sample.oom_events or 0)
+
+
+def _stands_in(pod: PodView) -> bool:
+    """A container is read only once the kubelet reports it, which may be after its death. Its pod is always read."""
+    return len(pod.containers) == 1 and pod.containers[0].track is None
 
 
 def follows_memory(pod: PodView, node: NodeView) -> bool:
@@ -177,6 +183,9 @@ def _log_kill(
     limit = pod_bytes if level == "pod" else own_bytes if level == "container" else None
     runs = MemoryHistory.of(pod).runs
     run = runs.get(subject) if subject in runs and runs[subject].container_id == container_id else None
+    started_s = run.started_s if run else _started_s(container, container_id, pod)
+    if POD in runs and (level == "pod" or (run is None and len(pod.containers) == 1)):
+        run = _with_pods_points(run, runs[POD], started_s if len(pod.containers) == 1 else None, at_s or node.now_s)
     log.latest[subject] = OomKill(
         at_s=node.now_s if at_s is None else at_s,
         wall_s=None if at_s is None else round(node.wall_s - (node.now_s - at_s), 3),
@@ -184,11 +193,19 @@ def _log_kill(
         level=level,
         limit_bytes=None if limit is None or limit == math.inf else int(limit),
         recent_count=count if at_s is None else 1 + (previous.recent_count if previous else 0),
-        started_s=run.started_s if run else _started_s(container, container_id, pod),
-        run=deepcopy(runs.get(POD, run) if level == "pod" else run),
+        started_s=started_s,
+        run=deepcopy(run),
         left_tmpfs_bytes=_tmpfs_bytes(container, pod),
         earlier=None if run or previous is None else previous if previous.run else previous.earlier,
     )
+
+
+def _with_pods_points(
+    run: MemoryRun | None, of_pod: MemoryRun, start_s: float | None, end_s: float
+) -> MemoryRun | None:
+    """Return the run with what the whole pod held between these times. The pod's cgroup outlives each run."""
+    points = [each for each in of_pod.points if (start_s or -math.inf) <= each.at_s <= end_s]
+    return replace(run or replace(of_pod, started_s=start_s, stalled_s=0.0), points=points) if points else run
 
 
 def _started_s(container: ContainerView, container_id: str | None, pod: PodView) -> float | None:

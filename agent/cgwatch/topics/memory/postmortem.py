@@ -20,6 +20,7 @@ _START_UP_S = 30.0
 _UNREADY_START_UP_S = 300.0
 _SPIKE_S = 15.0
 _NEAR_SHARE = 0.8  # of the limit
+_CLIMB_GAP_S = 21.0  # two readings
 _LEAK_SHARE = 0.1  # of the limit, that steady growth must have added
 _LEAK_SPANS_S = (86400.0, 14400.0, 3600.0, 900.0, 240.0, 90.0, 45.0)
 _FILLING_SHARE = 0.4  # of the limit, from which tmpfs or the kernel can be what filled it
@@ -131,19 +132,24 @@ def _program(
     run, need = kill.run, partial(after_memory_harm, limit_bytes=limit_bytes, span_s=_seen_s(kill))
     age_s = None if kill.started_s is None else kill.at_s - kill.started_s
     never_served = run is not None and not run.was_ready
-    if age_s is not None and age_s < (_UNREADY_START_UP_S if never_served else _START_UP_S):
+    growth = _growth_until(kill, run, peak, limit_bytes) if run and peak else None
+    # A start takes longer by the time that it waits for a CPU.
+    start_up_s = _UNREADY_START_UP_S if never_served else _START_UP_S + (run.stalled_s if run and not growth else 0.0)
+    if age_s is not None and age_s < min(start_up_s, _UNREADY_START_UP_S):
         message = f"It had run for only {format_duration(max(1, age_s))}: the limit is below what it needs to start."
         remark = "A kill hides the real need, so read its use once it runs."
         return "start-up", message, after_start_up_kill(limit_bytes, _seen_s(kill)), remark, {"age_s": round(age_s)}
     if run is None or peak is None or kill.at_s - run.points[0].at_s < _SPIKE_S:
         return None, "", need("kill"), "", {}
-    end_s = max(peak.at_s, kill.at_s - _SPIKE_S)
-    if peak.total_bytes >= _NEAR_SHARE * limit_bytes and (growth := growth_of(run, peak.at_s, end_s, limit_bytes)):
+    if growth:
         message = f"It grew steadily by {pace(growth.per_s)} for {format_duration(growth.span_s)}"
         message += ", as a leak does." if growth.is_leak else ". That may be a warm-up for which the limit is too low."
         kind, evidence = "leak" if growth.is_leak else "growth", {"growth_bytes_per_s": round(growth.per_s)}
         return kind, message, after_growth(limit_bytes, growth), "", dict(evidence)
     before_bytes = round(amount_at(_totals(run), kill.at_s - _SPIKE_S))
+    earlier_bytes = amount_at(_totals(run), kill.at_s - 2 * _SPIKE_S)
+    if before_bytes < _NEAR_SHARE * limit_bytes and 2 * before_bytes - earlier_bytes >= _NEAR_SHARE * limit_bytes:
+        return None, "", need("kill"), "", {}  # it may as well have gone on growing, unseen
     if before_bytes < _NEAR_SHARE * limit_bytes:
         message = f"It held only {format_bytes(before_bytes)} {format_duration(_SPIKE_S)} before, so this was a spike."
         remark = "That leaves room for a spike twice as large as what fitted; its true size is unknown."
@@ -155,6 +161,21 @@ def _program(
 
 def _totals(run: MemoryRun) -> list[tuple[float, float]]:
     return [(point.at_s, point.total_bytes) for point in run.points]
+
+
+def _growth_until(kill: OomKill, run: MemoryRun, peak: HeldMemory, limit_bytes: int) -> Growth | None:
+    """Return the steady growth that led to the kill. A quick one has few readings, the last well below the limit."""
+    end_s = max(peak.at_s, kill.at_s - _SPIKE_S)
+    growth = growth_of(run, peak.at_s, end_s, limit_bytes)
+    climb = [point for point in _totals(run) if point[0] <= peak.at_s]
+    breaks = [at for at in range(1, len(climb)) if climb[at][0] - climb[at - 1][0] > _CLIMB_GAP_S]
+    climb = climb[max(breaks, default=0) :]
+    if growth is None and len(climb) >= 3 and kill.at_s - peak.at_s <= _CLIMB_GAP_S:
+        growth = steady_growth(climb, peak.at_s, _LEAK_SPANS_S[-1], run.started_s, True, _SPIKE_S)
+    if growth is None or growth.per_s * growth.span_s < _LEAK_SHARE * limit_bytes:
+        return None
+    unseen_bytes = growth.per_s * min(_CLIMB_GAP_S, kill.at_s - peak.at_s)
+    return growth if peak.total_bytes + unseen_bytes >= _NEAR_SHARE * limit_bytes else None
 
 
 def growth_of(run: MemoryRun, last_point_s: float, end_s: float, limit_bytes: float) -> Growth | None:
