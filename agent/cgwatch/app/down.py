@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
@@ -19,6 +18,7 @@ from cgwatch.app.fleet import Fleet
 from cgwatch.app.site import Site
 from cgwatch.kube.kubectl import Kubectl, KubectlError
 from cgwatch.kube.testimony import event_of, items_if_allowed, read_log_end, read_pod_events
+from cgwatch.kube.wire import Object, at, containers_of, wall_s
 from cgwatch.model.explanation import AdvisedChange, Explanation
 from cgwatch.model.finding import DOWN, Finding, Fix, Subject, rank_of
 from cgwatch.model.pod import Pod, Workload
@@ -68,7 +68,7 @@ def unscheduled(pod: Pod) -> Finding:
     )
 
 
-def _podless(kind: str, about: dict[str, Any], cause: str, what: str, cure: str) -> Finding:
+def _podless(kind: str, about: Object, cause: str, what: str, cure: str) -> Finding:
     namespace, name = about["namespace"], about["name"]
     return Finding(
         reason=DOWN,
@@ -81,8 +81,8 @@ def _podless(kind: str, about: dict[str, Any], cause: str, what: str, cure: str)
     )
 
 
-def _conditions(item: dict[str, Any], kind: str) -> list[dict[str, Any]]:
-    conditions = item.get("status", {}).get("conditions") or ()
+def _conditions(item: Object, kind: str) -> list[Object]:
+    conditions = at(item, "status", "conditions") or ()
     return [each for each in conditions if (each["type"], each["status"]) == (kind, "True")]
 
 
@@ -104,7 +104,7 @@ def _refused_workloads(fleet: Fleet) -> Iterator[Finding]:
                 yield _podless(kind, item["metadata"], "not-created", what, cure)
 
 
-def _lacks_pods(kind: str, item: dict[str, Any]) -> bool:
+def _lacks_pods(kind: str, item: Object) -> bool:
     status = item.get("status", {})
     if kind == "Job":
         return not (status.get("active") or status.get("conditions"))
@@ -114,16 +114,16 @@ def _lacks_pods(kind: str, item: dict[str, Any]) -> bool:
 
 
 def _failed_jobs(fleet: Fleet) -> Iterator[Finding]:
-    """A Job deletes the pods that still run when it gives up, so no agent is left with anything to explain."""
-    for item in items_if_allowed(
-        fleet.kubectl, "jobs", fleet.selection.namespace, "--field-selector=status.successful=0"
-    ):
-        for each in _conditions(item, "Failed"):
-            restarts_in_place = item["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure"
-            at = each.get("lastTransitionTime")
-            is_recent = at and time.time() - datetime.fromisoformat(at).timestamp() < _RECENT_S
-            if is_recent and (restarts_in_place or each.get("reason") == "DeadlineExceeded"):
-                what = f"failed, and its pods were deleted ({each.get('reason')}): {each.get('message', '')}"
+    """Yield the Jobs that failed lately, unless their last pod is one that failed, which its agent explains.
+
+    A Job deletes the pods that still run when it gives up.
+    """
+    for item in items_if_allowed(fleet.kubectl, "jobs", fleet.selection.namespace):
+        for each in (_conditions(item, "Failed") or _conditions(item, "FailureTarget"))[:1]:
+            restarts_in_place = at(item, "spec", "template", "spec", "restartPolicy") == "OnFailure"
+            is_untold = restarts_in_place or each.get("reason") == "DeadlineExceeded" or at(item, "status", "succeeded")
+            if is_untold and time.time() - wall_s(each.get("lastTransitionTime")) < _RECENT_S:
+                what = f"failed ({each.get('reason')}): {each.get('message', '')}"
                 cure = "`kubectl cgwatch check` with --since 1h shows what stalled or killed its pods."
                 yield _podless("Job", item["metadata"], "job-failed", what, cure)
 
@@ -158,9 +158,9 @@ def with_testimony(site: Site, result: T) -> T:
 def _verdict_of(part: Any) -> Verdict | None:
     if not isinstance(part, Finding | FindingEntry | Explanation) or part.reason not in (DOWN, "OOMKilled"):
         return None
-    at: Any = part.subject if isinstance(part, Finding) else part
-    where = Subject(at.namespace, at.pod, at.container, at.pod_uid, at.workload)
-    return Verdict(where, part.cause, part.severity, part.message, part.evidence) if at.container else None
+    of: Any = part.subject if isinstance(part, Finding) else part
+    where = Subject(of.namespace, of.pod, of.container, of.pod_uid, of.workload)
+    return Verdict(where, part.cause, part.severity, part.message, part.evidence) if of.container else None
 
 
 def _worth_a_look(told: dict[tuple[object, ...], Verdict]) -> list[tuple[object, ...]]:
@@ -173,11 +173,10 @@ def _worth_a_look(told: dict[tuple[object, ...], Verdict]) -> list[tuple[object,
 def _witnessed(kubectl: Kubectl, said: Verdict) -> Verdict:
     namespace, pod, name = (each or "" for each in (said.where.namespace, said.where.pod, said.where.container))
 
-    def declared() -> dict[str, Any]:
+    def declared() -> Object:
         with suppress(KubectlError):
-            spec = (kubectl.get("pod", pod, f"--namespace={namespace}") or {}).get("spec", {})
-            containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
-            return next((each for each in containers if each["name"] == name), {})
+            if item := kubectl.get("pod", pod, f"--namespace={namespace}"):
+                return next((each for each in containers_of(item) if each["name"] == name), {})
         return {}
 
     if may_be_a_heap(said):
@@ -193,7 +192,7 @@ def _witnessed(kubectl: Kubectl, said: Verdict) -> Verdict:
 def _corrected(part: Any, said: Verdict) -> Any:
     """`explain` grades any exit that leaves the container down as a warning, whatever its cause."""
     evidence = {key: value for key, value in said.evidence.items() if key != "if_probed"}
-    changes: dict[str, Any] = {"cause": said.cause, "message": said.message, "evidence": evidence}
+    changes: Object = {"cause": said.cause, "message": said.message, "evidence": evidence}
     if not isinstance(part, Explanation):
         return replace(part, severity=said.severity, fix=said.fix or part.fix, **changes)
     change = AdvisedChange(said.summary, said.fix, None) if said.fix else part.change

@@ -3,17 +3,24 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from cgwatch.kernel.processes.sizing import read_sizing
 from cgwatch.kube.testimony import LogLine, PodEvent
+from cgwatch.kube.wire import Object, wall_s
 from cgwatch.model.finding import Fix, Severity, Subject
 from cgwatch.model.process import LanguageRuntime, Process
 from cgwatch.model.text import counted, format_bytes, format_size, shell
 from cgwatch.rules import heaps
 from cgwatch.rules.probes import status_text
-from cgwatch.rules.shortages import MORE_TO_START, OTHER_ERROR, SHORTAGES, lacks_memory_to_start, last_complaint
+from cgwatch.rules.shortages import (
+    MORE_TO_START,
+    OTHER_ERROR,
+    SHORTAGES,
+    eviction_of,
+    lacks_memory_to_start,
+    last_complaint,
+)
 
 _EVENT_SLACK_S = 5.0
 _EVENT_BURST = 15  # the kubelet drops a pod's Events after its first 25, of which a start takes some
@@ -47,8 +54,7 @@ class Verdict(NamedTuple):
 
     @property
     def exited_wall_s(self) -> float | None:
-        exited = self.evidence.get("exited")
-        return datetime.fromisoformat(exited).timestamp() if exited else None
+        return wall_s(self.evidence.get("exited")) or None
 
     @property
     def has_died(self) -> bool:
@@ -77,6 +83,10 @@ class Verdict(NamedTuple):
 
 def by_events(said: Verdict, events: Sequence[PodEvent]) -> Verdict:
     """Return the verdict in the light of the container's Events, of which the latest comes first."""
+    evictions = (eviction_of(each.message) for each in events if each.reason == "Evicted")
+    if said.cause == "pod-ended" and (found := next(evictions, None)):
+        evidence = said.evidence | ({"kind": found.kind} if found.kind else {})
+        return Verdict(said.where, "evicted", "warning", found.message, evidence, found.summary, Fix(found.cure))
     kills = [each for each in events if each.reason == "Killing" and re.search(r"failed \w+ probe", each.message)]
     hooks = [each for each in events if each.reason == "FailedPostStartHook"]
     failures = [e for e in events if e.reason == "Unhealthy" and e.message.startswith("Readiness") != said.has_died]
@@ -102,9 +112,9 @@ def by_events(said: Verdict, events: Sequence[PodEvent]) -> Verdict:
     return said.told(f"The kubelet says: {warning.message}")
 
 
-def _is_of_last_run(wall_s: float, said: Verdict) -> bool:
+def _is_of_last_run(at_wall_s: float, said: Verdict) -> bool:
     exited_wall_s, run_s = said.exited_wall_s, said.evidence.get("run_s")
-    return exited_wall_s is not None and wall_s >= exited_wall_s - (run_s or 0.0) - _EVENT_SLACK_S
+    return exited_wall_s is not None and at_wall_s >= exited_wall_s - (run_s or 0.0) - _EVENT_SLACK_S
 
 
 def _times(events: Sequence[PodEvent]) -> int:
@@ -181,7 +191,7 @@ def _by_itself(said: Verdict, why: str) -> Verdict:
     return Verdict(said.where, cause, "info", f"{said.exit_text} {why}", evidence, "read its logs", fix)
 
 
-def by_log(said: Verdict, log: Sequence[LogLine], now_wall_s: float, declared: Callable[[], dict[str, Any]]) -> Verdict:
+def by_log(said: Verdict, log: Sequence[LogLine], now_wall_s: float, declared: Callable[[], Object]) -> Verdict:
     """Return the verdict in the light of the end of the run's log. `declared` fetches the container's spec."""
     if not log or said.cause not in EXPLAINED_BY_A_LOG:
         return said
@@ -229,7 +239,7 @@ def may_be_a_heap(said: Verdict) -> bool:
     return said.evidence.get("kind", "") in _OF_THE_PROGRAM and bool(said.evidence.get("limit_bytes"))
 
 
-def by_heap_cap(said: Verdict, declared: dict[str, Any]) -> Verdict:
+def by_heap_cap(said: Verdict, declared: Object) -> Verdict:
     """Return the verdict on an OOM kill in the light of the heap cap that the pod's spec sets."""
     process, limit_bytes = _process_of(said, declared), said.evidence["limit_bytes"]
     if process is None or (cap := heaps.oversized_cap(process, limit_bytes)) is None:
@@ -244,7 +254,7 @@ def by_heap_cap(said: Verdict, declared: dict[str, Any]) -> Verdict:
     return said._replace(message=message, evidence=evidence, summary=setting, fix=Fix(cure))
 
 
-def _process_of(said: Verdict, declared: dict[str, Any]) -> Process | None:
+def _process_of(said: Verdict, declared: Object) -> Process | None:
     """Return its runtime with the sizing settings in the spec, and those that the agent saw. No other text is kept."""
     words = [*declared.get("command", ()), *declared.get("args", ())]
     named = _RUNTIMES.get(words[0].rpartition("/")[2]) if words else None

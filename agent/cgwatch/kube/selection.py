@@ -100,7 +100,7 @@ def select(kubectl: Kubectl, query: PodQuery, with_down: bool = False) -> Select
 
 def _placed(pods: list[Pod], with_failed: bool) -> list[Pod]:
     def has_just_failed(pod: Pod) -> bool:
-        return pod.phase == "Failed" and time.time() - (pod.ended_wall_s or 0.0) < _RECENT_S
+        return (pod.phase == "Failed" or pod.is_cut_short) and time.time() - (pod.ended_wall_s or 0.0) < _RECENT_S
 
     return [pod for pod in pods if pod.node_name and (not pod.finished or (with_failed and has_just_failed(pod)))]
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cgwatch.kube.kubectl import Kubectl, KubectlError
-from cgwatch.kube.wire import Object, at, wall_s
+from cgwatch.kube.wire import Object, wall_s
 from cgwatch.model.text import printable
 
 _END_CHARACTERS = 160  # of a long message. A runtime's error has its reason last

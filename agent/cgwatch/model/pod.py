@@ -157,6 +157,11 @@ class Pod(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def is_cut_short(self) -> bool:
+        """Whether the kubelet ended a pod that was to run for ever. If its programs exit with 0, no reason is kept."""
+        return self.phase == "Succeeded" and self.restart_policy == "Always" and not self.deleting
+
+    @property
     def is_gated(self) -> bool:
         """Whether only a readiness gate keeps it from being ready."""
         return self.not_ready is not None and self.not_ready.reason == "ReadinessGatesNotReady"

@@ -12,15 +12,22 @@ _LEAST_GRACE_S = 2
 _STATUS_LAG_S = 5.0  # from the last failed probe to the exit's timestamp, beside the grace period
 _SPARE_SHARE = 0.25  # of a budget, left for what a start waits for beside the CPU
 _SIGNALS = {
+    129: "SIGHUP",
     130: "SIGINT",
+    131: "SIGQUIT",
     132: "SIGILL",
+    133: "SIGTRAP",
     134: "SIGABRT",
     135: "SIGBUS",
+    136: "SIGFPE",
     137: "SIGKILL",
     139: "SIGSEGV",
+    141: "SIGPIPE",
+    142: "SIGALRM",
     143: "SIGTERM",
     152: "SIGXCPU",
     153: "SIGXFSZ",
+    159: "SIGSYS",
 }
 
 

@@ -241,6 +241,38 @@ def test_a_job_that_fails_once_is_no_warning():
     assert (life.finding(), life.was_warned()) == (None, False)
 
 
+@pytest.mark.parametrize(("phase", "cause"), [("Pending", "pod-ended"), ("Running", None)])
+def test_a_pod_that_the_kubelet_refused_is_listed_until_a_newer_one_runs(phase, cause):
+    life = Life()
+    life.declare({"phase": "Failed", "reason": "SysctlForbidden", "startTime": life.now()}, state={}, ready=False)
+    life.declared["metadata"]["creationTimestamp"] = life.now()
+    life.scenario.add(life.declared)
+    life.scenario.tick(5)
+    owners = life.declared["metadata"]["ownerReferences"]
+    newer = pod("next", started_wall_s=life.scenario.frame.wall_s, ownerReferences=owners)
+    newer["status"]["phase"] = phase
+    life.scenario.add(newer)
+    life.scenario.tick(5)
+    assert (life.finding() and life.finding().cause) == cause
+
+
+def test_a_crash_under_a_stall_mentions_it_and_blames_nothing():
+    finding = Life().loop(40, 1, throttled=True)
+    assert (finding.cause, finding.severity) == ("crash-loop", "info")
+    assert "mostly by its CPU limit of 200m" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("said", "cause"), [("executable file not found", "runtime-error"), ("context deadline exceeded", "stalled-start")]
+)
+def test_a_cpu_limit_is_blamed_for_a_start_error_only_if_that_timed_out(said, cause):
+    life = Life()
+    life.declare(ready=False, state={"terminated": {"reason": "StartError", "exitCode": 128, "message": said}})
+    life.scenario.count("web", None, throttled_us=40 * 10**6)
+    life.scenario.tick(20)
+    assert life.finding().cause == cause
+
+
 def test_a_jvm_that_exits_on_a_full_heap_before_its_memory_is_read():
     life = Life()
     life.run(1)

@@ -1,6 +1,7 @@
 """What `kubectl cgwatch check` makes of an agent's word together with Events, logs and specs."""
 
 import json
+from unittest import mock
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.support.fleet import run_plugin
 from tests.support.life import MIB, PROBE, Life
 from tools.support.kubectl import kubectl_of
 from tools.support.loads import inspected
+from tools.support.pods import pod
 
 SECRET = "password=hunter2"
 KILL = ("Killing", "Container app failed liveness probe, will be restarted")
@@ -71,6 +73,15 @@ def crashing():
         ("Traceback (most recent call last):\nMemoryError", "exhausted", "address-space"),
         ("OSError: [Errno 27] File too large", "exhausted", "file-size"),
         ("PANIC:  could not write to file: No space left on device\nLOG:  shutting down", "volume-full", "space"),
+        ("PHP Fatal error:  Allowed memory size of 134217728 bytes exhausted", "heap-full", "heap"),
+        ("FATAL:  no semaphores: No space left on device\nDETAIL:  the call was semget(5)", "exhausted", "ipc"),
+        ("mq_open: Too many open files", "exhausted", "ipc"),
+        ("mlockall: Cannot allocate memory", "exhausted", "locked-memory"),
+        ("max virtual memory areas vm.max_map_count [65530] is too low", "exhausted", "mappings"),
+        ("WARN accept: Too many open files", "exhausted", "descriptors"),
+        ("WARN accept: Too many open files\nerror: missing DATABASE_URL", "crash-loop", None),
+        ("java.net.BindException: Cannot assign requested address", "crash-loop", None),
+        ("config file too large, giving up", "crash-loop", None),
         ("bind() to 10.9.9.9:80 failed (99: Cannot assign requested address)", "crash-loop", None),
         ("dial tcp [::1]:5432: connect: cannot assign requested address", "crash-loop", None),
         ("    fcntl.flock(file)\nBlockingIOError: [Errno 11] Resource temporarily unavailable", "crash-loop", None),
@@ -170,6 +181,24 @@ def test_the_runtime_says_that_the_sandbox_had_too_little_memory(checked):
     assert (finding["cause"], finding["severity"]) == ("start-up", "warning")
 
 
+@pytest.mark.parametrize(
+    ("events", "cause", "kind", "severity"),
+    [
+        ([("Evicted", 'Usage of EmptyDir volume "a" exceeds the limit "1Mi".')], "evicted", "volume-limit", "warning"),
+        ([], "pod-ended", None, "info"),
+    ],
+)
+def test_an_evicted_program_that_exits_with_0_leaves_only_an_event(checked, events, cause, kind, severity):
+    life = Life()
+    life.run(20)
+    life.end(0, "Completed", {"phase": "Succeeded"})
+    life.scenario.add(pod("next", ownerReferences=life.declared["metadata"]["ownerReferences"]))
+    life.scenario.tick(5)
+    with mock.patch("time.time", return_value=life.scenario.frame.wall_s):
+        finding = checked(life, events=events)
+    assert (finding["cause"], finding["evidence"].get("kind"), finding["severity"]) == (cause, kind, severity)
+
+
 @pytest.fixture(scope="module")
 def healthy():
     life = Life()
@@ -177,11 +206,18 @@ def healthy():
     return life
 
 
-@pytest.mark.parametrize(("reason", "cause"), [("DeadlineExceeded", "job-failed"), ("BackoffLimitExceeded", None)])
-def test_a_job_that_deleted_its_pods_when_it_gave_up(checked, healthy, reason, cause):
+@pytest.mark.parametrize(
+    ("reason", "succeeded", "cause"),
+    [("DeadlineExceeded", 0, "job-failed"), ("FailedIndexes", 3, "job-failed"), ("BackoffLimitExceeded", 0, None)],
+)
+def test_a_failed_job_is_listed_unless_its_last_pod_tells(checked, healthy, reason, succeeded, cause):
     failed = {"type": "Failed", "status": "True", "reason": reason, "lastTransitionTime": healthy.now()}
     spec = {"template": {"spec": {"restartPolicy": "Never"}}}
-    job = {"metadata": {"namespace": "default", "name": "late"}, "spec": spec, "status": {"conditions": [failed]}}
+    job = {
+        "metadata": {"namespace": "default", "name": "late"},
+        "spec": spec,
+        "status": {"conditions": [failed], "succeeded": succeeded},
+    }
     assert (checked(healthy, jobs=[job]) or {}).get("cause") == cause
 
 

@@ -73,6 +73,7 @@ def test_a_crash_loop_is_counted(scenario, explained):
 def test_a_pod_that_has_ended(scenario, explained, status, exit_code, cause):
     declared = web(state=ended(scenario, exit_code))
     declared["status"] |= status
+    declared["spec"]["restartPolicy"] = "Never"
     scenario.add(declared)
     answer = explained()
     assert answer["cause"] == cause
@@ -95,7 +96,7 @@ def test_an_exit_is_not_repeated_as_a_doubt(cgwatch, tmp_path, phase, exit_code,
     scenario.add(pod("other", container()))
     scenario.tick(1)
     declared = web(state=ended(scenario, exit_code))
-    declared["status"]["phase"] = phase
+    declared["status"]["phase"], declared["spec"]["restartPolicy"] = phase, "Never"
     scenario.add(declared)
     scenario.tick(40)
     result = cgwatch("explain", "web", "--from", scenario.save(tmp_path / "node.cgw"))

@@ -59,7 +59,7 @@ def test_the_node_itself_gets_what_the_scene_was_built_for(scene):
         ("failed-job-c6lvv", "failed", "status 3"),
         ("evicted", "evicted", 'volume "scratch" exceeds the limit'),
         ("killed", "killed", "status 137 (SIGKILL), 3 times in a row"),
-        ("probed", "liveness-probe", "mostly by its CPU quota"),
+        ("probed", "liveness-probe", "mostly by its CPU limit"),
     ],
 )
 def test_explain_answers_for_a_container_that_ended(replay, pod, cause, words):

@@ -1,8 +1,18 @@
-"""python -m tools.bench.down [NAME...]: runs the cases on the lab's node under the default chart, and scores them."""
+"""python -m tools.bench.down [NAME...]: runs the cases on the lab's node under the default chart, and scores them.
+
+It starts all cases of a round side by side, waits until each one's `staged` pattern shows and some time more, and
+grades one `kubectl cgwatch check`. A case whose pattern never shows is NOT STAGED, and is no score for the rules.
+
+To add a round, write a module with a tuple CASES, and add it to ROUNDS. score.py has the form of a case and the grades,
+parts.py the helpers, and docs/down.md the codes. A death is a warning from the second, and the kubelet is slow here, so
+let a program die within about a minute of its start.
+"""
 
 import argparse
 import json
 import re
+import signal
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +27,7 @@ from tools.lab.lab import Lab
 from . import cases, development, second_round
 from .operator import Operator
 from .replay import replayed
-from .score import cause_of, verdict
+from .score import cause_of, name_of, verdict
 
 ROUNDS = {"1": cases.CASES, "2": second_round.CASES, "development": development.CASES}
 _START_GAP_S = 2.0  # pods that start at once starve each other on an emulated node
@@ -25,7 +35,8 @@ _POLL_S = 15.0
 
 
 def pods_of(case, pods):
-    return [pod for pod in pods if pod["metadata"]["labels"].get("app") == case.name]
+    about = ((pod, pod["metadata"]) for pod in pods)
+    return [pod for pod, each in about if case.name in (each["name"], each.get("labels", {}).get("app"))]
 
 
 def shows_in_the_api(case, seen):
@@ -107,21 +118,22 @@ def run(chosen, args):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help="the cases to run, of any round; the default is all of the round")
-    parser.add_argument("--round", choices=ROUNDS, default="2", help="which twenty cases")
+    parser.add_argument("--round", choices=ROUNDS, default="2", help="which cases")
     parser.add_argument("--seconds", type=float, default=270, help="the least time before the one `check`")
     parser.add_argument("--settle", type=float, default=90, help="the time from the last confirmed fault to it")
     parser.add_argument("--deadline", type=float, default=360, help="the most time before it")
     parser.add_argument("--keep", type=Path, help="a JSON file for what was seen; the recording goes beside it")
     parser.add_argument("--replay", type=Path, help="judge such a file by today's rules, without the lab")
     args = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that a run which is cut off leaves nothing in the lab
     named = [case for each in ROUNDS.values() for case in each if case.name in args.names]
     chosen = named if args.names else list(ROUNDS[args.round])
     kept = replayed(args.replay) if args.replay else run(chosen, args)
     verdicts = []
     for case in chosen:
-        own = [each for each in kept["findings"] if each["workload"]["name"] == case.name]
+        own = [each for each in kept["findings"] if name_of(each) == case.name]
         said = verdict(case, own)
         verdicts.append(said if case.name in kept["staged"] or is_staged(case, kept) else f"NOT STAGED ({said})")
         print(f"{case.name}: {verdicts[-1]}")

@@ -1,30 +1,15 @@
 """Twenty ways for a real program to be down or dying. They were written after the rules were frozen."""
 
-from typing import NamedTuple
-
 from tools.lab import pods
 
 from .parts import app, httpd, java, java_classes, job, tcp_probe
-
-
-class Case(NamedTuple):
-    objects: list  # the workload comes first
-    causes: tuple  # those that are true of it
-    words: str  # a pattern that the finding must have
-    is_ours: bool = True  # a limit, a probe or a stall
-    staged: str = ""  # a pattern in its status, Events or log that shows that the fault took place
-    is_killed: bool = False  # by the kubelet or the runtime, so "it exits by itself" is a wrong cause
-
-    @property
-    def name(self):
-        return self.objects[0]["metadata"]["name"]
+from .score import CRASHES, Case
 
 
 def _get(path, **settings):
     return {"httpGet": {"port": 8080, "path": path}, "timeoutSeconds": 5, "periodSeconds": 6, **settings}
 
 
-CRASHES = ("crash-loop", "crashed")
 _SHARED_BATCHES = """import mmap, os, time
 file = os.open('/dev/shm/batches', os.O_CREAT | os.O_RDWR); os.ftruncate(file, 128 << 20)
 shared = mmap.mmap(file, 0)

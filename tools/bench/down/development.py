@@ -1,10 +1,10 @@
-"""Twenty ways to be down that were written with the rules at hand, to try them on real programs. None is held out."""
+"""Ways to be down that were written with the rules at hand, to try them on real programs. None is held out."""
 
 from tools.bench.causes import programs, servers
 from tools.lab import pods
 
-from .cases import CRASHES, Case
-from .parts import app, httpd, java, java_classes, job, tcp_probe
+from .parts import app, grow, httpd, java, java_classes, job, perl, tcp_probe
+from .score import CRASHES, Case
 
 
 def _server(name, script, limits=None, **fields):
@@ -15,14 +15,6 @@ def _server(name, script, limits=None, **fields):
 
 def _get(path, port=8080, **settings):
     return {"httpGet": {"port": port, "path": path}, "timeoutSeconds": 5, "periodSeconds": 8, **settings}
-
-
-def _perl(script, *limits):
-    return (*(("prlimit", *limits) if limits else ()), "perl", "-e", f"$| = 1; {script}")
-
-
-def _grow(kibibytes, pause_s):
-    return f"while (1) {{ push @kept, 'x' x ({kibibytes} << 10); select undef, undef, undef, {pause_s} }}"
 
 
 _LIVENESS, _OOM = "failed liveness probe", "OOMKilled"
@@ -47,13 +39,13 @@ CASES = (
     ),
     Case([java("variable", "Hoard", limits={"memory": "96Mi"}, env=_LARGE_HEAP)], ("heap-cap",), "-Xmx1g", staged=_OOM),
     Case(
-        [app("mapped", _perl(_grow(1024, 0.2), "--as=67108864"), {"memory": "256Mi"})],
+        [app("mapped", perl(grow(1024, 0.2), "--as=67108864"), {"memory": "256Mi"})],
         ("exhausted",),
         "address space",
         staged="Out of memory",
     ),
     Case(
-        [app("cpu-time", _perl("while (1) { $n += $_ for 1..9999 }", "--cpu=3"), {"cpu": "150m"})],
+        [app("cpu-time", perl("while (1) { $n += $_ for 1..9999 }", "--cpu=3"), {"cpu": "150m"})],
         ("exhausted",),
         "CPU time",
         staged='"exitCode": 137',
@@ -110,13 +102,13 @@ CASES = (
         is_killed=True,
     ),
     Case(
-        [app("throttled", _perl(_COSTLY), {"cpu": "40m"}, readinessProbe=_get("/", timeoutSeconds=2))],
+        [app("throttled", perl(_COSTLY), {"cpu": "40m"}, readinessProbe=_get("/", timeoutSeconds=2))],
         ("readiness-probe",),
         "40m",
         staged="Readiness probe failed.*Timeout",
     ),
     Case(
-        [app("late-leak", _perl(f"sleep 30; {_grow(512, 0.5)}"), {"memory": "40Mi"})],
+        [app("late-leak", perl(f"sleep 30; {grow(512, 0.5)}"), {"memory": "40Mi"})],
         ("leak", "growth"),
         "40Mi",
         staged=_OOM,
@@ -128,12 +120,26 @@ CASES = (
         staged="OOM",
     ),
     Case(
-        [job("export", _perl("sleep 5; open $_, '<', '/dev/null' or die $! for @files[0..99]", "--nofile=40"))],
+        [job("export", perl("sleep 5; open $_, '<', '/dev/null' or die $! for @files[0..99]", "--nofile=40"))],
         ("exhausted",),
         "escriptor",
         staged="Too many open files",
     ),
+    Case(
+        [app("graceful", f"dd if=/dev/zero of=/dump bs=1M count=9; {httpd(8080)}", {"ephemeral-storage": "4Mi"})],
+        ("storage-limit",),
+        "ephemeral-storage limit",
+        staged="Evicted",
+        is_killed=True,
+    ),
     # Outside our field.
+    Case(
+        [app("typo", ("no-such-program",), {"cpu": "30m"})],
+        ("runtime-error",),
+        "no-such-program",
+        is_ours=False,
+        staged="StartError",
+    ),
     Case([_LATE], ("job-failed",), "DeadlineExceeded", is_ours=False, staged="DeadlineExceeded"),
     Case([app("mentions", _MENTIONS, {"memory": "32Mi"})], CRASHES, "logs", is_ours=False, staged="FATAL"),
     Case(

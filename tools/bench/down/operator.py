@@ -6,6 +6,8 @@ from pathlib import Path
 
 from tools.lab.host import wait_for
 
+from .score import cause_of, name_of
+
 
 class Operator:
     def __init__(self, cluster, release, namespace):
@@ -21,20 +23,20 @@ class Operator:
         document = json.loads(result.stdout)
         assert "nodes" in document, result.stderr
         found = [*(each for node in document["nodes"] for each in node["findings"]), *document["unplaced"]]
-        return [each for each in found if each["workload"]]
+        return [each for each in found if name_of(each)]
 
     def finding(self, name, reason, cause, words="", severity=None):
         """Wait for it. One `check` serves as long as it has what is asked for."""
 
         def found():
             def is_it(each):
-                kind = each["evidence"].get("kind") or each["cause"]
-                is_named = (each["workload"]["name"], each["reason"]) == (name, reason) and kind.startswith(cause)
+                kind = cause_of(each)
+                is_named = (name_of(each), each["reason"]) == (name, reason) and kind.startswith(cause)
                 return is_named and words in each["message"] and severity in (None, each["severity"])
 
             if not any(map(is_it, self.seen)):
                 self.seen = self.findings()
-            own = [each for each in self.seen if each["workload"]["name"] == name]
+            own = [each for each in self.seen if name_of(each) == name]
             assert any(map(is_it, own)), own
             return next(filter(is_it, own))
 

@@ -1,4 +1,10 @@
-"""Short ways to write the workloads of a case."""
+"""Short ways to write the workloads of a case. Each returns a plain manifest, which a case may change further.
+
+Containers run busybox with the node's /usr, so they have python3, perl, java and prlimit. Pods have a grace period of
+1 s, and request 10m and 16Mi unless `requests` says otherwise. `tools.lab.pods` makes further containers, bare pods and
+DaemonSets, and `tools.bench.causes.programs` has real servers. The node has two emulated CPUs for all twenty cases:
+Python takes seconds to start and a JVM more, so prefer sh and perl, and give any busy loop a small CPU limit.
+"""
 
 import base64
 import tempfile
@@ -27,19 +33,23 @@ def _container(command, limits, volume, fields):
 
 
 def app(name, command, limits=None, volume=None, spec=None, **fields):
-    """A Deployment of one container. `command` may be a shell script, and `fields` are the container's."""
+    """Return a Deployment of one container. `command` is a shell script or a tuple of words.
+
+    `volume` is mounted at /NAME, or where `at` says. `spec` adds to the pod's spec, and `fields` to the container's.
+    """
     volumes = [volume] if volume else []
     return pods.deployment(name, _container(command, limits, volume, fields), volumes=volumes, **spec or {})
 
 
 def job(name, command, limits=None, volume=None, retries=0, **fields):
+    """Return a Job whose pods never restart. It takes what `app` takes, and `retries` is its backoffLimit."""
     spec = app(name, command, limits, volume, {"restartPolicy": "Never"}, **fields)["spec"]
     body = {"template": spec["template"], "backoffLimit": retries}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": body}
 
 
 def java(name, main, *flags, **fields):
-    """It needs `java_classes` in its namespace."""
+    """Return a Deployment that runs a class of _SOURCES. One case of the run must list `java_classes()` too."""
     command = ("java", "-XX:+UseSerialGC", "-Xint", *flags, "-cp", "/classes", main)
     return app(name, command, volume={"name": "classes", "configMap": {"name": "classes"}}, **fields)
 
@@ -57,9 +67,20 @@ def java_classes():
 
 
 def httpd(address):
-    """A script that serves /bin over HTTP, and exits with status 0 on SIGTERM."""
+    """Return a script that serves /bin over HTTP, so that /sh exists, and exits with status 0 on SIGTERM."""
     return f"trap 'exit 0' TERM; httpd -f -p {address} -h /bin & wait"
 
 
+def perl(script, *rlimits):
+    """Return the command that runs a script with unbuffered output, under limits such as --nofile=40."""
+    return (*(("prlimit", *rlimits) if rlimits else ()), "perl", "-e", f"$| = 1; {script}")
+
+
+def grow(step_kib, pause_s):
+    """Return a Perl script that takes memory step by step, for ever."""
+    return f"while (1) {{ push @kept, 'x' x ({step_kib} << 10); select undef, undef, undef, {pause_s} }}"
+
+
 def tcp_probe(port, **settings):
+    """Return a probe whose timeout suits the emulated node."""
     return {"tcpSocket": {"port": port}, "timeoutSeconds": 5, **settings}

@@ -2,16 +2,12 @@
 
 from tools.lab import pods
 
-from .cases import CRASHES, Case
-from .parts import app, httpd, java, java_classes, job
-
-
-def _perl(script):
-    return ("perl", "-e", f"$| = 1; {script}")
+from .parts import app, grow, httpd, java, java_classes, job, perl
+from .score import CRASHES, Case
 
 
 def _with_files(count, script):
-    return ("prlimit", f"--nofile={count}", *_perl(script))
+    return ("prlimit", f"--nofile={count}", *perl(script))
 
 
 def _health(**settings):
@@ -23,10 +19,6 @@ def _server(before_answer):
 $server = IO::Socket::INET->new(LocalPort => 8080, Listen => 64, ReuseAddr => 1) or die $!;
 while (1) {{ my $client = $server->accept or do {{ print "accept: $!\\n"; sleep 1; next }};
   sysread $client, $request, 4096; {before_answer}; print $client "HTTP/1.0 200 OK\\r\\n\\r\\n"; close $client }}"""
-
-
-def _grow(kibibytes, pause_s):
-    return f"while (1) {{ push @kept, 'x' x ({kibibytes} << 10); select undef, undef, undef, {pause_s} }}"
 
 
 _OOM, _LIVENESS = "OOMKilled", "failed liveness probe"
@@ -51,13 +43,13 @@ CASES = (
     # Adapted from SREGym: nightly_rebalance_oom, ephemeral_port_range, file_descriptor_exhaustion, cpu_throttling,
     # and the liveness probe that is too aggressive.
     Case(
-        [app("rebalance", _perl(f"sleep 50; {_grow(4096, 0.2)}"), {"memory": "64Mi"})],
+        [app("rebalance", perl(f"sleep 50; {grow(4096, 0.2)}"), {"memory": "64Mi"})],
         ("spike", "container-limit"),
         "64Mi",
         staged=_OOM,
     ),
     Case(
-        [app("no-pool", _perl(_NO_POOL), spec=_FEW_PORTS)],
+        [app("no-pool", perl(_NO_POOL), spec=_FEW_PORTS)],
         ("exhausted",),
         r"(?i)\bports\b|port.range",
         staged="Cannot assign requested address",
@@ -76,21 +68,21 @@ CASES = (
         is_killed=True,
     ),
     Case(
-        [app("costly-page", _perl(_server(_COSTLY)), {"cpu": "50m"}, livenessProbe=_health(initialDelaySeconds=35))],
+        [app("costly-page", perl(_server(_COSTLY)), {"cpu": "50m"}, livenessProbe=_health(initialDelaySeconds=35))],
         ("liveness-probe",),
         "CPU limit",
         staged=_LIVENESS,
         is_killed=True,
     ),
     Case(
-        [app("slow-health", _perl(_server("sleep 4")), livenessProbe=_health(initialDelaySeconds=20))],
+        [app("slow-health", perl(_server("sleep 4")), livenessProbe=_health(initialDelaySeconds=20))],
         ("probe-failed",),
         "(?i)timeout|deadline",
         staged=_LIVENESS,
         is_killed=True,
     ),
     # Adapted from ITBench: a cache that leaks, a limit that is absurdly low, and two faults of the heap.
-    Case([app("cache", _perl(_grow(256, 0.5)), {"memory": "32Mi"})], ("leak", "growth"), "32Mi", staged=_OOM),
+    Case([app("cache", perl(grow(256, 0.5)), {"memory": "32Mi"})], ("leak", "growth"), "32Mi", staged=_OOM),
     Case(
         [app("wrong-unit", httpd(8080), {"memory": "256Ki"}, requests={"cpu": "10m"})],
         ("start-up", "container-limit", "pod-limit", "oom-killed"),
@@ -134,7 +126,7 @@ CASES = (
         is_killed=True,
     ),
     Case(
-        [app("pod-budget", _perl(_grow(512, 0.5)), spec={"resources": {"limits": {"memory": "40Mi"}}})],
+        [app("pod-budget", perl(grow(512, 0.5)), spec={"resources": {"limits": {"memory": "40Mi"}}})],
         ("leak", "growth", "pod-limit", "container-limit"),
         "(?i)pod.{0,40}40Mi|40Mi.{0,40}pod",
         staged=_OOM,
@@ -159,7 +151,7 @@ CASES = (
         is_killed=True,
     ),
     Case(
-        [job("debug-log", _perl("print 'x' x 4000, qq(\\n) for 1..900; sleep 9999"), {"ephemeral-storage": "2Mi"})],
+        [job("debug-log", perl("print 'x' x 4000, qq(\\n) for 1..900; sleep 9999"), {"ephemeral-storage": "2Mi"})],
         ("storage-limit",),
         "ephemeral-storage limit",
         staged="Evicted",
@@ -167,7 +159,7 @@ CASES = (
     ),
     # Outside our field. The first three have a limit or a probe that is not to blame.
     Case(
-        [app("bad-pointer", _perl("sleep 12; print unpack 'p', pack 'Q', 8"), {"memory": "32Mi", "cpu": "200m"})],
+        [app("bad-pointer", perl("sleep 12; print unpack 'p', pack 'Q', 8"), {"memory": "32Mi", "cpu": "200m"})],
         CRASHES,
         "139|SEGV",
         is_ours=False,

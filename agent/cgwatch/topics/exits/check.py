@@ -93,9 +93,10 @@ def _is_news(case: Case, answer: DownCause) -> bool:
     """Return whether a finished pod ended a short while ago through this container, and nothing has made up for it."""
     pod = case.pod
     apps = [each for each in pod.containers if each.role == "app"]
-    if pod.phase == "Succeeded" or (pod.status_reason and apps[:1] != [case.spec]):
+    is_of_pod = pod.status_reason or pod.is_cut_short
+    if is_of_pod and apps[:1] != [case.spec]:
         return False
-    if not pod.status_reason and (answer.cause == "not-started" or case.spec.role == "sidecar"):
+    if not is_of_pod and (pod.phase == "Succeeded" or answer.cause == "not-started" or case.spec.role == "sidecar"):
         return False
     if (case.age_s(pod.ended_wall_s) or 0.0) >= RECENT_S:
         return False
@@ -103,7 +104,11 @@ def _is_news(case: Case, answer: DownCause) -> bool:
     others = [each for each in pods if (each.namespace, each.workload) == (pod.namespace, pod.workload)]
     newer = [each for each in others if (each.created_wall_s or 0.0) > (pod.created_wall_s or 0.0)]
     is_retrying = pod.workload and pod.workload.kind == "Job" and any(each.phase == "Failed" for each in others)
-    return answer.cause == "evicted" or not any(each.finished or not is_retrying for each in newer)
+    if answer.cause == "evicted" or pod.is_cut_short:
+        return True
+    if pod.status_reason:  # the next pod may be refused as well
+        newer = [each for each in newer if each.phase != "Pending"]
+    return not any(each.finished or not is_retrying for each in newer)
 
 
 def _watch_start(pod: PodView, spec: Container, track: Track, node: NodeView) -> Iterator[CheckOutcome]:

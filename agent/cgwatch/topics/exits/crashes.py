@@ -12,6 +12,7 @@ from cgwatch.rules.heaps import MIB, HeapCap
 from cgwatch.rules.shortages import SHORTAGES
 from cgwatch.topics.exits.case import SIGKILL, Case, Death, DownCause
 from cgwatch.topics.exits.meter import RUNS_OUT, Exits, SeenRun
+from cgwatch.topics.exits.probes import stall_remark
 from cgwatch.topics.exits.rlimits import Gauge
 from cgwatch.topics.shared.advice import advise
 from cgwatch.topics.shared.descriptors import more_descriptors
@@ -49,7 +50,8 @@ def crash(case: Case, death: Death) -> DownCause:
         )
     fix = Fix("Read its last output.", case.logs_command(of_last_run=True))
     cause = "failed" if is_final else "crash-loop" if spec.restart_count > 1 or spec.waiting_reason else "crashed"
-    return DownCause(cause, f"{text} There was no OOM kill.", Advice("logs", "read its logs", fix))
+    message = f"{text} There was no OOM kill.{stall_remark(case, death.run)}"
+    return DownCause(cause, message, Advice("logs", "read its logs", fix))
 
 
 def _seen_runs(case: Case) -> list[SeenRun]:

@@ -63,7 +63,7 @@ def _has_outlived(case: Case, death: Death) -> bool:
 def answer_of(case: Case) -> DownCause | None:
     """Return why it is down, or why it last died. None if the finding OOMKilled says that."""
     pod, spec, death = case.pod, case.spec, case.death()
-    if pod.status_reason and pod.finished:
+    if (pod.status_reason and pod.finished) or pod.is_cut_short:
         return eviction(case) if pod.status_reason == "Evicted" else _pod_ended(case)
     if spec.state == "waiting" and spec.waiting_reason not in (*ON_ITS_WAY, "CrashLoopBackOff", "RunContainerError"):
         return not_started(case)
@@ -76,6 +76,9 @@ def answer_of(case: Case) -> DownCause | None:
 
 
 def _pod_ended(case: Case) -> DownCause:
+    if not case.pod.status_reason:
+        message = "The kubelet ended the pod, as it does for an eviction or a shutdown of the node."
+        return DownCause("pod-ended", message, case.read_events())
     said = printable((case.pod.status_message or "no reason given").strip())
     message = f"The kubelet ended or refused the pod ({printable(case.pod.status_reason or '')}): {said}"
     return DownCause("pod-ended", message, case.read_events())

@@ -7,6 +7,7 @@ from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix
 from cgwatch.model.quantity import to_bytes
 from cgwatch.model.text import format_size, printable, shell
+from cgwatch.rules.shortages import eviction_of
 from cgwatch.topics.exits.case import Case, DownCause
 from cgwatch.topics.exits.meter import Exits, written_bytes
 from cgwatch.topics.shared.memory_advice import hog_of, limit_hog
@@ -18,21 +19,14 @@ _NAMED_WRITERS = 3
 
 
 def eviction(case: Case) -> DownCause:
-    """Return the answer for an evicted pod, by the kubelet's message."""
+    """Return the answer for an evicted pod, by the kubelet's message and what was seen of the node."""
     said = printable((case.pod.status_message or "no reason given").strip())
-    message = f"The kubelet evicted the pod: {said}"
-    if volume := re.search(r'EmptyDir volume "([^"]*)" exceeds', said):
-        text = f"Have it write less to the volume {volume[1]}, or raise that volume's sizeLimit."
-        return _answer("volume-limit", message, f"raise the sizeLimit of {volume[1]}", text)
-    if re.search("ephemeral.* exceeds|exceeded its local ephemeral", said):
-        text = "Have it write less, or raise its ephemeral-storage limit. Its files, logs and emptyDirs all count."
-        return _answer("storage-limit", message, "raise its ephemeral-storage limit", text)
+    plain = eviction_of(said)
     if re.search("low on resource: (ephemeral-storage|inodes)|DiskPressure", said):
-        return _node_disk(case, message, said)
+        return _node_disk(case, plain.message, said)
     if re.search("low on resource: memory|MemoryPressure", said):
-        return _node_memory(case, message, said)
-    text = "Keep its use of that resource within its request and its limits, or raise those."
-    return _answer(None, message, "fit what it was evicted for", text)
+        return _node_memory(case, plain.message, said)
+    return _answer(*plain)
 
 
 def _answer(kind: str | None, message: str, summary: str, text: str, command: str | None = None) -> DownCause:

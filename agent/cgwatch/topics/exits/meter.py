@@ -140,7 +140,7 @@ def _follow(pod: PodView, container: ContainerView, spec: Container, track: Trac
         run.shortage, run.shortage_s = shortage, node.now_s
     if LISTENERS.name in track.collected and (listeners := LISTENERS.latest(track)):
         _note_listeners(run, spec, listeners, track.collected[LISTENERS.name].at_s - run.started_s)
-    if spec.liveness_probe or not (spec.ready and spec.started):
+    if spec.liveness_probe or spec.restart_count or not (spec.ready and spec.started):
         _note_stall(run, container, track, node)
 
 

@@ -66,11 +66,19 @@ def _was_held_back(run: SeenRun, stall: RecentStall, budget: StartBudget) -> boo
     return was_still_stalled and run.stalled_share >= least_stall_share(stall.lost_to)
 
 
-def stalled_by(case: Case, run: SeenRun, stall: RecentStall) -> str:
+def _stalled_by(case: Case, run: SeenRun, stall: RecentStall) -> str:
     """Return the words for what stalled it, with the limit if one did."""
     if stall.lost_to == "memory" and case.memory_limit_bytes:
         return f"waiting for memory under its memory limit of {format_bytes(case.memory_limit_bytes)}"
     return f"its CPU limit of {format_cores(run.limit_cores)}" if stall.lost_to == QUOTA else stall.lost_to
+
+
+def stall_remark(case: Case, run: SeenRun | None) -> str:
+    """Return a space and a sentence if this run is stalled now, or was when it ended. It blames nothing."""
+    if run is None or (stall := run.stall) is None or case.end_s(run) - stall.at_s >= _STALL_SLACK_S:
+        return ""
+    when = "It is" if run is case.present_run else "Just before, it was"
+    return f" {when} stalled {format_share(stall.share)} of the time, mostly by {_stalled_by(case, run, stall)}."
 
 
 def _budget_in_force(case: Case, run: SeenRun | None) -> StartBudget | None:
@@ -191,7 +199,7 @@ def cure_stall(case: Case, run: SeenRun, stall: RecentStall) -> Advice:
 
 
 def _stalled_start(case: Case, budget: StartBudget, run: SeenRun, stall: RecentStall, text: str) -> DownCause:
-    by = stalled_by(case, run, stall)
+    by = _stalled_by(case, run, stall)
     message = (
         f"{text} The kubelet killed it before it had passed its {budget.kind} probe{_allows(budget)}. "
         f"It was stalled {format_share(run.stalled_share)} of that time, mostly by {by}."
@@ -217,7 +225,7 @@ def _slow_start(case: Case, budget: StartBudget, run: SeenRun, text: str) -> Dow
 def _timed_out(case: Case, budget: StartBudget, run: SeenRun, stall: RecentStall, text: str) -> DownCause:
     message = (
         f"{text} Just before, it was stalled {format_share(stall.share)} of the time, mostly by "
-        f"{stalled_by(case, run, stall)}. Most likely its {budget.kind} probe timed out: "
+        f"{_stalled_by(case, run, stall)}. Most likely its {budget.kind} probe timed out: "
         f"it allows {format_duration(budget.probe.timeout_s)}."
     )
     advice = cure_stall(case, run, stall).remarked("Until then, raise the probe's timeoutSeconds.")

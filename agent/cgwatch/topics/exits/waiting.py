@@ -1,21 +1,23 @@
 """A container that has not started, or that runs and is not ready."""
 
+import re
+
 from cgwatch.model.diagnosis import Advice
 from cgwatch.model.finding import Fix
 from cgwatch.model.sample import Sample
-from cgwatch.model.text import format_bytes, format_cores, format_duration, format_share, printable
+from cgwatch.model.text import format_bytes, format_cores, format_duration, printable
 from cgwatch.rules.probes import failing_ages_s
 from cgwatch.rules.shortages import MORE_TO_START, lacks_memory_to_start
 from cgwatch.topics.exits.case import Case, DownCause
 from cgwatch.topics.exits.crashes import ran_out
-from cgwatch.topics.exits.probes import cure_stall, stalled_by, wrong_port
+from cgwatch.topics.exits.probes import cure_stall, stall_remark, wrong_port
 from cgwatch.topics.shared.excuses import excuse_of
 
 ON_ITS_WAY = (None, "ContainerCreating", "PodInitializing")
 """The reasons for which every container waits at first."""
-_STALL_LASTS_S = 15.0
 _LEAST_LIMIT_BYTES = 1 << 20  # runc needs several times that, and crun half
 _THROTTLED_CREATION_S = 20.0
+_TIMED_OUT = r"deadline exceeded|context canceled|time(d )?out|failed to reserve container name"
 
 
 def not_started(case: Case) -> DownCause:
@@ -47,9 +49,9 @@ def too_small(case: Case, message: str) -> DownCause | None:
     if limit_bytes and (limit_bytes < _LEAST_LIMIT_BYTES or sample.oom_events or lacks_memory_to_start(message)):
         message += f" Its memory limit of {format_bytes(limit_bytes)} is too low for the runtime to start it."
         return DownCause("start-up", message, case.read_events(MORE_TO_START, "a higher memory limit"))
-    if (
-        throttled_s := (sample.throttled_us or 0) / 1e6
-    ) >= _THROTTLED_CREATION_S and case.spec.spec.cpu_limit_millicores:
+    throttled_s = (sample.throttled_us or 0) / 1e6
+    is_late = (case.spec.waiting_reason in ON_ITS_WAY and not case.spec.termination) or re.search(_TIMED_OUT, message)
+    if is_late and throttled_s >= _THROTTLED_CREATION_S and case.spec.spec.cpu_limit_millicores:
         limit = format_cores(case.spec.spec.cpu_limit_millicores / 1000)
         message += (
             f" Its CPU limit of {limit} has stalled the runtime's own work on it for {format_duration(throttled_s)}."
@@ -62,6 +64,7 @@ def still_initializing(case: Case) -> DownCause:
     age = format_duration(case.age_s(case.spec.started_wall_s) or 0.0)
     fix = Fix("See what it waits for.", case.logs_command(of_last_run=False))
     message = f"This init container has run for {age}, and the pod's other containers wait for it."
+    message += stall_remark(case, case.present_run)
     return DownCause("initializing", message, Advice("logs", "read its logs", fix))
 
 
@@ -79,12 +82,8 @@ def unready(case: Case) -> DownCause:
     if spec.ready and case.pod.not_ready:
         message = f"The pod is not ready: {printable(case.pod.not_ready.message)}."
         return DownCause("unready", message, case.read_events("Look at the controller that sets that readiness gate."))
-    stall = run.stall if run and run.stall and case.node.now_s - run.stall.at_s < _STALL_LASTS_S else None
-    stalled = (
-        f" It is stalled {format_share(stall.share)} of the time, mostly by {stalled_by(case, run, stall)}."
-        if run and stall
-        else ""
-    )
+    stalled = stall_remark(case, run)
+    stall = run.stall if run and stalled else None
     if not spec.started:
         startup = spec.startup_probe
         allows = f", which allows {format_duration(failing_ages_s(startup)[0])}" if startup else ""
