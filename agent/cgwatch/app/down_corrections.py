@@ -65,7 +65,8 @@ class Verdict(NamedTuple):
     def exit_text(self) -> str:
         code, exited = self.evidence.get("exit_code"), self.evidence.get("exited")
         ended = f"exited with status {status_text(code)} at {exited}" if exited else "ended"
-        return f"It {ended}, and has restarted {counted(self.evidence.get('restarts') or 0, 'time')}."
+        restarts = self.evidence.get("restarts")
+        return f"It {ended}, and has restarted {counted(restarts, 'time')}." if restarts else f"It {ended}."
 
     @property
     def grade(self) -> Severity:

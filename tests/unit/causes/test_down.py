@@ -112,6 +112,16 @@ def test_a_second_death_counts_before_the_kubelet_reports_it():
     assert (life.finding().cause, life.finding().severity) == ("stalled-start", "warning")
 
 
+def test_a_first_death_is_listed_when_the_kubelet_is_late_to_report_it():
+    life = Life(livenessProbe=PROBE)
+    life.run(70, Listeners((8080,)))
+    life.scenario.frame.gone_cgroup_ids.append(life.scenario.cgroup_id("web"))
+    life.scenario.tick(10)
+    assert life.finding() is None
+    life.scenario.tick(40)
+    assert (life.finding().cause, life.finding().severity) == ("ended", "info")
+
+
 def test_a_last_wait_for_a_cpu_does_not_hide_the_limit():
     life = Life(livenessProbe=PROBE)
     for _ in range(2):
@@ -323,12 +333,16 @@ def test_the_shape_of_a_short_run_that_is_read_every_ten_seconds(level, sizes_mi
         assert (evidence["level"], evidence["kind"]) == (level, kind)
 
 
-def test_a_run_that_the_kubelet_reports_only_after_its_kill_is_judged_by_its_pods_cgroup():
+@pytest.mark.parametrize("is_reported", [False, True])
+def test_a_run_that_the_kubelet_reports_late_is_judged_by_its_pods_cgroup(is_reported):
     life = Life(memory=40 * MIB)
     life.started = life.now()
     life.declare(state={"waiting": {"reason": "ContainerCreating"}}, ready=False)
     for size in range(2, 40, 6):
         life.scenario.set("web", None, memory_anon_bytes=size * MIB)
+        if is_reported and size == 38:
+            life.declare(state={"running": {"startedAt": life.started}})
+            life.scenario.set("web", memory_anon_bytes=size * MIB)
         life.go_on(8)
     life.scenario.count("web", None, oom_events=1, oom_kills=1)
     life.end(137, "OOMKilled")

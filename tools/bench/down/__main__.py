@@ -5,7 +5,8 @@ grades one `kubectl cgwatch check`. A case whose pattern never shows is NOT STAG
 
 To add a round, write a module with a tuple CASES, and add it to ROUNDS. score.py has the form of a case and the grades,
 parts.py the helpers, and docs/down.md the codes. A death is a warning from the second, and the kubelet is slow here, so
-let a program die within about a minute of its start.
+let a program die within about a minute of its start. It may also lose a last exit, so let `staged` match the log or the
+Events where it can. Run nothing else on the machine meanwhile: a starved kubelet reports deaths minutes late.
 """
 
 import argparse
@@ -122,8 +123,8 @@ def main():
     parser.add_argument("names", nargs="*", help="the cases to run, of any round; the default is all of the round")
     parser.add_argument("--round", choices=ROUNDS, default="2", help="which cases")
     parser.add_argument("--seconds", type=float, default=270, help="the least time before the one `check`")
-    parser.add_argument("--settle", type=float, default=90, help="the time from the last confirmed fault to it")
-    parser.add_argument("--deadline", type=float, default=360, help="the most time before it")
+    parser.add_argument("--settle", type=float, default=120, help="the time from the last confirmed fault to it")
+    parser.add_argument("--deadline", type=float, default=480, help="the most time before it")
     parser.add_argument("--keep", type=Path, help="a JSON file for what was seen; the recording goes beside it")
     parser.add_argument("--replay", type=Path, help="judge such a file by today's rules, without the lab")
     args = parser.parse_args()

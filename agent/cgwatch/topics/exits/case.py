@@ -13,6 +13,7 @@ from cgwatch.topics.exits.meter import Exits, SeenRun
 
 SIGKILL, SIGTERM = 137, 143
 RECENT_S = 900.0
+USUAL_REPORT_S = 15.0  # from the end of a run to the kubelet's word of it
 
 
 class DownCause(NamedTuple):
@@ -50,6 +51,13 @@ class Case(NamedTuple):
         return run if run and run.container_id == self.spec.id and self.spec.state == "running" else None
 
     @property
+    def is_unreported(self) -> bool:
+        """Whether its first run's cgroup has long been gone, while a busy kubelet still says that it runs."""
+        run, is_server = self.present_run, self.pod.restart_policy == "Always" and self.spec.role != "init"
+        is_gone = self.view.track is not None and self.container.track is None and not self.spec.restart_count
+        return is_server and is_gone and bool(run and run.gone_s and self.node.now_s - run.gone_s >= USUAL_REPORT_S)
+
+    @property
     def memory_limit_bytes(self) -> int | None:
         """Its own limit or, without one, the pod's."""
         own_bytes = (self.spec.status or self.spec.spec).memory_limit_bytes
@@ -65,13 +73,15 @@ class Case(NamedTuple):
         ended = self.spec.termination
         if ended and ended.container_id == run.container_id:
             return self.view.time_s(ended.finished_wall_s) or run.seen_s
-        return self.node.now_s if run is self.present_run else run.seen_s
+        return (run.gone_s or self.node.now_s) if run is self.present_run else run.seen_s
 
     def death(self) -> Death | None:
         """Return its latest end. The kubelet may have removed the dead container before it reported the exit."""
         exits, ended = Exits.of(self.view), self.spec.termination
         seen = (each.get(self.spec.name) for each in (exits.runs, exits.earlier_runs))
         run = next((each for each in seen if each and each is not self.present_run), None)
+        if ended is None and self.is_unreported and (gone := self.present_run):
+            return Death(Termination(), gone.gone_s, None, gone)
         if ended is None:
             if run is None or not self.spec.restart_count:
                 return None

@@ -7,7 +7,7 @@ from cgwatch.model.pod import Container, Pod
 from cgwatch.model.view import ContainerView, NodeView, PodView, Track
 from cgwatch.rules.probes import failing_ages_s, start_budget
 from cgwatch.topics.base import CheckOutcome, Claim, Revisit
-from cgwatch.topics.exits.case import RECENT_S, SIGKILL, Case, DownCause
+from cgwatch.topics.exits.case import RECENT_S, SIGKILL, USUAL_REPORT_S, Case, DownCause
 from cgwatch.topics.exits.crashes import HEAP_EXIT_CODES
 from cgwatch.topics.exits.diagnosis import answer_of, case_of, diagnosis_of, is_in_doubt, keeps_dying
 from cgwatch.topics.exits.listeners import LISTENERS
@@ -32,6 +32,8 @@ def check_down(pod: PodView, node: NodeView) -> Iterator[CheckOutcome]:
     for container in pod.containers:
         if (spec := container.spec) and container.track and (spec.liveness_probe or spec.startup_probe):
             yield from _watch_start(pod, spec, container.track, node)
+        elif spec and not container.track and (run := Exits.of(pod).runs.get(spec.name)) and run.gone_s:
+            yield from [Revisit(left_s)] if (left_s := run.gone_s + USUAL_REPORT_S - node.now_s) > 0 else ()
         if (case := case_of(pod, container, node)) is None:
             continue
         yield from _readings(case, container)

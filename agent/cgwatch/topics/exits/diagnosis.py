@@ -28,7 +28,7 @@ def case_of(pod: PodView, container: ContainerView, node: NodeView) -> Case | No
     if declared is None or spec is None or (declared.deleting and not declared.status_reason):
         return None
     is_serving = spec.state == "running" and (spec.ready or spec.role == "ephemeral") and not declared.is_gated
-    if is_serving and spec.role != "init" and not (spec.restart_count or spec.termination):
+    if is_serving and spec.role != "init" and container.track and not (spec.restart_count or spec.termination):
         return None
     if spec.role in ("init", "ephemeral") and spec.termination and spec.termination.exit_code == 0:
         return None

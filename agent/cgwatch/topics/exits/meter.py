@@ -48,6 +48,7 @@ class SeenRun:
     started_s: float
     first_seen_s: float = 0.0
     seen_s: float = 0.0
+    gone_s: float | None = None  # when its cgroup was first missed
     was_started: bool = False  # its startup probe passed, or it has none
     was_ready: bool = False
     stall: RecentStall | None = None  # the last one
@@ -107,6 +108,8 @@ def advance_exits(pod: PodView, node: NodeView) -> None:
             or (track.sample.memory_shmem_bytes or 0) >= _LEAST_SHARED_BYTES
         ):
             _follow(pod, container, spec, track, node)
+        elif track is None and spec.state == "running" and (run := Exits.of(pod).runs.get(spec.name)):
+            run.gone_s = run.gone_s or node.now_s
     if pod.pod and pod.pod.has_disk_volume and pod.track and pod.track.sample.io is not None:
         Exits.of(pod).written_bytes = written_bytes(pod.track)
 

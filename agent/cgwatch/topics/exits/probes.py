@@ -37,7 +37,8 @@ def probe_kill(case: Case, death: Death) -> tuple[DownCause | None, bool]:
     that the probe was failing: a port that never opened, a startup probe that never passed, or a stall.
     """
     budget, run, code = _budget_in_force(case, death.run), death.run, death.ended.exit_code
-    if budget is None or case.pod.deleting or (death.run_s is not None and death.run_s < budget.earliest_s - 1):
+    run_s = case.end_s(run) - run.started_s if run and case.is_unreported else death.run_s
+    if budget is None or case.pod.deleting or (run_s is not None and run_s < budget.earliest_s - 1):
         return None, False
     is_signalled, has_failed_start = code in (SIGKILL, SIGTERM), _has_failed_start(case, death, budget)
     text, may_be_stopped = case.exit_text(death), is_signalled or code in (0, None)
@@ -77,7 +78,7 @@ def stall_remark(case: Case, run: SeenRun | None) -> str:
     """Return a space and a sentence if this run is stalled now, or was when it ended. It blames nothing."""
     if run is None or (stall := run.stall) is None or case.end_s(run) - stall.at_s >= _STALL_SLACK_S:
         return ""
-    when = "It is" if run is case.present_run else "Just before, it was"
+    when = "It is" if run is case.present_run and case.container.track else "Just before, it was"
     return f" {when} stalled {format_share(stall.share)} of the time, mostly by {_stalled_by(case, run, stall)}."
 
 

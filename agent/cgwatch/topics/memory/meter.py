@@ -7,7 +7,7 @@ from dataclasses import replace
 from cgwatch.model.pod import Termination
 from cgwatch.model.sample import Sample
 from cgwatch.model.view import ContainerView, NodeView, PodView
-from cgwatch.topics.memory.history import POD, MemoryHistory, MemoryRun, follow_run
+from cgwatch.topics.memory.history import POD, MemoryHistory, follow_run
 from cgwatch.topics.memory.settings import MemorySettings
 from cgwatch.topics.memory.state import (
     MEMORY_WINDOW_S,
@@ -184,8 +184,15 @@ def _log_kill(
     runs = MemoryHistory.of(pod).runs
     run = runs.get(subject) if subject in runs and runs[subject].container_id == container_id else None
     started_s = run.started_s if run else _started_s(container, container_id, pod)
-    if POD in runs and (level == "pod" or (run is None and len(pod.containers) == 1)):
-        run = _with_pods_points(run, runs[POD], started_s if len(pod.containers) == 1 else None, at_s or node.now_s)
+    if POD in runs and (level == "pod" or len(pod.containers) == 1):
+        start_s = started_s if len(pod.containers) == 1 else None
+        own = run.points if run and level != "pod" else []
+        end_s = own[0].at_s - 1 if own else at_s or node.now_s
+        # The pod's cgroup outlives each run, and was read before the kubelet reported this one.
+        if before := [each for each in runs[POD].points if (start_s or -math.inf) <= each.at_s <= end_s]:
+            holder = runs[subject].heap_process if subject in runs else None
+            run = run or replace(runs[POD], started_s=start_s, stalled_s=0.0, heap_process=holder)
+            run = replace(run, points=before + own)
     log.latest[subject] = OomKill(
         at_s=node.now_s if at_s is None else at_s,
         wall_s=None if at_s is None else round(node.wall_s - (node.now_s - at_s), 3),
@@ -198,14 +205,6 @@ def _log_kill(
         left_tmpfs_bytes=_tmpfs_bytes(container, pod),
         earlier=None if run or previous is None else previous if previous.run else previous.earlier,
     )
-
-
-def _with_pods_points(
-    run: MemoryRun | None, of_pod: MemoryRun, start_s: float | None, end_s: float
-) -> MemoryRun | None:
-    """Return the run with what the whole pod held between these times. The pod's cgroup outlives each run."""
-    points = [each for each in of_pod.points if (start_s or -math.inf) <= each.at_s <= end_s]
-    return replace(run or replace(of_pod, started_s=start_s, stalled_s=0.0), points=points) if points else run
 
 
 def _started_s(container: ContainerView, container_id: str | None, pod: PodView) -> float | None:
