@@ -98,7 +98,7 @@ def test_the_example_from_a_recording_is_real(name, cgwatch, monkeypatch):
 
 OTHER_PROGRAMS = {  # flags of kubectl, the kubelet, runtimes and servers that the manual names on their own
     *("--node-init-taints", "--register-with-taints"),
-    *("--workers", "--concurrency", "--processes", "--max-old-space-size"),
+    *("--workers", "--concurrency", "--processes", "--max-old-space-size", "--max-heap-size"),
 }
 
 
