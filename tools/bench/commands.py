@@ -29,7 +29,9 @@ _READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 _ON_ANY = {"check": ["check"], "top": ["top", "--once"], "explain": ["explain", _POD], "advise": ["advise"]}
 _ON_ANY |= {"report": ["report", "-"]}
 _VERIFY = {"verify": ["verify", _POD]}
-_OF_A_CLUSTER = {"check -A": ["check", "-A"], "nodes": ["nodes"], "explain": ["explain", _POD, "-n", "default"]}
+_OF_A_CLUSTER = {"check -A": ["check", "-A"], "nodes": ["nodes"]}
+_OF_A_CLUSTER |= {name: [name, _POD, "-n", "default"] for name in ("explain", "verify", "advise")}
+_OF_A_CLUSTER |= {f"{name} -A --since": [name, "-A", "--since", f"{_HISTORY_S}s"] for name in ("check", "top")}
 _KUBECTL = """#!/bin/sh
 case "$*" in
 *port-forward*) echo "Forwarding from 127.0.0.1:{port} -> 19781"; exec sleep 600;;
@@ -44,18 +46,19 @@ esac
 
 
 class Table:
-    """Prints each row at once. A row's growth is its CPU time over that of the same command at the first size."""
+    """Prints each row at once. A row's growth is its cost over that of the same command at the first size."""
 
     def __init__(self):
-        self._first_cpu_s = {}
-        print(f"{'':22}{'size':>6}{'wall s':>8}{'CPU s':>8}{'growth':>8}{'MiB':>6}{'load':>6}", flush=True)
+        self._first = {}
+        print(f"{'':28}{'size':>6}{'wall s':>8}{'CPU s':>8}{'growth':>8}{'MiB':>6}{'growth':>8}{'load':>6}", flush=True)
 
     def time(self, way, size, commands, flags=(), **how):
         for name, words in commands.items():
             cost = timed(*words, *flags, **how)
-            growth = cost.cpu_s / self._first_cpu_s.setdefault((way, name), cost.cpu_s)
-            figures = f"{cost.wall_s:8.2f}{cost.cpu_s:8.2f}{growth:8.1f}{cost.peak_mib:6.0f}{os.getloadavg()[0]:6.1f}"
-            print(f"{way:10}{name:12}{size:6}{figures}", flush=True)
+            first = self._first.setdefault((way, name), cost)
+            times = f"{cost.wall_s:8.2f}{cost.cpu_s:8.2f}{cost.cpu_s / first.cpu_s:8.1f}"
+            memory = f"{cost.peak_mib:6.0f}{cost.peak_mib / first.peak_mib:8.1f}"
+            print(f"{way:10}{name:18}{size:6}{times}{memory}{os.getloadavg()[0]:6.1f}", flush=True)
 
 
 @contextmanager
