@@ -37,8 +37,7 @@ class Diagnoses:
         was_quiet, self._quiet, found = self._quiet, {}, {}
         self._unread = (self._unread - changed_pods) & self._node.pods.keys()
         for key, pod in self._node.pods.items():
-            if key in self._unread or (pod.track is None and not pod.states and _lacks_cgroups(pod)):
-                self._unread.add(key)
+            if key in self._unread:
                 continue
             for container in pod.containers:
                 diagnoses = []
@@ -50,7 +49,7 @@ class Diagnoses:
                     diagnoses += self._latest(topic, pod, container, earlier)
                 if diagnoses:
                     found[container.subject] = tuple(worst_first(diagnoses))
-            if pod.track is None and _lacks_cgroups(pod) and all(each.subject not in found for each in pod.containers):
+            if pod.track is None and all(each.lacks_cgroup and each.subject not in found for each in pod.containers):
                 self._unread.add(key)
         return found
 
@@ -167,10 +166,6 @@ class Diagnoses:
         if diagnosis is followed.worst or diagnosis.replaces(followed.worst):
             followed.worst, followed.beside_worst = diagnosis, list(found.values())
         examiner.observe(followed, self._node)
-
-
-def _lacks_cgroups(pod: PodView) -> bool:
-    return all(each.lacks_cgroup for each in pod.containers)
 
 
 def _lost_to(lead: Explanation, beside: Sequence[Diagnosis]) -> dict[str, float]:
