@@ -12,7 +12,7 @@ from cgwatch.app.explain import ExplainRequest, explain
 from cgwatch.app.reader import NodeReader
 from cgwatch.app.report import report
 from cgwatch.app.site import Site
-from cgwatch.app.span import When
+from cgwatch.app.span import When, moment
 from cgwatch.app.top import top
 from cgwatch.app.top_rows import BARS
 from cgwatch.app.verify import VerifyRequest, verify
@@ -115,3 +115,9 @@ def test_top_diagnoses_only_the_end_of_a_recording_and_says_the_same(cgwatch, mo
     monkeypatch.setattr("cgwatch.app.top.BARS", 0)
     assert cgwatch("top", "--once", "-ojson", "--from", KILLED).out == brief
     assert len(diagnosed) > 2 * BARS
+
+
+def test_top_keeps_only_the_rows_and_the_span_of_a_past():
+    result = top(Site(NodeReader(Config(None, {}, {}), str(KILLED)), PodQuery()), When(since=moment("100s")))
+    assert "worker" in {row.pod for row in result.rows}
+    assert [(past.pods, past.containers) for past in result.pasts] == [([], [])]

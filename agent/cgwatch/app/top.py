@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from cgwatch.api.top import TopRow
+from cgwatch.app.fleet import names_pods
 from cgwatch.app.reader import FOR_PLOTS, NodeReader
 from cgwatch.app.scope import PodFilter, stalls_in
 from cgwatch.app.site import Site
@@ -32,13 +33,11 @@ class TopResult(CommandResult, kw_only=True):
 
 def top(site: Site, when: When) -> TopResult:
     if when.is_past:
-        answers, scope = site.pasts(when, FOR_PLOTS), stalls_in(lambda *_: True)
-        pasts = list(answers.by_node.values())
-        rows, documents = (
-            [row for it in pasts for row in past_rows(it)],
-            [scope.of_report(report_of(it)) for it in pasts],
-        )
-        return site.addressed(TopResult(rows=rows, documents=documents, silences=answers.silences, pasts=pasts))
+        query = site.past_query(FOR_PLOTS)
+        answers = site.ask(lambda reader: _past_table(reader.past(when, query)), site.past_nodes())
+        if names_pods(query) and not any(each.rows for each in answers.by_node.values()):
+            site.pasts(when)  # which says why there is nothing
+        return _joined(site, answers)
     holds, duration_s = site.selection.holds, _LOOK_S if when.duration_s is None else when.duration_s
     return _joined(site, site.ask(lambda reader: next(_tables(holds, duration_s, False, reader))))
 
@@ -51,8 +50,16 @@ def follow_top(site: Site, when: When) -> Iterator[TopResult]:
 def _joined(site: Site, answers: Answers[TopResult]) -> TopResult:
     nodes = answers.by_node.values()
     rows, documents = [row for each in nodes for row in each.rows], [each.documents[0] for each in nodes]
-    is_live = all(each.is_live for each in nodes)
-    return site.addressed(TopResult(rows=rows, documents=documents, silences=answers.silences, is_live=is_live))
+    is_live, pasts = all(each.is_live for each in nodes), [past for each in nodes for past in each.pasts]
+    result = TopResult(rows=rows, documents=documents, silences=answers.silences, pasts=pasts, is_live=is_live)
+    return site.addressed(result)
+
+
+def _past_table(past: Past) -> TopResult:
+    """Return one node's rows, with only the span of its past. All pasts of a cluster would take gigabytes."""
+    span = Past(node=past.node, since_wall_s=past.since_wall_s, until_wall_s=past.until_wall_s)
+    document = stalls_in(lambda *_: True).of_report(report_of(past))
+    return TopResult(rows=past_rows(past), documents=[document], pasts=[span])
 
 
 def _tables(holds: PodFilter, duration_s: float | None, each_frame: bool, reader: NodeReader) -> Iterator[TopResult]:
