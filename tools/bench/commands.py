@@ -31,7 +31,8 @@ _ON_ANY |= {"report": ["report", "-"]}
 _VERIFY = {"verify": ["verify", _POD]}
 _OF_A_CLUSTER = {"check -A": ["check", "-A"], "nodes": ["nodes"]}
 _OF_A_CLUSTER |= {name: [name, _POD, "-n", "default"] for name in ("explain", "verify", "advise")}
-_OF_A_CLUSTER |= {f"{name} -A --since": [name, "-A", "--since", f"{_HISTORY_S}s"] for name in ("check", "top")}
+_OF_THE_PAST = ["-A", "--since", f"{_HISTORY_S}s", "--parallel=3"]  # the one agent lets only 4 clients read its history
+_OF_A_CLUSTER |= {f"{name} -A --since": [name, *_OF_THE_PAST] for name in ("check", "top")}
 _KUBECTL = """#!/bin/sh
 case "$*" in
 *port-forward*) echo "Forwarding from 127.0.0.1:{port} -> 19781"; exec sleep 600;;

@@ -27,13 +27,14 @@ class Timed(NamedTuple):
 
 
 def timed(*words, entry_point="main", **popen_options):
-    """Fails if the command printed no answer. `entry_point` is "plugin_main" for `kubectl cgwatch`."""
+    """Fails if the command printed no answer, or a node gave none. `entry_point` may be "plugin_main"."""
     _compile()
     command = [sys.executable, "-c", _MEASURED, entry_point, *map(str, words)]
     start_s, start_cpu_s = time.monotonic(), _children_cpu_s()
     done = subprocess.run(command, capture_output=True, text=True, **popen_options)
     wall_s, cpu_s = time.monotonic() - start_s, _children_cpu_s() - start_cpu_s
     assert done.stdout, (words, done.stderr)
+    assert "no answer from" not in done.stderr, (words, done.stderr)
     assert '"error": {' not in done.stdout[:100], (words, done.stdout)
     return Timed(done.stdout, wall_s, cpu_s, int(done.stderr.split()[-1]) / 1024)
 
