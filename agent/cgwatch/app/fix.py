@@ -141,6 +141,7 @@ def _fix_one(job: _Job, request: FixRequest, fleet: Fleet, dialog: Dialog) -> Fi
         undo=request.undo,
         dry_run=request.dry_run,
         may_restart=request.allow_restart,
+        is_for_template=request.template,
         target_share=request.target_share,
         container=request.container,
         batch=request.batch,

@@ -210,6 +210,5 @@ def template_fix(pod: Pod, edits: Sequence[Edit]) -> Fix:
 
 def earlier_template_fix(pod: Pod) -> Fix | None:
     """Return the template's change for the values that an earlier fix proved on this pod."""
-    found = record.live(pod)
-    edits = made(pod, record.to_slots(found.before)) if found and found.proved else ()
+    edits = made(pod, record.before_proved_fix(pod))
     return template_fix(pod, edits) if edits else None

@@ -14,6 +14,7 @@ from cgwatch.recommend.decide import recommend
 from cgwatch.recommend.gate import is_running
 from cgwatch.recommend.merge import is_resize_of
 from cgwatch.recommend.policy import target_share
+from cgwatch.resize import record
 from cgwatch.resize.order import Order
 from cgwatch.resize.reading import Reading, Sighting, stall_of
 from cgwatch.resize.result import Goal, Note
@@ -36,6 +37,7 @@ def cure_of(
     goals: dict[Slot, Goal] = {}
     for_template: dict[Slot, int] = {}
     notes, pod = [], seen.pod.name
+    settled = record.before_proved_fix(seen.pod) if order.is_for_template else {}
     for name, diagnosis in _problems(seen, order):
         level, result = _recommended(diagnosis, constraints)
         if result is None:
@@ -52,13 +54,21 @@ def cure_of(
             notes.append(Note("finding", pod, name, f"{diagnosis.message} {words.remarks(result)}".strip()))
         elif is_stall and stall_share is None:
             notes.append(Note("unmeasured", pod, name))
-        elif stall_share is None or stall_share > target_share(field, stall_share, order.target_share):
+        elif stall_share is None or _is_too_much(stall_share, field, (level, field) in settled, order):
             goal = _goal(seen, name, diagnosis, result, replace(constraints, container=level), stall_share, order)
             goals[goal.slot] = max(goal, goals.get(goal.slot, goal), key=lambda each: each.first)
     if agreed is not None:
         pairs = ((goals[each.slot], each.most) for each in agreed if each.slot in goals)
         goals = {own.slot: replace(own, first=min(own.first, most), most=min(own.most, most)) for own, most in pairs}
     return Cure(tuple(each for each in goals.values() if each.first > each.present), tuple(notes), for_template)
+
+
+def _is_too_much(stall_share: float, field: Field, is_settled: bool, order: Order) -> bool:
+    """Return whether a stall calls for a raise. A value that a fix has settled is held only to the loosest target.
+
+    The default target is a part of the present stall, so otherwise each run would undercut the one before.
+    """
+    return stall_share > target_share(field, 1.0 if is_settled else stall_share, order.target_share)
 
 
 def _problems(seen: Sighting, order: Order) -> Iterator[tuple[str, Diagnosis]]:

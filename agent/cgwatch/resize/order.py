@@ -21,6 +21,7 @@ class Order(Struct, frozen=True, kw_only=True):
     undo: bool = False
     dry_run: bool = False
     may_restart: bool = False
+    is_for_template: bool = False  # what an earlier fix proved is to be kept, and not improved on
     target_share: float | None = None
     container: str | None = None  # cure only this one
     batch: int = 2

@@ -90,6 +90,12 @@ def live(pod: Pod) -> Record | None:
     return record if record and _on(pod, record.before) in record.ours else None
 
 
+def before_proved_fix(pod: Pod) -> dict[Slot, int]:
+    """Return the values that a fix has replaced, if it proved the new ones and they still stand."""
+    record = live(pod)
+    return to_slots(record.before) if record and record.proved else {}
+
+
 def claimed(pod: Pod, edits: tuple[Edit, ...], claim: Hold) -> str:
     """Return what to write before these edits. The values from before an earlier fix stay the ones for an undo."""
     earlier = live(pod)

@@ -43,6 +43,7 @@ class Cluster:
         self._capsys, self._numbers = capsys, itertools.count()
         self.node, self.pods, self.need, self.held_bytes = Scenario(), {}, 500, 40 * MI
         self.needs = {}  # of the pods that differ, by name
+        self.spike_need = 0  # under this limit, a pod is throttled in one period a second
         self.objects = {}  # lists of other kinds, by the name that kubectl gets
         self.deployment = {"metadata": {"name": "web"}}
         self.process, self.is_frozen, self._is_blind = _ONE_THREAD, False, False
@@ -155,6 +156,9 @@ class Cluster:
         need = self.needs.get(name, self.need)
         if (limit := app.status.cpu_limit_millicores) < need:
             saturate(self.node, name, limit / 1000)
+        elif limit < self.spike_need:
+            held = dict.fromkeys(("cpu_pressure_full_us", "throttled_us", "throttled_local_us"), 0.04)
+            count(self.node, name, cpu_usage_us=need / 1000, nr_periods=10, nr_throttled=1, **held)
         else:
             count(self.node, name, cpu_usage_us=need / 1000, **{} if self._is_blind else {"nr_periods": 10})
 

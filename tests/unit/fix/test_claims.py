@@ -8,6 +8,7 @@ import yaml
 
 from cgwatch.cli.main import plugin_main
 from cgwatch.model.process import Process
+from cgwatch.model.quantity import to_millicores
 from tests.unit.fix.cluster import MI
 from tests.unit.fix.test_harm import JSON, once
 
@@ -247,6 +248,21 @@ def test_a_leak_is_never_called_cured_and_the_time_that_is_bought_is_told(cluste
 
     assert (ran.status, ran.result["outcome"], cluster.template_patches) == (1, "partial", [])
     assert "is no cure, and buys only about 8m" in ran.result["message"]  # 256Mi more, at half a MiB a second
+
+
+@pytest.mark.parametrize(("later_need", "is_raised"), [(500, False), (800, True)])
+def test_the_template_gets_what_an_earlier_fix_proved_unless_that_no_longer_holds(cluster, later_need, is_raised):
+    cluster.start(replicas=1)
+    assert (cluster().status, cluster.values()) == (0, [600])
+    cluster.need, cluster.spike_need = later_need, 700
+    cluster.tick(60)
+    assert "CPUThrottled" in cluster.node.reasons()
+
+    assert cluster("--template").status == 0
+
+    (value,), (patch,) = cluster.values(), cluster.template_patches
+    assert (value > 600) == is_raised
+    assert to_millicores(patch["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"]) == value
 
 
 def test_undo_after_the_template_points_to_rollout_undo(cluster):
