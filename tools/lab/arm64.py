@@ -17,7 +17,7 @@ _PACKAGES = (
     *("iproute2", "openssl", "grep", "sed", "libc-bin", "nginx", "python3", "python3-dev", "gcc", "libc6-dev"),
     *("default-jdk-headless", "nodejs", "prometheus"),  # the runtimes that inspection must recognise
 )
-_FOR_TESTS = ("setuptools", "pytest", "pytest-xdist", "hypothesis", "gunicorn", "numpy")
+_FOR_TESTS = ("setuptools", "pytest", "pytest-xdist", "hypothesis", "jsonschema", "gunicorn", "numpy")
 _SITE = f"usr/local/lib/python{tree.PYTHON_VERSION}/dist-packages"
 _INIT = """#!/bin/sh
 export PATH=/usr/local/bin:/usr/bin:/usr/sbin:/usr/lib/jvm/default-java/bin HOME=/root LANG=C.UTF-8
