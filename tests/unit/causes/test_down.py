@@ -427,7 +427,17 @@ def test_the_port_of_a_sidecar_is_not_offered_to_a_slow_start():
     assert {each.cause for each in life.scenario.report.findings if each.subject.container == "app"} == {"slow-start"}
 
 
-def test_a_stall_fails_the_readiness_probe_of_a_server_that_was_ready():
+def test_a_young_server_that_was_ready_is_no_longer_starting():
+    life = Life(readinessProbe=PROBE)
+    life.run(0, ready=False)
+    for is_ready in (True, False):
+        life.go_on(10, Listeners((8080,)), throttled=True)
+        life.declare(state={"running": {"startedAt": life.started}}, ready=is_ready)
+    life.go_on(60, Listeners((8080,)), throttled=True)
+    assert (life.finding().cause, life.finding().severity) == ("readiness-probe", "warning")
+
+
+def test_a_stall_fails_the_readiness_probe_of_a_server_whose_port_is_open():
     life = Life(readinessProbe=PROBE)
     life.run(400, Listeners((8080,)), ready=False)
     assert life.finding().cause == "unready"

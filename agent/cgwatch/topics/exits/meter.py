@@ -103,6 +103,7 @@ def advance_exits(pod: PodView, node: NodeView) -> None:
             spec.liveness_probe
             or spec.restart_count
             or not (spec.ready and spec.started)
+            or (spec.readiness_probe and (seen := Exits.of(pod).runs.get(spec.name)) and not seen.was_ready)
             or container.inspection
             or (node.open and container.subject in _shortages(node))
             or (track.sample.memory_shmem_bytes or 0) >= _LEAST_SHARED_BYTES

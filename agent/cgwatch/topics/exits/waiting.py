@@ -2,7 +2,7 @@
 
 import re
 
-from cgwatch.model.diagnosis import Advice
+from cgwatch.model.diagnosis import STARTING, Advice
 from cgwatch.model.finding import Fix
 from cgwatch.model.sample import Sample
 from cgwatch.model.text import format_bytes, format_cores, format_duration, printable
@@ -97,7 +97,8 @@ def unready(case: Case) -> DownCause:
     )
     if lack := ran_out(case, run):
         return lack._replace(message=f"{message} {lack.message}", evidence={**lack.evidence, "is_unready": True})
-    if stall and run and (run.was_ready or is_open) and not excuse_of(case.view, case.container, case.node, 0.0):
+    excuse = excuse_of(case.view, case.container, case.node, 0.0)
+    if stall and run and (excuse in (None, STARTING) if run.was_ready else is_open and not excuse):
         advice = cure_stall(case, run, stall).remarked("Until then, raise the probe's timeoutSeconds.")
         return DownCause("readiness-probe", message, advice, {"is_unready": True})
     if run and run.listeners and probe and probe.port:
