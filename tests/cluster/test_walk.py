@@ -62,7 +62,8 @@ def test_a_stalled_deployment_is_found_explained_mended_and_handed_over(
 
     # Whoever comes late can still see what it was.
     assert "Its limit has since changed" in shell(f"kubectl cgwatch explain -n {namespace} {pod} --since 30m", status=1)
-    assert "deployment/web" in shell(f"kubectl cgwatch advise -n {namespace} --since 30m")
+    # The agent is younger than half an hour, so there is no all-clear.
+    assert "deployment/web" in shell(f"kubectl cgwatch advise -n {namespace} --since 30m", status=2)
 
     # The lasting change must give the template what the running pod now has.
     limits = namespace.get("pod", pod)["spec"]["containers"][0]["resources"]["limits"]
