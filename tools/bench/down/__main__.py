@@ -25,12 +25,12 @@ from tools.lab.agent import Agent
 from tools.lab.kube import unique
 from tools.lab.lab import Lab
 
-from . import cases, development, second_round
+from . import cases, development, second_round, third_round
 from .operator import Operator
 from .replay import replayed
 from .score import cause_of, name_of, verdict
 
-ROUNDS = {"1": cases.CASES, "2": second_round.CASES, "development": development.CASES}
+ROUNDS = {"1": cases.CASES, "2": second_round.CASES, "3": third_round.CASES, "development": development.CASES}
 _START_GAP_S = 2.0  # pods that start at once starve each other on an emulated node
 _POLL_S = 15.0
 
@@ -121,7 +121,7 @@ def run(chosen, args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help="the cases to run, of any round; the default is all of the round")
-    parser.add_argument("--round", choices=ROUNDS, default="2", help="which cases")
+    parser.add_argument("--round", choices=ROUNDS, default="3", help="which cases")
     parser.add_argument("--seconds", type=float, default=270, help="the least time before the one `check`")
     parser.add_argument("--settle", type=float, default=120, help="the time from the last confirmed fault to it")
     parser.add_argument("--deadline", type=float, default=480, help="the most time before it")
