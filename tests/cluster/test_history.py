@@ -89,7 +89,7 @@ def test_an_agent_runs_on_a_node_whose_history_directory_is_read_only(cluster):
         cluster.node.sh(f"umount --lazy {top}; rmdir {top}")
 
 
-def test_a_full_or_read_only_disk_costs_history_and_nothing_else(cluster):
+def test_a_disk_that_is_full_or_read_only_for_a_short_time_costs_nothing(cluster):
     """On the node itself, with a small filesystem of the test's own."""
     node, directory, address = cluster.node, "/tmp/history-disk", "127.0.0.1:29781"
     run = node.cgwatch_command("run", "--history-dir", directory, "--listen=127.0.0.1:29780", f"--api-listen={address}")
@@ -116,8 +116,9 @@ def test_a_full_or_read_only_disk_costs_history_and_nothing_else(cluster):
             assert "cgwatch_check_success" in get(29780, "/metrics")
             assert get(29780, "/healthz") == "ok\n"
             node.sh(f"rm {directory}/filler")
-            wait_for(lambda: "the history could not be written" in [each["why"] for each in past()["gaps"]], "a gap")
             wait_for(lambda: "cgwatch_history_ok 1.0" in get(29780, "/metrics"), "recovery", pause_s=5)
+            assert "cgwatch_history_lost_seconds_total 0.0" in get(29780, "/metrics")
+            assert "the history could not be written" not in [each["why"] for each in past()["gaps"]]
             assert "Traceback" not in agent.log()
     finally:
         node.sh(f"umount {directory}; rmdir {directory}")

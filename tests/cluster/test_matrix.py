@@ -50,7 +50,7 @@ def test_healthy_pods_are_quiet_before_and_through_random_resizes(cluster, names
         namespace.wait_ready("best-effort", *(manifest["metadata"]["name"] for manifest in manifests))
         status, document = check(cluster, api=True)
         assert [each for each in document["findings"] if each["severity"] != "info"] == []
-        assert status == 0, document["skipped"]
+        assert status == 0, (document["doubts"], document["findings"])
 
         asked = Counter()
 
