@@ -481,6 +481,18 @@ def test_a_full_dev_shm():
     assert life.loop(5, 135).cause == "volume-full"
 
 
+def test_a_process_that_is_large_with_shared_pages_did_not_take_the_memory():
+    life = Life()
+    life.run(60)
+    sizes = [(10, 100), (11, 8), (12, 8)]
+    for size in (10, 20):
+        life.scenario.set("web", memory_anon_bytes=size * MIB, memory_shmem_bytes=3 * size * MIB, pids_current=5)
+        life.go_on(20, holders=Holders(tuple(Holder(pid, "postgres", each * MIB) for pid, each in sizes), 3))
+    life.scenario.count("web", None, oom_events=1, oom_kills=3)
+    life.end(137, "OOMKilled")
+    assert life.finding("OOMKilled").evidence["kind"] == "spike"
+
+
 def test_one_worker_takes_the_memory_and_the_kills_keep_their_series():
     life = Life(metadata={"managedFields": [{"manager": "nightly", "subresource": "resize"}]})
     life.run(60)

@@ -183,7 +183,9 @@ LIMITS = [
         "PidsExhausted/pod-limit",
         memory(64),
         FAST_DISK,
-        setup='setsid -f sh -c "sleep 30; cat $POD/pids.current >$POD/pids.max" >/dev/null 2>&1',
+        # The lowest of several counts, since one may be taken while a child runs.
+        setup='setsid -f sh -c "sleep 28; for _ in 1 2 3 4 5; do cat $POD/pids.current; sleep 0.5; done'
+        ' | sort -n | head -n 1 >$POD/pids.max" >/dev/null 2>&1',
         load=redis_cli("bgsave", 4),
     ),
 ]

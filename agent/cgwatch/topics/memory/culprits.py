@@ -70,6 +70,9 @@ def greedy_worker(run: MemoryRun | None, limit_bytes: int) -> str:
     (pid, first), (_, second) = largest[:2]
     if first.last_bytes < max(_WORKER_FACTOR * second.last_bytes, _WORKER_SHARE * limit_bytes):
         return ""
+    # A resident size also counts libraries and shared memory, so the container's own memory must bear it out.
+    if max((point.program_bytes for point in run.points), default=0) < _WORKER_SHARE * limit_bytes:
+        return ""
     if not any(each.name == first.name for _, each in largest[1:]):
         return ""
     return (
