@@ -256,15 +256,17 @@ def test_scarce_watches_are_left_to_the_kubelet(node, layout, tmp_path, user_wat
         assert sampler.reader.glance(deep=True) == [inode]
 
 
-def test_a_limit_that_is_lost_with_its_controller_is_seen(node, layout):
-    if layout.v1:
-        pytest.skip("only cgroup v2 lets a parent take a controller from its children")
+def test_a_limit_that_is_taken_away_is_seen(node, layout):
+    """On cgroup v2 the parent takes the controller, so no file of the cgroup itself is written."""
     with closing(Reader(layout, watches=True)) as reader:
         paths = {layout.directory(path).stat().st_ino: path for path in (node.path("web"), node.path("web", None))}
         app, _ = paths
         reader.follow(paths)
         reader.sweep()
-        for change in ("-cpu", "+cpu"):
-            node.cgroups.write(node.path("web", None), "cgroup.subtree_control", change)
+        if layout.v1:
+            node.cgroups.write(node.path("web"), "cpu.cfs_quota_us", "-1")
+        else:
+            for change in ("-cpu", "+cpu"):
+                node.cgroups.write(node.path("web", None), "cgroup.subtree_control", change)
         assert app in reader.glance(deep=True)
         assert reader.sweep()[app].cpu_quota_us == UNLIMITED
