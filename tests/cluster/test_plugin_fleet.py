@@ -132,7 +132,8 @@ def fleet(control_plane, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stalled(fleet):
-    wait_for(lambda: "CPUThrottled" in fleet("check", "shop/web-b").stdout, "a finding", pause_s=3)
+    # The output names the reason earlier, while it is only suspected.
+    wait_for(lambda: fleet("check", "shop/web-b").returncode == 1, "a warning", pause_s=3)
 
 
 def test_rows_of_several_nodes_make_one_table(fleet):
@@ -150,7 +151,7 @@ def test_targets_as_kubectl_takes_them(fleet, stalled, target):
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec}, namespace="shop"
     )
     result = fleet("explain", *target, "-n", "shop", "--duration=1s")
-    assert (result.returncode, result.stdout.split(":")[0]) == (1, "shop/web-b/app")
+    assert (result.returncode, result.stdout.split(":")[0]) == (1, "shop/web-b/app"), result.stdout + result.stderr
 
 
 def test_silent_nodes_are_named_and_the_rest_is_shown(fleet, stalled):

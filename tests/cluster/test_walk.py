@@ -73,7 +73,8 @@ def test_a_stalled_deployment_is_found_explained_mended_and_handed_over(
     )
 
     release.uninstall()
-    replayed = json.loads(shell("cgwatch check --from web.cgw --cpu-startup 0s -o json", status=1))
-    assert "What if" in shell(f"cgwatch explain {pod} --from web.cgw --cpu-startup 0s", status=1)
+    impatient = "--cpu-startup 0s --cpu-window 10s"  # as the agent was
+    replayed = json.loads(shell(f"cgwatch check --from web.cgw {impatient} -o json", status=1))
+    assert "What if" in shell(f"cgwatch explain {pod} --from web.cgw {impatient}", status=1)
     assert (pod, "CPUThrottled") in {(finding["pod"], finding["reason"]) for finding in replayed["findings"]}
     wait_for(lambda: not release.leftovers(), "the release to be gone")

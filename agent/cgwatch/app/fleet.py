@@ -120,13 +120,14 @@ class Fleet(Site):
         return PodAt(str(pod.node_name), pod.namespace, pod.name)
 
     def _worst_of(self, pods: tuple[Pod, ...]) -> Pod:
-        """The pod with the gravest finding, among those whose agent answers."""
+        """Return the pod with the gravest finding, else one whose node suspects a fault. Its agent must answer."""
         reports = self.reports()
 
-        def urgency(pod: Pod) -> tuple[bool, list[Harm], bool]:
-            harms = [by_harm(each) for each in reports.by_node[str(pod.node_name)].findings if each.pod_uid == pod.uid]
+        def urgency(pod: Pod) -> tuple[bool, list[Harm], bool, bool]:
+            report = reports.by_node[str(pod.node_name)]
+            harms = [by_harm(each) for each in report.findings if each.pod_uid == pod.uid]
             is_running = any(container.state == "running" for container in pod.containers) and not pod.deleting
-            return not harms, sorted(harms)[:1], not is_running
+            return not harms, sorted(harms)[:1], not is_running, not report.pending
 
         worst = min((pod for pod in pods if pod.node_name in reports.by_node), key=urgency, default=None)
         if worst is None:
