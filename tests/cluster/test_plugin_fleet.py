@@ -73,9 +73,9 @@ class Fleet:
         pod = made.pod(f"agent-{node}", made.container("agent"), namespace=namespace, labels=AGENT_LABELS)
         if node == "crashing":
             pod["status"]["containerStatuses"][0]["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
-        self._create(pod, node)
+        self.create(pod, node)
 
-    def _create(self, pod, node):
+    def create(self, pod, node):
         """Returns it as the API server has it."""
         meta, status = pod["metadata"], pod.pop("status")
         del meta["uid"], meta["creationTimestamp"], status["qosClass"]
@@ -89,7 +89,7 @@ class Fleet:
         (self.directory / name).mkdir()
         node = stack.enter_context(RealNode(self.directory / name))
         pod = made.pod(f"web-{name}", made.container(cpu=(20, 20)), namespace="shop", labels={"app": "web"})
-        created = self._create(pod, name)
+        created = self.create(pod, name)
         status = created["status"]["containerStatuses"][0]
         status["containerID"] = f"containerd://{made.container_id(created['metadata']['uid'], 'app')}"
         node.add(created)
@@ -99,12 +99,12 @@ class Fleet:
             self.plane.spawn(*self._agent_command, "run", *node.args, f"--node-name={name}", *flags)
         )
 
-    def restart_agent(self, name):
+    def restart_agent(self, name, is_ready=lambda result: result.returncode != 2):
         agent = self.agents[name]
         agent.kill()
         agent.command.append(f"--api-listen=127.0.0.1:{_api_port(agent)}")
         agent.start()
-        wait_for(lambda: self("check", f"node/{name}").returncode != 2, "the agent")
+        wait_for(lambda: is_ready(self("check", f"node/{name}")), "the agent")
 
     def command(self, *arguments):
         return [self.directory / "kubectl-cgwatch", *arguments]
@@ -198,6 +198,17 @@ def test_explain_takes_the_replica_that_suffers(fleet, stalled):
     result = fleet("explain", "deployment/web", "-n", "shop", "--duration=1s", "-o", "json")
     assert [each["pod"] for each in json.loads(result.stdout)["containers"]] == ["web-b"]
     assert "Of 2 pods, taking shop/web-b" in result.stderr
+
+
+def test_a_healthy_replica_is_no_all_clear_for_one_on_a_silent_node(fleet):
+    fleet.create(made.pod("web-bare", made.container(), namespace="shop", labels={"pair": "yes"}), "bare")
+    try:
+        fleet.plane.kubectl("label", "pod", "web-a", "--namespace=shop", "pair=yes", "--overwrite")
+        result = fleet("explain", "-l", "pair=yes", "-n", "shop", "--duration=1s", "-o", "json")
+    finally:
+        fleet.plane.kubectl("delete", "pod", "web-bare", "--namespace=shop", "--force")
+    assert (result.returncode, result.stderr.count("no answer from bare")) == (2, 1)
+    assert [each["node"] for each in json.loads(result.stdout)["unanswered"]] == ["bare"]
 
 
 @pytest.mark.parametrize(
@@ -300,6 +311,13 @@ def test_a_live_table_outlasts_an_agent(fleet):
             os.close(ours)
             os.close(theirs)
     fleet.restart_agent("a")
+
+
+def test_explain_finds_the_replica_that_suffers_before_its_new_agent_has_a_finding(fleet):
+    fleet.restart_agent("b", is_ready=lambda result: "no answer" not in result.stderr)
+    result = fleet("explain", "deployment/web", "-n", "shop", "--duration=2s")
+    assert (result.stdout.split(":")[0], result.returncode != 0) == ("shop/web-b/app", True), result.stderr
+    wait_for(lambda: fleet("check", "shop/web-b").returncode == 1, "a warning", pause_s=3)
 
 
 @pytest.mark.usefixtures("stalled")

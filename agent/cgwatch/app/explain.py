@@ -58,10 +58,22 @@ def explain(site: Site, request: ExplainRequest) -> ExplainResult:
     if request.when.is_past and isinstance(site, Fleet):
         return site.addressed(within_caps(site, _explain_worst_past_pod(site, request)))
     site.selects_down_pods = True
-    if isinstance(site, Fleet) and (pod := _waiting_pod(site)):
+    if not isinstance(site, Fleet):
+        result = with_testimony(site, _explain_pod(site, request, site.one_pod()))
+    elif pod := _waiting_pod(site):
         return site.addressed(_explain_unscheduled(pod))
-    result = with_testimony(site, _explain_pod(site, request, site.one_pod()))
-    return site.addressed(within_caps(site, _with_origins(site, result) if isinstance(site, Fleet) else result))
+    else:
+        result = _with_origins(site, with_testimony(site, _explain_worst_pod(site, request)))
+    return site.addressed(within_caps(site, result))
+
+
+def _explain_worst_pod(fleet: Fleet, request: ExplainRequest) -> ExplainResult:
+    """Explain one pod, and add what was not seen of the others. One healthy replica is no all-clear for them."""
+    worst = fleet.worst_pod()
+    result, reports = _explain_pod(fleet, request, worst), fleet.replica_reports
+    scope = Scope(reasons_of("workload"), fleet.selection.holds)
+    others = [scope.of_document(report) for node, report in reports.by_node.items() if node != worst.node]
+    return replace(result, documents=[*result.documents, *others], silences=reports.silences)
 
 
 def _waiting_pod(fleet: Fleet) -> Pod | None:

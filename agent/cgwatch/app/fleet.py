@@ -114,25 +114,34 @@ class Fleet(Site):
             raise UserError(NO_POD_NAMED)
         return self.selection.pods
 
+    @cached_property
+    def replica_reports(self) -> Answers[CheckDocument]:
+        """The reports by which one of several named pods is chosen. A single pod needs none."""
+        return self.reports() if len(self.named_pods()) > 1 else Answers({}, [])
+
     def one_pod(self) -> PodAt:
+        pod = self.worst_pod()
+        self._note_silences(self.replica_reports.silences)
+        return pod
+
+    def worst_pod(self) -> PodAt:
         pods = self.named_pods()
         pod = pods[0] if len(pods) == 1 else self._worst_of(pods)
         return PodAt(str(pod.node_name), pod.namespace, pod.name)
 
     def _worst_of(self, pods: tuple[Pod, ...]) -> Pod:
-        """Return the pod with the gravest finding, else one whose node suspects a fault. Its agent must answer."""
-        reports = self.reports()
+        """Return the pod with the gravest finding, else one whose agent is unsure. Its agent must answer."""
+        reports = self.replica_reports
 
         def urgency(pod: Pod) -> tuple[bool, list[Harm], bool, bool]:
             report = reports.by_node[str(pod.node_name)]
             harms = [by_harm(each) for each in report.findings if each.pod_uid == pod.uid]
             is_running = any(container.state == "running" for container in pod.containers) and not pod.deleting
-            return not harms, sorted(harms)[:1], not is_running, not report.pending
+            return not harms, sorted(harms)[:1], not is_running, not (report.pending or report.doubts)
 
         worst = min((pod for pod in pods if pod.node_name in reports.by_node), key=urgency, default=None)
         if worst is None:
             raise reports.failure("no agent of these pods answered")
-        self._note_silences(reports.silences)
         why = "none has a finding" if urgency(worst)[0] else "it has the gravest finding"
         self.observer.note(f"Of {counted(len(pods), 'pod')}, taking {worst.namespace}/{worst.name}: {why}.")
         return worst
