@@ -1,6 +1,7 @@
 """What the plugin adds to the agents' word on containers that are down. The API server and kubectl are real."""
 
 import json
+import re
 import time
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from cgwatch.api.check import NodeEntry
 from cgwatch.kube.kubectl import Kubectl
 from cgwatch.kube.origins import limit_origins
+from cgwatch.model.errors import UserError
 from cgwatch.model.finding import Finding, Subject
 from cgwatch.model.text import format_time
 from tests.support.fleet import run_plugin
@@ -47,6 +49,41 @@ def test_what_has_no_node_is_listed_and_explained(shop, capsys):
         assert [each["cause"] for each in document["unplaced" if command == "check" else "findings"]] == ["unscheduled"]
     shop.kubectl("annotate", "pod", "big", "cgwatch/mute=ContainerDown")
     assert run_plugin(["check", "big", "-n", shop.name], {}) == 0
+
+
+def refuse_pods(shop, name):
+    failure = {"type": "ReplicaFailure", "status": "True", "message": f"exceeded quota: of-{name}"}
+    set_status(shop, "deployment", name, conditions=[failure])
+
+
+@pytest.mark.parametrize("words", ["check", "check deployment/capped", "explain deployment/capped"])
+def test_a_workload_without_any_pod_says_what_refuses_them(shop, capsys, words):
+    shop.apply(pods.deployment("capped"))
+    with pytest.raises(UserError, match=r"^no pod"):
+        run_plugin([*words.split(), "-n", shop.name], {})
+    refuse_pods(shop, "capped")
+    assert run_plugin([*words.split(), "-n", shop.name], {}) == 2
+    out = capsys.readouterr().out
+    assert "exceeded quota: of-capped" in out
+    run_plugin([*words.split(), "-n", shop.name, "-o", "json"], {})
+    assert not schema_faults(words.split()[0], json.loads(capsys.readouterr().out))
+
+
+@pytest.mark.parametrize(
+    ("target", "status"), [("deployment/web", 2), ("--selector=tier=front", 2), ("pod/web-7d9f-x2", 0)]
+)
+def test_a_healthy_pod_is_no_all_clear_for_a_workload_whose_other_pods_are_refused(shop, capsys, target, status):
+    shop.apply(pods.deployment("web"), pods.deployment("other"))
+    shop.apply(owned(shop, pods.deployment("web-7d9f") | {"kind": "ReplicaSet"}, "Deployment", "web"))
+    labels = {"tier": "front", "pod-template-hash": "7d9f"}
+    shop.apply(owned(shop, pods.pod("web-7d9f-x2", nodeName="a"), "ReplicaSet", "web-7d9f", labels=labels))
+    for name in ("web", "other"):
+        refuse_pods(shop, name)
+    assert (
+        run_plugin(["check", target, "-n", shop.name], {"a": document_of(NodeEntry("a", 2, None, None), [], [])})
+        == status
+    )
+    assert re.findall(r"quota: of-(\w+)", capsys.readouterr().out) == ["web"] * bool(status)
 
 
 @pytest.mark.parametrize(

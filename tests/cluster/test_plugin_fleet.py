@@ -200,15 +200,22 @@ def test_explain_takes_the_replica_that_suffers(fleet, stalled):
     assert "Of 2 pods, taking shop/web-b" in result.stderr
 
 
-def test_a_healthy_replica_is_no_all_clear_for_one_on_a_silent_node(fleet):
-    fleet.create(made.pod("web-bare", made.container(), namespace="shop", labels={"pair": "yes"}), "bare")
+@pytest.mark.parametrize(
+    ("node", "why", "field"), [("bare", "no answer from bare", "unanswered"), (None, "Insufficient cpu", "doubts")]
+)
+def test_a_healthy_replica_is_no_all_clear_for_one_on_a_silent_node_or_on_none(fleet, node, why, field):
+    pod = made.pod("web-c", made.container(), namespace="shop", labels={"pair": "yes"})
+    if node is None:
+        refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}
+        pod["status"] = {"phase": "Pending", "qosClass": "Burstable", "conditions": [refusal]}
+    fleet.create(pod, node)
     try:
         fleet.plane.kubectl("label", "pod", "web-a", "--namespace=shop", "pair=yes", "--overwrite")
         result = fleet("explain", "-l", "pair=yes", "-n", "shop", "--duration=1s", "-o", "json")
     finally:
-        fleet.plane.kubectl("delete", "pod", "web-bare", "--namespace=shop", "--force")
-    assert (result.returncode, result.stderr.count("no answer from bare")) == (2, 1)
-    assert [each["node"] for each in json.loads(result.stdout)["unanswered"]] == ["bare"]
+        fleet.plane.kubectl("delete", "pod", "web-c", "--namespace=shop", "--force")
+    assert (result.returncode, result.stderr.count(why)) == (2, 1), result.stderr
+    assert len(json.loads(result.stdout)[field]) == 1
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from cgwatch.app.site import Site
 from cgwatch.app.span import When
 from cgwatch.app.status import CommandResult, exit_status
 from cgwatch.history.past import report_of
+from cgwatch.model.errors import UserError
 from cgwatch.model.finding import DOWN, Severity, is_alarm
 from cgwatch.model.past import Past
 from cgwatch.model.question import Question
@@ -54,6 +55,8 @@ def check(site: Site, request: CheckRequest) -> CheckResult:
         documents, silences = with_testimony(site, list(answers.by_node.values())), answers.silences
         if isinstance(site, Fleet) and DOWN in scope.reasons:
             unplaced = list(map(finding_entry, off_the_nodes(site)))
+        if site.selection.why_empty and not unplaced:
+            raise UserError(site.selection.why_empty)
         findings = [*(each for document in documents for each in document.findings), *unplaced]
     alarms = [each for each in findings if is_alarm(each, request.fail_on)]
     down = down_among(findings) if request.fail_on == "warning" and not request.when.is_past else []

@@ -30,6 +30,7 @@ _USUAL_SCHEDULING_S = 30.0
 _RECENT_S = 900.0
 _MOST_WITNESSED = 40  # containers whose log or spec is read
 _PARALLEL = 6
+_TOLD_BY_EVENTS = {"StatefulSet", "DaemonSet", "Job"}
 
 
 def off_the_nodes(fleet: Fleet) -> list[Finding]:
@@ -39,10 +40,24 @@ def off_the_nodes(fleet: Fleet) -> list[Finding]:
         fleet.observer.note("cgwatch: pods that have no node were not checked: you may not list pods")
     waiting = ((pod, unscheduled(pod)) for pod in selection.unplaced or () if _is_overdue(pod))
     findings = [replace(finding, muted=is_muted(DOWN, pod, rules)) for pod, finding in waiting]
-    if selection.pods is None and fleet.query.target is None:
-        for each in (*_refused_workloads(fleet), *_failed_jobs(fleet)):
-            findings.append(replace(each, muted=is_muted(DOWN, Pod("", each.subject.namespace or "", ""), rules)))
+    for each in _podless_workloads(fleet):
+        findings.append(replace(each, muted=is_muted(DOWN, Pod("", each.subject.namespace or "", ""), rules)))
     return findings
+
+
+def _podless_workloads(fleet: Fleet) -> list[Finding]:
+    """Return the findings of the workload that was named, else of those of the selected pods, else of all."""
+    kind, name, _ = fleet.query.parts()
+    pods = fleet.selection.pods
+    if kind in ("Pod", "Node"):
+        return []
+    asked = (
+        {Workload(kind, name)} if kind else {pod.workload for pod in (*(pods or ()), *(fleet.selection.unplaced or ()))}
+    )
+    is_everything = kind is None and pods is None
+    kinds = {each.kind for each in asked if each}
+    sources = (source for source, told in _PODLESS.items() if is_everything or kinds & told)
+    return [each for source in sources for each in source(fleet) if is_everything or each.subject.workload in asked]
 
 
 def _is_overdue(pod: Pod) -> bool:
@@ -86,22 +101,27 @@ def _conditions(item: Object, kind: str) -> list[Object]:
     return [each for each in conditions if (each["type"], each["status"]) == (kind, "True")]
 
 
-def _refused_workloads(fleet: Fleet) -> Iterator[Finding]:
-    """A Deployment has a condition for this. The other kinds have only Events, which outlast the refusal."""
-    kubectl, namespace, cure = fleet.kubectl, fleet.selection.namespace, "Mend what refuses them."
-    for item in items_if_allowed(kubectl, "deployments", namespace):
+def _not_created(kind: str, item: Object, why: str) -> Finding:
+    return _podless(kind, item["metadata"], "not-created", f"cannot create its pods: {why}", "Mend what refuses them.")
+
+
+def _refused_deployments(fleet: Fleet) -> Iterator[Finding]:
+    for item in items_if_allowed(fleet.kubectl, "deployments", fleet.selection.namespace):
         for each in _conditions(item, "ReplicaFailure"):
-            what = f"cannot create its pods: {each.get('message', '')}"
-            yield _podless("Deployment", item["metadata"], "not-created", what, cure)
+            yield _not_created("Deployment", item, each.get("message", ""))
+
+
+def _refused_by_events(fleet: Fleet) -> Iterator[Finding]:
+    """Yield the other workloads whose pods are refused. They have only Events for it, which outlast the refusal."""
+    kubectl, namespace = fleet.kubectl, fleet.selection.namespace
     events = items_if_allowed(kubectl, "events", namespace, "--field-selector=reason=FailedCreate")
     latest = {
         each["involvedObject"].get("uid"): each for each in sorted(events, key=lambda each: event_of(each).last_wall_s)
     }
-    for kind in sorted({each["involvedObject"]["kind"] for each in events} & {"StatefulSet", "DaemonSet", "Job"}):
+    for kind in sorted({each["involvedObject"]["kind"] for each in events} & _TOLD_BY_EVENTS):
         for item in items_if_allowed(kubectl, kind, namespace):
             if (event := latest.get(item["metadata"]["uid"])) and _lacks_pods(kind, item):
-                what = f"cannot create its pods: {event_of(event).message}"
-                yield _podless(kind, item["metadata"], "not-created", what, cure)
+                yield _not_created(kind, item, event_of(event).message)
 
 
 def _lacks_pods(kind: str, item: Object) -> bool:
@@ -126,6 +146,10 @@ def _failed_jobs(fleet: Fleet) -> Iterator[Finding]:
                 what = f"failed ({each.get('reason')}): {each.get('message', '')}"
                 cure = "`kubectl cgwatch check` with --since 1h shows what stalled or killed its pods."
                 yield _podless("Job", item["metadata"], "job-failed", what, cure)
+
+
+_PODLESS = {_refused_deployments: {"Deployment"}, _refused_by_events: _TOLD_BY_EVENTS, _failed_jobs: {"Job"}}
+"""Each source of findings without a pod, and the kinds that it knows. Each costs a call of kubectl."""
 
 
 def with_testimony(site: Site, result: T) -> T:

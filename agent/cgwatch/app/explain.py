@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cgwatch.api.check import CheckDocument, NodeEntry
 from cgwatch.app.caps import within_caps
-from cgwatch.app.down import unscheduled, with_testimony
+from cgwatch.app.down import off_the_nodes, unscheduled, with_testimony
 from cgwatch.app.fleet import NO_POD_NAMED, Fleet, names_pods, title_of, worst_past_pod
 from cgwatch.app.reader import FOR_PLOTS, NodeReader, find_pod
 from cgwatch.app.scope import Scope, reasons_of, unmeasured
@@ -27,10 +27,9 @@ from cgwatch.model.explanation import ContainerExplanation, Explanation
 from cgwatch.model.finding import DOWN, is_alarm
 from cgwatch.model.frame import Focus
 from cgwatch.model.past import Past, PastPod, PastQuery
-from cgwatch.model.pod import Pod
 from cgwatch.model.question import Question
 from cgwatch.model.report import Report
-from cgwatch.model.text import counted, format_time
+from cgwatch.model.text import format_time
 from cgwatch.sources.look import Look
 
 SAMPLE_S = 8.0
@@ -60,8 +59,8 @@ def explain(site: Site, request: ExplainRequest) -> ExplainResult:
     site.selects_down_pods = True
     if not isinstance(site, Fleet):
         result = with_testimony(site, _explain_pod(site, request, site.one_pod()))
-    elif pod := _waiting_pod(site):
-        return site.addressed(_explain_unscheduled(pod))
+    elif site.selection.pods == ():
+        return site.addressed(_explain_off_the_nodes(site))
     else:
         result = _with_origins(site, with_testimony(site, _explain_worst_pod(site, request)))
     return site.addressed(within_caps(site, result))
@@ -73,25 +72,27 @@ def _explain_worst_pod(fleet: Fleet, request: ExplainRequest) -> ExplainResult:
     result, reports = _explain_pod(fleet, request, worst), fleet.replica_reports
     scope = Scope(reasons_of("workload"), fleet.selection.holds)
     others = [scope.of_document(report) for node, report in reports.by_node.items() if node != worst.node]
-    return replace(result, documents=[*result.documents, *others], silences=reports.silences)
+    own = replace(result.pod_document, doubts=[*result.doubts, *_missing_replicas(fleet)])
+    return replace(result, documents=[own, *others], silences=reports.silences)
 
 
-def _waiting_pod(fleet: Fleet) -> Pod | None:
-    """Return the pod to explain if none of those that were named has a node. Else any that waits gets a note."""
-    selection = fleet.selection
-    if selection.pods is None or not selection.unplaced:
-        return None
-    if not selection.pods:
-        return selection.unplaced[0]
-    first = unscheduled(selection.unplaced[0])
-    fleet.observer.note(f"{counted(len(selection.unplaced), 'pod')} without a node. {first.subject}: {first.message}")
-    return None
+def _missing_replicas(fleet: Fleet) -> Iterator[Doubt]:
+    """Yield a doubt if some of the pods that were asked about have no node, or cannot be created."""
+    if found := [each for each in off_the_nodes(fleet) if not each.muted]:
+        more = f" `check` lists {len(found) - 1} more." if found[1:] else ""
+        yield Doubt(NOT_JUDGED, f"{found[0].subject}: {found[0].message}{more}", (DOWN,))
 
 
-def _explain_unscheduled(pod: Pod) -> ExplainResult:
-    finding, now_wall_s = unscheduled(pod), time.time()
+def _explain_off_the_nodes(fleet: Fleet) -> ExplainResult:
+    """Explain why none of the pods that were named has a node, or why their workload has no pod at all."""
+    waiting = fleet.selection.unplaced
+    found = [unscheduled(waiting[0])] if waiting else off_the_nodes(fleet)
+    if not found:
+        raise UserError(fleet.selection.why_empty)
+    finding, now_wall_s = found[0], time.time()
     now = format_time(now_wall_s)
-    document = CheckDocument(now, NodeEntry(None, 0, None, None), [], [], Reach(("exits",), now, now, 0.0, 1, 0))
+    reach = Reach(("exits",), now, now, 0.0, pods=int(finding.subject.pod is not None), containers=0)
+    document = CheckDocument(now, NodeEntry(None, 0, None, None), [], [], reach)
     return ExplainResult(
         answered_status=EXIT_UNKNOWN,
         explanations=(),

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cgwatch.api.common import Silence
 from cgwatch.app.caps import within_caps
 from cgwatch.app.down import with_testimony
-from cgwatch.app.fleet import Fleet, names_pods, title_of
+from cgwatch.app.fleet import names_pods, title_of
 from cgwatch.app.problems import in_order, problems_of, verdict
 from cgwatch.app.reader import FOR_PLOTS, NodeReader
 from cgwatch.app.scope import Scope
@@ -69,8 +69,10 @@ def report(site: Site, when: When) -> ReportResult:
 
 def _node_of(site: Site, when: When) -> str:
     site.selects_down_pods = True
-    if isinstance(site, Fleet) and not when.is_past and site.selection.pods == ():
-        raise UserError("none of these pods has a node, so there is no page; `explain` says why")
+    if not when.is_past and (site.selection.pods == () or site.selection.why_empty):
+        raise UserError(
+            site.selection.why_empty or "none of these pods has a node, so there is no page; `explain` says why"
+        )
     return site.one_node(when).node
 
 

@@ -58,6 +58,7 @@ class Selection(Struct, frozen=True, dict=True):
     namespace: str | None = None  # None for all
     pods: tuple[Pod, ...] | None = None  # None for all in the namespace
     unplaced: tuple[Pod, ...] | None = ()  # those that wait for a node, if asked for; None if they may not be listed
+    why_empty: str | None = None  # the error for a query without any pod, unless a workload can say why it has none
 
     def holds(self, namespace: str | None, pod: str | None) -> bool:
         if self.pods is None:
@@ -70,7 +71,17 @@ class Selection(Struct, frozen=True, dict=True):
 
 
 def select(kubectl: Kubectl, query: PodQuery, with_down: bool = False) -> Selection:
-    """Return the pods and nodes that a query means. `with_down` adds pods that failed lately or have no node."""
+    """Return the pods and nodes that a query means.
+
+    `with_down` adds pods that failed lately or have no node, and leaves it to the caller to raise `why_empty`.
+    """
+    selection = _select(kubectl, query, with_down)
+    if selection.why_empty and not with_down:
+        raise UserError(selection.why_empty)
+    return selection
+
+
+def _select(kubectl: Kubectl, query: PodQuery, with_down: bool) -> Selection:
     kind, name, namespace = query.parts()
     if kind == "Node":
         return _select_on_node(kubectl, name, namespace, query.selector)
@@ -88,7 +99,7 @@ def select(kubectl: Kubectl, query: PodQuery, with_down: bool = False) -> Select
         what = "pod" if kind is None else f"pod {name}" if kind == "Pod" else f"pod of {kind.lower()}/{name}"
         matching = f" matches {query.selector}" if query.selector else ""
         hint = _workload_hint(kubectl, namespace, name) if kind == "Pod" else ""
-        raise UserError(f"no {what}{matching} {where}{hint or _PAST_HINT}")
+        return Selection(frozenset(), namespace, (), why_empty=f"no {what}{matching} {where}{hint or _PAST_HINT}")
     placed, unplaced = _placed(pods, with_down), _unplaced(pods) if with_down else ()
     if with_down and not (placed or unplaced):
         placed = sorted((pod for pod in pods if pod.node_name), key=lambda pod: pod.ended_wall_s or 0.0)[-1:]
@@ -144,9 +155,8 @@ def _select_namespace(kubectl: Kubectl, namespace: str | None, with_down: bool) 
     except ForbiddenError:
         return Selection(None, namespace, unplaced=None)
     placed, unplaced = _placed(pods, with_down), _unplaced(pods) if with_down else ()
-    if not (placed or unplaced):
-        raise UserError(f"no pod runs in namespace {namespace}: choose another with -n, or all with -A")
-    return Selection(_nodes_of(placed), namespace, unplaced=unplaced)
+    why_empty = f"no pod runs in namespace {namespace}: choose another with -n, or all with -A"
+    return Selection(_nodes_of(placed), namespace, None, unplaced, None if placed or unplaced else why_empty)
 
 
 def list_pods(kubectl: Kubectl, namespace: str | None, selector: str | None = None, *flags: str) -> list[Pod]:

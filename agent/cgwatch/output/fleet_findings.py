@@ -65,4 +65,5 @@ def _summary(documents: Sequence[CheckDocument], asked: int, unplaced: Sequence[
     findings = [*(each for document in documents for each in document.findings), *unplaced]
     found = tally(findings) or "no findings"
     containers = counted(sum(len(document.containers) for document in documents), "container")
-    return f"{len(documents)} of {counted(asked, 'node')} answered, for {containers}: {found}.{down_text(findings)}"
+    reach = f"{len(documents)} of {counted(asked, 'node')} answered, for {containers}" if asked else "No pod has a node"
+    return f"{reach}: {found}.{down_text(findings)}"
