@@ -64,7 +64,8 @@ def test_the_advised_request_ends_the_stall(cluster, namespace):
                 1,
             )
 
-            cluster.run("sh", "-c", advised["fix"]["command"])
+            # The command names the node's kubeconfig, and only this machine has kubectl.
+            cluster.run("sh", "-c", advised["fix"]["command"].replace(" --kubeconfig=/etc/kubernetes/admin.conf", ""))
             namespace.kubectl("rollout", "status", "deployment/reader", "--timeout=300s")
 
             def cured():
