@@ -8,7 +8,6 @@ from msgspec import Struct
 
 LanguageRuntime = Literal["python", "jvm", "go", "node", "dotnet", "nginx"]
 Role = Literal["master", "worker"]
-ThreadKind = Literal["gc", "compiler", "pool", "other"]
 
 RUNTIME_INIT = "runc:["  # runc's own process, until it has become the command
 _EXEC_AFTER_S = 10.0
@@ -33,7 +32,6 @@ class Process(Struct, frozen=True, omit_defaults=True):
     sizing: dict[str, str] = {}  # allow-listed variables and flags
     parent_pid: int | None = None
     role: Role | None = None
-    busy_thread_kinds: dict[ThreadKind, int] = {}  # by their names; unnamed threads are "other"
     heap_cap_bytes: int | None = None  # a JVM's, from its counters or its address space
     privileged: bool = False  # whether all its flags and variables were read, so that one which is absent is unset
     resident_bytes: int | None = None

@@ -253,7 +253,7 @@ class Rescues:
             return math.inf
         share = watch.throttled_share(reading.at_s, reading.sample) or 0.0
         is_held = share >= start.THROTTLED_SHARE and not self._is_paused(watch, reading.at_s)
-        if is_held and start.is_in_danger(pod, spec, age_s, watch.limit / 1000):
+        if is_held and start.is_in_danger(pod, spec, age_s):
             why = f"Its start was throttled in {format_share(share)} of the periods, and a probe could have killed it"
             need = Need(
                 field="cpu-limit", at_least=max(ceiling, 2 * watch.limit), cause="start", span_s=age_s, is_harmed=True

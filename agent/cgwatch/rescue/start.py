@@ -29,11 +29,11 @@ def is_starting(pod: Pod, container: Container, age_s: float) -> bool:
     return is_unready and age_s <= budget.latest_s
 
 
-def is_in_danger(pod: Pod, container: Container, age_s: float, limit_cores: float) -> bool:
+def is_in_danger(pod: Pod, container: Container, age_s: float) -> bool:
     """Return whether a start that is throttled now should get more CPU."""
     budget = start_budget(container)
     assert budget is not None
-    is_late = would_miss_probe(budget, age_s, limit_cores) or budget.earliest_s - age_s < _SHORTEST_BUDGET_S
+    is_late = would_miss_probe(budget, age_s) or budget.earliest_s - age_s < _SHORTEST_BUDGET_S
     return is_late or has_looped(pod, container, budget)
 
 

@@ -1,4 +1,4 @@
-"""When the kubelet's probes end a container, and how much CPU a start needs to finish before that."""
+"""When the kubelet's probes end a container, and so how long a start may take."""
 
 import math
 from typing import Literal, NamedTuple
@@ -10,7 +10,6 @@ from cgwatch.model.pod import Container, Probe
 KillingProbe = Literal["startup", "liveness"]
 _LEAST_GRACE_S = 2
 _STATUS_LAG_S = 5.0  # from the last failed probe to the exit's timestamp, beside the grace period
-_SPARE_SHARE = 0.25  # of a budget, left for what a start waits for beside the CPU
 _SIGNALS = {
     129: "SIGHUP",
     130: "SIGINT",
@@ -73,15 +72,9 @@ def ends_like_a_failed_start(budget: StartBudget, run_s: float, pod_grace_s: int
     return budget.earliest_s - 1 <= run_s <= budget.latest_s + grace_s + _STATUS_LAG_S
 
 
-def would_miss_probe(budget: StartBudget, age_s: float, limit_cores: float, cpu_left_s: float | None = None) -> bool:
-    """Return whether a start that its CPU limit holds back is in danger of being killed by its probe.
-
-    `cpu_left_s` is the CPU time that the start still needs, if an earlier run showed it. Without that, the start
-    is in danger once half of its budget is spent.
-    """
-    if cpu_left_s is None:
-        return age_s >= budget.earliest_s / 2
-    return cpu_left_s / limit_cores > (budget.earliest_s - age_s) * (1 - _SPARE_SHARE)
+def would_miss_probe(budget: StartBudget, age_s: float) -> bool:
+    """Return whether a start that its CPU limit holds back has spent half of its budget, and so may be killed."""
+    return age_s >= budget.earliest_s / 2
 
 
 def allowing(probe: Probe, start_s: float) -> Probe:

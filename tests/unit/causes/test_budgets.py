@@ -20,9 +20,7 @@ def test_a_startup_probe_holds_the_liveness_probe_back():
 
 
 def test_a_start_that_would_miss_its_probe():
-    assert [probes.would_miss_probe(R60, age_s, 0.2) for age_s in (10, 40)] == [False, True]
-    assert probes.would_miss_probe(R60, 10, 0.2, cpu_left_s=36)
-    assert not probes.would_miss_probe(R60, 10, 1.0, cpu_left_s=36)
+    assert [probes.would_miss_probe(R60, age_s) for age_s in (10, 40)] == [False, True]
     assert probes.failing_ages_s(probes.allowing(R60.probe, 200))[0] == 200
 
 

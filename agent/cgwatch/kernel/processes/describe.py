@@ -1,7 +1,6 @@
 """Turns what is known of processes into the model's Process, which is safe to show."""
 
 import statistics
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from cgwatch.kernel.processes import procfs
 from cgwatch.kernel.processes.evidence import gather
 from cgwatch.kernel.processes.inside import Inside
 from cgwatch.kernel.processes.installed import Installations
-from cgwatch.kernel.processes.recognize import native_pools, recognize, thread_kind
+from cgwatch.kernel.processes.recognize import native_pools, recognize
 from cgwatch.kernel.processes.sizing import read_sizing
 from cgwatch.kernel.processes.usage import ProcessTimes, ProcessUsage
 from cgwatch.kernel.survey.tree import v1_controller_rows
@@ -72,14 +71,12 @@ def _lacks_v1_controllers(proc: Path) -> bool:
 def _with_usage(directory: Path, process: Process, reading: ProcessTimes, usage: ProcessUsage) -> Process:
     least_cores = least_busy_cores(list(usage.thread_cores.values()))
     busy = [thread_id for thread_id, cores in usage.thread_cores.items() if cores >= least_cores]
-    kinds = Counter(thread_kind(procfs.read_name(f"{directory}/task/{thread_id}/comm") or "") for thread_id in busy)
     if process.runtime == "python" and len(busy) > 1:
         process = replace(process, run_between_sleeps_s=_run_between_sleeps_s(directory, reading, busy))
     return replace(
         process,
         cpu_cores=round(usage.cpu_cores, 4),
         busy_threads=len(busy) if usage.thread_cores else None,
-        busy_thread_kinds=dict(kinds),
         children_cores=round(usage.children_cores, 4),
         run_delay_cores=None if usage.run_delay_cores is None else round(usage.run_delay_cores, 4),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cgwatch.kernel.processes.evidence import Evidence
 from cgwatch.kernel.processes.sizing import SERVERS
-from cgwatch.model.process import LanguageRuntime, Role, ThreadKind
+from cgwatch.model.process import LanguageRuntime, Role
 
 _DOTTED = r"([0-9]{1,3}(?:\.[0-9]{1,4}){0,2})"
 _PYTHON = re.compile(r"python(?:[23](?:\.[0-9]{1,2})?)?[dmt]{0,2}")
@@ -19,11 +19,6 @@ _POOLS = {
     "openblas": re.compile(r"/lib[^/]*openblas[^/]*$"),
     "openmp": re.compile(r"/lib(?:gomp|omp|iomp5)[-.][^/]*$"),
     "mkl": re.compile(r"/libmkl_(?:rt|core)[^/]*$"),
-}
-_THREAD_KINDS: dict[ThreadKind, re.Pattern[str]] = {
-    "gc": re.compile(r"GC (Thread|Worker)|G1 |ParGC|Z(Worker|Driver)|XWorker|Shenandoah|\.NET (Server GC|BGC)"),
-    "compiler": re.compile(r"C[12] Compiler|JIT Compilation|\.NET Tiered"),
-    "pool": re.compile(r"libuv-worker|(node-)?V8Worker|ForkJoinPool|pool-[0-9]|\.NET T(P Worker|hreadPool)"),
 }
 # Go's threads have no names, but no other runtime takes over nearly every signal.
 _GO_LEAST_SIGNALS = 48
@@ -50,10 +45,6 @@ def native_pools(evidence: Evidence) -> tuple[str, ...] | None:
     if evidence.mapped_files is None:
         return None
     return tuple(pool for pool, pattern in _POOLS.items() if _search(pattern, evidence.mapped_files))
-
-
-def thread_kind(name: str) -> ThreadKind:
-    return next((kind for kind, pattern in _THREAD_KINDS.items() if pattern.match(name)), "other")
 
 
 def java_version(text: str) -> str | None:
