@@ -38,7 +38,7 @@ def job(name, container):
 def test_gone_pods_are_explained_after_a_reboot(cluster, agent, namespace, laptop, guide):
     release = agent({"config": {"cpu": {"startup": "0s"}}})
     namespace.apply(
-        pods.deployment("web", pods.container(command=pods.SPIN, limits={"cpu": "50m"})),
+        pods.deployment("web", pods.container(command=pods.SPIN, limits={"cpu": "200m"})),
         pods.deployment("cart", pods.container(command=LEAK, limits={"memory": "24Mi"})),
         job("import", pods.container(command=GULP, limits={"memory": "32Mi"})),
     )
