@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 SCRIPT = """
 uname -rm
 python3 setup.py --quiet build_ext --inplace
-CI=true python3 -m pytest -v --tb=short --color=no --numprocesses 2 {tests} && echo status 0
+CI=true python3 -m pytest -v --tb=short --color=no --numprocesses 2 --dist loadgroup {tests} && echo status 0
 """
 
 

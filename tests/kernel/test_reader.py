@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from cgwatch.kernel.discovery import Discovery
 from cgwatch.kernel.layout import find_layout
@@ -186,7 +187,9 @@ def test_watched_settings_are_read_only_after_a_write_which_any_glance_finds(nod
             assert reader.glance(deep=False) == []
             write()
             assert reader.glance(deep=False) == [inode]
-            assert reader.sweep({inode})[inode] == read_sample(layout, path)
+            swept = reader.sweep({inode})[inode]
+            # A new quota starts the timer, which counts a period or two even in an empty cgroup.
+            assert swept == structs.replace(read_sample(layout, path), nr_periods=swept.nr_periods)
 
 
 def test_a_write_to_another_file_is_no_news(node, layout):

@@ -14,7 +14,19 @@ from .tools import require
 HOME = CACHE / "arm64"
 _PACKAGES = (
     *("linux-image-cloud-arm64", "base-files", "dash", "coreutils", "util-linux", "mount", "procps", "kmod"),
-    *("iproute2", "openssl", "grep", "sed", "libc-bin", "nginx", "python3", "python3-dev", "gcc", "libc6-dev"),
+    *(
+        "iproute2",
+        "iptables",
+        "openssl",
+        "grep",
+        "sed",
+        "libc-bin",
+        "nginx",
+        "python3",
+        "python3-dev",
+        "gcc",
+        "libc6-dev",
+    ),
     *("default-jdk-headless", "nodejs", "prometheus"),  # the runtimes that inspection must recognise
 )
 _FOR_TESTS = ("setuptools", "pytest", "pytest-xdist", "hypothesis", "jsonschema", "gunicorn", "numpy")
@@ -80,6 +92,7 @@ def _system():
             )
             (root / _SITE / "cgwatch.pth").write_text("/cgwatch/agent\n")
             (root / "usr/bin/cc").symlink_to("gcc")
+            (root / "usr/sbin/iptables").symlink_to("iptables-nft")
             (modules,) = (root / "usr/lib/modules").iterdir()
             run("depmod", f"--basedir={root}", modules.name)
             (root / "boot").rename(HOME / "boot")
