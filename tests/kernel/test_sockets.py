@@ -72,7 +72,7 @@ def test_the_past_has_the_finding_and_its_plot(scene, cgwatch):
 
 @ONE_SCENE
 def test_a_look_without_an_agent_gives_no_all_clear_for_a_peer_that_it_has_only_begun_to_wait_for(scene, cgwatch):
-    told = cgwatch("explain", "firewalled", *scene.node.args)
+    told = cgwatch("explain", "firewalled", "--duration=15s", *scene.node.args)
 
     assert told.status != 0
     assert f"{PEER}:5432" in told.out

@@ -53,11 +53,12 @@ class Diagnoses:
                 self._unread.add(key)
         return found
 
-    def unannounced(self) -> Iterator[Diagnosis]:
+    def unannounced(self, only_rare: bool) -> Iterator[Diagnosis]:
         """The stalls that are warnings, or will be if they go on, and that no finding calls so yet. None is muted."""
         node = self._node
+        topics = [topic for topic in self._listed if topic.is_rare or not only_rare]
         for pod, container in node.running():
-            for topic in self._listed:
+            for topic in topics:
                 for each in self._diagnose(topic, pod, container, only_if_active=True):
                     is_announced = each.finding is not None and each.finding.severity != "info"
                     if is_announced or not (each.rising or each.severity in ("warning", "critical")):

@@ -16,7 +16,7 @@ from cgwatch.engine.mirror import Mirror, Touched
 from cgwatch.engine.rows import Rows
 from cgwatch.engine.runner import Runner
 from cgwatch.model.checkpoint import Checkpoint
-from cgwatch.model.doubt import FULL_LOOK_S, NOT_JUDGED, TOO_SHORT, Doubt, Skipped, doubts_from
+from cgwatch.model.doubt import FULL_LOOK_S, NOT_JUDGED, SLOW_LOOK_S, TOO_SHORT, Doubt, Skipped, doubts_from
 from cgwatch.model.errors import UserError
 from cgwatch.model.finding import Subject
 from cgwatch.model.frame import Focus, Frame, ReadClosely, Want
@@ -217,13 +217,14 @@ class Engine:
 
     def _early_doubts(self, report: Report) -> Iterator[Doubt]:
         """In its first seconds the engine has not had the time to open a finding for what it sees."""
-        if report.is_copy or report.watched_s >= FULL_LOOK_S:
+        if report.is_copy or report.watched_s >= SLOW_LOOK_S:
             return
         if not report.watched_s and report.containers:
             rates = {reason for topic in self._topics if topic.diagnose for reason in topic.reasons} & report.reasons
             if rates:
                 yield Doubt(TOO_SHORT, "there is only one sample, and a stall takes two", tuple(sorted(rates)))
-        rising = {each.reason for each in self._diagnoses.unannounced() if each.reason}
-        if suspected := sorted((self._ledger.pending_alarms() | rising) & report.reasons):
+        is_full = report.watched_s >= FULL_LOOK_S
+        rising = {each.reason for each in self._diagnoses.unannounced(only_rare=is_full) if each.reason}
+        if suspected := sorted((rising if is_full else rising | self._ledger.pending_alarms()) & report.reasons):
             why = f"{format_duration(report.watched_s)} of samples cannot confirm or rule out {', '.join(suspected)}"
             yield Doubt(TOO_SHORT, why, tuple(suspected))

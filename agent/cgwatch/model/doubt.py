@@ -25,6 +25,9 @@ COVERAGE: Final = "coverage"
 FULL_LOOK_S: Final = 9.5
 """A fault that was there from the start has become a finding by then. Ticks come a little early, so it is not 10."""
 
+SLOW_LOOK_S: Final = 60.0
+"""The same for the topics that go by collectors. These look seldom, and wait half a minute before they warn."""
+
 
 class Doubt(Struct, frozen=True):
     kind: str

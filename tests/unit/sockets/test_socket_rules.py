@@ -155,6 +155,16 @@ def test_retries_while_a_peer_restarts_are_no_finding(outage_s, warned):
     assert ({each.finding.reason for each in network.changes}, network.report.findings) == (warned, ())
 
 
+@pytest.mark.parametrize("is_silent", [True, False])
+def test_a_look_of_any_length_gives_no_all_clear_for_a_peer_that_was_silent_throughout(is_silent):
+    network = Network()
+    network.tables = Tables(silences=(SilentPeer(DATABASE, 3, 0, 2, 0),) * is_silent)
+    for _ in range(8):
+        network.run(10, resent_syns=6 * is_silent, resent=6 * is_silent, timeouts=6 * is_silent, dialled=3)
+        doubted = {reason for each in network.report.doubts for reason in each.reasons}
+        assert doubted ^ network.ever_warned() == ({"PeerNotAnswering"} if is_silent else set())
+
+
 @pytest.mark.parametrize(("overflows", "warned"), [(50, {"AcceptQueueOverflow"}), (0, {"PeerNotAnswering"})])
 def test_the_pods_own_port_is_a_silent_peer_unless_its_queue_explains_that(overflows, warned):
     network = Network()
