@@ -42,10 +42,10 @@ class Host(Fleet):
         self.plane, self.directory = plane, directory
         for name in ("cgwatch", "shop"):
             plane.create_namespace(name)
-        self._create(made.pod("agent-a", made.container("agent"), namespace="cgwatch", labels=AGENT_LABELS), "a")
+        self.create(made.pod("agent-a", made.container("agent"), namespace="cgwatch", labels=AGENT_LABELS), "a")
         self.node = stack.enter_context(RealNode(directory))
         for name in NAMES:
-            self._run(self._create(made.pod(name, made.container(cpu=(50, 100)), namespace="shop"), "a"))
+            self._run(self.create(made.pod(name, made.container(cpu=(50, 100)), namespace="shop"), "a"))
             self.node.start(name, [sys.executable, "-Sc", SERVER])
         watch = (client("kubectl"), "get", "--raw=/api/v1/namespaces/shop/pods?watch=true")
         events = stack.enter_context(subprocess.Popen(watch, env=plane.environment(), stdout=subprocess.PIPE))
