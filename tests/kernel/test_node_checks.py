@@ -54,6 +54,8 @@ def test_on_v1_the_gate_lists_a_node_js_that_is_too_old(node, cgwatch, tmp_path)
 
 @pytest.mark.slow
 def test_the_plugin_names_a_mismatch_under_the_cpu_limit_of_node_problem_detectors_sample(node):
+    node.add(pod("older"))
+    node.start("older", ["sleep", "600"])  # with no process under kubepods, enforcement would be unknown
     stray = f"system.slice/{stray_name(node.add(pod('web')))}"
     node.make(stray)
     node.cgroups.start(stray, ["sleep", "600"])
