@@ -29,12 +29,16 @@ def set_status(shop, kind, name, **status):
     shop.kubectl("patch", kind, name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
 
 
+def refuse_pods(shop, name, quota):
+    failure = {"type": "ReplicaFailure", "status": "True", "message": f"exceeded quota: {quota}"}
+    set_status(shop, "deployment", name, conditions=[failure])
+
+
 def test_what_has_no_node_is_listed_and_explained(shop, capsys):
     shop.apply(pods.pod("big"), pods.deployment("capped"))
     refusal = {"status": "False", "reason": "Unschedulable", "message": "0/3 nodes: Insufficient cpu."}
     set_status(shop, "pod", "big", conditions=[{"type": "PodScheduled", **refusal}])
-    failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: small"}
-    set_status(shop, "deployment", "capped", conditions=[failure])
+    refuse_pods(shop, "capped", "small")
 
     for scope in (("-n", shop.name), ("-A",)):
         assert run_plugin(["check", *scope], {}) == 2
@@ -51,17 +55,12 @@ def test_what_has_no_node_is_listed_and_explained(shop, capsys):
     assert run_plugin(["check", "big", "-n", shop.name], {}) == 0
 
 
-def refuse_pods(shop, name):
-    failure = {"type": "ReplicaFailure", "status": "True", "message": f"exceeded quota: of-{name}"}
-    set_status(shop, "deployment", name, conditions=[failure])
-
-
 @pytest.mark.parametrize("words", ["check", "check deployment/capped", "explain deployment/capped"])
 def test_a_workload_without_any_pod_says_what_refuses_them(shop, capsys, words):
     shop.apply(pods.deployment("capped"))
     with pytest.raises(UserError, match=r"^no pod"):
         run_plugin([*words.split(), "-n", shop.name], {})
-    refuse_pods(shop, "capped")
+    refuse_pods(shop, "capped", "of-capped")
     assert run_plugin([*words.split(), "-n", shop.name], {}) == 2
     out = capsys.readouterr().out
     assert "exceeded quota: of-capped" in out
@@ -78,7 +77,7 @@ def test_a_healthy_pod_is_no_all_clear_for_a_workload_whose_other_pods_are_refus
     labels = {"tier": "front", "pod-template-hash": "7d9f"}
     shop.apply(owned(shop, pods.pod("web-7d9f-x2", nodeName="a"), "ReplicaSet", "web-7d9f", labels=labels))
     for name in ("web", "other"):
-        refuse_pods(shop, name)
+        refuse_pods(shop, name, f"of-{name}")
     assert (
         run_plugin(["check", target, "-n", shop.name], {"a": document_of(NodeEntry("a", 2, None, None), [], [])})
         == status

@@ -14,19 +14,8 @@ from .tools import require
 HOME = CACHE / "arm64"
 _PACKAGES = (
     *("linux-image-cloud-arm64", "base-files", "dash", "coreutils", "util-linux", "mount", "procps", "kmod"),
-    *(
-        "iproute2",
-        "iptables",
-        "openssl",
-        "grep",
-        "sed",
-        "libc-bin",
-        "nginx",
-        "python3",
-        "python3-dev",
-        "gcc",
-        "libc6-dev",
-    ),
+    *("iproute2", "iptables", "openssl", "grep", "sed", "libc-bin", "nginx"),
+    *("python3", "python3-dev", "gcc", "libc6-dev"),
     *("default-jdk-headless", "nodejs", "prometheus"),  # the runtimes that inspection must recognise
 )
 _FOR_TESTS = ("setuptools", "pytest", "pytest-xdist", "hypothesis", "jsonschema", "gunicorn", "numpy")

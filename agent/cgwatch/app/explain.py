@@ -58,7 +58,7 @@ def explain(site: Site, request: ExplainRequest) -> ExplainResult:
         return site.addressed(within_caps(site, _explain_worst_past_pod(site, request)))
     site.selects_down_pods = True
     if not isinstance(site, Fleet):
-        result = with_testimony(site, _explain_pod(site, request, site.one_pod()))
+        result = _explain_pod(site, request, site.one_pod())
     elif site.selection.pods == ():
         return site.addressed(_explain_off_the_nodes(site))
     else:
